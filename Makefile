@@ -1,0 +1,112 @@
+# `make` builds the libraries, `make cli` the command. docs/testing.md covers the other targets.
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+MANDIR ?= $(PREFIX)/share/man
+BUILD ?= build
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+
+version_part = $(shell sed -n 's/^.define RMQR_VERSION_$(1)  *\([0-9]*\).*/\1/p' include/rmqretry.h)
+MAJOR := $(call version_part,MAJOR)
+VERSION := $(MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
+SONAME := librmqretry.so.$(MAJOR)
+
+# Expanded late: `make test` and `make demo` may have to install pkg-config first.
+pkg = $(shell $(PKG_CONFIG) $(1))
+LIB_PKGS := librabbitmq libssl libcrypto
+CLI_PKGS := jansson libmicrohttpd
+LIB_LDLIBS = $(call pkg,--libs $(LIB_PKGS)) $(LDLIBS)
+
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
+BASE_CFLAGS = -std=c11 -D_GNU_SOURCE -Iinclude $(call pkg,--cflags $(LIB_PKGS)) $(WARNINGS)
+SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+COMPILE = $(CC) $(BASE_CFLAGS) -pthread $(SANITIZER) $(if $(WERROR),-Werror) $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) -pthread $(SANITIZER) $(CFLAGS) $(LDFLAGS)
+
+CLI_SRC := $(wildcard src/cli/*.c)
+LIB_SRC := $(filter-out $(CLI_SRC),$(wildcard src/*/*.c))
+CLI_OBJ := $(CLI_SRC:%.c=$(BUILD)/%.o)
+LIB_OBJ := $(LIB_SRC:%.c=$(BUILD)/%.o)
+STATIC := $(BUILD)/librmqretry.a
+SHARED := $(BUILD)/librmqretry.so.$(VERSION)
+CLI := $(BUILD)/rmqretry
+MAN1 := $(wildcard docs/man/*.1)
+MAN3 := $(wildcard docs/man/*.3)
+
+.PHONY: all cli install install-cli uninstall dist clean FORCE
+.DELETE_ON_ERROR:
+
+all: $(STATIC) $(SHARED)
+cli: $(CLI)
+
+# Rewrites the target only when the text differs, so that a change of flags or files rebuilds.
+remember = @mkdir -p $(@D); text='$(subst ','\'',$(1))'; \
+	printf '%s\n' "$$text" | cmp -s - $@ || printf '%s\n' "$$text" >$@
+
+$(BUILD)/flags: FORCE
+	$(call remember,$(COMPILE) $(LINK) $(LIB_LDLIBS))
+
+$(BUILD)/sources: FORCE
+	$(call remember,$(LIB_SRC) $(CLI_SRC))
+
+$(LIB_OBJ): private OBJ_CFLAGS = -Isrc -fPIC -fvisibility=hidden
+$(CLI_OBJ): private OBJ_CFLAGS = $(call pkg,--cflags $(CLI_PKGS))
+
+$(BUILD)/%.o: %.c $(BUILD)/flags
+	@mkdir -p $(@D)
+	$(COMPILE) $(OBJ_CFLAGS) -MMD -MP -c $< -o $@
+
+$(STATIC): $(LIB_OBJ) $(BUILD)/sources
+	rm -f $@
+	$(AR) rcs $@ $(LIB_OBJ)
+
+$(SHARED): $(LIB_OBJ) $(BUILD)/sources
+	$(LINK) -shared -Wl,-soname,$(SONAME) -o $@ $(LIB_OBJ) $(LIB_LDLIBS)
+	ln -sf $(@F) $(BUILD)/$(SONAME)
+	ln -sf $(SONAME) $(BUILD)/librmqretry.so
+
+$(CLI): $(CLI_OBJ) $(STATIC)
+	$(LINK) -o $@ $^ $(call pkg,--libs $(CLI_PKGS)) $(LIB_LDLIBS)
+
+under_prefix = $(patsubst $(PREFIX)/%,$${prefix}/%,$(1))
+install_man = $(if $(2),install -D -m 644 -t "$(DESTDIR)$(MANDIR)/$(1)" $(2))
+
+install: all
+	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" include/rmqretry.h
+	install -d "$(DESTDIR)$(LIBDIR)/pkgconfig"
+	install -m 644 $(STATIC) $(SHARED) "$(DESTDIR)$(LIBDIR)"
+	ln -sf $(notdir $(SHARED)) "$(DESTDIR)$(LIBDIR)/$(SONAME)"
+	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/librmqretry.so"
+	sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@VERSION@|$(VERSION)|' \
+		-e 's|@LIBDIR@|$(call under_prefix,$(LIBDIR))|' \
+		-e 's|@INCLUDEDIR@|$(call under_prefix,$(INCLUDEDIR))|' \
+		pkgconfig/rmqretry.pc.in >"$(DESTDIR)$(LIBDIR)/pkgconfig/rmqretry.pc"
+	chmod 644 "$(DESTDIR)$(LIBDIR)/pkgconfig/rmqretry.pc"
+	$(call install_man,man3,$(MAN3))
+	@# Without this the loader does not find a new library in /usr/local/lib.
+	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
+
+install-cli: $(CLI)
+	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(CLI)
+	$(call install_man,man1,$(MAN1))
+
+INSTALLED = $(INCLUDEDIR)/rmqretry.h $(BINDIR)/rmqretry $(LIBDIR)/pkgconfig/rmqretry.pc \
+	$(addprefix $(LIBDIR)/,$(notdir $(STATIC) $(SHARED)) $(SONAME) librmqretry.so) \
+	$(MAN1:docs/man/%=$(MANDIR)/man1/%) $(MAN3:docs/man/%=$(MANDIR)/man3/%)
+
+uninstall:
+	rm -f $(INSTALLED:%="$(DESTDIR)%")
+
+dist:
+	@mkdir -p $(BUILD)
+	git archive --prefix=rmqretry-$(VERSION)/ -o $(BUILD)/rmqretry-$(VERSION).tar.gz HEAD
+
+clean:
+	rm -rf $(BUILD)
+
+include tests/tests.mk tests/lint.mk
+-include $(wildcard tests/*/*.mk examples/*.mk)
+-include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)

@@ -1,0 +1,46 @@
+# Rules for `make test` and `make demo`; see docs/testing.md.
+
+SCRIPTS := tests/scripts
+TEST_PACKAGES := build cli broker test
+# A second make does the work, because the first may have started before there was a compiler.
+SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+ALL_TESTS := $(basename $(wildcard $(foreach kind,unit broker faults,tests/$(kind)/*_test.c)))
+# A word of ONLY is a folder, or a program with or without its folder and _test.
+only = $(or $(filter tests/$(1)/% %/$(1) %/$(1)_test,$(ALL_TESTS)),$(error no test is named $(1)))
+TESTS = $(addprefix $(BUILD)/,$(if $(ONLY),$(sort $(foreach o,$(ONLY),$(call only,$(o)))),$(ALL_TESTS)))
+
+SUPPORT := $(BUILD)/tests/libsupport.a
+SUPPORT_OBJ := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c tests/harness/*.c))
+TEST_LDLIBS = $(call pkg,--libs cmocka $(CLI_PKGS)) $(LIB_LDLIBS) -lm
+TEST_CLI := $(if $(CLI_SRC),$(CLI))
+TEST_ENV := RMQRETRY_BUILD=$(abspath $(BUILD)) $(if $(TEST_CLI),RMQRETRY_CLI=$(abspath $(CLI)))
+
+.PHONY: test build-tests run-tests demo
+
+test:
+	@$(SCRIPTS)/packages $(TEST_PACKAGES)
+	@$(MAKE) $(SUBMAKE_FLAGS) run-tests
+
+build-tests: $(TESTS) $(if $(filter-out $(BUILD)/tests/unit/%,$(TESTS)),$(TEST_CLI))
+
+run-tests: build-tests
+	@$(TEST_ENV) $(SCRIPTS)/run-tests $(TESTS)
+
+demo:
+	@$(SCRIPTS)/packages build cli broker
+	@$(MAKE) $(SUBMAKE_FLAGS) -s $(BUILD)/examples/demo $(TEST_CLI)
+	@$(TEST_ENV) $(SCRIPTS)/with-broker $(BUILD)/examples/demo
+
+$(BUILD)/tests/%.o: private OBJ_CFLAGS = -Isrc -Itests $(call pkg,--cflags cmocka $(CLI_PKGS))
+
+$(SUPPORT): $(SUPPORT_OBJ)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+# A .mk file beside a program may set NAME_test_LDFLAGS.
+$(ALL_TESTS:%=$(BUILD)/%): %: %.o $(SUPPORT) $(STATIC) $(wildcard tests/*/*.mk)
+	$(LINK) -o $@ $(filter %.o,$^) $(SUPPORT) $(STATIC) $($(@F)_LDFLAGS) $(TEST_LDLIBS)
+
+$(BUILD)/examples/demo: $(BUILD)/examples/demo.o $(STATIC)
+	$(LINK) -o $@ $^ $(LIB_LDLIBS)
