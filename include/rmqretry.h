@@ -1,0 +1,437 @@
+/*
+ * rmqretry: retries, backoff and a dead-letter queue for RabbitMQ consumers.
+ * SPDX-License-Identifier: MIT
+ *
+ * The promise: a delivery is acked only when it is safe. Safe means that the handler succeeded,
+ * or that the broker confirmed a persistent copy in a retry queue or the dead-letter queue (DLQ).
+ * A fault may duplicate a message and never loses one.
+ *
+ * Three ways in:
+ *   rmqr_worker_run               the library consumes, and calls your handler
+ *   rmqr_dispatch, rmqr_settle    your librabbitmq loop consumes, the library acks
+ *   rmqr_submit, rmqr_poll        your event loop consumes and acks, and never blocks
+ *
+ * Unless a declaration says otherwise:
+ *   - a call does not block, and an object is used by one thread at a time;
+ *   - arguments are borrowed for the call, and pointers must not be NULL;
+ *   - `error` may be NULL, and is written only when the call fails;
+ *   - a *_free function accepts NULL;
+ *   - enums gain values, and structs that the library hands out gain fields at their end.
+ *
+ * The library prints nothing, installs no signal handler and never exits. Its threads block
+ * asynchronous signals and do not survive fork(): create engines and workers after forking.
+ */
+#ifndef RMQRETRY_H
+#define RMQRETRY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* librabbitmq 0.12 moved its headers. */
+#if __has_include(<rabbitmq-c/amqp.h>)
+#include <rabbitmq-c/amqp.h>
+#else
+#include <amqp.h>
+#endif
+
+#define RMQR_VERSION_MAJOR 1
+#define RMQR_VERSION_MINOR 0
+#define RMQR_VERSION_PATCH 0
+
+#define RMQR_API __attribute__((visibility("default")))
+#define RMQR_MUST_USE __attribute__((warn_unused_result))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The version of the library that is running, such as "1.0.0". Any thread. */
+RMQR_API const char *rmqr_version(void);
+
+/* ---- Errors --------------------------------------------------------------------------------- */
+
+/* How a library call went. A handler's own error codes are plain ints, and never these. */
+typedef enum {
+    RMQR_OK = 0,
+    RMQR_E_INVALID = 1,     /* a bad option, URL or argument, or a call out of turn */
+    RMQR_E_NO_MEMORY = 2,   /* an allocation failed */
+    RMQR_E_SYSTEM = 3,      /* no thread or file descriptor to be had */
+    RMQR_E_CONNECTION = 4,  /* the broker is unreachable, or the connection broke */
+    RMQR_E_TLS = 5,         /* a certificate, key or handshake is wrong */
+    RMQR_E_ACCESS = 6,      /* the login, the vhost or a permission was refused */
+    RMQR_E_NOT_FOUND = 7,   /* a queue or exchange does not exist */
+    RMQR_E_CONFLICT = 8,    /* a queue or exchange exists with other arguments */
+    RMQR_E_BUSY = 9,        /* another connection holds the queue */
+    RMQR_E_REFUSED = 10,    /* the broker would not take a message */
+    RMQR_E_TIMEOUT = 11,    /* a wait reached its limit */
+    RMQR_E_UNSUPPORTED = 12 /* the broker is older than RabbitMQ 3.10 */
+} rmqr_status;
+
+/* You allocate this one, so it never grows. */
+typedef struct {
+    rmqr_status status;
+    char text[512]; /* one printable line of UTF-8 that names the cause, and never a password */
+} rmqr_error;
+
+/* ---- Messages ------------------------------------------------------------------------------- */
+
+/* One delivery. What the accessors return lives as long as the message. */
+typedef struct rmqr_message rmqr_message;
+
+/* Not terminated by a NUL. */
+RMQR_API amqp_bytes_t rmqr_message_body(const rmqr_message *message);
+/* As delivered. Test `_flags` before reading a field. */
+RMQR_API const amqp_basic_properties_t *rmqr_message_properties(const rmqr_message *message);
+/* The first header of that name, or NULL. */
+RMQR_API const amqp_field_value_t *rmqr_message_header(const rmqr_message *message,
+                                                       const char *name);
+/* Where the producer published the message: the same on every attempt, and after a replay. */
+RMQR_API amqp_bytes_t rmqr_message_exchange(const rmqr_message *message);
+RMQR_API amqp_bytes_t rmqr_message_routing_key(const rmqr_message *message);
+/* 1 at first and after a replay, and one more for each retry, immediate or delayed. */
+RMQR_API int rmqr_message_attempt(const rmqr_message *message);
+/* True if no retries are left. (An open breaker may still spare the message.) */
+RMQR_API bool rmqr_message_is_last_attempt(const rmqr_message *message);
+/* True if the message has come back from the DLQ, by a replay or by hand. */
+RMQR_API bool rmqr_message_is_replayed(const rmqr_message *message);
+/* The text of this attempt's failure, or "". For classifiers and event callbacks. */
+RMQR_API const char *rmqr_message_reason(const rmqr_message *message);
+
+/*
+ * Records why the handler fails, and gives back `code` for it to return:
+ *
+ *     return rmqr_fail(message, EINVAL, "order %s has no customer", id);
+ *
+ * A code of 0 would mean success, so it becomes -1. The text is cut to 1 KiB of valid UTF-8.
+ */
+RMQR_API RMQR_MUST_USE int rmqr_fail(rmqr_message *message, int code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/*
+ * If this attempt fails as transient, retry after `delay_ms` instead of the policy's delay, and
+ * skip immediate retries. It spends a retry as usual. A delay beyond the longest retry queue is
+ * capped and reported: see rmqr_options_set_max_retry_after_ms. For handlers and classifiers.
+ */
+RMQR_API void rmqr_retry_after(rmqr_message *message, int64_t delay_ms);
+
+/*
+ * Under rmqr_dispatch, sends a heartbeat on your connection when one is due: a slow handler calls
+ * it at least once a heartbeat interval. False if that connection is broken, in which case the
+ * message will be delivered again. Elsewhere it does nothing and returns true.
+ */
+RMQR_API bool rmqr_keep_alive(rmqr_message *message);
+
+/* ---- Callbacks ------------------------------------------------------------------------------ */
+
+/*
+ * Returns 0 for success, else an error code of your own. The message is yours until you return.
+ * A worker calls it on its own threads, on several at once if you ask for them.
+ */
+typedef int (*rmqr_handler)(rmqr_message *message, void *context);
+
+typedef enum {
+    RMQR_TRANSIENT = 0, /* retry, while retries are left */
+    RMQR_POISON = 1     /* straight to the DLQ */
+} rmqr_verdict;
+
+/* Judges a failure, on the thread where it happened. */
+typedef rmqr_verdict (*rmqr_classifier)(rmqr_message *message, int code, void *context);
+
+typedef enum {
+    RMQR_EVENT_RETRIED = 0,         /* a copy is safe in a retry queue */
+    RMQR_EVENT_DEAD_LETTERED = 1,   /* a copy is safe in the DLQ */
+    RMQR_EVENT_DEFERRED = 2,        /* the open breaker put a message off; no retry was spent */
+    RMQR_EVENT_SUSPECTED = 3,       /* a redelivered message got a crash strike */
+    RMQR_EVENT_DELAY_CAPPED = 4,    /* a retry-after was longer than the longest retry queue */
+    RMQR_EVENT_COPY_REFUSED = 5,    /* it will be sent again; repeats are reported once a second */
+    RMQR_EVENT_BLOCKED = 6,         /* a broker alarm has paused the copies */
+    RMQR_EVENT_UNBLOCKED = 7,       /* the alarm is over */
+    RMQR_EVENT_CONNECTION_LOST = 8, /* also for each failed try to reconnect */
+    RMQR_EVENT_RECONNECTED = 9,     /* a lost connection is back */
+    RMQR_EVENT_CONSUMING = 10,      /* the worker has started, or resumed, consuming */
+    RMQR_EVENT_CONSUMER_LOST = 11,  /* the broker cancelled the consumer, or the queue is gone */
+    RMQR_EVENT_BREAKER_OPENED = 12,
+    RMQR_EVENT_BREAKER_CLOSED = 13,
+    RMQR_EVENT_WARNING = 14 /* a queue is not set up as you may expect */
+} rmqr_event_type;
+
+/* Valid during the callback. */
+typedef struct {
+    rmqr_event_type type;
+    const char *name;  /* the type in lower case, such as "dead_lettered" */
+    const char *text;  /* one printable line for a log */
+    const char *queue; /* the main queue */
+
+    /* For the first five types; else NULL or 0. */
+    const rmqr_message *message;
+    const char *target;        /* the queue that took the copy */
+    const char *failure_id;    /* x-failure-id; NULL if the copy records no failure */
+    const char *failure_class; /* of a dead letter: "poison", "exhausted", "crash", "oversize" */
+    int code;                  /* the handler's error code */
+    int64_t delay_ms;          /* until the message returns */
+} rmqr_event;
+
+/*
+ * Called on the library's threads, one event at a time for each engine or worker. Return soon:
+ * copies wait meanwhile. It may read the message and counters and call rmqr_worker_stop, and must
+ * call nothing else of this library.
+ */
+typedef void (*rmqr_event_callback)(const rmqr_event *event, void *context);
+
+/*
+ * Opens a connection in place of the URL, for your own TLS, SASL or failover. Log in with
+ * amqp_login_with_properties, passing `client_properties`, a frame_max of 131072 and a heartbeat;
+ * open no channel; and give each step a timeout. The library owns what you return. On failure
+ * return NULL and fill in `error`. May be called on two threads at once.
+ */
+typedef amqp_connection_state_t (*rmqr_connect_hook)(const amqp_table_t *client_properties,
+                                                     rmqr_error *error, void *context);
+
+/* ---- Options -------------------------------------------------------------------------------- */
+
+/*
+ * Setters copy their arguments and cannot fail. The call that takes the options checks and copies
+ * them, and reports a bad value by name. NULL options are accepted everywhere and reported there as
+ * RMQR_E_NO_MEMORY, so rmqr_options_new needs no check. Delays run from 1 ms to 365 days.
+ */
+typedef struct rmqr_options rmqr_options;
+
+/*
+ * `url` is amqp[s]://user:password@host:port/vhost, or several separated by spaces, which are
+ * tried in turn; NULL with a connect hook. `queue` is the main queue, the one that you consume.
+ */
+RMQR_API rmqr_options *rmqr_options_new(const char *url, const char *queue);
+RMQR_API void rmqr_options_free(rmqr_options *options);
+
+/* Needed by the worker and by rmqr_dispatch. */
+RMQR_API void rmqr_options_set_handler(rmqr_options *options, rmqr_handler handler, void *context);
+/* Default: every failure is transient. */
+RMQR_API void rmqr_options_set_classifier(rmqr_options *options, rmqr_classifier classifier,
+                                          void *context);
+RMQR_API void rmqr_options_set_event_callback(rmqr_options *options, rmqr_event_callback callback,
+                                              void *context);
+
+/* Policy. By default: 5 retries, after 1, 2, 4, 8 and 16 s, each lengthened by 0 to 20%. */
+
+/* Delayed retries before the DLQ, 0 to 1,000,000. Default 5, or the length of a list of delays. */
+RMQR_API void rmqr_options_set_retries(rmqr_options *options, int retries);
+/* The first delay. Default 1000. */
+RMQR_API void rmqr_options_set_delay_ms(rmqr_options *options, int64_t delay_ms);
+/* Each delay is this times the one before, 1 to 1000. 1 gives a fixed delay. Default 2. */
+RMQR_API void rmqr_options_set_factor(rmqr_options *options, double factor);
+/* Caps a delay before jitter is added. Default 60000, or the first delay if that is longer. */
+RMQR_API void rmqr_options_set_max_delay_ms(rmqr_options *options, int64_t max_delay_ms);
+/* Up to 64 delays, in place of the three options above. The last repeats if retries remain. */
+RMQR_API void rmqr_options_set_delay_list_ms(rmqr_options *options, const int64_t *delays_ms,
+                                             size_t count);
+/* Lengthens each delay by up to this fraction, 0 to 1. Default 0.2; 0 if fixed or listed. */
+RMQR_API void rmqr_options_set_jitter(rmqr_options *options, double fraction);
+/* The most retry queues ("lanes") that share one delay's jitter, 1 to 16. Default 4. */
+RMQR_API void rmqr_options_set_lanes_per_delay(rmqr_options *options, int lanes);
+/* Adds doubling lanes, so that rmqr_retry_after is honoured up to this. Default: none added. */
+RMQR_API void rmqr_options_set_max_retry_after_ms(rmqr_options *options, int64_t max_ms);
+/* Calls the handler again at once, 0 to 100 times, before the first delayed retry. Default 0. */
+RMQR_API void rmqr_options_set_immediate_retries(rmqr_options *options, int retries);
+
+/* Queues. */
+
+/* Default "<queue>.dlq". One that exists is used as it is. */
+RMQR_API void rmqr_options_set_dlq(rmqr_options *options, const char *name);
+/* A DLQ that the library creates deletes letters after this long. Default: never. */
+RMQR_API void rmqr_options_set_dlq_ttl_ms(rmqr_options *options, int64_t ttl_ms);
+/* Lanes are named "<prefix><TTL in ms>". Default "<queue>.retry.". Never share one. */
+RMQR_API void rmqr_options_set_lane_prefix(rmqr_options *options, const char *prefix);
+/* One retry queue in place of the lanes. Its TTL is the first delay, which is then fixed. */
+RMQR_API void rmqr_options_set_retry_queue(rmqr_options *options, const char *name);
+/* Where a worker keeps messages that may crash it. Default "<queue>.suspect". Never share one. */
+RMQR_API void rmqr_options_set_suspect_queue(rmqr_options *options, const char *name);
+/* Sends copies through this direct exchange, with each queue bound by its name. Default "". */
+RMQR_API void rmqr_options_set_exchange(rmqr_options *options, const char *name);
+/* False: create and bind nothing; you vouch for the queues and their arguments. Default true. */
+RMQR_API void rmqr_options_set_declare(rmqr_options *options, bool declare);
+/* True: create a missing main queue as quorum, dead-lettering to the DLQ. Default false. */
+RMQR_API void rmqr_options_set_quorum(rmqr_options *options, bool quorum);
+
+/* Connections. amqps always verifies the broker's certificate and host name. */
+
+/* A PEM file of the authorities to trust. Default: the system's. */
+RMQR_API void rmqr_options_set_ca_file(rmqr_options *options, const char *path);
+/* PEM files of a client certificate and its unencrypted key. They are read at each connect. */
+RMQR_API void rmqr_options_set_client_certificate(rmqr_options *options, const char *cert_path,
+                                                  const char *key_path);
+RMQR_API void rmqr_options_set_connect_hook(rmqr_options *options, rmqr_connect_hook hook,
+                                            void *context);
+/* 1 to 3600. Two intervals of silence end a connection. Default 30. */
+RMQR_API void rmqr_options_set_heartbeat_s(rmqr_options *options, int seconds);
+/* The limit on a connect, a login or a reply; a confirm gets three times it. Default 10000. */
+RMQR_API void rmqr_options_set_network_timeout_ms(rmqr_options *options, int64_t timeout_ms);
+/* How long one rmqr_dispatch or rmqr_settle waits for a copy. Default 5000. */
+RMQR_API void rmqr_options_set_settle_timeout_ms(rmqr_options *options, int64_t timeout_ms);
+
+/* The worker. An engine refuses these options. */
+
+/* Handler threads, 1 to 1024. Default 1. */
+RMQR_API void rmqr_options_set_threads(rmqr_options *options, int threads);
+/*
+ * The most unacked messages, from the number of threads to 65535. By default it follows the work:
+ * about a second's worth, at most 64 MiB of bodies and 256 messages, but at least two a thread.
+ */
+RMQR_API void rmqr_options_set_prefetch(rmqr_options *options, int messages);
+/* How long a stop waits for running handlers and pending copies. Default 20000. */
+RMQR_API void rmqr_options_set_stop_timeout_ms(rmqr_options *options, int64_t timeout_ms);
+/* Finds the message that keeps killing the process, and dead-letters it. Default true. */
+RMQR_API void rmqr_options_set_crash_quarantine(rmqr_options *options, bool enabled);
+/*
+ * After this many transient failures in a row, stops taking messages and probes with one at a time
+ * until one succeeds. Failures spend no retries meanwhile. Default 0: no breaker.
+ */
+RMQR_API void rmqr_options_set_breaker(rmqr_options *options, int failures);
+/* The first probe's wait, up to 60000. It doubles five times, up to a minute. Default 1000. */
+RMQR_API void rmqr_options_set_breaker_probe_ms(rmqr_options *options, int64_t interval_ms);
+/* Once the breaker has been open this long, probes spend retries again. Default 3600000. */
+RMQR_API void rmqr_options_set_breaker_max_outage_ms(rmqr_options *options, int64_t max_ms);
+
+/* ---- The engine ----------------------------------------------------------------------------- */
+
+/* Makes the copies for one queue, on a connection and a thread of its own. Threads may share it. */
+typedef struct rmqr_engine rmqr_engine;
+
+/*
+ * Connects and declares the retry queues and the DLQ; the main queue must exist. Blocks, within
+ * the network timeout for each step. NULL on failure. Later it reconnects by itself.
+ */
+RMQR_API rmqr_engine *rmqr_engine_new(const rmqr_options *options, rmqr_error *error);
+
+/*
+ * Abandons the copies that are not yet safe. You still free your messages, before or after.
+ * Blocks for up to a second, or until a connect that is under way times out.
+ */
+RMQR_API void rmqr_engine_free(rmqr_engine *engine);
+
+typedef enum {
+    RMQR_COUNT_SUCCEEDED = 0, /* successes that a handler returned or rmqr_settle was told of */
+    RMQR_COUNT_RETRIED = 1,
+    RMQR_COUNT_DEAD_POISON = 2,
+    RMQR_COUNT_DEAD_EXHAUSTED = 3,
+    RMQR_COUNT_DEAD_CRASH = 4,
+    RMQR_COUNT_DEAD_OVERSIZE = 5,
+    RMQR_COUNT_DEFERRED = 6,
+    RMQR_COUNT_SUSPECTED = 7,
+    RMQR_COUNT_REFUSALS = 8,
+    RMQR_COUNT_RECONNECTS = 9,
+    RMQR_COUNT_COPIES_IN_FLIGHT = 10, /* now: submitted and not yet safe */
+    RMQR_COUNT_BLOCKED = 11,          /* now: 1 while a broker alarm pauses the copies */
+    RMQR_COUNT_BREAKER_OPEN = 12      /* now: 1 while the breaker is open */
+} rmqr_counter;
+
+/* Any thread. 0 for a counter that this version lacks. */
+RMQR_API uint64_t rmqr_engine_count(const rmqr_engine *engine, rmqr_counter counter);
+
+/* ---- Way 1: the worker ---------------------------------------------------------------------- */
+
+typedef struct rmqr_worker rmqr_worker;
+
+/* As rmqr_engine_new, but needs a handler, and creates the main queue if it is missing. */
+RMQR_API rmqr_worker *rmqr_worker_new(const rmqr_options *options, rmqr_error *error);
+
+/*
+ * Consumes until rmqr_worker_stop, reconnecting as needed. Call it once. Returns RMQR_OK after a
+ * clean stop; RMQR_E_TIMEOUT if the stop timeout passed first, in which case the broker delivers
+ * the unfinished messages again; or the reason why it could not begin, such as RMQR_E_ACCESS.
+ */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_worker_run(rmqr_worker *worker, rmqr_error *error);
+
+/* Asks rmqr_worker_run to finish. Safe in a signal handler, on any thread and before the run. */
+RMQR_API void rmqr_worker_stop(rmqr_worker *worker);
+
+/* The worker's engine, for counters and metrics. Any thread. */
+RMQR_API const rmqr_engine *rmqr_worker_engine(const rmqr_worker *worker);
+
+/*
+ * Not during the run. Waits for handlers that outlasted the stop timeout, since a thread cannot be
+ * killed: a program that must not wait exits without this call.
+ */
+RMQR_API void rmqr_worker_free(rmqr_worker *worker);
+
+/* ---- Way 2: your own librabbitmq loop ------------------------------------------------------- */
+
+typedef enum {
+    RMQR_DONE = 0,     /* acked: it succeeded */
+    RMQR_RETRIED = 1,  /* acked: a copy is safe in a retry queue */
+    RMQR_DEAD = 2,     /* acked: a copy is safe in the DLQ */
+    RMQR_PENDING = 3,  /* not acked: the copy is not safe yet, and `error` says why */
+    RMQR_UNSETTLED = 4 /* not acked, and `error` says why; it returns when your channel closes */
+} rmqr_outcome;
+
+/*
+ * Runs the handler on a delivery from a manual-ack consumer, waits until the delivery is safe, and
+ * acks it. The wait lasts up to the settle timeout, and keeps your heartbeats going. The library
+ * never reads from `connection`, keeps it or releases its buffers. You still destroy the envelope.
+ *
+ *     rmqr_message *pending = NULL;
+ *     while (rmqr_dispatch(engine, connection, &envelope, &pending, &error) == RMQR_PENDING)
+ *         fprintf(stderr, "%s\n", error.text);
+ *
+ * `*pending` must start as NULL, and is NULL again after any outcome but RMQR_PENDING. After that
+ * one, either repeat the call, which waits for the same copy and does not run the handler again,
+ * or give up with rmqr_message_free(*pending) and close the channel.
+ */
+RMQR_API RMQR_MUST_USE rmqr_outcome rmqr_dispatch(rmqr_engine *engine,
+                                                  amqp_connection_state_t connection,
+                                                  const amqp_envelope_t *envelope,
+                                                  rmqr_message **pending, rmqr_error *error);
+
+/* The same for a delivery that you have handled: `code` is 0 or your error. `reason` may be NULL.
+ */
+RMQR_API RMQR_MUST_USE rmqr_outcome rmqr_settle(rmqr_engine *engine,
+                                                amqp_connection_state_t connection,
+                                                const amqp_envelope_t *envelope, int code,
+                                                const char *reason, rmqr_message **pending,
+                                                rmqr_error *error);
+
+/* ---- Way 3: an event loop that acks for itself ---------------------------------------------- */
+
+/* Copies a delivery's parts; `properties` may be NULL. NULL on failure. You free the result. */
+RMQR_API rmqr_message *rmqr_message_new(const rmqr_engine *engine,
+                                        const amqp_basic_properties_t *properties,
+                                        amqp_bytes_t body, amqp_bytes_t exchange,
+                                        amqp_bytes_t routing_key, rmqr_error *error);
+
+/*
+ * Not for the message that a callback is given. Freeing a message whose copy is pending abandons
+ * the copy, which may still arrive: do not ack that delivery.
+ */
+RMQR_API void rmqr_message_free(rmqr_message *message);
+
+/*
+ * Classifies a failure (`code` is not 0; `reason` may be NULL) and starts its copy, which the
+ * engine sends again until it is safe. Once for each message, which stays yours. On failure nothing
+ * is started: submit again, or leave the delivery unacked.
+ */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_submit(rmqr_engine *engine, rmqr_message *message, int code,
+                                               const char *reason, void *context,
+                                               rmqr_error *error);
+
+/* Readable while rmqr_poll has a message. The same for the engine's life; never read or close it.
+ */
+RMQR_API int rmqr_engine_fd(const rmqr_engine *engine);
+
+/*
+ * The next submitted message whose copy is safe, or NULL. Ack its delivery, unless the channel
+ * that delivered it has closed since, and free it. `context`, if not NULL, receives what you gave
+ * to rmqr_submit.
+ */
+RMQR_API rmqr_message *rmqr_poll(rmqr_engine *engine, void **context);
+
+/*
+ * RMQR_RETRIED or RMQR_DEAD once rmqr_poll has returned the message, and RMQR_PENDING before. After
+ * rmqr_engine_free, RMQR_UNSETTLED if its copy was not safe by then.
+ */
+RMQR_API rmqr_outcome rmqr_message_outcome(const rmqr_message *message);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

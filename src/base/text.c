@@ -1,0 +1,58 @@
+#include "base/text.h"
+
+/* The length of the UTF-8 character at `at`, or 0 if there is none. */
+static size_t decode(const unsigned char *at, size_t available, uint32_t *character) {
+    static const uint32_t smallest[] = {0, 1, 0x80, 0x800, 0x10000};
+    size_t length = at[0] < 0x80 ? 1 : at[0] < 0xc0 ? 0 : at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : 4;
+    if (length == 0 || length > available || at[0] > 0xf4)
+        return 0;
+    uint32_t value = length == 1 ? at[0] : at[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((at[i] & 0xc0) != 0x80)
+            return 0;
+        value = value << 6 | (at[i] & 0x3fU);
+    }
+    *character = value;
+    bool surrogate = value >= 0xd800 && value <= 0xdfff;
+    return value < smallest[length] || value > 0x10ffff || surrogate ? 0 : length;
+}
+
+/* What can end a line, drive a terminal or reverse the text after it. */
+static bool is_control(uint32_t c) {
+    return c < 0x20 || (c >= 0x7f && c <= 0x9f) || (c >= 0x2028 && c <= 0x202e) ||
+           (c >= 0x2066 && c <= 0x2069);
+}
+
+static void clean(char *out, size_t size, amqp_bytes_t source, bool one_line) {
+    const unsigned char *bytes = source.bytes;
+    size_t used = 0;
+    size_t room_for_mark = 0;
+    for (size_t at = 0; at < source.len;) {
+        uint32_t character = 0;
+        size_t length = decode(bytes + at, source.len - at, &character);
+        const void *piece = bytes + at;
+        at += length ? length : 1;
+        if (length == 0) {
+            piece = "\xef\xbf\xbd";
+            length = 3;
+        } else if (one_line && is_control(character)) {
+            piece = " ";
+            length = 1;
+        }
+        if (used + length >= size) {
+            memcpy(out + room_for_mark, RMQR_CUT_MARK, sizeof RMQR_CUT_MARK);
+            return;
+        }
+        memcpy(out + used, piece, length);
+        used += length;
+        if (used + sizeof RMQR_CUT_MARK <= size)
+            room_for_mark = used;
+    }
+    out[used] = '\0';
+}
+
+void rmqr_text_valid(char *out, size_t size, amqp_bytes_t source) {
+    clean(out, size, source, false);
+}
+
+void rmqr_text_line(char *out, size_t size, amqp_bytes_t source) { clean(out, size, source, true); }

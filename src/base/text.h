@@ -1,0 +1,27 @@
+/* Turning bytes from anywhere into text that a header or a log can hold. */
+#ifndef RMQR_BASE_TEXT_H
+#define RMQR_BASE_TEXT_H
+
+#include "rmqretry.h"
+
+#include <string.h>
+
+#define RMQR_CUT_MARK "...[cut]"
+
+/*
+ * Writes `source` to `out` as valid UTF-8 with a NUL. Invalid bytes and NULs become U+FFFD. Text
+ * that does not fit is cut at a character and ends in RMQR_CUT_MARK, which `size` must exceed.
+ */
+void rmqr_text_valid(char *out, size_t size, amqp_bytes_t source);
+
+/* The same, and control characters become spaces, so that it is one harmless line. */
+void rmqr_text_line(char *out, size_t size, amqp_bytes_t source);
+
+static inline bool rmqr_bytes_equal(amqp_bytes_t a, amqp_bytes_t b) {
+    return a.len == b.len && (a.len == 0 || memcmp(a.bytes, b.bytes, a.len) == 0);
+}
+
+/* The two arguments that "%.*s" takes. */
+#define RMQR_BYTES_ARGS(value) (int)(value).len, ((value).len ? (const char *)(value).bytes : "")
+
+#endif

@@ -1,0 +1,31 @@
+/* Threads, and the ways in which they wake each other. */
+#ifndef RMQR_BASE_THREAD_H
+#define RMQR_BASE_THREAD_H
+
+#include "rmqretry.h"
+
+#include <pthread.h>
+
+/* librabbitmq recurses into nested headers, and one frame can nest them 26,000 deep. */
+#define RMQR_IO_STACK ((size_t)64 << 20)
+
+/* Starts a thread that takes no asynchronous signals. A `stack_size` of 0 is the system's. */
+rmqr_status rmqr_thread_start(pthread_t *thread, size_t stack_size, void *(*run)(void *),
+                              void *argument, rmqr_error *error);
+
+/* A condition whose waits go by the monotonic clock. */
+void rmqr_cond_init(pthread_cond_t *condition);
+/* False once the deadline has passed. */
+bool rmqr_cond_wait(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t deadline_ms);
+
+/* A bell is a file descriptor that is readable from a ring until it is cleared. */
+rmqr_status rmqr_bell_open(int *bell, rmqr_error *error);
+/* Accepts -1. */
+void rmqr_bell_close(int bell);
+/* Safe in a signal handler. */
+void rmqr_bell_ring(int bell);
+void rmqr_bell_clear(int bell);
+/* True if it has rung by the deadline. Does not clear it. */
+bool rmqr_bell_wait(int bell, int64_t deadline_ms);
+
+#endif

@@ -1,0 +1,28 @@
+/* From a URL to a logged-in librabbitmq connection. */
+#ifndef RMQR_BROKER_DIAL_H
+#define RMQR_BROKER_DIAL_H
+
+#include "config/options.h"
+
+/* One URL of the list, parsed. It points into itself, so it is not copied. */
+typedef struct {
+    char text[RMQR_PATH_SIZE];
+    struct amqp_connection_info parts;
+    int tls_verdict; /* OpenSSL's, on the broker's certificate */
+} rmqr_address;
+
+/* Checks every URL, and that the TLS options go with them. A connect hook counts as one. */
+rmqr_status rmqr_count_addresses(const rmqr_options *options, size_t *count, rmqr_error *error);
+
+/* Opens a socket to the URL at `index`, with TLS if it says so. `address` must outlive it. */
+rmqr_status rmqr_dial(amqp_connection_state_t connection, const rmqr_options *options, size_t index,
+                      rmqr_address *address, rmqr_error *error);
+
+rmqr_status rmqr_log_in(amqp_connection_state_t connection, const rmqr_options *options,
+                        const rmqr_address *address, const amqp_table_t *client_properties,
+                        rmqr_error *error);
+
+/* The status for the reply code with which the broker closed a channel or a connection. */
+rmqr_status rmqr_status_of_reply(uint16_t code);
+
+#endif

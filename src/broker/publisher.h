@@ -1,0 +1,70 @@
+/* Publishing with many confirms outstanding, on a link's main channel, without ever blocking. */
+#ifndef RMQR_BROKER_PUBLISHER_H
+#define RMQR_BROKER_PUBLISHER_H
+
+#include "base/list.h"
+#include "broker/link.h"
+
+/* The caller's, and untouched by it from rmqr_publisher_send until its fate is known. */
+typedef struct {
+    rmqr_list node;
+    amqp_bytes_t queue;
+    amqp_bytes_t body;
+    uint64_t sequence;
+    bool returned;
+} rmqr_publication;
+
+typedef enum {
+    RMQR_FATE_SAFE,     /* confirmed, and not returned */
+    RMQR_FATE_RETURNED, /* no such queue */
+    RMQR_FATE_NACKED,   /* the queue is full, or failed */
+    RMQR_FATE_UNKNOWN   /* the link failed first; it may have arrived */
+} rmqr_fate;
+
+typedef void (*rmqr_fate_callback)(void *context, rmqr_publication *publication, rmqr_fate fate);
+
+typedef struct {
+    rmqr_link *link;
+    amqp_bytes_t exchange;
+    rmqr_fate_callback on_fate;
+    void *context;
+
+    rmqr_list unconfirmed; /* oldest first */
+    uint64_t sequence;
+    amqp_bytes_t unsent; /* the rest of the newest one's body */
+    int64_t progress_at_ms;
+} rmqr_publisher;
+
+void rmqr_publisher_init(rmqr_publisher *publisher, rmqr_link *link, const char *exchange,
+                         rmqr_fate_callback on_fate, void *context);
+
+/* Each time the link has opened. */
+rmqr_status rmqr_publisher_start(rmqr_publisher *publisher);
+/* Each time the link has failed: what is unconfirmed meets RMQR_FATE_UNKNOWN. */
+void rmqr_publisher_abandon(rmqr_publisher *publisher);
+
+/* Sends more of an unfinished body. If it returns false, wait on the link for room. */
+bool rmqr_publisher_continue(rmqr_publisher *publisher);
+
+/* The same, and false too if there is no room for properties that encode to `size` bytes. */
+bool rmqr_publisher_ready(rmqr_publisher *publisher, size_t size);
+
+/* Only when ready. The properties must fit a frame, and are not needed afterwards. */
+void rmqr_publisher_send(rmqr_publisher *publisher, rmqr_publication *publication,
+                         const amqp_basic_properties_t *properties);
+
+/* For the link's listener to pass on. Each ignores what is not about a publication. */
+void rmqr_publisher_hear_notice(rmqr_publisher *publisher, const amqp_method_t *method);
+void rmqr_publisher_hear_message(rmqr_publisher *publisher, const rmqr_arrival *arrival);
+
+/* Fails the link if confirms have stopped for no stated reason. Call it now and then. */
+void rmqr_publisher_check(rmqr_publisher *publisher);
+
+static inline bool rmqr_publisher_idle(const rmqr_publisher *publisher) {
+    return rmqr_list_empty(&publisher->unconfirmed);
+}
+
+/* Why a publication is not safe. */
+const char *rmqr_publisher_explain(const rmqr_publisher *publisher, rmqr_fate fate);
+
+#endif

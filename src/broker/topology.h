@@ -1,0 +1,34 @@
+/* The queues on the broker: their arguments, and declaring them. All on the side channel. */
+#ifndef RMQR_BROKER_TOPOLOGY_H
+#define RMQR_BROKER_TOPOLOGY_H
+
+#include "broker/link.h"
+#include "config/config.h"
+
+/* `table` points into it and into the config. */
+typedef struct {
+    amqp_table_t table;
+    amqp_table_entry_t entries[6];
+} rmqr_arguments;
+
+/* What config->queues[queue] is created with. */
+void rmqr_queue_arguments(rmqr_arguments *arguments, const rmqr_config *config, size_t queue);
+
+typedef struct {
+    uint32_t messages; /* ready ones: a message that a consumer holds is not counted */
+    uint32_t consumers;
+} rmqr_depth;
+
+/* Creates nothing. RMQR_E_BUSY for another connection's exclusive queue. `depth` may be NULL. */
+rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth,
+                            rmqr_error *error);
+
+/*
+ * Makes sure of config->queues[queue], and of its binding if there is a named exchange. A missing
+ * main queue is RMQR_E_NOT_FOUND unless `create_main`. On success, `error` may hold a warning: its
+ * text is then not empty.
+ */
+rmqr_status rmqr_queue_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
+                              bool create_main, rmqr_error *error);
+
+#endif

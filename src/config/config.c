@@ -1,0 +1,113 @@
+#include "config/config.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static const char *contradiction(const rmqr_options *options) {
+    const rmqr_policy *policy = &options->policy;
+    bool listed = policy->list_length > 0;
+    if (listed && (policy->delay_ms > 0 || policy->factor > 0 || policy->max_delay_ms > 0))
+        return "option delay_list_ms replaces delay_ms, factor and max_delay_ms: set one or the "
+               "others";
+    if (*options->retry_queue && (listed || policy->factor > 1 || policy->jitter > 0 ||
+                                  policy->max_retry_after_ms > 0 || *options->lane_prefix))
+        return "option retry_queue is one queue with one fixed delay, so it cannot go with factor, "
+               "jitter, delay_list_ms, max_retry_after_ms or lane_prefix";
+    if (options->prefetch > 0 && options->prefetch < options->threads)
+        return "option prefetch is less than option threads, so some threads would never work";
+    return NULL;
+}
+
+static void fill_in_policy(rmqr_policy *policy, bool one_retry_queue) {
+    if (policy->retries == RMQR_UNSET)
+        policy->retries = policy->list_length > 0 ? (int)policy->list_length : 5;
+    if (policy->delay_ms == RMQR_UNSET)
+        policy->delay_ms = 1000;
+    if (policy->factor == RMQR_UNSET)
+        policy->factor = one_retry_queue ? 1 : 2;
+    if (policy->max_delay_ms == RMQR_UNSET)
+        policy->max_delay_ms = rmqr_max(60000, policy->delay_ms);
+    if (policy->jitter == RMQR_UNSET)
+        policy->jitter = policy->list_length > 0 || policy->factor == 1 ? 0 : 0.2;
+}
+
+/* Adds the queue `chosen`, or `stem` and `ending` if that is empty. */
+static rmqr_status add_queue(rmqr_config *config, const char *chosen, const char *stem,
+                             const char *ending, rmqr_error *error) {
+    char *name = config->queues[config->queue_count];
+    if (snprintf(name, RMQR_NAME_SIZE, "%s%s", *chosen ? chosen : stem, *chosen ? "" : ending) >=
+        RMQR_NAME_SIZE)
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "a queue name may have 255 bytes, and adding '%s' passes that: set "
+                              "shorter names with options dlq, lane_prefix and suspect_queue",
+                              ending);
+    /* The broker strips these when it declares a queue, so no copy would ever find it. */
+    if (strpbrk(name, "\r\n"))
+        return rmqr_error_set(error, RMQR_E_INVALID, "queue name '%s' has a line break", name);
+    for (size_t i = 0; i < config->queue_count; i++)
+        if (strcmp(config->queues[i], name) == 0)
+            return rmqr_error_set(error, RMQR_E_INVALID,
+                                  "queue '%s' is named for two purposes: the main queue, retry "
+                                  "queues, DLQ and suspect queue must differ",
+                                  name);
+    config->queue_count++;
+    return RMQR_OK;
+}
+
+static rmqr_status name_queues(rmqr_config *config, rmqr_error *error) {
+    const rmqr_options *options = &config->options;
+    config->queue_count = 0;
+    rmqr_status status = add_queue(config, options->queue, "", "", error);
+    if (!status)
+        status = add_queue(config, options->dlq, options->queue, ".dlq", error);
+    for (size_t lane = 0; !status && lane < config->lanes.count; lane++) {
+        bool prefixed = *options->lane_prefix;
+        char ending[32];
+        (void)snprintf(ending, sizeof ending, "%s%" PRId64, prefixed ? "" : ".retry.",
+                       config->lanes.ttl_ms[lane]);
+        status = add_queue(config, options->retry_queue,
+                           prefixed ? options->lane_prefix : options->queue, ending, error);
+    }
+    if (!status && options->crash_quarantine)
+        status = add_queue(config, options->suspect_queue, options->queue, ".suspect", error);
+    return status;
+}
+
+rmqr_status rmqr_config_init(rmqr_config *config, const rmqr_options *options, bool for_worker,
+                             rmqr_error *error) {
+    rmqr_status status = rmqr_options_check(options, error);
+    if (status)
+        return status;
+    if (!for_worker && options->worker_option)
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "option %s is for a worker, and an engine cannot honour it",
+                              options->worker_option);
+    const char *problem = contradiction(options);
+    if (problem)
+        return rmqr_error_set(error, RMQR_E_INVALID, "%s", problem);
+
+    config->options = *options;
+    config->for_worker = for_worker;
+    config->options.crash_quarantine &= for_worker;
+    rmqr_policy *policy = &config->options.policy;
+    fill_in_policy(policy, *options->retry_queue);
+    if (policy->max_delay_ms < policy->delay_ms)
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "option max_delay_ms is %" PRId64
+                              ", less than the first delay of %" PRId64 " ms",
+                              policy->max_delay_ms, policy->delay_ms);
+
+    bool short_lane = config->options.crash_quarantine || options->breaker.threshold > 0;
+    if (*options->retry_queue)
+        config->lanes = (rmqr_lanes){{policy->delay_ms}, 1};
+    else if (!rmqr_lanes_plan(&config->lanes, policy, short_lane))
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "the policy needs more than %d retry queues: use a larger factor, a "
+                              "smaller max_delay_ms or fewer lanes_per_delay",
+                              RMQR_MAX_LANES);
+    return name_queues(config, error);
+}

@@ -1,0 +1,59 @@
+/* The options as the user set them. They hold no pointer of their own, so a copy is `=`. */
+#ifndef RMQR_CONFIG_OPTIONS_H
+#define RMQR_CONFIG_OPTIONS_H
+
+#include "policy/breaker.h"
+#include "policy/policy.h"
+#include "rmqretry.h"
+
+#define RMQR_NAME_SIZE 256 /* AMQP allows 255 bytes */
+#define RMQR_PATH_SIZE 4096
+
+/* For a number whose default depends on other options. rmqr_config_new replaces it. */
+#define RMQR_UNSET (-1)
+
+struct rmqr_options {
+    rmqr_error problem;        /* the first bad value given to a setter */
+    const char *worker_option; /* the name of one that was set and that an engine cannot honour */
+
+    rmqr_handler handler;
+    void *handler_context;
+    rmqr_classifier classifier;
+    void *classifier_context;
+    rmqr_event_callback on_event;
+    void *event_context;
+
+    rmqr_policy policy;
+
+    /* An empty name is the default. */
+    char queue[RMQR_NAME_SIZE];
+    char dlq[RMQR_NAME_SIZE];
+    char lane_prefix[RMQR_NAME_SIZE];
+    char retry_queue[RMQR_NAME_SIZE];
+    char suspect_queue[RMQR_NAME_SIZE];
+    char exchange[RMQR_NAME_SIZE];
+    int64_t dlq_ttl_ms; /* 0 for none */
+    bool declare;
+    bool quorum;
+
+    char urls[RMQR_PATH_SIZE];
+    char ca_file[RMQR_PATH_SIZE];
+    char cert_file[RMQR_PATH_SIZE];
+    char key_file[RMQR_PATH_SIZE];
+    rmqr_connect_hook connect_hook;
+    void *connect_context;
+    int heartbeat_s;
+    int64_t network_timeout_ms;
+    int64_t settle_timeout_ms;
+
+    int threads;
+    int prefetch; /* 0 to follow the work */
+    int64_t stop_timeout_ms;
+    bool crash_quarantine;
+    rmqr_breaker_policy breaker;
+};
+
+/* Reports NULL options, or a bad value that a setter was given. */
+rmqr_status rmqr_options_check(const rmqr_options *options, rmqr_error *error);
+
+#endif

@@ -1,0 +1,70 @@
+/* Our headers: their names, and what they say of a delivery's past. */
+#ifndef RMQR_MESSAGE_HEADERS_H
+#define RMQR_MESSAGE_HEADERS_H
+
+#include "message/content.h"
+
+/* The most bytes of x-failure-reason. */
+#define RMQR_MAX_REASON 1024
+
+/* From the most needed to the least: that is the order in which they get a tight frame's room. */
+typedef enum {
+    /* Without these a message could loop or be stranded. */
+    RMQR_H_RETRY_COUNT,
+    RMQR_H_CRASH_COUNT,
+    RMQR_H_REPLAY_COUNT,
+    RMQR_H_QUEUE,
+    RMQR_H_CLASS,
+    /* The producer's own data, under other names. */
+    RMQR_H_EXPIRATION,
+    RMQR_H_USER_ID,
+    RMQR_H_CC,
+    /* These are shed when there is no room. */
+    RMQR_H_OMITTED,
+    RMQR_H_ROUTING_KEY,
+    RMQR_H_EXCHANGE,
+    RMQR_H_ID,
+    RMQR_H_REPLAYED,
+    RMQR_H_CODE,
+    RMQR_H_FAILED_AT,
+    RMQR_H_REASON,
+    RMQR_H_FIRST_FAILED_AT,
+    RMQR_H_FAILED_BY,
+    RMQR_H_FIRST_REASON,
+    RMQR_HEADER_COUNT
+} rmqr_header;
+
+extern const amqp_bytes_t rmqr_header_names[RMQR_HEADER_COUNT];
+
+/* A value for each of our headers, pointing into a message. Kind 0 means absent. */
+typedef struct {
+    amqp_field_value_t values[RMQR_HEADER_COUNT];
+} rmqr_headers;
+
+/* RMQR_HEADER_COUNT for a name that is not ours. */
+rmqr_header rmqr_header_named(amqp_bytes_t name);
+
+/* Ours as they stand in the message, whoever wrote them. */
+void rmqr_headers_read(rmqr_headers *headers, const amqp_basic_properties_t *properties);
+
+/* Ours as they count for a consumer of `queue`. */
+void rmqr_headers_read_for(rmqr_headers *headers, const amqp_basic_properties_t *properties,
+                           amqp_bytes_t queue);
+
+/* Makes a dead letter's headers those of a replayed message: a fresh budget, one more replay. */
+void rmqr_headers_replay(rmqr_headers *headers);
+
+/* Nonsense counts as 0. The next copy overwrites it, so it cannot loop. */
+int rmqr_headers_count(const rmqr_headers *headers, rmqr_header header);
+
+typedef struct {
+    int retry_count;
+    int crash_count;
+    bool replayed;
+    amqp_bytes_t exchange; /* where the producer published */
+    amqp_bytes_t routing_key;
+} rmqr_history;
+
+rmqr_history rmqr_history_of(const rmqr_content *content, amqp_bytes_t queue);
+
+#endif

@@ -1,0 +1,34 @@
+/* What the engine writes on a copy: the counts and, if there was one, the failure. */
+#ifndef RMQR_MESSAGE_RECORD_H
+#define RMQR_MESSAGE_RECORD_H
+
+#include "message/draft.h"
+#include "policy/policy.h"
+
+typedef struct {
+    const char *queue;
+    int retry_count;
+    int crash_count;
+    rmqr_class failure_class; /* RMQR_ALIVE unless the copy is for the DLQ */
+    int64_t delay_ms;         /* 0 unless the copy is for a lane */
+
+    /* With no reason there is no failure to record, and the last one's headers are kept. */
+    const char *reason;
+    int code;
+    const char *new_id; /* used if the message has none yet */
+    int64_t failed_at_ms;
+    const char *failed_by;
+} rmqr_record;
+
+/*
+ * Drafts the copy of `content` for a connection with that `frame_max`. A dead letter always fits:
+ * if it must leave out any of the producer's headers, record->failure_class becomes oversize. Any
+ * other copy may be RMQR_DRAFT_TOO_BIG.
+ */
+rmqr_draft_result rmqr_record_draft(rmqr_draft *draft, const rmqr_content *content,
+                                    rmqr_record *record, size_t frame_max);
+
+/* RFC 3339, UTC, with milliseconds. */
+void rmqr_format_time(char out[32], int64_t unix_ms);
+
+#endif
