@@ -199,7 +199,8 @@ typedef struct rmqr_options rmqr_options;
 
 /*
  * `url` is amqp[s]://user:password@host:port/vhost, or several separated by spaces, which are
- * tried in turn; NULL with a connect hook. `queue` is the main queue, the one that you consume.
+ * tried in turn; NULL with a connect hook. `queue` is the main queue, the one that you consume; it
+ * may be NULL if you only work on a DLQ, and name that with rmqr_options_set_dlq.
  */
 RMQR_API rmqr_options *rmqr_options_new(const char *url, const char *queue);
 RMQR_API void rmqr_options_free(rmqr_options *options);
@@ -429,6 +430,53 @@ RMQR_API rmqr_message *rmqr_poll(rmqr_engine *engine, void **context);
  * rmqr_engine_free, RMQR_UNSETTLED if its copy was not safe by then.
  */
 RMQR_API rmqr_outcome rmqr_message_outcome(const rmqr_message *message);
+
+/* ---- Declaring and watching queues ---------------------------------------------------------- */
+
+/* One of the queues that a worker with the same options uses. Valid during the callback. */
+typedef struct {
+    const char *name;
+    const char *role;              /* "main", "dlq", "retry" or "suspect" */
+    const amqp_table_t *arguments; /* what it is created with; it is always durable */
+    const char *exchange;          /* the direct exchange that it is bound to by name, or "" */
+
+    /* From rmqr_queues_inspect; else 0. */
+    bool exists;
+    bool scanning;     /* a scan holds this DLQ's letters, so `messages` is too low */
+    uint32_t messages; /* ready ones, and not those that a consumer holds */
+    uint32_t consumers;
+} rmqr_queue;
+
+/* Called for the main queue, the DLQ, the lanes from the shortest, and the suspect queue. */
+typedef void (*rmqr_queue_callback)(const rmqr_queue *queue, void *context);
+
+/* Describes the queues without connecting. */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_describe(const rmqr_options *options,
+                                                        rmqr_queue_callback callback, void *context,
+                                                        rmqr_error *error);
+
+/*
+ * Sets up the queues as a worker would at its start. Blocks, within the network timeout for each
+ * step. Warnings go to the event callback, on this thread.
+ */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_declare(const rmqr_options *options,
+                                                       rmqr_error *error);
+
+/* Reads depths, and creates nothing. Blocks as above. A missing main queue is RMQR_E_NOT_FOUND. */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_inspect(const rmqr_options *options,
+                                                       rmqr_queue_callback callback, void *context,
+                                                       rmqr_error *error);
+
+/* The same depths as Prometheus text, which you free(). NULL on failure. */
+RMQR_API char *rmqr_queues_metrics(const rmqr_options *options, rmqr_error *error);
+
+/*
+ * Prometheus text, which you free(), for engines of different queues: their counters, handler times
+ * and queue depths. Any thread but a callback's. The depths take a brief connection, which blocks
+ * for up to 2 s a step; if that fails, they are left out and rmqretry_depths_up is 0. NULL on
+ * failure.
+ */
+RMQR_API char *rmqr_metrics(const rmqr_engine *const *engines, size_t count, rmqr_error *error);
 
 #ifdef __cplusplus
 }

@@ -14,6 +14,12 @@ typedef struct {
 /* What config->queues[queue] is created with. */
 void rmqr_queue_arguments(rmqr_arguments *arguments, const rmqr_config *config, size_t queue);
 
+/*
+ * While a scan holds a DLQ's letters, its depth reads too low. So the scan also holds an exclusive
+ * queue, named as the DLQ plus this, which tells others and vanishes with its connection.
+ */
+#define RMQR_SCAN_SUFFIX ".scan"
+
 typedef struct {
     uint32_t messages; /* ready ones: a message that a consumer holds is not counted */
     uint32_t consumers;

@@ -10,6 +10,8 @@
 static const char *contradiction(const rmqr_options *options) {
     const rmqr_policy *policy = &options->policy;
     bool listed = policy->list_length > 0;
+    if (!*options->queue)
+        return "option queue is missing";
     if (listed && (policy->delay_ms > 0 || policy->factor > 0 || policy->max_delay_ms > 0))
         return "option delay_list_ms replaces delay_ms, factor and max_delay_ms: set one or the "
                "others";

@@ -75,7 +75,8 @@ rmqr_options *rmqr_options_new(const char *url, const char *queue) {
     options->breaker = (rmqr_breaker_policy){.probe_ms = 1000, .max_outage_ms = 3600000};
     if (url)
         set_text(options, "url", options->urls, sizeof options->urls, url);
-    SET_TEXT(options, queue, queue);
+    if (queue)
+        SET_TEXT(options, queue, queue);
     return options;
 }
 
