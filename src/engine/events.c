@@ -26,19 +26,23 @@ static const char *const names[] = {
     [RMQR_EVENT_WARNING] = "warning",
 };
 
+void rmqr_tell(const rmqr_options *options, rmqr_event event) {
+    event.name = names[event.type];
+    event.queue = options->queue;
+    if (options->on_event)
+        options->on_event(&event, options->event_context);
+}
+
 __attribute__((format(printf, 3, 0))) static void emit(rmqr_engine *engine, rmqr_event *event,
                                                        const char *format, va_list arguments) {
-    const rmqr_options *options = &engine->config.options;
     char raw[2048] = "";
     char text[sizeof raw - 8];
     (void)vsnprintf(raw, sizeof raw, format, arguments);
     rmqr_text_line(text, sizeof text, amqp_cstring_bytes(raw));
     rmqr_event whole = *event;
-    whole.name = names[event->type];
     whole.text = text;
-    whole.queue = options->queue;
     pthread_mutex_lock(&engine->event_lock);
-    options->on_event(&whole, options->event_context);
+    rmqr_tell(&engine->config.options, whole);
     pthread_mutex_unlock(&engine->event_lock);
 }
 

@@ -4,6 +4,9 @@
 
 #include "engine/engine.h"
 
+/* Fills in the name and the queue, and calls the host. */
+void rmqr_tell(const rmqr_options *options, rmqr_event event);
+
 /* An event about no message in particular. */
 void rmqr_report(rmqr_engine *engine, rmqr_event_type type, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

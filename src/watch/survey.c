@@ -1,0 +1,61 @@
+#include "watch/survey.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <stdio.h>
+
+const char *rmqr_queue_role(const rmqr_config *config, size_t queue) {
+    if (queue < RMQR_FIRST_LANE)
+        return queue == RMQR_MAIN_QUEUE ? "main" : "dlq";
+    return rmqr_is_lane(config, queue) ? "retry" : "suspect";
+}
+
+static bool is_scanned(rmqr_link *link, const char *dlq) {
+    char lock[RMQR_NAME_SIZE];
+    return snprintf(lock, sizeof lock, "%s" RMQR_SCAN_SUFFIX, dlq) < (int)sizeof lock &&
+           rmqr_queue_look(link, lock, NULL, NULL) == RMQR_E_BUSY;
+}
+
+static rmqr_status look_at_all(rmqr_survey *survey, const rmqr_config *config, rmqr_link *link,
+                               rmqr_error *error) {
+    /* Before and after, since a scan may begin or end while the depths are read. */
+    survey->scanning = is_scanned(link, config->queues[RMQR_DLQ]);
+    for (size_t queue = 0; queue < config->queue_count; queue++) {
+        rmqr_error cause;
+        const char *name = config->queues[queue];
+        rmqr_status status = rmqr_queue_look(link, name, &survey->depths[queue], &cause);
+        if (status && status != RMQR_E_NOT_FOUND)
+            return rmqr_error_set(error, status, "cannot look at queue '%s': %s", name, cause.text);
+        survey->exists[queue] = status == RMQR_OK;
+        if (queue == RMQR_DLQ && !survey->scanning)
+            survey->scanning = is_scanned(link, name);
+    }
+    survey->taken = true;
+    return RMQR_OK;
+}
+
+rmqr_status rmqr_survey_take(rmqr_survey *survey, const rmqr_config *config, int64_t timeout_ms,
+                             rmqr_error *error) {
+    *survey = (rmqr_survey){0};
+    rmqr_options options = config->options;
+    options.network_timeout_ms = rmqr_min(options.network_timeout_ms, timeout_ms);
+    rmqr_link link;
+    rmqr_link_init(&link, &options, "watching", (rmqr_listener){0});
+    rmqr_status status = rmqr_link_open(&link) ? rmqr_error_copy(error, &link.error)
+                                               : look_at_all(survey, config, &link, error);
+    rmqr_link_destroy(&link);
+    return status;
+}
+
+rmqr_status rmqr_survey_options(rmqr_survey *survey, rmqr_config *config,
+                                const rmqr_options *options, rmqr_error *error) {
+    rmqr_status status = rmqr_config_init(config, options, true, error);
+    if (!status)
+        status = rmqr_survey_take(survey, config, RMQR_NEVER, error);
+    if (!status && !survey->exists[RMQR_MAIN_QUEUE])
+        return rmqr_error_set(error, RMQR_E_NOT_FOUND,
+                              "there is no queue '%s': check its name, and the vhost in the URL",
+                              options->queue);
+    return status;
+}
