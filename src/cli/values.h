@@ -1,0 +1,24 @@
+/* Numbers and durations as people type them. */
+#ifndef CLI_VALUES_H
+#define CLI_VALUES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define CLI_DAY_MS INT64_C(86400000)
+#define CLI_YEAR_MS (365 * CLI_DAY_MS)
+
+/* Decimal, with nothing around it. One that is too large to hold reads as infinite. */
+bool cli_parse_number(const char *text, double *number);
+
+/* Such as 250ms, 1.5s or 1h30m. Returns NULL, or what is wrong with the text. */
+const char *cli_parse_duration(const char *text, int64_t *duration_ms);
+
+typedef struct {
+    char text[48];
+} cli_duration_text;
+
+/* Exact, such as "1m30s". The duration is not negative. */
+cli_duration_text cli_format_duration(int64_t duration_ms);
+
+#endif
