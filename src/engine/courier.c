@@ -193,12 +193,20 @@ static bool is_unwanted(const rmqr_courier *courier, const rmqr_copy *copy, int6
            (is_optional(copy) && (courier->link.blocked || now_ms >= copy->give_up_at_ms));
 }
 
-static void drop_unwanted(rmqr_engine *engine, rmqr_list *copies, int64_t now_ms) {
-    RMQR_EACH(node, copies) {
-        if (is_unwanted(&engine->courier, copy_at(node), now_ms)) {
-            rmqr_list_remove(node);
-            finish(engine, copy_at(node), RMQR_UNSETTLED);
-        }
+/* Puts each unsent copy where it now belongs. */
+static void sort_unsent(rmqr_engine *engine, int64_t now_ms) {
+    rmqr_courier *courier = &engine->courier;
+    rmqr_list unsent;
+    rmqr_list_init(&unsent);
+    rmqr_list_splice(&unsent, &courier->waiting);
+    rmqr_list_splice(&unsent, &courier->resting);
+    for (rmqr_list *node; (node = rmqr_list_pop(&unsent));) {
+        rmqr_copy *copy = copy_at(node);
+        if (is_unwanted(courier, copy, now_ms))
+            finish(engine, copy, RMQR_UNSETTLED);
+        else
+            rmqr_list_append(now_ms < copy->resend_at_ms ? &courier->resting : &courier->waiting,
+                             node);
     }
 }
 
@@ -214,14 +222,7 @@ static int64_t sweep(rmqr_engine *engine) {
     int64_t now_ms = rmqr_now_ms();
     if (now_ms < courier->sweep_at_ms)
         return courier->sweep_at_ms;
-    drop_unwanted(engine, &courier->waiting, now_ms);
-    drop_unwanted(engine, &courier->resting, now_ms);
-    RMQR_EACH(node, &courier->resting) {
-        if (now_ms >= copy_at(node)->resend_at_ms) {
-            rmqr_list_remove(node);
-            rmqr_list_append(&courier->waiting, node);
-        }
-    }
+    sort_unsent(engine, now_ms);
     RMQR_EACH(node, &courier->publisher.unconfirmed) {
         if (is_unwanted(courier, copy_at(node), now_ms))
             hand_back(engine, copy_at(node), RMQR_UNSETTLED);

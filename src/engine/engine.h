@@ -114,6 +114,6 @@ bool rmqr_engine_exchange(rmqr_engine *engine);
 void rmqr_engine_set_trouble(rmqr_engine *engine, const rmqr_error *trouble);
 
 /* The engine's thread. */
-void *rmqr_courier_run(void *engine);
+void *rmqr_courier_run(void *argument);
 
 #endif

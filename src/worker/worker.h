@@ -56,11 +56,11 @@ struct rmqr_worker {
 };
 
 /* loop.c: the loop's thread. */
-void *rmqr_loop_run(void *worker);
+void *rmqr_loop_run(void *argument);
 
 /* deliveries.c: the way of each delivery, from its arrival to its ack. */
 void rmqr_session_begin(rmqr_worker *worker);
-void rmqr_session_receive(void *worker, const rmqr_arrival *arrival);
+void rmqr_session_receive(void *context, const rmqr_arrival *arrival);
 /* Takes in what the pool and the engine have finished, and acks. True if there was anything. */
 bool rmqr_session_settle(rmqr_worker *worker);
 void rmqr_session_copy(rmqr_worker *worker, rmqr_delivery *delivery, const rmqr_plan *plan);
@@ -73,7 +73,7 @@ int64_t rmqr_steer_outage(rmqr_worker *worker, int64_t now_ms, bool stopping);
 int64_t rmqr_steer_quarantine(rmqr_worker *worker, int64_t now_ms, bool stopping);
 
 /* consumer.c */
-void rmqr_consumer_hear(void *worker, const amqp_method_t *method);
+void rmqr_consumer_hear(void *context, const amqp_method_t *method);
 
 /* quarantine.c: true while no ordinary handler may start. */
 bool rmqr_quarantine_pauses(const rmqr_worker *worker);
