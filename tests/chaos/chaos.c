@@ -1,0 +1,122 @@
+/*
+ * usage: chaos FOLDER SEED MESSAGES
+ *
+ * Runs under with-broker. Puts the library's worker through faults, and then a careless consumer,
+ * to show that the ledger does notice a loss. FOLDER holds the other programs, and takes the logs.
+ */
+#include "chaos/faults.h"
+
+#include "support/broker.h"
+#include "support/client.h"
+#include "support/wait.h"
+
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { FAULTS_LIMIT_MS = 900000, CRASH_EVERY = 10000, EXAMPLES = 20, STRANDED_COPIES = 20 };
+
+static const char control_queue[] = "control";
+
+static bool require(bool condition, const char *failure) {
+    if (!condition)
+        printf("FAILED: %s\n", failure);
+    return condition;
+}
+
+static bool worker_loses_nothing(const trial_site *site, int messages) {
+    chaos_trial trial = trial_begin(site, "orders", CRASH_EVERY);
+    fault_dealer dealer;
+    faults_begin(&dealer, &trial);
+    bool dealt = faults_deal(&dealer, messages, FAULTS_LIMIT_MS);
+    bool drained = trial_drain(&trial);
+    bool sound = faults_end(&dealer);
+
+    printf("The worker, after %lld s\n", (long long)(now_ms() - trial.started_ms) / 1000);
+    ledger_print(trial.ledger, EXAMPLES);
+    ledger_verdict verdict = ledger_judge(trial.ledger);
+    bool passed = require(dealt, "time ran out before all the messages and faults were dealt");
+    passed &= require(trial.ledger->crashes > 0, "no crashing message reached a handler");
+    passed &= require(drained, "the queues did not drain");
+    passed &= require(sound, "a worker died of something that was not injected");
+    passed &= require(verdict.lost == 0, "messages were lost");
+    passed &= require(verdict.wrongly_dead == 0, "good or flaky messages were dead-lettered");
+    return passed;
+}
+
+/*
+ * The node dies while retries wait in the classic queue, which usually loses them. The silent
+ * network just before makes a loss certain: copies that never arrived have been acked.
+ */
+static bool control_is_caught(const trial_site *site) {
+    test_proxy *proxy = proxy_start(broker_node_port(1));
+    if (!proxy)
+        fail_test("cannot start a proxy");
+    chaos_trial trial = trial_begin(site, control_queue, 0);
+    const chaos_ledger *ledger = trial.ledger;
+    test_name via_proxy = broker_url_via(proxy_port(proxy));
+    chaos_service *careless =
+        trial_start(&trial, "careless", (const char *[MOST_NODES]){broker_url(), via_proxy.text});
+
+    bool scripted = await_rise(&ledger->failures, 0, STRANDED_COPIES);
+    trial.ledger->publishing = false;
+    proxy_stall(proxy);
+    scripted &= await_rise(&ledger->failures, ledger->failures, 2 * STRANDED_COPIES);
+    broker_kill(1);
+    proxy_cut(proxy);
+    proxy_resume(proxy);
+    broker_start(1);
+    bool drained = trial_drain(&trial);
+    service_stop(careless, SIGKILL);
+    service_free(careless);
+    proxy_free(proxy);
+
+    printf("The control (no confirms, a classic retry queue), after a stall and a node killed\n");
+    ledger_print(ledger, 0);
+    return require(scripted && drained, "the control did not run to its end") &&
+           require(ledger_judge(ledger).lost > 0, "the control was not caught losing messages");
+}
+
+/* with-broker deletes the originals. */
+static void keep_broker_logs(const trial_site *site) {
+    for (int node = 1; node <= site->nodes; node++) {
+        test_name from = format_name("%s/node%d/log", must_getenv("RMQRETRY_BROKER_DIR"), node);
+        test_name to = format_name("%s/node%d.log", site->folder, node);
+        test_child *copy = child_spawn(ARGS("cp", from.text, to.text), NULL, NULL);
+        child_wait(copy, PATIENCE_MS);
+        child_free(copy);
+    }
+}
+
+static int whole_number(const char *name, const char *text, int least, int most) {
+    char *end;
+    long value = strtol(text, &end, 10);
+    if (end == text || *end || value < least || value > most)
+        fail_test("%s must be a whole number from %d to %d", name, least, most);
+    return (int)value;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 4)
+        fail_test("usage: chaos FOLDER SEED MESSAGES");
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    const trial_site site = {.folder = argv[1],
+                             .seed = (unsigned)whole_number("SEED", argv[2], 0, INT_MAX),
+                             .nodes = getenv("RMQRETRY_URL_3") ? MOST_NODES : 1};
+    const int messages = whole_number("MESSAGES", argv[3], CRASH_EVERY, LEDGER_CAPACITY / 2);
+    printf("Seed %u, at least %d messages, %d workers, RabbitMQ %s on %s\n", site.seed, messages,
+           WORKERS, must_getenv("RMQRETRY_BROKER_VERSION"),
+           site.nodes == 1 ? "one node" : "three nodes");
+
+    /* Long before its trial, so that the control cannot lose messages by its queue's youth. */
+    test_client *client = client_connect(NULL);
+    client_declare(client, control_queue, QUEUE_QUORUM, amqp_empty_table);
+    client_close(client);
+
+    bool passed = worker_loses_nothing(&site, messages);
+    passed &= control_is_caught(&site);
+    keep_broker_logs(&site);
+    printf("%s; the logs are in %s\n", passed ? "PASSED" : "FAILED", site.folder);
+    return passed ? 0 : 1;
+}

@@ -1,0 +1,36 @@
+/* The workers on trial, and the faults that are dealt to them and to the broker. */
+#ifndef CHAOS_FAULTS_H
+#define CHAOS_FAULTS_H
+
+#include "chaos/trial.h"
+#include "support/proxy.h"
+
+enum { WORKERS = 3, FAULT_KINDS = 9 };
+
+/* It reaches each node through a proxy of its own, so a network fault cannot miss it. */
+typedef struct {
+    chaos_service *service;
+    test_proxy *proxies[MOST_NODES];
+} chaos_worker;
+
+typedef struct {
+    const chaos_trial *trial;
+    chaos_worker workers[WORKERS];
+    unsigned random;
+    int last_node;
+    int injected[FAULT_KINDS]; /* only those whose effect was seen */
+} fault_dealer;
+
+/* Starts the workers. */
+void faults_begin(fault_dealer *dealer, const chaos_trial *trial);
+
+/*
+ * Injects faults under traffic, in shuffled rounds of every kind, until `messages` are confirmed
+ * and each kind has struck. False if the time runs out first. It leaves the broker healthy.
+ */
+bool faults_deal(fault_dealer *dealer, int messages, int64_t limit_ms);
+
+/* Stops the workers and prints the faults. False if a worker died of something else. */
+bool faults_end(fault_dealer *dealer);
+
+#endif

@@ -1,0 +1,125 @@
+#include "chaos/ledger.h"
+
+#include "support/wait.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+enum { FLAKY_PERCENT = 15, POISON_PERCENT = 2, MOST_WORK_MS = 6 };
+
+static const char *const kind_names[KINDS] = {"good", "flaky", "poison", "crashing"};
+
+static chaos_ledger *map(const char *path, int flags) {
+    int fd = open(path, O_RDWR | O_CLOEXEC | flags, 0644);
+    if (fd < 0 || ftruncate(fd, sizeof(chaos_ledger)) != 0)
+        fail_test("cannot open %s: %s", path, strerror(errno));
+    void *memory = mmap(NULL, sizeof(chaos_ledger), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (memory == MAP_FAILED)
+        fail_test("cannot map %s: %s", path, strerror(errno));
+    close(fd);
+    return memory;
+}
+
+chaos_ledger *ledger_create(const char *path, const char *queue, unsigned seed, int crash_every) {
+    chaos_ledger *ledger = map(path, O_CREAT | O_TRUNC);
+    ledger->queue = format_name("%s", queue);
+    ledger->publishing = true;
+    unlink(format_name("%s.log", path).text);
+    for (int number = 0; number < LEDGER_CAPACITY; number++) {
+        ledger_entry *entry = &ledger->entries[number];
+        int draw = rand_r(&seed) % 100;
+        entry->kind = draw < POISON_PERCENT                   ? POISON
+                      : draw < POISON_PERCENT + FLAKY_PERCENT ? FLAKY
+                                                              : GOOD;
+        entry->failures = entry->kind == FLAKY ? 1 + rand_r(&seed) % MOST_FLAKY_FAILURES : 0;
+        entry->work_ms = rand_r(&seed) % (MOST_WORK_MS + 1);
+    }
+    for (int from = 0; crash_every && from + crash_every <= LEDGER_CAPACITY; from += crash_every)
+        ledger->entries[from + rand_r(&seed) % crash_every].kind = CRASHING;
+    return ledger;
+}
+
+chaos_ledger *ledger_join(const char *path) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    int log = open(format_name("%s.log", path).text, O_WRONLY | O_CREAT | O_APPEND, 0644);
+    if (log < 0 || dup2(log, STDERR_FILENO) < 0)
+        fail_test("cannot write %s.log: %s", path, strerror(errno));
+    close(log);
+    return map(path, 0);
+}
+
+int ledger_number(const chaos_ledger *ledger, amqp_bytes_t body) {
+    test_name text = format_name("%.*s", (int)body.len, (const char *)body.bytes);
+    long number = strtol(text.text, NULL, 10);
+    if (number < 0 || number >= ledger->sent || !bytes_are(body, format_name("%ld", number).text))
+        fail_test("nobody sent the body '%s'", text.text);
+    return (int)number;
+}
+
+work_result ledger_work(chaos_ledger *ledger, amqp_bytes_t body) {
+    ledger_entry *entry = &ledger->entries[ledger_number(ledger, body)];
+    int run = ++entry->runs;
+    ledger->seen += run == 1;
+    ledger->runs++;
+    sleep_ms(entry->work_ms);
+    if (entry->kind == CRASHING) {
+        ledger->crashes++;
+        prctl(PR_SET_DUMPABLE, 0);
+        abort();
+    }
+    if (entry->kind == POISON || run <= entry->failures) {
+        ledger->failures++;
+        return entry->kind == POISON ? WORK_POISONED : WORK_FAILED;
+    }
+    entry->successes++;
+    return WORK_DONE;
+}
+
+static bool is_lost(const ledger_entry *entry) {
+    return entry->confirmed && entry->successes == 0 && entry->dead_letters == 0;
+}
+
+static bool is_wrongly_dead(const ledger_entry *entry) {
+    return (entry->kind == GOOD || entry->kind == FLAKY) && entry->dead_letters > 0;
+}
+
+static int beyond_one(int count) { return count > 1 ? count - 1 : 0; }
+
+ledger_verdict ledger_judge(const chaos_ledger *ledger) {
+    ledger_verdict verdict = {0};
+    for (int number = 0; number < ledger->sent; number++) {
+        const ledger_entry *entry = &ledger->entries[number];
+        verdict.owed[entry->kind] += entry->confirmed;
+        verdict.lost += is_lost(entry);
+        verdict.wrongly_dead += is_wrongly_dead(entry);
+        verdict.extra_successes += beyond_one(entry->successes);
+        verdict.extra_dead_letters += beyond_one(entry->dead_letters);
+    }
+    return verdict;
+}
+
+void ledger_print(const chaos_ledger *ledger, int examples) {
+    ledger_verdict verdict = ledger_judge(ledger);
+    printf("  confirmed               %d of %d sent", ledger->confirmed, ledger->sent);
+    for (int kind = 0; kind < KINDS; kind++)
+        printf("%s %d %s", kind ? "," : ":", verdict.owed[kind], kind_names[kind]);
+    printf("\n  lost                    %d\n", verdict.lost);
+    printf("  good but dead-lettered  %d\n", verdict.wrongly_dead);
+    printf("  duplicates              %d successes, %d dead letters\n", verdict.extra_successes,
+           verdict.extra_dead_letters);
+    for (int number = 0; number < ledger->sent && examples > 0; number++) {
+        const ledger_entry *entry = &ledger->entries[number];
+        if (!is_lost(entry) && !is_wrongly_dead(entry))
+            continue;
+        examples--;
+        printf("  message %d (%s): %d runs, %d successes, %d dead letters\n", number,
+               kind_names[entry->kind], entry->runs, entry->successes, entry->dead_letters);
+    }
+}

@@ -1,0 +1,63 @@
+/*
+ * What became of each numbered message. It is a file that every process maps, so a write outlives
+ * a SIGKILL. The verdict rests on the publisher's confirms, the handlers' own marks and the DLQ's
+ * content, and on nothing that the library reports.
+ */
+#ifndef CHAOS_LEDGER_H
+#define CHAOS_LEDGER_H
+
+#include "support/name.h"
+#include "support/table.h"
+
+#include <stdatomic.h>
+
+enum { LEDGER_CAPACITY = 500000, MOST_FLAKY_FAILURES = 3 };
+
+typedef enum { GOOD, FLAKY, POISON, CRASHING, KINDS } message_kind;
+
+typedef struct {
+    message_kind kind;
+    int failures; /* of a flaky one, before it succeeds */
+    int work_ms;
+    atomic_bool confirmed;
+    atomic_int runs, successes, dead_letters;
+} ledger_entry;
+
+typedef struct {
+    test_name queue;
+    atomic_bool publishing;
+    atomic_int sent, confirmed;
+    atomic_int seen; /* messages that have reached a handler */
+    atomic_int runs, failures, crashes;
+    atomic_int publisher_starts;
+    atomic_int alarms_heard; /* by workers: proof of a fault, and no part of the verdict */
+    ledger_entry entries[LEDGER_CAPACITY];
+} chaos_ledger;
+
+/* The seed decides each message's kind. One in `crash_every` crashes its handler; 0 for none. */
+chaos_ledger *ledger_create(const char *path, const char *queue, unsigned seed, int crash_every);
+
+/* For a child process, which also ties its life to its parent's and its stderr to PATH.log. */
+chaos_ledger *ledger_join(const char *path);
+
+/* The number in a body. Fails the process unless that message was sent. */
+int ledger_number(const chaos_ledger *ledger, amqp_bytes_t body);
+
+typedef enum { WORK_DONE, WORK_FAILED, WORK_POISONED } work_result;
+
+/* Every consumer's handler. It aborts on a crashing message. */
+work_result ledger_work(chaos_ledger *ledger, amqp_bytes_t body);
+
+typedef struct {
+    int owed[KINDS];
+    int lost;         /* confirmed, and neither handled nor in the DLQ */
+    int wrongly_dead; /* good or flaky, and in the DLQ */
+    int extra_successes, extra_dead_letters;
+} ledger_verdict;
+
+ledger_verdict ledger_judge(const chaos_ledger *ledger);
+
+/* Prints the verdict, and up to `examples` of the messages that it holds against the consumer. */
+void ledger_print(const chaos_ledger *ledger, int examples);
+
+#endif

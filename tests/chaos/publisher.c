@@ -1,0 +1,67 @@
+/*
+ * usage: publisher LEDGER URL...
+ *
+ * Sends numbered messages in bursts, which fill the consumers' prefetch. On any trouble it exits,
+ * and its next life uses the next URL. It never sends a message twice, so every duplicate in the
+ * ledger is the consumer's or the broker's.
+ */
+#include "chaos/ledger.h"
+
+#include "support/client.h"
+#include "support/wait.h"
+
+enum { BURST = 500, BURST_EVERY_MS = 400, MOST_BACKLOG = 3000 };
+
+static void send_next(chaos_ledger *ledger, test_client *client) {
+    amqp_basic_properties_t persistent = {._flags = AMQP_BASIC_DELIVERY_MODE_FLAG,
+                                          .delivery_mode = AMQP_DELIVERY_PERSISTENT};
+    test_name body = format_name("%d", ledger->sent++);
+    int status = amqp_basic_publish(client->connection, CLIENT_CHANNEL, amqp_empty_bytes,
+                                    amqp_cstring_bytes(ledger->queue.text), true, false,
+                                    &persistent, amqp_cstring_bytes(body.text));
+    if (status != AMQP_STATUS_OK)
+        fail_test("publish: %s", amqp_error_string2(status));
+}
+
+static void send_burst(chaos_ledger *ledger, test_client *client) {
+    ledger_entry *entries = &ledger->entries[ledger->sent];
+    for (int i = 0; i < BURST; i++)
+        send_next(ledger, client);
+
+    bool answered[BURST] = {false};
+    for (int open = BURST; open > 0;) {
+        amqp_frame_t frame = client_next_frame(client);
+        if (frame.frame_type != AMQP_FRAME_METHOD ||
+            frame.payload.method.id != AMQP_BASIC_ACK_METHOD)
+            fail_test("publish: the broker refused a message, or is closing the connection");
+        const amqp_basic_ack_t *ack = frame.payload.method.decoded;
+        int last = (int)(ack->delivery_tag - client->published) - 1;
+        for (int i = ack->multiple ? 0 : last; i <= last; i++) {
+            if (answered[i])
+                continue;
+            answered[i] = true;
+            entries[i].confirmed = true;
+            ledger->confirmed++;
+            open--;
+        }
+        amqp_maybe_release_buffers(client->connection);
+    }
+    client->published += BURST;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 3)
+        fail_test("usage: publisher LEDGER URL...");
+    chaos_ledger *ledger = ledger_join(argv[1]);
+    test_client *client = client_connect(argv[2 + ledger->publisher_starts++ % (argc - 2)]);
+    for (int64_t due_ms = 0; ledger->publishing && ledger->sent + BURST <= LEDGER_CAPACITY;) {
+        if (now_ms() < due_ms || ledger->confirmed - ledger->seen > MOST_BACKLOG) {
+            sleep_ms(10);
+            continue;
+        }
+        due_ms = now_ms() + BURST_EVERY_MS;
+        send_burst(ledger, client);
+    }
+    client_close(client);
+    return 0;
+}

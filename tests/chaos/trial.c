@@ -1,0 +1,109 @@
+#include "chaos/trial.h"
+
+#include "support/broker.h"
+#include "support/received.h"
+#include "support/wait.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BUSY_BACKLOG = 100,
+    /* Longer than a lane waits, by default, before it repeats an unconfirmed dead-lettering. */
+    DRAIN_LIMIT_MS = 240000,
+    /* A quorum queue's figures in rabbitmqctl are up to 5 s old. */
+    FIGURES_AGE_MS = 6000,
+    LOOK_EVERY_MS = 2000
+};
+
+chaos_service *trial_start(const chaos_trial *trial, const char *program,
+                           const char *const urls[MOST_NODES]) {
+    test_name path = format_name("%s/%s", trial->site->folder, program);
+    return service_start(ARGS(path.text, trial->ledger_path.text, urls[0], urls[1], urls[2]));
+}
+
+chaos_trial trial_begin(const trial_site *site, const char *queue, int crash_every) {
+    chaos_trial trial = {.site = site,
+                         .ledger_path = format_name("%s/%s.ledger", site->folder, queue),
+                         .started_ms = now_ms()};
+    trial.ledger = ledger_create(trial.ledger_path.text, queue, site->seed, crash_every);
+    const char *urls[MOST_NODES] = {NULL};
+    for (int node = 1; node <= site->nodes; node++)
+        urls[node - 1] = broker_node_url(node);
+    trial.publisher = trial_start(&trial, "publisher", urls);
+    return trial;
+}
+
+bool await_rise(const atomic_int *counter, int from, int rise) {
+    const int64_t deadline_ms = now_ms() + PATIENCE_MS;
+    while (*counter < from + rise && now_ms() < deadline_ms)
+        sleep_ms(5);
+    return *counter >= from + rise;
+}
+
+bool trial_await_traffic(const chaos_trial *trial) {
+    const chaos_ledger *ledger = trial->ledger;
+    if (!await_rise(&ledger->seen, ledger->seen, BUSY_BACKLOG) ||
+        !await_rise(&ledger->confirmed, ledger->confirmed, 1))
+        return false;
+    /* Consumers that keep up have work in hand only while a burst arrives. */
+    return await_rise(&ledger->sent, ledger->sent, 1) &&
+           await_rise(&ledger->seen, ledger->seen, BUSY_BACKLOG / 2);
+}
+
+static void enter_dead_letters(chaos_ledger *ledger, test_client *client, const char *dlq) {
+    for (received *letter; (letter = client_try_get(client, dlq)); received_free(letter))
+        ledger->entries[ledger_number(ledger, letter->body)].dead_letters++;
+}
+
+/*
+ * Whether the trial's queues, but for its DLQ, hold nothing. A passive declare would miss messages
+ * that are unacked, and those that a lane has yet to hand over.
+ */
+static bool queues_are_empty(const char *queue, const char *dlq, bool explain) {
+    char *table = broker_ctl_output(ARGS("list_queues", "--no-table-headers", "name", "messages"));
+    int listed = 0;
+    int holding = 0;
+    for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
+        const char *name = strsep(&line, "\t");
+        if (!line || strncmp(name, queue, strlen(queue)) != 0 || strcmp(name, dlq) == 0)
+            continue;
+        listed++;
+        holding += strcmp(line, "0") != 0;
+        if (explain)
+            printf("  %s holds '%s'\n", name, line);
+    }
+    free(table);
+    return listed > 0 && holding == 0;
+}
+
+bool trial_drain(chaos_trial *trial) {
+    chaos_ledger *ledger = trial->ledger;
+    ledger->publishing = false;
+    service_stop(trial->publisher, 0);
+    service_free(trial->publisher);
+    trial->publisher = NULL;
+
+    test_name dlq = format_name("%s.dlq", ledger->queue.text);
+    test_client *client = client_connect(NULL);
+    const int64_t deadline_ms = now_ms() + DRAIN_LIMIT_MS;
+    int64_t last_run_ms = now_ms();
+    int64_t look_at_ms = 0;
+    bool drained = false;
+    for (int runs = ledger->runs; !drained && now_ms() < deadline_ms; sleep_ms(100)) {
+        enter_dead_letters(ledger, client, dlq.text);
+        if (runs != ledger->runs) {
+            runs = ledger->runs;
+            last_run_ms = now_ms();
+        } else if (now_ms() >= last_run_ms + FIGURES_AGE_MS && now_ms() >= look_at_ms) {
+            drained = queues_are_empty(ledger->queue.text, dlq.text, false) && runs == ledger->runs;
+            look_at_ms = now_ms() + LOOK_EVERY_MS;
+        }
+    }
+    if (!drained)
+        queues_are_empty(ledger->queue.text, dlq.text, true);
+    enter_dead_letters(ledger, client, dlq.text);
+    client_close(client);
+    return drained;
+}

@@ -1,0 +1,40 @@
+/* One consumer's trial: a queue, its ledger and a publisher, from the first message to the last. */
+#ifndef CHAOS_TRIAL_H
+#define CHAOS_TRIAL_H
+
+#include "chaos/ledger.h"
+#include "chaos/service.h"
+
+enum { MOST_NODES = 3 };
+
+typedef struct {
+    const char *folder; /* holds the programs, and takes the ledgers and logs */
+    unsigned seed;
+    int nodes;
+} trial_site;
+
+typedef struct {
+    const trial_site *site;
+    test_name ledger_path;
+    chaos_ledger *ledger;
+    chaos_service *publisher;
+    int64_t started_ms;
+} chaos_trial;
+
+/* Starts to publish. Until the queue exists nothing is confirmed, and so nothing is owed. */
+chaos_trial trial_begin(const trial_site *site, const char *queue, int crash_every);
+
+/* Starts the site's program of that name on this ledger. A NULL ends the URLs early. */
+chaos_service *trial_start(const chaos_trial *trial, const char *program,
+                           const char *const urls[MOST_NODES]);
+
+/* True once the counter has risen by `rise` from `from`; false if PATIENCE_MS pass first. */
+bool await_rise(const atomic_int *counter, int from, int rise);
+
+/* True at a moment when messages are being confirmed and handled, and more are waiting. */
+bool trial_await_traffic(const chaos_trial *trial);
+
+/* Stops publishing, and enters the DLQ in the ledger. False if the queues do not empty in time. */
+bool trial_drain(chaos_trial *trial);
+
+#endif
