@@ -61,6 +61,7 @@ void rmqr_session_receive(void *context, const rmqr_arrival *arrival) {
     delivery->spared = delivery->striking = delivery->safe = false;
     if (delivery->suspect)
         session->suspect = delivery;
+    session->has_delivered = true;
 
     if (arrival->redelivered && worker->config->options.crash_quarantine) {
         rmqr_plan plan = rmqr_plan_strike(worker->engine, &delivery->message, delivery->suspect);
@@ -152,7 +153,6 @@ bool rmqr_session_settle(rmqr_worker *worker) {
 
 void rmqr_session_end(rmqr_worker *worker) {
     rmqr_session *session = &worker->session;
-    rmqr_engine_post(worker->engine, &session->unposted);
     rmqr_pool_recall(&worker->pool, &session->arrived, true);
     for (rmqr_list *node; (node = rmqr_list_pop(&session->unacked));) {
         rmqr_delivery *delivery = unacked_at(node);
@@ -161,5 +161,7 @@ void rmqr_session_end(rmqr_worker *worker) {
         else
             rmqr_message_free(&delivery->message);
     }
+    /* Only now, when they are abandoned, so that the courier frees them and sends none. */
+    rmqr_engine_post(worker->engine, &session->unposted);
     rmqr_session_begin(worker);
 }

@@ -51,9 +51,10 @@ static void serve(rmqr_worker *worker) {
         bool busy = rmqr_session_settle(worker);
         bool stopping = is_stopping(worker);
         int64_t now_ms = rmqr_now_ms();
-        int64_t wake_at_ms = rmqr_steer_consumer(worker, now_ms, stopping);
+        /* A call to the broker reads frames, which only the steps after it see. */
+        int64_t wake_at_ms = rmqr_steer_quarantine(worker, now_ms, stopping);
+        wake_at_ms = rmqr_min(wake_at_ms, rmqr_steer_consumer(worker, now_ms, stopping));
         wake_at_ms = rmqr_min(wake_at_ms, rmqr_steer_outage(worker, now_ms, stopping));
-        wake_at_ms = rmqr_min(wake_at_ms, rmqr_steer_quarantine(worker, now_ms, stopping));
         if (stopping) {
             if (rmqr_list_empty(&session->unacked) ||
                 (halted && worker->view.quiet && session->copies == 0))
@@ -95,13 +96,18 @@ static void connect_and_serve(rmqr_worker *worker, bool again) {
     if (again)
         rmqr_report_reconnected(worker->engine, &worker->link);
     serve(worker);
-    bool cut_short = !rmqr_link_ok(&worker->link) && !rmqr_list_empty(&worker->session.unacked);
-    if (cut_short && is_stopping(worker))
-        rmqr_error_copy(&worker->result, &worker->link.error);
+    bool had_deliveries = worker->session.has_delivered;
     /* Before the goodbye, so that no handler starts on a message that is going back. */
     rmqr_session_end(worker);
+    rmqr_link_land_acks(&worker->link, worker->config->options.queue);
     rmqr_link_close(&worker->link);
     rmqr_session_end(worker);
+    if (is_stopping(worker) && had_deliveries && worker->link.error.status &&
+        !worker->result.status)
+        rmqr_error_set(&worker->result, RMQR_E_CONNECTION,
+                       "the connection failed during the stop, so the last messages may be "
+                       "delivered again: %s",
+                       worker->link.error.text);
     worker->connected = false;
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     rmqr_list arrived;
     rmqr_list urgent;
     rmqr_list safe;
+    bool has_delivered;
 
     rmqr_list unposted; /* copies */
     int copies;
