@@ -1,0 +1,75 @@
+/* The library's side of each comparison. */
+#include "bench/trial.h"
+
+#include "rmqretry.h"
+#include "support/broker.h"
+#include "support/wait.h"
+
+#include <stdatomic.h>
+
+typedef struct {
+    const trial *work;
+    bool sleeps;
+    rmqr_worker *worker;
+    atomic_int handled;
+} progress;
+
+static int handle(rmqr_message *message, void *context) {
+    progress *run = context;
+    if (run->sleeps)
+        sleep_ms(1);
+    int index = atomic_fetch_add_explicit(&run->handled, 1, memory_order_relaxed);
+    if (index + 1 == run->work->count && run->worker)
+        rmqr_worker_stop(run->worker);
+    return trial_fails(run->work, index) ? rmqr_fail(message, 5, FAILURE_REASON) : 0;
+}
+
+static rmqr_options *options_for(progress *run) {
+    rmqr_options *options = rmqr_options_new(broker_url(), run->work->queue);
+    rmqr_options_set_handler(options, handle, run);
+    rmqr_options_set_delay_ms(options, LANE_TTL_MS);
+    rmqr_options_set_factor(options, 1);
+    return options;
+}
+
+/* The time includes the consuming connection's login, which the yardsticks' does not. */
+static void run_worker(const trial *work, int threads, int prefetch) {
+    progress run = {.work = work, .sleeps = threads > 1};
+    rmqr_error error;
+    rmqr_options *options = options_for(&run);
+    rmqr_options_set_threads(options, threads);
+    if (prefetch)
+        rmqr_options_set_prefetch(options, prefetch);
+    run.worker = rmqr_worker_new(options, &error);
+    rmqr_options_free(options);
+    trial_begin();
+    if (!run.worker || rmqr_worker_run(run.worker, &error) != RMQR_OK)
+        fail_test("%s", error.text);
+    trial_end();
+    rmqr_worker_free(run.worker);
+}
+
+void library_worker(const trial *work) { run_worker(work, 1, PREFETCH); }
+void library_default_worker(const trial *work) { run_worker(work, 1, 0); }
+void library_sleepers(const trial *work) { run_worker(work, SLEEPING_THREADS, PREFETCH); }
+
+void library_dispatch(const trial *work) {
+    progress run = {.work = work};
+    rmqr_error error;
+    rmqr_options *options = options_for(&run);
+    rmqr_engine *engine = rmqr_engine_new(options, &error);
+    rmqr_options_free(options);
+    if (!engine)
+        fail_test("%s", error.text);
+    amqp_connection_state_t consumer = consumer_begin(work);
+    for (int i = 0; i < work->count; i++) {
+        amqp_envelope_t envelope;
+        rmqr_message *pending = NULL;
+        consumer_take(consumer, &envelope);
+        if (rmqr_dispatch(engine, consumer, &envelope, &pending, &error) != RMQR_DONE)
+            fail_test("%s", error.text);
+        amqp_destroy_envelope(&envelope);
+    }
+    consumer_end(consumer);
+    rmqr_engine_free(engine);
+}

@@ -1,0 +1,104 @@
+/* Around a trial: fresh queues before it, and afterwards the proof that it did all of its work. */
+#include "bench/trial.h"
+
+#include "support/broker.h"
+#include "support/wait.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#define TRIAL_LIMIT_MS 600000
+
+static void fill(test_client *client, const char *queue, const char *origin,
+                 const trial_plan *plan) {
+    size_t size = plan->body_size ? plan->body_size : BODY_SIZE;
+    amqp_bytes_t body = {size, memset(must_alloc(size), 'x', size)};
+    amqp_connection_state_t connection = plain_connect(NULL);
+    for (int i = 0; i < plan->count; i++) {
+        failure_storage storage;
+        amqp_basic_properties_t properties = failure_properties(&storage, origin, (uint64_t)i);
+        storage.entries[properties.headers.num_entries++] = entry_text("x-failure-class", "poison");
+        properties._flags = AMQP_BASIC_DELIVERY_MODE_FLAG;
+        if (plan->dead_letters)
+            properties._flags |= AMQP_BASIC_HEADERS_FLAG;
+        if (amqp_basic_publish(connection, CLIENT_CHANNEL, amqp_empty_bytes,
+                               amqp_cstring_bytes(queue), false, false, &properties, body))
+            fail_test("cannot fill %s", queue);
+    }
+    WAIT_UNTIL(client_depth(client, queue) == plan->count, TRIAL_LIMIT_MS);
+    plain_close(connection);
+    free(body.bytes);
+}
+
+static double children_cpu_seconds(void) {
+    struct rusage used;
+    getrusage(RUSAGE_CHILDREN, &used);
+    return (double)(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
+           (double)(used.ru_utime.tv_usec + used.ru_stime.tv_usec) / 1e6;
+}
+
+/* A trial reports its own figures. A command is timed from outside, start-up and all. */
+static trial_result run(const char *const argv[], int count, bool command) {
+    double seconds = -(double)now_ms() / 1e3;
+    double cpu_seconds = -children_cpu_seconds();
+    double resident_kib = 0;
+    test_child *child = child_spawn(argv, NULL, NULL);
+    if (child_wait(child, TRIAL_LIMIT_MS) != 0)
+        fail_test("%s %s failed: %s", argv[1], argv[2], child_stderr(child));
+    seconds += (double)now_ms() / 1e3;
+    cpu_seconds += children_cpu_seconds();
+    if (!command) {
+        char *rest = NULL;
+        seconds = strtod(child_stdout(child), &rest);
+        cpu_seconds = strtod(rest, &rest);
+        resident_kib = strtod(rest, NULL);
+    }
+    child_free(child);
+    return (trial_result){count / seconds, cpu_seconds * 1e6 / count, resident_kib * 1024 / 1e6};
+}
+
+trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type type) {
+    test_name queue = unique_name("bench");
+    test_name lane = format_name("%s" LANE_SUFFIX, queue.text);
+    test_name count = format_name("%d", plan->count);
+    test_name fail_every = format_name("%d", plan->fail_every);
+    const char *const *argv =
+        ARGS("/proc/self/exe", "trial", plan->consumer, queue.text, count.text, fail_every.text);
+    if (strcmp(plan->consumer, "bare-sleepers") == 0)
+        return run(argv, plan->count, false);
+
+    /* Every consumer copies to a queue like the library's lanes. A replay goes there too. */
+    client_declare(client, queue.text, type,
+                   type == QUEUE_QUORUM ? TABLE(entry_int("x-delivery-limit", INT32_MAX))
+                                        : amqp_empty_table);
+    client_declare(client, lane.text, QUEUE_QUORUM,
+                   TABLE(entry_int("x-message-ttl", LANE_TTL_MS),
+                         entry_text("x-dead-letter-exchange", ""),
+                         entry_text("x-dead-letter-routing-key", queue.text),
+                         entry_text("x-dead-letter-strategy", "at-least-once"),
+                         entry_text("x-overflow", "reject-publish")));
+    fill(client, queue.text, lane.text, plan);
+
+    bool looks = strcmp(plan->consumer, "summary") == 0;
+    bool command = looks || strcmp(plan->consumer, "replay") == 0;
+    trial_result result =
+        run(command ? ARGS(must_getenv("RMQRETRY_CLI"), plan->consumer, queue.text) : argv,
+            plan->count, command);
+    int copies = plan->fail_every ? plan->count / plan->fail_every : 0;
+    WAIT_UNTIL(client_depth(client, lane.text) == copies, PATIENCE_MS);
+    WAIT_UNTIL(client_depth(client, queue.text) == (looks ? plan->count : 0), PATIENCE_MS);
+
+    static const char *const suffixes[] = {LANE_SUFFIX, ".retry.1000", ".dlq", ".suspect", ""};
+    for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++)
+        client_delete(client, format_name("%s%s", queue.text, suffixes[i]).text);
+    return result;
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+void sort_numbers(double *numbers, size_t count) {
+    qsort(numbers, count, sizeof *numbers, ascending);
+}

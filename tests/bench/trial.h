@@ -1,0 +1,77 @@
+/* One consumer, in a process of its own, working off a queue that was filled beforehand. */
+#ifndef BENCH_TRIAL_H
+#define BENCH_TRIAL_H
+
+#include "support/client.h"
+
+enum { PREFETCH = 256, BODY_SIZE = 256, SLEEPING_THREADS = 32 };
+
+/* Long, so that no retry comes back during a trial. */
+#define LANE_TTL_MS 3600000
+#define LANE_SUFFIX ".retry.3600000"
+#define FAILURE_REASON "the payment service did not answer"
+
+typedef struct {
+    const char *queue;
+    int count;
+    int fail_every; /* 0: none fails; 1: all do; 10: one in ten */
+} trial;
+
+static inline bool trial_fails(const trial *work, int index) {
+    return work->fail_every > 0 && index % work->fail_every == 0;
+}
+
+/* A consumer calls these once it is connected, and once the broker has had its last ack. */
+void trial_begin(void);
+void trial_end(void);
+
+/* `bench trial NAME QUEUE COUNT FAIL_EVERY` prints seconds, CPU seconds and peak resident KiB. */
+int trial_main(const char *name, const trial *work);
+
+/* The properties that the library gives a first retry. They point into `storage`. */
+typedef struct {
+    amqp_table_entry_t entries[11];
+    char id[17], time[32];
+} failure_storage;
+amqp_basic_properties_t failure_properties(failure_storage *storage, const char *queue,
+                                           uint64_t serial);
+
+/* plain_loops.c */
+amqp_connection_state_t consumer_begin(const trial *work);
+void consumer_take(amqp_connection_state_t connection, amqp_envelope_t *envelope);
+void consumer_end(amqp_connection_state_t connection);
+void loop_ack_cumulative(const trial *work);
+void loop_usual(const trial *work); /* one ack each, and a wait for each confirm */
+void loop_no_confirms(const trial *work);
+void loop_pipelined(const trial *work);
+void bare_sleepers(const trial *work);
+
+/* library_loops.c */
+void library_worker(const trial *work);
+void library_default_worker(const trial *work);
+void library_sleepers(const trial *work);
+void library_dispatch(const trial *work);
+
+/* stage.c: sets a trial up, runs it, and checks that it did all of its work. */
+typedef struct {
+    const char *consumer; /* a name in trial.c, or a command of rmqretry */
+    int count;
+    int fail_every;
+    bool dead_letters; /* the queue is filled with these, and not with plain messages */
+    size_t body_size;  /* 0 for BODY_SIZE */
+} trial_plan;
+
+typedef struct {
+    double rate;
+    double cpu_us; /* for each message */
+    double resident_mb;
+} trial_result;
+
+trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type type);
+
+void sort_numbers(double *numbers, size_t count);
+
+/* lateness.c */
+void measure_lateness(test_client *client);
+
+#endif
