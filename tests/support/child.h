@@ -3,6 +3,7 @@
 #define SUPPORT_CHILD_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
 
