@@ -1,0 +1,110 @@
+/*
+ * One librabbitmq consumer, twice: run `diff consumer_before.c consumer_after.c`. It appends each
+ * message to a file. Before, a failure is requeued at once, for ever. After, it is retried with
+ * backoff and then dead-lettered. While the broker cannot take the copy, that version waits; if it
+ * must stop meanwhile or cannot ack, it exits, and the broker delivers the message again.
+ *
+ *     cc consumer_after.c $(pkg-config --cflags --libs rmqretry)
+ *     RMQRETRY_URL=amqp://localhost ./a.out EXISTING_QUEUE FILE
+ */
+#include <errno.h>
+#include <rmqretry.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#if __has_include(<rabbitmq-c/tcp_socket.h>)
+#include <rabbitmq-c/tcp_socket.h>
+#else
+#include <amqp_tcp_socket.h>
+#endif
+
+enum { CHANNEL = 1, PREFETCH = 20, HEARTBEAT_S = 30 };
+
+static volatile sig_atomic_t stopping;
+static void stop(int signal_number) { stopping = signal_number; }
+
+static void complain(bool fatal, const char *problem) {
+    fprintf(stderr, "%s\n", problem);
+    if (fatal)
+        exit(1);
+}
+
+static void require(bool ok, const char *problem) {
+    if (!ok)
+        complain(true, problem);
+}
+
+/* Returns 0 once the line is on disk, or an errno value. */
+static int append(const char *path, amqp_bytes_t body) {
+    FILE *file = fopen(path, "a");
+    if (!file)
+        return errno;
+    bool saved = (body.len == 0 || fwrite(body.bytes, body.len, 1, file) == 1) &&
+                 fputc('\n', file) != EOF && fflush(file) == 0 && fsync(fileno(file)) == 0;
+    int code = saved ? 0 : errno;
+    return fclose(file) == 0 ? code : EIO;
+}
+
+static amqp_connection_state_t subscribe(const char *url, const char *queue) {
+    struct amqp_connection_info broker;
+    struct timeval timeout = {.tv_sec = 10};
+    char *parts = strdup(url);
+    require(parts && amqp_parse_url(parts, &broker) == 0 && !broker.ssl, "not an amqp:// URL");
+    amqp_connection_state_t conn = amqp_new_connection();
+    amqp_socket_t *socket = conn ? amqp_tcp_socket_new(conn) : NULL;
+    require(socket && amqp_socket_open_noblock(socket, broker.host, broker.port, &timeout) == 0,
+            "cannot reach the broker");
+    amqp_rpc_reply_t login = amqp_login(conn, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, HEARTBEAT_S,
+                                        AMQP_SASL_METHOD_PLAIN, broker.user, broker.password);
+    free(parts);
+    require(login.reply_type == AMQP_RESPONSE_NORMAL, "cannot log in");
+    require(amqp_set_rpc_timeout(conn, &timeout) == 0 && amqp_channel_open(conn, CHANNEL) &&
+                amqp_basic_qos(conn, CHANNEL, 0, PREFETCH, false) &&
+                amqp_basic_consume(conn, CHANNEL, amqp_cstring_bytes(queue), amqp_empty_bytes,
+                                   false, /* no_ack */ false, false, amqp_empty_table),
+            "cannot consume: does the queue exist?");
+    return conn;
+}
+
+int main(int argc, char **argv) {
+    const char *url = getenv("RMQRETRY_URL");
+    require(url && argc == 3, "usage: RMQRETRY_URL=amqp://HOST consumer QUEUE FILE");
+    const char *queue = argv[1];
+    signal(SIGINT, stop);
+    signal(SIGTERM, stop);
+    amqp_connection_state_t conn = subscribe(url, queue);
+    rmqr_error error;
+    rmqr_options *options = rmqr_options_new(url, queue);
+    rmqr_engine *engine = rmqr_engine_new(options, &error);
+    rmqr_options_free(options);
+    require(engine != NULL, error.text);
+
+    while (!stopping) {
+        amqp_envelope_t envelope;
+        amqp_maybe_release_buffers(conn);
+        amqp_rpc_reply_t reply = amqp_consume_message(conn, &envelope, &(struct timeval){1, 0}, 0);
+        if (reply.library_error == AMQP_STATUS_TIMEOUT)
+            continue;
+        require(reply.reply_type == AMQP_RESPONSE_NORMAL, "cannot receive from the broker");
+
+        int code = append(argv[2], envelope.message.body);
+        const char *why = code ? strerror(code) : NULL;
+        if (why)
+            complain(false, why);
+        rmqr_message *pending = NULL;
+        while (rmqr_settle(engine, conn, &envelope, code, why, &pending, &error) >= RMQR_PENDING)
+            complain(/* fatal */ !pending || stopping, error.text);
+        amqp_destroy_envelope(&envelope);
+    }
+
+    rmqr_engine_free(engine);
+    amqp_channel_close(conn, CHANNEL, AMQP_REPLY_SUCCESS);
+    amqp_connection_close(conn, AMQP_REPLY_SUCCESS);
+    amqp_destroy_connection(conn);
+    return 0;
+}

@@ -1,0 +1,196 @@
+/*
+ * `make demo`: an order worker meets good, flaky, malformed and always-failing orders. It needs an
+ * empty broker at RMQRETRY_URL, and fails unless everything goes as it tells.
+ */
+#include <err.h>
+#include <errno.h>
+#include <rmqretry.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#if __has_include(<rabbitmq-c/tcp_socket.h>)
+#include <rabbitmq-c/tcp_socket.h>
+#else
+#include <amqp_tcp_socket.h>
+#endif
+
+#define QUEUE "orders"
+#define DLQ QUEUE ".dlq"
+
+enum { RETRIES = 3, FLAKY_FAILURES = 2, PATIENCE_S = 60 };
+
+typedef struct {
+    const char *id;
+    const char *body;
+    int expected_attempts;
+    const char *expected_fate; /* "charged", or the dead letter's class */
+    int attempts;
+    char fate[16];
+} order;
+
+static order orders[] = {
+    {"order-1", "customer=ada bank=steady", 1, "charged", 0, ""},
+    {"order-2", "customer=bob bank=flaky", FLAKY_FAILURES + 1, "charged", 0, ""},
+    {"order-3", "bank=steady", 1, "poison", 0, ""},
+    {"order-4", "customer=cyd bank=down", RETRIES + 1, "exhausted", 0, ""},
+    {"order-5", "customer=dee bank=steady", 1, "charged", 0, ""},
+    {"order-6", "customer=eve bank=down", RETRIES + 1, "exhausted", 0, ""},
+};
+enum { ORDERS = sizeof orders / sizeof *orders };
+
+static rmqr_worker *worker;
+static atomic_int unfinished;
+static bool bank_is_back;
+static double started_s;
+
+static double now_s(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static bool contains(amqp_bytes_t bytes, const char *text) {
+    return bytes.len > 0 && memmem(bytes.bytes, bytes.len, text, strlen(text));
+}
+
+static order *order_of(const rmqr_message *message) {
+    const amqp_basic_properties_t *properties = rmqr_message_properties(message);
+    if (properties->_flags & AMQP_BASIC_MESSAGE_ID_FLAG)
+        for (order *each = orders; each < orders + ORDERS; each++)
+            if (contains(properties->message_id, each->id))
+                return each;
+    errx(1, "the queue " QUEUE " holds a message that is not the demo's");
+}
+
+static void tell(const rmqr_message *message, const char *what) {
+    printf("  %5.2f s  %s  attempt %d  %-24s  %s\n", now_s() - started_s, order_of(message)->id,
+           rmqr_message_attempt(message), what, rmqr_message_reason(message));
+}
+
+static void finish(const rmqr_message *message, const char *fate) {
+    order *finished = order_of(message);
+    snprintf(finished->fate, sizeof finished->fate, "%s", fate);
+    if (--unfinished == 0)
+        rmqr_worker_stop(worker);
+}
+
+static int charge(rmqr_message *message, void *context) {
+    (void)context;
+    amqp_bytes_t body = rmqr_message_body(message);
+    order_of(message)->attempts++;
+    if (!contains(body, "customer="))
+        return rmqr_fail(message, EINVAL, "the order has no customer");
+    if (contains(body, "bank=flaky") && rmqr_message_attempt(message) <= FLAKY_FAILURES)
+        return rmqr_fail(message, ETIMEDOUT, "the bank timed out");
+    if (contains(body, "bank=down") && !bank_is_back)
+        return rmqr_fail(message, ECONNREFUSED, "the bank is down");
+    tell(message, rmqr_message_is_replayed(message) ? "charged after a replay" : "charged");
+    finish(message, "charged");
+    return 0;
+}
+
+static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
+    (void)message, (void)context;
+    return code == EINVAL ? RMQR_POISON : RMQR_TRANSIENT;
+}
+
+static void on_event(const rmqr_event *event, void *context) {
+    (void)context;
+    char what[64];
+    if (event->type == RMQR_EVENT_RETRIED) {
+        snprintf(what, sizeof what, "retry in %.2f s", (double)event->delay_ms / 1000);
+        tell(event->message, what);
+    } else if (event->type == RMQR_EVENT_DEAD_LETTERED) {
+        snprintf(what, sizeof what, "to the DLQ as %s", event->failure_class);
+        tell(event->message, what);
+        finish(event->message, event->failure_class);
+    } else if (event->type != RMQR_EVENT_CONSUMING) {
+        warnx("%s", event->text);
+    }
+}
+
+static void give_up(int signal_number) {
+    (void)signal_number;
+    rmqr_worker_stop(worker);
+}
+
+/* Runs a worker until `count` orders are charged or dead. */
+static void work(const rmqr_options *options, int count) {
+    rmqr_error error;
+    worker = rmqr_worker_new(options, &error);
+    if (!worker)
+        errx(1, "%s", error.text);
+    unfinished = count;
+    started_s = now_s();
+    signal(SIGALRM, give_up);
+    alarm(PATIENCE_S);
+    if (rmqr_worker_run(worker, &error) != RMQR_OK)
+        errx(1, "%s", error.text);
+    alarm(0);
+    rmqr_worker_free(worker);
+    for (order *each = orders; each < orders + ORDERS; each++)
+        if (each->attempts != each->expected_attempts ||
+            strcmp(each->fate, each->expected_fate) != 0)
+            errx(1, "%s ended as \"%s\" after %d attempts, not as \"%s\" after %d", each->id,
+                 each->fate, each->attempts, each->expected_fate, each->expected_attempts);
+}
+
+/* An ordinary producer, which knows nothing of rmqretry. */
+static void publish_orders(const char *url) {
+    struct amqp_connection_info broker;
+    char *parts = strdup(url);
+    amqp_connection_state_t connection = amqp_new_connection();
+    amqp_socket_t *socket = connection ? amqp_tcp_socket_new(connection) : NULL;
+    if (!parts || !socket || amqp_parse_url(parts, &broker) != AMQP_STATUS_OK ||
+        amqp_socket_open(socket, broker.host, broker.port) != AMQP_STATUS_OK ||
+        amqp_login(connection, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, 0, AMQP_SASL_METHOD_PLAIN,
+                   broker.user, broker.password)
+                .reply_type != AMQP_RESPONSE_NORMAL ||
+        !amqp_channel_open(connection, 1))
+        errx(1, "the producer cannot connect");
+    for (order *each = orders; each < orders + ORDERS; each++) {
+        amqp_basic_properties_t properties = {._flags = AMQP_BASIC_MESSAGE_ID_FLAG |
+                                                        AMQP_BASIC_DELIVERY_MODE_FLAG,
+                                              .message_id = amqp_cstring_bytes(each->id),
+                                              .delivery_mode = AMQP_DELIVERY_PERSISTENT};
+        if (amqp_basic_publish(connection, 1, amqp_empty_bytes, amqp_cstring_bytes(QUEUE), false,
+                               false, &properties, amqp_cstring_bytes(each->body)))
+            errx(1, "cannot publish %s", each->id);
+        printf("  %s  %s\n", each->id, each->body);
+    }
+    amqp_channel_close(connection, 1, AMQP_REPLY_SUCCESS);
+    amqp_connection_close(connection, AMQP_REPLY_SUCCESS);
+    amqp_destroy_connection(connection);
+    free(parts);
+}
+
+int main(void) {
+    const char *url = getenv("RMQRETRY_URL");
+    if (!url)
+        errx(2, "RMQRETRY_URL is not set: run `make demo`");
+    setvbuf(stdout, NULL, _IOLBF, 0);
+
+    rmqr_error error;
+    rmqr_options *options = rmqr_options_new(url, QUEUE);
+    rmqr_options_set_handler(options, charge, NULL);
+    rmqr_options_set_classifier(options, classify, NULL);
+    rmqr_options_set_event_callback(options, on_event, NULL);
+    rmqr_options_set_retries(options, RETRIES);
+    rmqr_options_set_delay_ms(options, 500);
+    if (rmqr_queues_declare(options, &error) != RMQR_OK)
+        errx(1, "%s", error.text);
+
+    printf("\n1. A producer sends %d orders to the queue \"" QUEUE "\".\n\n", ORDERS);
+    publish_orders(url);
+
+    printf("\n2. The worker allows %d retries, after 0.5, 1 and 2 s plus jitter.\n\n", RETRIES);
+    work(options, ORDERS);
+
+    rmqr_options_free(options);
+    return 0;
+}
