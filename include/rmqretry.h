@@ -113,7 +113,7 @@ RMQR_API RMQR_MUST_USE int rmqr_fail(rmqr_message *message, int code, const char
  * skip immediate retries. It spends a retry as usual. A delay beyond the longest retry queue is
  * capped and reported: see rmqr_options_set_max_retry_after_ms. For handlers and classifiers.
  */
-RMQR_API void rmqr_retry_after(rmqr_message *message, int64_t delay_ms);
+RMQR_API void rmqr_retry_after_ms(rmqr_message *message, int64_t delay_ms);
 
 /*
  * Under rmqr_dispatch, sends a heartbeat on your connection when one is due: a slow handler calls
@@ -130,9 +130,10 @@ RMQR_API bool rmqr_keep_alive(rmqr_message *message);
  */
 typedef int (*rmqr_handler)(rmqr_message *message, void *context);
 
+/* Neither is 0, so a handler that returns one by mistake still fails. */
 typedef enum {
-    RMQR_TRANSIENT = 0, /* retry, while retries are left */
-    RMQR_POISON = 1     /* straight to the DLQ */
+    RMQR_TRANSIENT = 1, /* retry, while retries are left */
+    RMQR_POISON = 2     /* straight to the DLQ */
 } rmqr_verdict;
 
 /* Judges a failure, on the thread where it happened. */
@@ -230,9 +231,10 @@ RMQR_API void rmqr_options_set_delay_list_ms(rmqr_options *options, const int64_
 RMQR_API void rmqr_options_set_jitter(rmqr_options *options, double fraction);
 /* The most retry queues ("lanes") that share one delay's jitter, 1 to 16. Default 4. */
 RMQR_API void rmqr_options_set_lanes_per_delay(rmqr_options *options, int lanes);
-/* Adds doubling lanes, so that rmqr_retry_after is honoured up to this. Default: none added. */
+/* Adds doubling lanes, so that rmqr_retry_after_ms is honoured up to this. Default: none added. */
 RMQR_API void rmqr_options_set_max_retry_after_ms(rmqr_options *options, int64_t max_ms);
-/* Calls the handler again at once, 0 to 100 times, before the first delayed retry. Default 0. */
+/* Calls the handler again at once, 0 to 100 times, before the first delayed retry. Not under
+ * rmqr_settle or rmqr_submit, which call no handler. Default 0. */
 RMQR_API void rmqr_options_set_immediate_retries(rmqr_options *options, int retries);
 
 /* Queues. */
@@ -277,11 +279,15 @@ RMQR_API void rmqr_options_set_threads(rmqr_options *options, int threads);
 /*
  * The most unacked messages, from the number of threads to 65535. By default it follows the work:
  * about a second's worth, at most 64 MiB of bodies and 256 messages, but at least two a thread.
+ * Each change makes a new consumer, so set it if the queue has a single active consumer.
  */
 RMQR_API void rmqr_options_set_prefetch(rmqr_options *options, int messages);
 /* How long a stop waits for running handlers and pending copies. Default 20000. */
 RMQR_API void rmqr_options_set_stop_timeout_ms(rmqr_options *options, int64_t timeout_ms);
-/* Finds the message that keeps killing the process, and dead-letters it. Default true. */
+/*
+ * Finds the message that keeps killing the process, by running it alone in this worker, and
+ * dead-letters it. A crash in another worker of the same process counts too. Default true.
+ */
 RMQR_API void rmqr_options_set_crash_quarantine(rmqr_options *options, bool enabled);
 /*
  * After this many transient failures in a row, stops taking messages and probes with one at a time
@@ -338,12 +344,15 @@ RMQR_API rmqr_worker *rmqr_worker_new(const rmqr_options *options, rmqr_error *e
 
 /*
  * Consumes until rmqr_worker_stop, reconnecting as needed. Call it once. Returns RMQR_OK after a
- * clean stop; RMQR_E_TIMEOUT if the stop timeout passed first, in which case the broker delivers
- * the unfinished messages again; or the reason why it could not begin, such as RMQR_E_ACCESS.
+ * clean stop, which duplicates nothing. After RMQR_E_TIMEOUT (the stop timeout passed) or
+ * RMQR_E_CONNECTION (the connection failed during the stop) the broker delivers the unfinished
+ * messages again. Any other status is why it could not begin, such as RMQR_E_ACCESS. A stop during
+ * a TCP connect or a TLS handshake waits for that, up to the network timeout.
  */
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_worker_run(rmqr_worker *worker, rmqr_error *error);
 
-/* Asks rmqr_worker_run to finish. Safe in a signal handler, on any thread and before the run. */
+/* Asks rmqr_worker_run to finish. Safe in a signal handler, on any thread, before the run and with
+ * NULL. */
 RMQR_API void rmqr_worker_stop(rmqr_worker *worker);
 
 /* The worker's engine, for counters and metrics. Any thread. */
@@ -357,6 +366,7 @@ RMQR_API void rmqr_worker_free(rmqr_worker *worker);
 
 /* ---- Way 2: your own librabbitmq loop ------------------------------------------------------- */
 
+/* Below RMQR_PENDING the delivery is acked, and from there on it is not. This enum never grows. */
 typedef enum {
     RMQR_DONE = 0,     /* acked: it succeeded */
     RMQR_RETRIED = 1,  /* acked: a copy is safe in a retry queue */
@@ -371,8 +381,11 @@ typedef enum {
  * never reads from `connection`, keeps it or releases its buffers. You still destroy the envelope.
  *
  *     rmqr_message *pending = NULL;
- *     while (rmqr_dispatch(engine, connection, &envelope, &pending, &error) == RMQR_PENDING)
+ *     while (rmqr_dispatch(engine, connection, &envelope, &pending, &error) >= RMQR_PENDING) {
  *         fprintf(stderr, "%s\n", error.text);
+ *         if (!pending)
+ *             return reconnect();
+ *     }
  *
  * `*pending` must start as NULL, and is NULL again after any outcome but RMQR_PENDING. After that
  * one, either repeat the call, which waits for the same copy and does not run the handler again,

@@ -61,9 +61,16 @@ static rmqr_plan plan_for(const rmqr_engine *engine, const rmqr_message *message
                                   .failed_by = engine->failed_by}};
 }
 
-static void use_lane(rmqr_plan *plan, const rmqr_lanes *lanes, size_t lane, int64_t delay_ms) {
+static void delay(rmqr_plan *plan, const rmqr_lanes *lanes, int64_t delay_ms) {
+    size_t lane = rmqr_lanes_choose(lanes, delay_ms);
     plan->queue = RMQR_FIRST_LANE + lane;
     plan->record.delay_ms = rmqr_min(delay_ms, lanes->ttl_ms[lane]);
+    if (delay_ms > plan->record.delay_ms)
+        plan->wanted_delay_ms = delay_ms;
+}
+
+static void step_aside(rmqr_plan *plan, const rmqr_lanes *lanes) {
+    delay(plan, lanes, rmqr_min(RMQR_SHORT_DELAY_MS, lanes->ttl_ms[0]));
 }
 
 rmqr_plan rmqr_plan_failure(rmqr_engine *engine, const rmqr_message *message) {
@@ -75,17 +82,17 @@ rmqr_plan rmqr_plan_failure(rmqr_engine *engine, const rmqr_message *message) {
     plan.record.failure_class = decision.failure_class;
     if (decision.failure_class == RMQR_ALIVE) {
         plan.record.retry_count++;
-        use_lane(&plan, &config->lanes, rmqr_lanes_choose(&config->lanes, decision.delay_ms),
-                 decision.delay_ms);
-        if (decision.delay_ms > plan.record.delay_ms)
-            plan.wanted_delay_ms = decision.delay_ms;
+        delay(&plan, &config->lanes, decision.delay_ms);
     }
     return plan;
 }
 
 rmqr_plan rmqr_plan_deferral(const rmqr_engine *engine, const rmqr_message *message) {
     rmqr_plan plan = plan_for(engine, message, RMQR_COPY_DEFERRAL);
-    use_lane(&plan, &engine->config.lanes, 0, RMQR_SHORT_DELAY_MS);
+    if (message->retry_after_ms > 0)
+        delay(&plan, &engine->config.lanes, message->retry_after_ms);
+    else
+        step_aside(&plan, &engine->config.lanes);
     return plan;
 }
 
@@ -104,7 +111,7 @@ rmqr_plan rmqr_plan_strike(const rmqr_engine *engine, const rmqr_message *messag
         plan.queue = rmqr_suspect_queue(&engine->config);
     } else {
         /* Not straight to the main queue: if that is full, it would deadlock or evict others. */
-        use_lane(&plan, &engine->config.lanes, 0, RMQR_SHORT_DELAY_MS);
+        step_aside(&plan, &engine->config.lanes);
     }
     return plan;
 }

@@ -89,7 +89,7 @@ void rmqr_engine_judge(rmqr_engine *engine, rmqr_message *message, int code, con
 
 /* Where the policy sends a message that has failed. */
 rmqr_plan rmqr_plan_failure(rmqr_engine *engine, const rmqr_message *message);
-/* Through the shortest lane, with no retry spent. */
+/* Through the shortest lane, or by its retry-after, with no retry spent. */
 rmqr_plan rmqr_plan_deferral(const rmqr_engine *engine, const rmqr_message *message);
 /* One step nearer to the DLQ for a message that was redelivered. */
 rmqr_plan rmqr_plan_strike(const rmqr_engine *engine, const rmqr_message *message, bool suspect);

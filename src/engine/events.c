@@ -74,6 +74,13 @@ static void describe_safe(rmqr_engine *engine, const rmqr_copy *copy) {
     char id[RMQR_NAME_SIZE];
     rmqr_text_line(id, sizeof id, known_id.len ? known_id : amqp_cstring_bytes(copy->id));
 
+    /* The failure id finds the letter, and the message id finds the order. */
+    amqp_bytes_t message_id = copy->content->properties.message_id;
+    char who[3 * RMQR_NAME_SIZE];
+    (void)snprintf(who, sizeof who, "%s%s%.*s%s", record->reason ? id : "a message",
+                   message_id.len ? " (" : "", RMQR_BYTES_ARGS(message_id),
+                   message_id.len ? ")" : "");
+
     rmqr_event event = {.message = copy->message,
                         .target = engine->config.queues[plan->queue],
                         .failure_id = record->reason ? id : NULL,
@@ -84,22 +91,22 @@ static void describe_safe(rmqr_engine *engine, const rmqr_copy *copy) {
         report_copy(engine, &event, RMQR_EVENT_DELAY_CAPPED,
                     "%s: a retry-after of %" PRId64 " ms is capped at %" PRId64
                     " ms, the longest retry queue; option max_retry_after_ms adds longer ones",
-                    id, plan->wanted_delay_ms, record->delay_ms);
+                    who, plan->wanted_delay_ms, record->delay_ms);
     if (event.failure_class)
         report_copy(engine, &event, RMQR_EVENT_DEAD_LETTERED, "%s: dead-lettered to %s as %s: %s",
-                    id, event.target, event.failure_class, record->reason);
+                    who, event.target, event.failure_class, record->reason);
     else if (plan->purpose == RMQR_COPY_FAILURE)
         report_copy(engine, &event, RMQR_EVENT_RETRIED, "%s: retry %d of %d in %" PRId64 " ms: %s",
-                    id, record->retry_count, engine->config.options.policy.retries,
+                    who, record->retry_count, engine->config.options.policy.retries,
                     record->delay_ms, record->reason);
     else if (plan->purpose == RMQR_COPY_DEFERRAL)
         report_copy(engine, &event, RMQR_EVENT_DEFERRED,
-                    "the breaker is open, so a message was put off with no retry spent%s%s",
+                    "%s: put off, with no retry spent, while the breaker is open%s%s", who,
                     record->reason ? ": " : "", record->reason ? record->reason : "");
     else
         report_copy(engine, &event, RMQR_EVENT_SUSPECTED,
-                    "a redelivered message got crash strike %d and went to %s", record->crash_count,
-                    event.target);
+                    "%s: redelivered, so it goes to %s with crash strike %d", who, event.target,
+                    record->crash_count);
 }
 
 void rmqr_report_safe(rmqr_engine *engine, const rmqr_copy *copy) {

@@ -104,7 +104,7 @@ int rmqr_fail(rmqr_message *message, int code, const char *format, ...) {
     return code ? code : -1;
 }
 
-void rmqr_retry_after(rmqr_message *message, int64_t delay_ms) {
+void rmqr_retry_after_ms(rmqr_message *message, int64_t delay_ms) {
     message->retry_after_ms = rmqr_max(delay_ms, 1);
 }
 

@@ -28,3 +28,10 @@ bool rmqr_breaker_failed(rmqr_breaker *breaker, bool probe, int64_t now_ms) {
     }
     return now_ms - breaker->opened_at_ms < policy->max_outage_ms;
 }
+
+void rmqr_breaker_hold(rmqr_breaker *breaker, int64_t now_ms, int64_t delay_ms) {
+    int64_t until_ms =
+        now_ms + (delay_ms < RMQR_MAX_PROBE_INTERVAL_MS ? delay_ms : RMQR_MAX_PROBE_INTERVAL_MS);
+    if (breaker->probe_at_ms < until_ms)
+        breaker->probe_at_ms = until_ms;
+}

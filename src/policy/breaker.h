@@ -28,4 +28,7 @@ void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe);
 /* Records a transient failure. True if the outage is to blame, so that it spends no retry. */
 bool rmqr_breaker_failed(rmqr_breaker *breaker, bool probe, int64_t now_ms);
 
+/* Keeps the next probe from coming sooner than the dependency has asked, within the limit. */
+void rmqr_breaker_hold(rmqr_breaker *breaker, int64_t now_ms, int64_t delay_ms);
+
 #endif

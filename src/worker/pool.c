@@ -21,10 +21,13 @@ static bool has_work(const rmqr_pool *pool) {
 }
 
 static void tell_breaker(rmqr_breaker *breaker, rmqr_delivery *delivery) {
-    if (delivery->message.code == 0)
+    if (delivery->message.code == 0) {
         rmqr_breaker_succeeded(breaker, delivery->probe);
-    else if (!delivery->message.poison)
-        delivery->spared = rmqr_breaker_failed(breaker, delivery->probe, rmqr_now_ms());
+    } else if (!delivery->message.poison) {
+        int64_t now_ms = rmqr_now_ms();
+        delivery->spared = rmqr_breaker_failed(breaker, delivery->probe, now_ms);
+        rmqr_breaker_hold(breaker, now_ms, delivery->message.retry_after_ms);
+    }
 }
 
 /* Called with the lock, and lets it go while the handler runs. */

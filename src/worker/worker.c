@@ -56,13 +56,11 @@ rmqr_status rmqr_worker_run(rmqr_worker *worker, rmqr_error *error) {
 
 void rmqr_worker_stop(rmqr_worker *worker) {
     int64_t never = RMQR_NEVER;
-    int stop_bell = worker->stop_bell;
-    int loop_bell = worker->pool.bell;
-    if (!atomic_compare_exchange_strong(&worker->stop_at_ms, &never, rmqr_now_ms()))
+    if (!worker || !atomic_compare_exchange_strong(&worker->stop_at_ms, &never, rmqr_now_ms()))
         return;
-    rmqr_bell_ring(loop_bell);
+    rmqr_bell_ring(worker->pool.bell);
     /* Last, because the run cannot return, and the worker be freed, before this rings. */
-    rmqr_bell_ring(stop_bell);
+    rmqr_bell_ring(worker->stop_bell);
 }
 
 const rmqr_engine *rmqr_worker_engine(const rmqr_worker *worker) { return worker->engine; }
