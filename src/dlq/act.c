@@ -1,0 +1,148 @@
+/* What becomes of each letter. */
+#include "dlq/scan.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "dlq/letter.h"
+#include "message/wire.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* How much lateness the rate makes up for, since a wait lasts at least a millisecond. */
+#define CATCH_UP_NS 20000000
+
+/* The one place where a letter leaves the DLQ. */
+static void settle(rmqr_run *run, rmqr_item *item, rmqr_letter_outcome outcome, const char *why) {
+    if (outcome == RMQR_LETTER_REPLAYED || outcome == RMQR_LETTER_DELETED)
+        rmqr_reader_ack(&run->reader, item);
+    else
+        rmqr_reader_keep(&run->reader, item);
+    item->outcome = outcome;
+    item->why = why;
+    rmqr_list_append(&run->settled, &item->node);
+    run->settled_bytes += item->size;
+}
+
+void rmqr_act_on_fate(void *context, rmqr_publication *copy, rmqr_fate fate) {
+    rmqr_run *run = context;
+    rmqr_item *item = RMQR_ITEM(copy, rmqr_item, copy);
+    if (fate == RMQR_FATE_SAFE) {
+        settle(run, item, RMQR_LETTER_REPLAYED, "");
+        return;
+    }
+    run->done--;
+    settle(run, item, RMQR_LETTER_STUCK,
+           fate == RMQR_FATE_UNKNOWN ? "its copy was not confirmed, and may have arrived too"
+                                     : rmqr_publisher_explain(&run->sender.publisher, fate));
+}
+
+static void take(rmqr_run *run, rmqr_item *item) {
+    rmqr_reader_take(&run->reader, item);
+    run->examined++;
+}
+
+static bool finish(rmqr_run *run, rmqr_item *item, rmqr_letter_outcome outcome, const char *why) {
+    take(run, item);
+    run->done += outcome == RMQR_LETTER_SEEN || outcome == RMQR_LETTER_DELETED;
+    settle(run, item, outcome, why);
+    return true;
+}
+
+static bool is_turn(const rmqr_run *run) { return rmqr_now_ns() >= run->next_turn_ns; }
+
+static void spend_turn(rmqr_run *run) {
+    int64_t now_ns = rmqr_now_ns();
+    if (run->scan->interval_ns == 0)
+        return;
+    if (run->next_turn_ns < now_ns - CATCH_UP_NS)
+        run->next_turn_ns = now_ns;
+    run->next_turn_ns += run->scan->interval_ns;
+}
+
+static bool delete_letter(rmqr_run *run, rmqr_item *item) {
+    if (run->scan->dry_run)
+        return finish(run, item, RMQR_LETTER_SEEN, "");
+    if (!is_turn(run))
+        return false;
+    spend_turn(run);
+    return finish(run, item, RMQR_LETTER_DELETED, "");
+}
+
+static bool run_out_of_memory(rmqr_run *run) {
+    rmqr_error_no_memory(&run->error);
+    return false;
+}
+
+static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
+    /* So that a letter which was known by its content is found by the same id if it fails again. */
+    if (!reading->headers.values[RMQR_H_ID].kind)
+        reading->headers.values[RMQR_H_ID] = rmqr_text_field(reading->id);
+    rmqr_draft_result result = rmqr_sender_draft(&run->sender, &item->content->properties,
+                                                 &reading->headers, item->target);
+    if (result == RMQR_DRAFT_NO_MEMORY)
+        return run_out_of_memory(run);
+    if (result == RMQR_DRAFT_TOO_BIG)
+        return finish(run, item, RMQR_LETTER_STUCK,
+                      "its headers cannot be sent whole: they are too large for one frame");
+    if (run->scan->dry_run)
+        return finish(run, item, RMQR_LETTER_SEEN, "");
+    item->copy =
+        (rmqr_publication){.queue = amqp_cstring_bytes(item->target), .body = item->content->body};
+    if (!is_turn(run) || !rmqr_sender_send(&run->sender, &item->copy))
+        return false;
+    spend_turn(run);
+    take(run, item);
+    run->done++;
+    return true;
+}
+
+static bool replay_letter(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
+    const rmqr_scan *scan = run->scan;
+    if (scan->max_replays > 0 && reading->letter.replay_count >= scan->max_replays)
+        return finish(run, item, RMQR_LETTER_SKIPPED, "it has been replayed as often as allowed");
+    if (!*scan->target && !reading->queue_is_exact)
+        return finish(run, item, RMQR_LETTER_STUCK, "the queue where it failed is unknown");
+    if (!item->target)
+        item->target = strdup(*scan->target ? scan->target : reading->queue);
+    if (!item->target)
+        return run_out_of_memory(run);
+    if (strcmp(item->target, scan->dlq) == 0)
+        return finish(run, item, RMQR_LETTER_STUCK, "the queue where it failed is this DLQ");
+    if (rmqr_sender_is_full(&run->sender))
+        return false;
+    rmqr_status status = rmqr_sender_find(&run->sender, item->target, NULL);
+    if (!rmqr_link_ok(&run->sender.link))
+        return false;
+    if (status)
+        return finish(run, item, RMQR_LETTER_STUCK, "the queue does not exist");
+    return send_copy(run, item, reading);
+}
+
+/*
+ * Counting keeps newcomers out, unless one takes the place of a letter that has expired. A time
+ * that is still in the future says only that a clock is wrong.
+ */
+static bool is_newcomer(const rmqr_run *run, const rmqr_letter *letter) {
+    return letter->failed_at_ms > run->began_unix_ms && letter->failed_at_ms <= rmqr_unix_ms();
+}
+
+bool rmqr_act(rmqr_run *run) {
+    rmqr_item *item = rmqr_reader_peek(&run->reader);
+    if (!item)
+        return false;
+    rmqr_reading reading;
+    rmqr_letter_read(&reading, item->content, item->fingerprint);
+    if (!rmqr_filter_matches(run->scan->filters, &reading.letter, run->began_unix_ms)) {
+        take(run, item);
+        rmqr_reader_keep(&run->reader, item);
+        rmqr_item_free(item);
+        return true;
+    }
+    if (run->action == RMQR_LOOK)
+        return finish(run, item, RMQR_LETTER_SEEN, "");
+    if (is_newcomer(run, &reading.letter))
+        return finish(run, item, RMQR_LETTER_SKIPPED, "it failed after the scan began");
+    return run->action == RMQR_DELETE ? delete_letter(run, item)
+                                      : replay_letter(run, item, &reading);
+}

@@ -1,0 +1,123 @@
+#include "dlq/filter.h"
+
+#include "base/text.h"
+#include "message/wire.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct rmqr_filter {
+    rmqr_filter *next;
+    rmqr_filter_kind kind;
+    int64_t age_ms;
+    amqp_bytes_t value;
+    char name[]; /* followed by the value's bytes */
+};
+
+static bool are_alternatives(const rmqr_filter *a, const rmqr_filter *b) {
+    return a->kind == b->kind && strcmp(a->name, b->name) == 0;
+}
+
+bool rmqr_filter_add(rmqr_filter **list, rmqr_filter_kind kind, const char *name,
+                     amqp_bytes_t value, int64_t age_ms) {
+    size_t name_size = strlen(name) + 1;
+    rmqr_filter *filter = malloc(sizeof *filter + name_size + value.len);
+    if (!filter)
+        return false;
+    filter->kind = kind;
+    filter->age_ms = age_ms;
+    filter->value = (amqp_bytes_t){value.len, filter->name + name_size};
+    memcpy(filter->name, name, name_size);
+    if (value.len > 0)
+        memcpy(filter->value.bytes, value.bytes, value.len);
+    while (*list && !are_alternatives(*list, filter))
+        list = &(*list)->next;
+    filter->next = *list;
+    *list = filter;
+    return true;
+}
+
+void rmqr_filter_free(rmqr_filter *list) {
+    for (rmqr_filter *next; list; list = next) {
+        next = list->next;
+        free(list);
+    }
+}
+
+static bool contains(amqp_bytes_t whole, amqp_bytes_t part) {
+    return whole.len >= part.len && memmem(whole.bytes, whole.len, part.bytes, part.len);
+}
+
+/* False for a value that has no one text: a table, an array or void. */
+static bool write_scalar(char text[32], const amqp_field_value_t *value) {
+    int32_t small = 0;
+    if (rmqr_field_int(value, &small))
+        return snprintf(text, 32, "%" PRId32, small);
+    switch (value->kind) {
+    case AMQP_FIELD_KIND_BOOLEAN:
+        return snprintf(text, 32, "%s", value->value.boolean ? "true" : "false");
+    case AMQP_FIELD_KIND_U32:
+        return snprintf(text, 32, "%" PRIu32, value->value.u32);
+    case AMQP_FIELD_KIND_I64:
+        return snprintf(text, 32, "%" PRId64, value->value.i64);
+    case AMQP_FIELD_KIND_U64:
+    case AMQP_FIELD_KIND_TIMESTAMP:
+        return snprintf(text, 32, "%" PRIu64, value->value.u64);
+    case AMQP_FIELD_KIND_F32:
+        return snprintf(text, 32, "%.7g", (double)value->value.f32);
+    case AMQP_FIELD_KIND_F64:
+        return snprintf(text, 32, "%.15g", value->value.f64);
+    case AMQP_FIELD_KIND_DECIMAL: {
+        double number = value->value.decimal.value;
+        for (int i = 0; i < value->value.decimal.decimals; i++)
+            number /= 10;
+        return snprintf(text, 32, "%.10g", number);
+    }
+    default:
+        return false;
+    }
+}
+
+static bool header_is(const amqp_field_value_t *value, amqp_bytes_t wanted) {
+    amqp_bytes_t string;
+    char text[32];
+    if (rmqr_field_text(value, &string))
+        return rmqr_bytes_equal(string, wanted);
+    return value && write_scalar(text, value) && rmqr_bytes_equal(amqp_cstring_bytes(text), wanted);
+}
+
+static bool matches(const rmqr_filter *filter, const rmqr_letter *letter, int64_t now_unix_ms) {
+    switch (filter->kind) {
+    case RMQR_BY_ID:
+        return rmqr_bytes_equal(amqp_cstring_bytes(letter->id), filter->value);
+    case RMQR_BY_CLASS:
+        return rmqr_bytes_equal(amqp_cstring_bytes(letter->failure_class), filter->value);
+    case RMQR_BY_QUEUE:
+        return rmqr_bytes_equal(amqp_cstring_bytes(letter->queue), filter->value);
+    case RMQR_BY_REASON:
+        return contains(amqp_cstring_bytes(letter->reason), filter->value);
+    case RMQR_BY_BODY:
+        return contains(letter->body, filter->value);
+    case RMQR_BY_HEADER:
+        return header_is(rmqr_table_find(&letter->properties->headers, filter->name),
+                         filter->value);
+    case RMQR_BY_OLDER:
+        return letter->failed_at_ms && now_unix_ms - letter->failed_at_ms >= filter->age_ms;
+    case RMQR_BY_NEWER:
+        return letter->failed_at_ms && now_unix_ms - letter->failed_at_ms < filter->age_ms;
+    }
+    return false;
+}
+
+bool rmqr_filter_matches(const rmqr_filter *list, const rmqr_letter *letter, int64_t now_unix_ms) {
+    while (list) {
+        bool any = false;
+        for (const rmqr_filter *first = list; list && are_alternatives(first, list);
+             list = list->next)
+            any = any || matches(list, letter, now_unix_ms);
+        if (!any)
+            return false;
+    }
+    return true;
+}

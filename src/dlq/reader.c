@@ -1,0 +1,243 @@
+/* The flow of letters: arrivals, acks and the row of consumers. */
+#include "dlq/reader.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "broker/topology.h"
+#include "dlq/fingerprint.h"
+#include "message/wire.h"
+
+#include <stdlib.h>
+
+/* A window starts small, since the letters may be huge, and grows to about this many bytes. */
+#define WINDOW_BYTES ((uint64_t)32 << 20)
+#define FIRST_WINDOW 16
+#define WINDOW_GROWTH 16
+
+/* For when the letters turn out much larger than those before them. */
+#define MAX_INBOX_BYTES (2 * WINDOW_BYTES)
+
+/* Letters that are on their way count as 0 too, so one empty look does not prove the end. */
+#define QUIET_MS 500
+#define EMPTY_LOOKS 3
+
+#define HEARTBEAT_MS 250
+
+void rmqr_item_free(rmqr_item *item) {
+    rmqr_content_release(item->content);
+    free(item->target);
+    free(item);
+}
+
+/* Never cumulative: that would take the letters that stay, too. */
+static void ack(rmqr_reader *reader, uint64_t tag, uint32_t consumer) {
+    rmqr_link_ack(&reader->link, tag, false);
+    reader->pass.unacked--;
+    reader->pass.window.unacked -= consumer == reader->pass.window.number;
+}
+
+static void hold(rmqr_reader *reader, uint64_t tag, uint32_t consumer) {
+    size_t index = consumer - RMQR_FIRST_CONSUMER;
+    if (index < reader->pass.windows && tag > reader->last_held[index])
+        reader->last_held[index] = tag;
+    reader->pass.window.held += consumer == reader->pass.window.number;
+}
+
+static void note(rmqr_reader *reader, const rmqr_item *item, rmqr_ledger_state state) {
+    if (!rmqr_ledger_add(&reader->ledger, item->fingerprint, state))
+        rmqr_error_no_memory(&reader->link.error);
+}
+
+void rmqr_reader_keep(rmqr_reader *reader, const rmqr_item *item) {
+    hold(reader, item->tag, item->consumer);
+    note(reader, item, RMQR_LEDGER_KEPT);
+}
+
+void rmqr_reader_ack(rmqr_reader *reader, const rmqr_item *item) {
+    if (rmqr_link_ok(&reader->link))
+        ack(reader, item->tag, item->consumer);
+    else
+        note(reader, item, RMQR_LEDGER_OWED);
+}
+
+static void count_arrival(rmqr_pass *pass, const rmqr_arrival *arrival, size_t size) {
+    pass->unacked++;
+    pass->redelivered = arrival->redelivered;
+    pass->window.unacked += arrival->consumer == pass->window.number;
+    pass->window.arrivals++;
+    pass->window.bytes += size;
+}
+
+/* True if the inbox has taken the arrival's content. */
+static bool admit(rmqr_reader *reader, const rmqr_arrival *arrival, size_t size) {
+    uint64_t fingerprint = rmqr_fingerprint(arrival->content);
+    rmqr_ledger_state state = rmqr_ledger_meet(&reader->ledger, fingerprint);
+    if (state == RMQR_LEDGER_OWED) {
+        ack(reader, arrival->tag, arrival->consumer);
+        return false;
+    }
+    bool covered = state == RMQR_LEDGER_NEW && reader->unarrived > 0;
+    reader->unarrived -= covered;
+    if (!covered || reader->closing) {
+        hold(reader, arrival->tag, arrival->consumer);
+        return false;
+    }
+    rmqr_item *item = malloc(sizeof *item);
+    if (!item) {
+        rmqr_error_no_memory(&reader->link.error);
+        return false;
+    }
+    *item = (rmqr_item){.content = arrival->content,
+                        .fingerprint = fingerprint,
+                        .size = size,
+                        .tag = arrival->tag,
+                        .consumer = arrival->consumer};
+    rmqr_list_append(&reader->inbox, &item->node);
+    reader->inbox_bytes += size;
+    return true;
+}
+
+static void hear_message(void *context, const rmqr_arrival *arrival) {
+    rmqr_reader *reader = context;
+    rmqr_content *content = arrival->content;
+    size_t size = sizeof(rmqr_item) + sizeof *content + content->body.len +
+                  (size_t)(rmqr_properties_size(&content->properties) % RMQR_UNSENDABLE);
+    count_arrival(&reader->pass, arrival, size);
+    reader->pass.window.look_at_ms = 0;
+    if (!admit(reader, arrival, size))
+        rmqr_content_release(content);
+}
+
+static void hear_notice(void *context, const amqp_method_t *method) {
+    rmqr_reader *reader = context;
+    if (method->id == AMQP_BASIC_CANCEL_METHOD)
+        rmqr_error_set(rmqr_link_failure(&reader->link), RMQR_E_CONNECTION,
+                       "the broker cancelled the scan of queue '%s'", reader->dlq);
+}
+
+rmqr_listener rmqr_reader_listener(rmqr_reader *reader) {
+    return (rmqr_listener){hear_message, hear_notice, reader};
+}
+
+rmqr_item *rmqr_reader_peek(rmqr_reader *reader) {
+    if (!rmqr_link_ok(&reader->link) || rmqr_list_empty(&reader->inbox))
+        return NULL;
+    return RMQR_ITEM(reader->inbox.next, rmqr_item, node);
+}
+
+void rmqr_reader_take(rmqr_reader *reader, rmqr_item *item) {
+    rmqr_list_remove(&item->node);
+    reader->inbox_bytes -= item->size;
+    reader->pass.progressed = true;
+}
+
+void rmqr_reader_drop_inbox(rmqr_reader *reader) {
+    for (rmqr_list *node; (node = rmqr_list_pop(&reader->inbox));) {
+        rmqr_item *item = RMQR_ITEM(node, rmqr_item, node);
+        hold(reader, item->tag, item->consumer);
+        reader->unarrived += !rmqr_link_ok(&reader->link);
+        rmqr_item_free(item);
+    }
+    reader->inbox_bytes = 0;
+}
+
+bool rmqr_reader_at_end(const rmqr_reader *reader) {
+    return rmqr_list_empty(&reader->inbox) &&
+           (reader->pass.exhausted || (reader->unarrived == 0 && reader->ledger.owed == 0));
+}
+
+static uint32_t next_prefetch(const rmqr_window *last) {
+    if (last->arrivals == 0)
+        return FIRST_WINDOW;
+    int64_t fitting = (int64_t)(WINDOW_BYTES / (last->bytes / last->arrivals));
+    int64_t most = rmqr_min((int64_t)last->prefetch * WINDOW_GROWTH, UINT16_MAX);
+    return (uint32_t)rmqr_max(1, rmqr_min(fitting, most));
+}
+
+/* Its failure fails the link. */
+static uint32_t ready_letters(rmqr_reader *reader) {
+    rmqr_depth depth;
+    rmqr_error cause;
+    if (rmqr_queue_look(&reader->link, reader->dlq, &depth, &cause))
+        rmqr_error_copy(rmqr_link_failure(&reader->link), &cause);
+    return depth.messages;
+}
+
+/* The window has room and stays empty: have the letters expired, or been taken? */
+static bool has_run_dry(rmqr_reader *reader) {
+    rmqr_window *window = &reader->pass.window;
+    int64_t now_ms = rmqr_now_ms();
+    if (window->look_at_ms == 0) {
+        window->quiet_since_ms = now_ms;
+        window->look_at_ms = now_ms + QUIET_MS;
+        window->empty_looks = 0;
+    }
+    if (now_ms < window->look_at_ms)
+        return false;
+    bool empty = ready_letters(reader) == 0;
+    if (window->look_at_ms == 0)
+        return false; /* a letter came meanwhile */
+    window->look_at_ms = rmqr_now_ms() + QUIET_MS;
+    if (!empty && now_ms - window->quiet_since_ms > 3 * reader->link.options->network_timeout_ms)
+        rmqr_error_set(rmqr_link_failure(&reader->link), RMQR_E_BUSY,
+                       "queue '%s' has letters and delivers none: another consumer may be its "
+                       "single active one",
+                       reader->dlq);
+    return empty && ++window->empty_looks >= EMPTY_LOOKS;
+}
+
+/* Cancelling with letters on their way would send those back first, out of order. */
+static bool is_spent(rmqr_reader *reader) {
+    rmqr_window *window = &reader->pass.window;
+    if (window->unacked < window->prefetch)
+        return has_run_dry(reader);
+    window->look_at_ms = 0;
+    return 2 * window->held >= window->prefetch || next_prefetch(window) >= 2 * window->prefetch;
+}
+
+static void open_window(rmqr_reader *reader, uint32_t ready) {
+    rmqr_pass *pass = &reader->pass;
+    uint64_t *last_held = realloc(reader->last_held, (pass->windows + 1) * sizeof *last_held);
+    if (!last_held) {
+        rmqr_error_no_memory(&reader->link.error);
+        return;
+    }
+    reader->last_held = last_held;
+    last_held[pass->windows] = 0;
+    int64_t wanted = rmqr_min(ready, (int64_t)(reader->unarrived + reader->ledger.expected));
+    pass->window = (rmqr_window){
+        .number = RMQR_FIRST_CONSUMER + (uint32_t)pass->windows++,
+        .active = true,
+        .prefetch = (uint32_t)rmqr_max(1, rmqr_min(next_prefetch(&pass->window), wanted))};
+    rmqr_link_consume(&reader->link, reader->dlq, pass->window.number, (int)pass->window.prefetch);
+}
+
+void rmqr_reader_fetch(rmqr_reader *reader) {
+    rmqr_pass *pass = &reader->pass;
+    if (!rmqr_list_empty(&reader->inbox) || rmqr_reader_at_end(reader) ||
+        (pass->window.active && !is_spent(reader)))
+        return;
+    if (pass->window.active)
+        rmqr_link_cancel(&reader->link, pass->window.number);
+    pass->window.active = false;
+    uint32_t ready = ready_letters(reader);
+    if (ready > 0)
+        open_window(reader, ready);
+    else
+        pass->exhausted = rmqr_link_ok(&reader->link);
+}
+
+bool rmqr_reader_is_listening(const rmqr_reader *reader) {
+    return rmqr_link_ok(&reader->link) && reader->inbox_bytes < MAX_INBOX_BYTES;
+}
+
+void rmqr_reader_tend(rmqr_reader *reader) {
+    if (rmqr_reader_is_listening(reader)) {
+        rmqr_link_wait(&reader->link, -1, false, 0);
+    } else if (rmqr_now_ms() >= reader->heartbeat_at_ms) {
+        reader->heartbeat_at_ms = rmqr_now_ms() + HEARTBEAT_MS;
+        rmqr_link_send(&reader->link, &(amqp_frame_t){.frame_type = AMQP_FRAME_HEARTBEAT});
+    }
+    if (!rmqr_link_ok(&reader->link))
+        rmqr_reader_drop_inbox(reader);
+}

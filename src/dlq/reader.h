@@ -1,0 +1,117 @@
+/*
+ * Taking each letter off a DLQ once, and putting back, in order, those that are not acked.
+ *
+ * A letter that stays is held unacked to the end, and a consumer's prefetch has 16 bits. So a row
+ * of consumers takes the letters, each a window that fits in memory. That is also how a scan
+ * pauses: a broker hangs up on a client that stops reading its socket.
+ */
+#ifndef RMQR_DLQ_READER_H
+#define RMQR_DLQ_READER_H
+
+#include "broker/publisher.h"
+#include "dlq/ledger.h"
+
+/* One delivery, on its way from the reader's inbox to the callback. */
+typedef struct {
+    rmqr_list node;
+    rmqr_content *content;
+    uint64_t fingerprint;
+    size_t size; /* roughly, in memory */
+    uint64_t tag;
+    uint32_t consumer;
+
+    rmqr_publication copy;
+    rmqr_letter_outcome outcome;
+    const char *why;
+    char *target; /* NULL unless a replay chose one */
+} rmqr_item;
+
+void rmqr_item_free(rmqr_item *item);
+
+/* A quorum queue takes letters back by consumer tag, so tags have one length and sort by age. */
+#define RMQR_FIRST_CONSUMER 100000000
+
+/* The newest consumer. */
+typedef struct {
+    uint32_t number;
+    bool active;
+    uint32_t prefetch;
+    uint32_t unacked; /* of those, `held` will never be acked */
+    uint32_t held;
+    uint64_t arrivals, bytes;
+    int64_t quiet_since_ms;
+    int64_t look_at_ms; /* 0 while letters are coming */
+    int empty_looks;
+} rmqr_window;
+
+/* What belongs to one connection. */
+typedef struct {
+    rmqr_window window;
+    uint64_t unacked;
+    size_t windows;   /* how many there have been */
+    bool redelivered; /* the last arrival was */
+    bool progressed;
+    bool exhausted; /* the rest of the letters have expired or been taken */
+} rmqr_pass;
+
+typedef struct {
+    rmqr_link link;
+    const char *dlq;
+    bool classic;
+    uint64_t depth;
+    uint64_t unarrived; /* of those that were there at the start */
+    bool closing;       /* arrivals are only held */
+
+    rmqr_list inbox;
+    size_t inbox_bytes;
+    rmqr_ledger ledger;
+    rmqr_pass pass;
+    uint64_t *last_held; /* for each window, the highest tag that stays, or 0 */
+    int64_t heartbeat_at_ms;
+} rmqr_reader;
+
+/* reader_open.c */
+
+void rmqr_reader_init(rmqr_reader *reader, const rmqr_options *options, const char *dlq);
+void rmqr_reader_destroy(rmqr_reader *reader);
+
+/* Connects, claims the DLQ, makes sure that looking is safe and reads its depth. */
+rmqr_status rmqr_reader_open(rmqr_reader *reader, bool force, rmqr_error *error);
+
+/* After the link has failed and every item that was taken is settled. Fails if it cannot go on. */
+rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error);
+
+/*
+ * Puts the letters back, and waits until the broker has them. Keeping their order can take time,
+ * which is cut short soon after `*hurry` becomes true.
+ */
+rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error);
+
+/* reader.c */
+
+rmqr_listener rmqr_reader_listener(rmqr_reader *reader);
+
+/* The next letter, or NULL. It stays the reader's until it is taken. */
+rmqr_item *rmqr_reader_peek(rmqr_reader *reader);
+void rmqr_reader_take(rmqr_reader *reader, rmqr_item *item);
+
+/* One of these settles each item that was taken. The caller still frees it. */
+void rmqr_reader_keep(rmqr_reader *reader, const rmqr_item *item);
+void rmqr_reader_ack(rmqr_reader *reader, const rmqr_item *item);
+
+/* Asks the broker for more if the inbox is empty. */
+void rmqr_reader_fetch(rmqr_reader *reader);
+
+/* True if no letter of the start is left to take. */
+bool rmqr_reader_at_end(const rmqr_reader *reader);
+
+/* Gives up the inbox: to take no more letters, or because its tags have died. */
+void rmqr_reader_drop_inbox(rmqr_reader *reader);
+
+/* False while the inbox is too full for more. */
+bool rmqr_reader_is_listening(const rmqr_reader *reader);
+
+/* Reads what has come, or at least sends a heartbeat, without waiting. */
+void rmqr_reader_tend(rmqr_reader *reader);
+
+#endif

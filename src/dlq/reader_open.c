@@ -1,0 +1,200 @@
+/* How a reader begins, resumes and ends. */
+#include "dlq/reader.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "broker/topology.h"
+#include "dlq/probe.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define POLL_MS 10
+#define HURRY_MS 2000
+
+/* Letters that are not back after this long, and a second more for each 100,000, have expired. */
+#define RETURN_MS 1000
+
+/* A quorum queue keeps its consumers in an Erlang map, which is sorted only up to this size. */
+#define ORDERED_CONSUMERS 32
+
+void rmqr_reader_init(rmqr_reader *reader, const rmqr_options *options, const char *dlq) {
+    *reader = (rmqr_reader){.dlq = dlq};
+    rmqr_list_init(&reader->inbox);
+    rmqr_link_init(&reader->link, options, "scanning", rmqr_reader_listener(reader));
+}
+
+void rmqr_reader_destroy(rmqr_reader *reader) {
+    reader->closing = true;
+    rmqr_link_destroy(&reader->link);
+    rmqr_reader_drop_inbox(reader);
+    rmqr_ledger_release(&reader->ledger);
+    free(reader->last_held);
+}
+
+static rmqr_status look(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *error) {
+    rmqr_error cause;
+    rmqr_status status = rmqr_queue_look(&reader->link, reader->dlq, depth, &cause);
+    if (status == RMQR_E_NOT_FOUND)
+        return rmqr_error_set(error, status,
+                              "there is no queue '%s': check its name, and the vhost in the URL",
+                              reader->dlq);
+    return status ? rmqr_error_set(error, status, "cannot look at queue '%s': %s", reader->dlq,
+                                   cause.text)
+                  : RMQR_OK;
+}
+
+static void pause_briefly(rmqr_reader *reader) {
+    rmqr_link_wait(&reader->link, -1, false, rmqr_now_ms() + POLL_MS);
+}
+
+/* A scan that cannot announce itself still respects others, who see it as a consumer. */
+static rmqr_status claim(rmqr_reader *reader, rmqr_error *error) {
+    rmqr_link *link = &reader->link;
+    char lock[RMQR_NAME_SIZE];
+    if (snprintf(lock, sizeof lock, "%s" RMQR_SCAN_SUFFIX, reader->dlq) >= (int)sizeof lock)
+        return RMQR_OK;
+    amqp_queue_declare_t declare = {.queue = amqp_cstring_bytes(lock), .exclusive = true};
+    rmqr_status status =
+        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &declare, NULL, NULL);
+    if (status == RMQR_E_ACCESS)
+        status = rmqr_queue_look(link, lock, NULL, NULL);
+    if (!rmqr_link_ok(link))
+        return rmqr_error_copy(error, &link->error);
+    if (status != RMQR_E_BUSY)
+        return RMQR_OK;
+    return rmqr_error_set(error, status,
+                          "another scan holds the letters of queue '%s': try again when it has "
+                          "ended, and '%s' is gone",
+                          reader->dlq, lock);
+}
+
+static rmqr_status connect_to_dlq(rmqr_reader *reader, rmqr_error *error) {
+    if (rmqr_link_open(&reader->link))
+        return rmqr_error_copy(error, &reader->link.error);
+    return look(reader, NULL, error);
+}
+
+rmqr_status rmqr_reader_open(rmqr_reader *reader, bool force, rmqr_error *error) {
+    rmqr_depth depth = {0, 0};
+    rmqr_status status = connect_to_dlq(reader, error);
+    if (!status)
+        status = claim(reader, error);
+    if (!status)
+        status = look(reader, &depth, error);
+    if (!status && depth.consumers > 0 && !force)
+        status = rmqr_error_set(error, RMQR_E_BUSY,
+                                "queue '%s' has consumers (%" PRIu32
+                                "), whose letters a scan cannot see: check that it is the DLQ, "
+                                "and stop them or use force",
+                                reader->dlq, depth.consumers);
+    /* An empty queue is never consumed from. */
+    if (!status && depth.messages > 0)
+        status = rmqr_probe(&reader->link, reader->dlq, force, &reader->classic, error);
+    reader->depth = reader->unarrived = depth.messages;
+    return status;
+}
+
+/* The broker takes letters back some time after their channel has closed. */
+static rmqr_status await_return(rmqr_reader *reader, uint64_t expected, rmqr_error *error) {
+    uint32_t most = 0;
+    int64_t deadline_ms = 0;
+    for (;; pause_briefly(reader)) {
+        rmqr_depth depth;
+        rmqr_status status = look(reader, &depth, error);
+        if (status || depth.messages >= expected)
+            return status;
+        if (deadline_ms == 0 || depth.messages > most) {
+            most = depth.messages;
+            deadline_ms = rmqr_now_ms() + RETURN_MS + (int64_t)(expected / 100);
+        } else if (rmqr_now_ms() >= deadline_ms) {
+            return RMQR_OK;
+        }
+    }
+}
+
+rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error) {
+    rmqr_link *link = &reader->link;
+    rmqr_error cause = link->error;
+    /* The consumer timeout comes as a failed precondition. */
+    bool passing = cause.status == RMQR_E_CONFLICT || cause.status == RMQR_E_CONNECTION;
+    if (!passing || !reader->pass.progressed)
+        return rmqr_error_copy(error, &cause);
+    rmqr_reader_drop_inbox(reader);
+    rmqr_link_close(link);
+    rmqr_ledger_rewind(&reader->ledger);
+    reader->pass = (rmqr_pass){0};
+
+    rmqr_error next;
+    rmqr_status status = connect_to_dlq(reader, &next);
+    /* The old connection's claim takes a moment to go. */
+    int64_t deadline_ms = rmqr_now_ms() + link->options->network_timeout_ms;
+    if (!status)
+        while ((status = claim(reader, &next)) == RMQR_E_BUSY && rmqr_now_ms() < deadline_ms)
+            pause_briefly(reader);
+    if (!status)
+        status = await_return(reader, reader->unarrived + reader->ledger.expected, &next);
+    return status ? rmqr_error_set(error, status, "%s; then: %s", cause.text, next.text) : RMQR_OK;
+}
+
+/*
+ * Lets the letters that are on their way arrive. A quorum queue delivers returned letters first and
+ * adds to them at the end, so taking only some of those would turn their order round.
+ */
+static void take_the_rest(rmqr_reader *reader, const atomic_bool *hurry) {
+    const rmqr_pass *pass = &reader->pass;
+    int64_t deadline_ms = RMQR_NEVER;
+    while (pass->windows > 0 && rmqr_link_ok(&reader->link) && !rmqr_reader_at_end(reader) &&
+           rmqr_now_ms() < deadline_ms) {
+        if (pass->window.unacked >= pass->window.prefetch &&
+            (reader->classic || !pass->redelivered))
+            return;
+        if (deadline_ms == RMQR_NEVER && atomic_load(hurry))
+            deadline_ms = rmqr_now_ms() + HURRY_MS;
+        rmqr_reader_fetch(reader);
+        pause_briefly(reader);
+    }
+}
+
+/* Closing the channel does this by itself, unless too many consumers hold letters. */
+static void return_in_order(rmqr_reader *reader) {
+    size_t holders = 0;
+    for (size_t i = 0; i < reader->pass.windows; i++)
+        holders += reader->last_held[i] > 0;
+    for (size_t i = 0; holders > ORDERED_CONSUMERS && i < reader->pass.windows; i++) {
+        if (reader->last_held[i] == 0)
+            continue;
+        amqp_basic_nack_t nack = {reader->last_held[i], .multiple = true, .requeue = true};
+        rmqr_link_send_method(&reader->link, RMQR_MAIN_CHANNEL, AMQP_BASIC_NACK_METHOD, &nack);
+        /* A channel that gets ahead of its queue batches the returns, in any order. */
+        amqp_queue_declare_t ask = {.queue = amqp_cstring_bytes(reader->dlq), .passive = true};
+        rmqr_link_call(&reader->link, RMQR_MAIN_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &ask, NULL,
+                       NULL);
+    }
+}
+
+rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error) {
+    rmqr_link *link = &reader->link;
+    /* After the consumer timeout the broker has acted on our acks, and has the rest back. */
+    if (link->error.status == RMQR_E_CONFLICT)
+        return RMQR_OK;
+    reader->closing = true;
+    rmqr_reader_drop_inbox(reader);
+    take_the_rest(reader, hurry);
+    /* A quorum queue answers this only when it has caught up with our acks. */
+    if (reader->pass.window.active)
+        rmqr_link_cancel(link, reader->pass.window.number);
+    rmqr_depth depth;
+    rmqr_status status = look(reader, &depth, error);
+    if (!status && !reader->classic)
+        return_in_order(reader);
+
+    amqp_channel_close_t close = {.reply_code = AMQP_REPLY_SUCCESS};
+    amqp_channel_open_t open = {amqp_empty_bytes};
+    rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_CHANNEL_CLOSE_METHOD, &close, NULL, NULL);
+    /* The link expects to close that channel itself. */
+    if (rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL))
+        return rmqr_error_copy(error, &link->error);
+    return status ? status : await_return(reader, depth.messages + reader->pass.unacked, error);
+}

@@ -1,0 +1,123 @@
+/* A run on the caller's thread: it starts the thread that does the work, and reports for it. */
+#include "dlq/scan.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/thread.h"
+#include "dlq/letter.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define PROGRESS_MS 200
+
+static void report(rmqr_scan *scan, const rmqr_item *item) {
+    /* After a stop, only what has changed still needs telling. */
+    bool changed = item->outcome == RMQR_LETTER_REPLAYED || item->outcome == RMQR_LETTER_DELETED;
+    if (item->outcome == RMQR_LETTER_SEEN && atomic_load(&scan->stopping)) {
+        scan->totals.stopped = true;
+        return;
+    }
+    scan->totals.done += changed || item->outcome == RMQR_LETTER_SEEN;
+    scan->totals.skipped += item->outcome == RMQR_LETTER_SKIPPED;
+    scan->totals.stuck += item->outcome == RMQR_LETTER_STUCK;
+    if (!scan->callback)
+        return;
+    rmqr_reading reading;
+    rmqr_letter_read(&reading, item->content, item->fingerprint);
+    reading.letter.outcome = item->outcome;
+    reading.letter.target = item->target ? item->target : "";
+    reading.letter.why = item->why;
+    scan->callback(&reading.letter, scan->context);
+}
+
+/* False once nothing more will come. */
+static bool collect(rmqr_outbox *outbox, rmqr_list *items, rmqr_scan_totals *totals,
+                    int64_t deadline_ms) {
+    pthread_mutex_lock(&outbox->lock);
+    if (rmqr_list_empty(&outbox->items) && !outbox->closed)
+        rmqr_cond_wait(&outbox->changed, &outbox->lock, deadline_ms);
+    rmqr_list_splice(items, &outbox->items);
+    if (outbox->bytes >= RMQR_MAX_UNREPORTED_BYTES / 2)
+        rmqr_bell_ring(outbox->bell);
+    outbox->bytes = 0;
+    totals->depth = outbox->depth;
+    totals->examined = outbox->examined;
+    bool open = !outbox->closed;
+    pthread_mutex_unlock(&outbox->lock);
+    return open;
+}
+
+static void report_until_closed(rmqr_scan *scan, rmqr_outbox *outbox) {
+    rmqr_list items;
+    rmqr_list_init(&items);
+    int64_t progress_at_ms = rmqr_now_ms() + PROGRESS_MS;
+    for (bool open = true; open;) {
+        open = collect(outbox, &items, &scan->totals, progress_at_ms);
+        for (rmqr_list *node; (node = rmqr_list_pop(&items));) {
+            rmqr_item *item = RMQR_ITEM(node, rmqr_item, node);
+            report(scan, item);
+            rmqr_item_free(item);
+        }
+        if (open && rmqr_now_ms() >= progress_at_ms) {
+            if (scan->callback)
+                scan->callback(NULL, scan->context);
+            progress_at_ms = rmqr_now_ms() + PROGRESS_MS;
+        }
+    }
+}
+
+static rmqr_status run_and_report(rmqr_scan *scan, rmqr_run *run, rmqr_error *error) {
+    pthread_t thread;
+    rmqr_status status = rmqr_bell_open(&run->outbox.bell, error);
+    if (!status)
+        status = rmqr_thread_start(&thread, RMQR_IO_STACK, rmqr_pump, run, error);
+    if (!status) {
+        report_until_closed(scan, &run->outbox);
+        pthread_join(thread, NULL);
+        scan->totals.stopped |= run->stopped;
+        status = run->error.status ? rmqr_error_copy(error, &run->error) : RMQR_OK;
+    }
+    rmqr_bell_close(run->outbox.bell);
+    return status;
+}
+
+/* `dlq` is the name that the caller gave to confirm a delete. */
+static rmqr_status run_scan(rmqr_scan *scan, rmqr_action action, const char *dlq,
+                            rmqr_error *error) {
+    if (!scan)
+        return rmqr_error_no_memory(error);
+    scan->totals = (rmqr_scan_totals){0};
+    rmqr_status status = rmqr_options_check(&scan->options, error);
+    if (status)
+        return status;
+    if (action == RMQR_DELETE && (!dlq || strcmp(dlq, scan->dlq) != 0))
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "nothing is deleted: the scan's DLQ is '%s', not '%s'", scan->dlq,
+                              dlq ? dlq : "");
+    rmqr_run *run = calloc(1, sizeof *run);
+    if (!run)
+        return rmqr_error_no_memory(error);
+    run->scan = scan;
+    run->action = action;
+    rmqr_list_init(&run->outbox.items);
+    pthread_mutex_init(&run->outbox.lock, NULL);
+    rmqr_cond_init(&run->outbox.changed);
+    status = run_and_report(scan, run, error);
+    pthread_cond_destroy(&run->outbox.changed);
+    pthread_mutex_destroy(&run->outbox.lock);
+    free(run);
+    return status;
+}
+
+rmqr_status rmqr_scan_look(rmqr_scan *scan, rmqr_error *error) {
+    return run_scan(scan, RMQR_LOOK, NULL, error);
+}
+
+rmqr_status rmqr_scan_replay(rmqr_scan *scan, rmqr_error *error) {
+    return run_scan(scan, RMQR_REPLAY, NULL, error);
+}
+
+rmqr_status rmqr_scan_delete(rmqr_scan *scan, const char *dlq, rmqr_error *error) {
+    return run_scan(scan, RMQR_DELETE, dlq, error);
+}

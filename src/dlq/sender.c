@@ -1,0 +1,153 @@
+#include "dlq/sender.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "broker/topology.h"
+#include "message/wire.h"
+
+#include <stdio.h>
+
+/* Enough to hide a quorum queue's commits. It is also the most that a crash can duplicate. */
+#define MAX_UNCONFIRMED 1024
+#define MAX_UNCONFIRMED_BYTES ((size_t)16 << 20)
+
+/* How long a queue is believed to be missing. */
+#define MISSING_MS 1000
+
+static void hear_message(void *context, const rmqr_arrival *arrival) {
+    rmqr_publisher_hear_message(&((rmqr_sender *)context)->publisher, arrival);
+    rmqr_content_release(arrival->content);
+}
+
+static void hear_notice(void *context, const amqp_method_t *method) {
+    rmqr_sender *sender = context;
+    if (method->id == AMQP_CONNECTION_BLOCKED_METHOD)
+        sender->blocked_at_ms = rmqr_now_ms();
+    rmqr_publisher_hear_notice(&sender->publisher, method);
+}
+
+static void hear_fate(void *context, rmqr_publication *publication, rmqr_fate fate) {
+    rmqr_sender *sender = context;
+    sender->unconfirmed--;
+    sender->unconfirmed_bytes -= publication->body.len;
+    sender->on_fate(sender->context, publication, fate);
+}
+
+void rmqr_sender_init(rmqr_sender *sender, const rmqr_options *options, const char *purpose,
+                      rmqr_fate_callback on_fate, void *context) {
+    *sender = (rmqr_sender){.on_fate = on_fate, .context = context};
+    rmqr_link_init(&sender->link, options, purpose,
+                   (rmqr_listener){hear_message, hear_notice, sender});
+    rmqr_publisher_init(&sender->publisher, &sender->link, options->exchange, hear_fate, sender);
+}
+
+void rmqr_sender_destroy(rmqr_sender *sender) {
+    /* A goodbye in the middle of a body would be a protocol error. */
+    if (sender->unconfirmed > 0)
+        rmqr_error_set(rmqr_link_failure(&sender->link), RMQR_E_CONNECTION,
+                       "the connection was closed before the broker's confirm");
+    rmqr_publisher_abandon(&sender->publisher);
+    rmqr_link_destroy(&sender->link);
+    rmqr_draft_release(&sender->draft);
+}
+
+/* Any other type of exchange could confirm a copy that its queue never got. */
+static rmqr_status check_exchange(rmqr_link *link, rmqr_error *error) {
+    const char *name = link->options->exchange;
+    amqp_exchange_declare_t method = {.exchange = amqp_cstring_bytes(name),
+                                      .type = amqp_cstring_bytes("direct"),
+                                      .passive = true,
+                                      .durable = true};
+    rmqr_error cause;
+    rmqr_status status = rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DECLARE_METHOD,
+                                        &method, NULL, &cause);
+    method.passive = false;
+    if (!status && link->options->declare)
+        status = rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DECLARE_METHOD, &method,
+                                NULL, &cause);
+    if (!status || (status == RMQR_E_ACCESS && rmqr_link_ok(link)))
+        return RMQR_OK;
+    return rmqr_error_set(error, status, "cannot use '%s' as a durable direct exchange: %s", name,
+                          cause.text);
+}
+
+rmqr_status rmqr_sender_open(rmqr_sender *sender, rmqr_error *error) {
+    rmqr_link *link = &sender->link;
+    rmqr_link_close(link);
+    if (rmqr_link_open(link) || rmqr_publisher_start(&sender->publisher))
+        return rmqr_error_copy(error, &link->error);
+    return *link->options->exchange ? check_exchange(link, error) : RMQR_OK;
+}
+
+static rmqr_known_queue *recall(rmqr_sender *sender, const char *queue) {
+    for (size_t i = 0; i < RMQR_KNOWN_QUEUES; i++)
+        if (strcmp(sender->known[i].name, queue) == 0)
+            return &sender->known[i];
+    rmqr_known_queue *oldest = &sender->known[sender->next_known++ % RMQR_KNOWN_QUEUES];
+    *oldest = (rmqr_known_queue){0};
+    (void)snprintf(oldest->name, sizeof oldest->name, "%s", queue);
+    return oldest;
+}
+
+rmqr_status rmqr_sender_find(rmqr_sender *sender, const char *queue, rmqr_error *error) {
+    rmqr_known_queue *known = recall(sender, queue);
+    if (!known->exists && rmqr_now_ms() >= known->ask_again_at_ms) {
+        /* A queue that we may not ask about can still take a message. */
+        rmqr_status status = rmqr_queue_look(&sender->link, queue, NULL, NULL);
+        if (!rmqr_link_ok(&sender->link))
+            return rmqr_error_copy(error, &sender->link.error);
+        known->exists = status != RMQR_E_NOT_FOUND;
+        known->ask_again_at_ms = rmqr_now_ms() + MISSING_MS;
+    }
+    return known->exists ? RMQR_OK
+                         : rmqr_error_set(error, RMQR_E_NOT_FOUND,
+                                          "there is no queue '%s' to send to", queue);
+}
+
+rmqr_draft_result rmqr_sender_draft(rmqr_sender *sender, const amqp_basic_properties_t *properties,
+                                    const rmqr_headers *ours, const char *queue) {
+    rmqr_headers headers = *ours;
+    rmqr_headers_replay(&headers);
+    /* A consumer ignores our headers unless this names its own queue. */
+    headers.values[RMQR_H_QUEUE] = rmqr_text_field(queue);
+    size_t budget = sender->link.frame_max - RMQR_HEADER_FRAME_OVERHEAD - RMQR_QUEUE_MARGIN;
+    return rmqr_draft_write(&sender->draft, properties, &headers, 0, budget, false);
+}
+
+bool rmqr_sender_is_full(const rmqr_sender *sender) {
+    return sender->link.blocked || sender->unconfirmed >= MAX_UNCONFIRMED ||
+           sender->unconfirmed_bytes >= MAX_UNCONFIRMED_BYTES;
+}
+
+bool rmqr_sender_send(rmqr_sender *sender, rmqr_publication *publication) {
+    const amqp_basic_properties_t *properties = &sender->draft.properties;
+    if (rmqr_sender_is_full(sender))
+        return false;
+    sender->found_no_room =
+        !rmqr_publisher_ready(&sender->publisher, (size_t)rmqr_properties_size(properties));
+    if (sender->found_no_room)
+        return false;
+    sender->unconfirmed++;
+    sender->unconfirmed_bytes += publication->body.len;
+    rmqr_publisher_send(&sender->publisher, publication, properties);
+    return true;
+}
+
+bool rmqr_sender_awaits_room(const rmqr_sender *sender) {
+    return sender->found_no_room || sender->publisher.unsent.len > 0;
+}
+
+void rmqr_sender_wait(rmqr_sender *sender, int64_t deadline_ms) {
+    rmqr_link *link = &sender->link;
+    rmqr_link_wait(link, -1, rmqr_sender_awaits_room(sender), deadline_ms);
+    sender->found_no_room = false;
+    rmqr_publisher_continue(&sender->publisher);
+    rmqr_publisher_check(&sender->publisher);
+    if (link->blocked &&
+        rmqr_now_ms() - sender->blocked_at_ms > 3 * link->options->network_timeout_ms)
+        rmqr_error_set(rmqr_link_failure(link), RMQR_E_TIMEOUT,
+                       "a memory or disk alarm on the broker has stopped publishing");
+    if (!rmqr_link_ok(link))
+        rmqr_publisher_abandon(&sender->publisher);
+}
