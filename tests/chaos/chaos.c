@@ -15,7 +15,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { FAULTS_LIMIT_MS = 900000, CRASH_EVERY = 10000, EXAMPLES = 20, STRANDED_COPIES = 20 };
+enum { FAULTS_LIMIT_MS = 900000, CRASH_EVERY = 10000, EXAMPLES = 20 };
+enum { CONTROL_MESSAGES = 1000, STRANDED_COPIES = 30 };
 
 static const char control_queue[] = "control";
 
@@ -55,14 +56,15 @@ static bool control_is_caught(const trial_site *site) {
         fail_test("cannot start a proxy");
     chaos_trial trial = trial_begin(site, control_queue, 0);
     const chaos_ledger *ledger = trial.ledger;
+    bool scripted = await_rise(&ledger->confirmed, 0, CONTROL_MESSAGES);
+    trial.ledger->publishing = false;
     test_name via_proxy = broker_url_via(proxy_port(proxy));
     chaos_service *careless =
         trial_start(&trial, "careless", (const char *[MOST_NODES]){broker_url(), via_proxy.text});
 
-    bool scripted = await_rise(&ledger->failures, 0, STRANDED_COPIES);
-    trial.ledger->publishing = false;
+    scripted &= await_rise(&ledger->failures, 0, STRANDED_COPIES);
     proxy_stall(proxy);
-    scripted &= await_rise(&ledger->failures, ledger->failures, 2 * STRANDED_COPIES);
+    scripted &= await_rise(&ledger->failures, ledger->failures, STRANDED_COPIES);
     broker_kill(1);
     proxy_cut(proxy);
     proxy_resume(proxy);

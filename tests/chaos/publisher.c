@@ -10,7 +10,7 @@
 #include "support/client.h"
 #include "support/wait.h"
 
-enum { BURST = 500, BURST_EVERY_MS = 400, MOST_BACKLOG = 3000 };
+enum { BURST = 500, BURST_EVERY_MS = 600, MOST_BACKLOG = 3000 };
 
 static void send_next(chaos_ledger *ledger, test_client *client) {
     amqp_basic_properties_t persistent = {._flags = AMQP_BASIC_DELIVERY_MODE_FLAG,
