@@ -77,12 +77,12 @@ int main(int argc, char **argv) {
     const char *queue = argv[1];
     signal(SIGINT, stop);
     signal(SIGTERM, stop);
-    amqp_connection_state_t conn = subscribe(url, queue);
     rmqr_error error;
     rmqr_options *options = rmqr_options_new(url, queue);
     rmqr_engine *engine = rmqr_engine_new(options, &error);
     rmqr_options_free(options);
     require(engine != NULL, error.text);
+    amqp_connection_state_t conn = subscribe(url, queue);
 
     while (!stopping) {
         amqp_envelope_t envelope;

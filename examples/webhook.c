@@ -69,7 +69,8 @@ static int post(rmqr_message *message, CURL *curl, const char *url, struct curl_
     if (status / 100 == 2)
         return 0;
     if (status == TOO_MANY_REQUESTS && wait_s > 0)
-        rmqr_retry_after(message, 1000 * (wait_s < MAX_RETRY_AFTER_S ? wait_s : MAX_RETRY_AFTER_S));
+        rmqr_retry_after_ms(message,
+                            1000 * (wait_s < MAX_RETRY_AFTER_S ? wait_s : MAX_RETRY_AFTER_S));
     return rmqr_fail(message, (int)status, "the receiver answered HTTP %ld", status);
 }
 

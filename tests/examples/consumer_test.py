@@ -1,0 +1,66 @@
+import subprocess
+import time
+import unittest
+
+from support import EXAMPLES, NO_RETRIES_LEFT, ExampleTest
+
+MISSING = "No such file or directory"
+
+
+class Consumer(ExampleTest):
+    def setUp(self):
+        super().setUp()
+        # Writes fail until the test makes the folder.
+        self.file = self.folder / "later" / "orders.txt"
+
+    def mend_and_expect(self, consumer, text):
+        self.file.parent.mkdir()
+        self.wait_for(lambda: self.file.exists() and self.file.read_text(), "the line")
+        self.stop(consumer)
+        self.assertEqual(self.file.read_text(), text)
+        self.assert_left_in_queue(0)
+
+    def test_the_two_differ_by_at_most_ten_lines(self):
+        command = "diff --side-by-side --suppress-common-lines consumer_before.c consumer_after.c"
+        lines = subprocess.run(command.split(), cwd=EXAMPLES, capture_output=True).stdout
+        self.assertIn(len(lines.splitlines()), range(1, 11), lines)
+
+    def test_before_requeues_a_failure_without_limit(self):
+        consumer = self.start_consumer("consumer_before", self.file)
+        self.publish(b"order")
+        self.wait_for_log(consumer, MISSING, times=20)
+        self.mend_and_expect(consumer, "order\n")
+
+    def test_after_retries_a_failure_later(self):
+        consumer = self.start_consumer("consumer_after", self.file)
+        published_at = time.monotonic()
+        self.publish(b"order")
+        self.wait_for_log(consumer, MISSING)
+        self.mend_and_expect(consumer, "order\n")
+        self.assertGreaterEqual(time.monotonic() - published_at, 1)
+
+    def test_after_dead_letters_a_failure_with_no_retries_left(self):
+        consumer = self.start_consumer("consumer_after", self.file)
+        self.publish(b"order", NO_RETRIES_LEFT)
+        self.assert_dead(b"order", "exhausted", MISSING)
+        self.stop(consumer)
+        self.assert_left_in_queue(0)
+
+    def test_after_waits_for_a_refused_copy_and_keeps_the_message_if_stopped(self):
+        self.fill_dlq()
+        consumer = self.start_consumer("consumer_after", self.file)
+        self.publish(b"order", NO_RETRIES_LEFT)
+        self.wait_for_log(consumer, self.dlq)
+        self.assertIsNone(consumer.process.poll())
+        consumer.process.terminate()
+        self.assert_fails(consumer, self.dlq)
+        self.assertEqual(consumer.log().count(MISSING), 1)
+        self.assert_left_in_queue(1)
+
+    def test_both_refuse_a_missing_queue(self):
+        typo = f"{self.queue}-typo"
+        self.assert_fails(self.start("consumer_before", typo, self.file), "does the queue exist")
+        self.assert_fails(self.start("consumer_after", typo, self.file), typo)
+
+
+unittest.main()
