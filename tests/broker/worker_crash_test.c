@@ -1,0 +1,156 @@
+/* Workers that die. This program runs itself as the worker, and restarts it as a supervisor would.
+ */
+#include "harness/worker_rig.h"
+#include "support/broker.h"
+#include "support/wait.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+enum { PREFETCH = 50, INNOCENTS = PREFETCH - 1, CRASHES_TO_CONVICT = 4 };
+
+static const char *self;
+static rmqr_worker *worker;
+
+static void segfault(void) {
+    volatile char *page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *page = 0;
+}
+
+/* Prints each body that it has handled. */
+static int crash_or_print(rmqr_message *message, void *context) {
+    (void)context;
+    const amqp_bytes_t body = rmqr_message_body(message);
+    sleep_ms(5);
+    if (bytes_are(body, "abort"))
+        abort();
+    if (bytes_are(body, "segfault"))
+        segfault();
+    printf("%.*s\n", (int)body.len, (const char *)body.bytes);
+    return fflush(stdout);
+}
+
+static int never_return(rmqr_message *message, void *context) {
+    (void)message;
+    (void)context;
+    return pause();
+}
+
+static void stop_on_signal(int number) {
+    (void)number;
+    rmqr_worker_stop(worker); /* NOLINT(bugprone-signal-handler,cert-sig30-c): it is safe here */
+}
+
+static int be_the_worker(const char *queue, const char *mode) {
+    /* No core files, and no sanitizer's report of the intended fault. */
+    prctl(PR_SET_DUMPABLE, 0);
+    signal(SIGSEGV, SIG_DFL);
+    rmqr_options *options = rig_options(broker_url(), queue);
+    rmqr_options_set_handler(options, strcmp(mode, "slow") == 0 ? never_return : crash_or_print,
+                             NULL);
+    rmqr_options_set_threads(options, 4);
+    rmqr_options_set_prefetch(options, PREFETCH);
+    if (strcmp(mode, "unguarded") == 0)
+        rmqr_options_set_crash_quarantine(options, false);
+    rmqr_error error;
+    worker = rmqr_worker_new(options, &error);
+    sigaction(SIGTERM, &(struct sigaction){.sa_handler = stop_on_signal}, NULL);
+    if (!worker || rmqr_worker_run(worker, &error) != RMQR_OK)
+        fprintf(stderr, "%s\n", error.text);
+    else
+        error.status = RMQR_OK;
+    fflush(stderr);
+    _exit((int)error.status);
+}
+
+static test_child *spawn_worker(worker_rig *rig, const char *mode) {
+    return child_spawn(ARGS(self, rig->queue.text, mode), NULL, NULL);
+}
+
+static bool all_are_settled(worker_rig *rig, test_child *child) {
+    char *end = NULL;
+    for (const char *line = child_stdout(child); strchr(line, '\n'); line = end + 1)
+        rig->successes[strtol(line, &end, 10)] = 1;
+    return rig_succeeded(rig, INNOCENTS) == INNOCENTS &&
+           client_depth(rig->client, rig->dlq.text) > 0;
+}
+
+/* Runs a worker until it dies or has nothing left to do, and returns its exit status. */
+static int run_a_worker(worker_rig *rig, const char *mode) {
+    test_child *child = spawn_worker(rig, mode);
+    WAIT_UNTIL(!child_running(child) || all_are_settled(rig, child), PATIENCE_MS);
+    child_signal(child, SIGTERM);
+    const int status = child_wait(child, PATIENCE_MS);
+    all_are_settled(rig, child);
+    fputs(child_stderr(child), stderr);
+    child_free(child);
+    return status;
+}
+
+static void expect_only_the_culprit_to_die(worker_rig *rig, const char *culprit, int fatal_signal) {
+    for (int number = 0; number < INNOCENTS; number++) {
+        if (number == 10)
+            rig_send(rig, culprit);
+        rig_send(rig, format_name("%d", number).text);
+    }
+    int crashes = 0;
+    for (int status = 0; (status = run_a_worker(rig, "guarded")) != 0;) {
+        assert_int_equal(status, 128 + fatal_signal);
+        assert_in_range(++crashes, 1, 2 * CRASHES_TO_CONVICT);
+    }
+    assert_in_range(crashes, CRASHES_TO_CONVICT, 2 * CRASHES_TO_CONVICT);
+    rig_expect_dead(rig, culprit, "crash");
+    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
+    assert_int_equal(client_depth(rig->client, rig->suspects.text), 0);
+}
+
+static void of_fifty_prefetched_only_the_one_that_aborts_is_dead_lettered(void **state) {
+    expect_only_the_culprit_to_die(*state, "abort", SIGABRT);
+}
+
+static void of_fifty_prefetched_only_the_one_that_segfaults_is_dead_lettered(void **state) {
+    expect_only_the_culprit_to_die(*state, "segfault", SIGSEGV);
+}
+
+static void without_the_quarantine_a_crashing_message_stays_in_its_queue(void **state) {
+    worker_rig *rig = *state;
+    rig_send(rig, "abort");
+    for (int run = 0; run <= CRASHES_TO_CONVICT; run++)
+        assert_int_equal(run_a_worker(rig, "unguarded"), 128 + SIGABRT);
+    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
+    assert_int_equal(client_depth(rig->client, rig->suspects.text), -1);
+    rig_expect_left(rig, "abort");
+}
+
+static void killing_a_worker_dead_letters_nothing_even_with_no_retries(void **state) {
+    worker_rig *rig = *state;
+    client_send_numbered(rig->client, rig->queue.text, PREFETCH);
+    test_child *child = spawn_worker(rig, "slow");
+    WAIT_UNTIL(rig_depth(rig) == 0, PATIENCE_MS);
+    child_free(child);
+
+    rmqr_options_set_retries(rig->options, 0);
+    rmqr_options_set_prefetch(rig->options, PREFETCH);
+    rig_start(rig);
+    rig_expect_each_once(rig, PREFETCH);
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED), PREFETCH);
+    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
+}
+
+int main(int argc, char **argv) {
+    if (argc == 3)
+        return be_the_worker(argv[1], argv[2]);
+    self = argv[0];
+    const struct CMUnitTest tests[] = {
+        RIG_TEST_ON_BOTH(of_fifty_prefetched_only_the_one_that_aborts_is_dead_lettered),
+        RIG_TEST(of_fifty_prefetched_only_the_one_that_segfaults_is_dead_lettered),
+        RIG_TEST(without_the_quarantine_a_crashing_message_stays_in_its_queue),
+        RIG_TEST_ON_BOTH(killing_a_worker_dead_letters_nothing_even_with_no_retries),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

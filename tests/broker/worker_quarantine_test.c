@@ -1,0 +1,115 @@
+/* What crash strikes cost the messages that are innocent. */
+#include "harness/worker_rig.h"
+#include "support/wait.h"
+
+static void send_struck(worker_rig *rig, const char *queue, const char *body, int strikes) {
+    client_send(rig->client, queue, body,
+                TABLE(entry_text("x-original-queue", rig->queue.text),
+                      entry_int("x-crash-count", strikes)));
+}
+
+static void a_routine_restart_neither_serialises_nor_dead_letters(void **state) {
+    worker_rig *rig = *state;
+    rmqr_options_set_threads(rig->options, 4);
+    rmqr_options_set_prefetch(rig->options, 100);
+    rig->work_ms = 300;
+    client_send_numbered(rig->client, rig->queue.text, 100);
+    rig_start(rig);
+    WAIT_UNTIL(rig->started > 0 && rig_depth(rig) == 0, PATIENCE_MS);
+    rig_stop(rig);
+    const int given_back = 100 - rig->started;
+
+    rig->work_ms = 0;
+    rig->gate = rig->started;
+    rig_start(rig);
+    WAIT_UNTIL(rig->most_running_at_a_strike == 4, PATIENCE_MS);
+    rig->gate = GATE_OPEN;
+    rig_expect_each_once(rig, 100);
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED), given_back);
+    for (int nth = 1; nth <= given_back; nth++) {
+        const journal_event strike = journal_await_event(rig->journal, RMQR_EVENT_SUSPECTED, nth);
+        assert_string_equal(strike.target.text, rig->lane.text);
+    }
+    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
+}
+
+static void suspects_run_alone_and_then_the_worker_is_concurrent_again(void **state) {
+    worker_rig *rig = *state;
+    rmqr_options_set_threads(rig->options, 4);
+    rig->work_ms = 20;
+    assert_int_equal(rmqr_queues_declare(rig->options, NULL), RMQR_OK);
+    client_send_numbered(rig->client, rig->queue.text, 100);
+    for (int number = 100; number < 105; number++)
+        send_struck(rig, rig->suspects.text, format_name("%d", number).text, 2);
+    rig_start(rig);
+    WAIT_UNTIL(rig_succeeded(rig, 105) == 105, PATIENCE_MS);
+    assert_int_equal(rig->most_running_at_a_strike, 1);
+
+    rig->gate = 105;
+    for (int number = 105; number < 109; number++)
+        rig_send(rig, format_name("%d", number).text);
+    WAIT_UNTIL(rig->running == 4, PATIENCE_MS);
+    rig->gate = GATE_OPEN;
+    rig_expect_each_once(rig, 109);
+}
+
+static void strikes_spend_no_retry_and_are_cleared_when_the_handler_returns(void **state) {
+    worker_rig *rig = *state;
+    send_struck(rig, rig->queue.text, "fail", 1);
+    rig_mark_redelivered(rig);
+    rig_start(rig);
+    const journal_event strike = journal_await_event(rig->journal, RMQR_EVENT_SUSPECTED, 1);
+    assert_string_equal(strike.target.text, rig->suspects.text);
+
+    received *letter = client_get(rig->client, rig->dlq.text, PATIENCE_MS);
+    assert_string_equal(received_text(letter, "x-failure-class"), "exhausted");
+    assert_null(table_find(letter->headers, "x-crash-count"));
+    received_free(letter);
+    assert_int_equal(journal_calls(rig->journal, "fail"), 3);
+}
+
+static void a_crash_count_alone_convicts_no_message_that_was_never_run_alone(void **state) {
+    worker_rig *rig = *state;
+    send_struck(rig, rig->queue.text, "0", INT32_MAX);
+    rig_mark_redelivered(rig);
+    rig_start(rig);
+    rig_expect_each_once(rig, 1);
+    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
+}
+
+static void a_message_whose_strike_is_refused_runs_in_place(void **state) {
+    worker_rig *rig = *state;
+    rig_declare_full(rig, rig->suspects.text);
+    send_struck(rig, rig->queue.text, "0", 1);
+    rig_mark_redelivered(rig);
+    rig_send(rig, "1");
+    rig_start(rig);
+    const journal_event refusal = journal_await_event(rig->journal, RMQR_EVENT_COPY_REFUSED, 1);
+    assert_contains(refusal.text.text, rig->suspects.text);
+    rig_expect_each_once(rig, 2);
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED), 0);
+}
+
+static void without_the_quarantine_a_redelivered_message_runs_in_its_turn(void **state) {
+    worker_rig *rig = *state;
+    rmqr_options_set_crash_quarantine(rig->options, false);
+    client_send_numbered(rig->client, rig->queue.text, 2);
+    rig_mark_redelivered(rig);
+    rig_start(rig);
+    rig_expect_each_once(rig, 2);
+    const journal_call first = journal_await_call(rig->journal, NULL, 1);
+    assert_string_equal(first.body.text, "0");
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED), 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        RIG_TEST_ON_BOTH(a_routine_restart_neither_serialises_nor_dead_letters),
+        RIG_TEST(suspects_run_alone_and_then_the_worker_is_concurrent_again),
+        RIG_TEST(strikes_spend_no_retry_and_are_cleared_when_the_handler_returns),
+        RIG_TEST(a_crash_count_alone_convicts_no_message_that_was_never_run_alone),
+        RIG_TEST(a_message_whose_strike_is_refused_runs_in_place),
+        RIG_TEST(without_the_quarantine_a_redelivered_message_runs_in_its_turn),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
