@@ -16,6 +16,7 @@ struct test_consumer {
     test_journal *journal;
     pthread_t thread;
     rmqr_error result;
+    atomic_bool ended;
 
     rmqr_worker *worker;
 
@@ -31,6 +32,7 @@ struct test_consumer {
 static void *run_worker(void *argument) {
     test_consumer *self = argument;
     self->result.status = rmqr_worker_run(self->worker, &self->result);
+    self->ended = true;
     return NULL;
 }
 
@@ -81,6 +83,13 @@ static void ack_safe_submissions(test_consumer *self) {
     }
 }
 
+static bool has_submissions(const test_consumer *self) {
+    for (int i = 0; i < HOST_PREFETCH; i++)
+        if (self->submitted[i].message)
+            return true;
+    return false;
+}
+
 static void take_delivery(test_consumer *self, const amqp_envelope_t *envelope) {
     if (self->way == WAY_DISPATCH) {
         wait_until_acked(self, envelope, NULL, 0);
@@ -119,7 +128,11 @@ static void *run_host(void *argument) {
         }
         ack_safe_submissions(self);
     }
-    ack_safe_submissions(self);
+    /* A copy is counted as safe a moment before it can be polled. */
+    while (has_submissions(self) && consumer_count(self, RMQR_COUNT_COPIES_IN_FLIGHT) == 0 &&
+           self->result.status == RMQR_OK)
+        ack_safe_submissions(self);
+    self->ended = true;
     return NULL;
 }
 
@@ -164,6 +177,8 @@ test_consumer *consumer_start(consumer_way way, const char *url, const char *que
 }
 
 rmqr_worker *consumer_worker(const test_consumer *consumer) { return consumer->worker; }
+
+bool consumer_ended(const test_consumer *consumer) { return consumer->ended; }
 
 uint64_t consumer_count(const test_consumer *consumer, rmqr_counter counter) {
     return rmqr_engine_count(

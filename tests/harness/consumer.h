@@ -21,6 +21,9 @@ test_consumer *consumer_start_worker(rmqr_options *options, test_journal *journa
 rmqr_worker *consumer_worker(const test_consumer *consumer);
 uint64_t consumer_count(const test_consumer *consumer, rmqr_counter counter);
 
+/* True once its run has ended by itself, as a host's does at its first error. */
+bool consumer_ended(const test_consumer *consumer);
+
 /* Stops and frees it, so that what it had not acked goes back to the queue. Returns how the run
  * went; `error` may be NULL. */
 rmqr_status consumer_finish(test_consumer *consumer, rmqr_error *error);

@@ -1,0 +1,38 @@
+/* The broker closes the channel over a body above its max_message_size, here 64 KiB. */
+#include "harness/fields.h"
+#include "harness/submitter.h"
+
+#include <stdlib.h>
+
+static void a_body_that_is_too_large_stays_pending_and_blocks_no_other_copy(void **state) {
+    enum { ROUNDS = 3, EACH = 20, TOO_LARGE = 200000 };
+    test_scene *scene = *state;
+    rmqr_options_set_retries(scene->options, 0);
+    rmqr_engine *engine = start_engine(scene);
+    char *body = filler(TOO_LARGE);
+    rmqr_message *large = submit_failure(engine, NULL, amqp_cstring_bytes(body), POISON_CODE);
+    for (int round = 1; round <= ROUNDS; round++) {
+        for (int i = 0; i < EACH; i++)
+            submit_failure(engine, NULL, amqp_cstring_bytes("small"), POISON_CODE);
+        for (int i = 0; i < EACH; i++) {
+            rmqr_message *safe = await_safe(engine, RMQR_DEAD);
+            assert_ptr_not_equal(safe, large);
+            rmqr_message_free(safe);
+        }
+        journal_await_event(scene->journal, RMQR_EVENT_CONNECTION_LOST, round);
+    }
+    assert_in_range(client_depth(scene->client, scene->dlq.text), ROUNDS * EACH, 2 * ROUNDS * EACH);
+    journal_event refusal = journal_await_event(scene->journal, RMQR_EVENT_COPY_REFUSED, 1);
+    assert_contains(refusal.text.text, "message size 200000");
+    rmqr_engine_free(engine);
+    assert_int_equal(rmqr_message_outcome(large), RMQR_UNSETTLED);
+    rmqr_message_free(large);
+    free(body);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ONE_WAY(a_body_that_is_too_large_stays_pending_and_blocks_no_other_copy, WAY_SUBMIT),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,153 @@
+#include "harness/scene.h"
+
+#include "config/config.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool begins(const rmqr_message *message, const char *word) {
+    amqp_bytes_t body = rmqr_message_body(message);
+    return body.len >= strlen(word) && memcmp(body.bytes, word, strlen(word)) == 0;
+}
+
+int scripted_handler(rmqr_message *message, void *context) {
+    (void)context;
+    int attempt = rmqr_message_attempt(message);
+    bool recovers = begins(message, "flaky") || begins(message, "after ");
+    if (begins(message, "ok") || (recovers && attempt > 1))
+        return 0;
+    if (begins(message, "poison"))
+        return rmqr_fail(message, POISON_CODE, "no customer");
+    return rmqr_fail(message, TRANSIENT_CODE, "attempt %d failed", attempt);
+}
+
+static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
+    (void)context;
+    if (begins(message, "after ")) {
+        amqp_bytes_t body = rmqr_message_body(message);
+        test_name text = format_name("%.*s", (int)body.len, (const char *)body.bytes);
+        rmqr_retry_after_ms(message, strtoll(text.text + strlen("after "), NULL, 10));
+    }
+    return code == POISON_CODE ? RMQR_POISON : RMQR_TRANSIENT;
+}
+
+static int call_handler(rmqr_message *message, void *context) {
+    test_scene *scene = context;
+    return scene->handler(message, scene->context);
+}
+
+void scene_reset_options(test_scene *scene, const char *url) {
+    rmqr_options_free(scene->options);
+    scene->options = rmqr_options_new(url ? url : broker_url(), scene->queue.text);
+    rmqr_options_set_classifier(scene->options, classify, NULL);
+}
+
+test_scene *scene_new(consumer_way way) {
+    test_scene *scene = must_alloc(sizeof *scene);
+    scene->way = way;
+    scene->queue = unique_name("orders");
+    scene->dlq = format_name("%s.dlq", scene->queue.text);
+    scene->client = client_connect(NULL);
+    scene->handler = scripted_handler;
+    scene->journal = journal_new(call_handler, scene);
+    scene_reset_options(scene, NULL);
+    client_declare(scene->client, scene->queue.text, QUEUE_CLASSIC, amqp_empty_table);
+    return scene;
+}
+
+void scene_free(test_scene *scene) {
+    if (scene->consumer)
+        consumer_finish(scene->consumer, NULL);
+    /* Idle quorum queues would slow the broker down for the tests that follow. */
+    rmqr_config *config = must_alloc(sizeof *config);
+    if (rmqr_config_init(config, scene->options, scene->way == WAY_WORKER, NULL) == RMQR_OK)
+        for (size_t i = 0; i < config->queue_count; i++)
+            client_delete(scene->client, config->queues[i]);
+    free(config);
+    client_close(scene->client);
+    rmqr_options_free(scene->options);
+    journal_free(scene->journal);
+    free(scene);
+}
+
+int scene_setup(void **state) {
+    *state = scene_new(*(consumer_way *)*state);
+    return 0;
+}
+
+int scene_teardown(void **state) {
+    scene_free(*state);
+    return 0;
+}
+
+void scene_fixed_delay(test_scene *scene, int retries, int64_t delay_ms) {
+    rmqr_options_set_retries(scene->options, retries);
+    rmqr_options_set_delay_ms(scene->options, delay_ms);
+    rmqr_options_set_factor(scene->options, 1);
+}
+
+test_name scene_lane(const test_scene *scene, int64_t ttl_ms) {
+    return format_name("%s.retry.%lld", scene->queue.text, (long long)ttl_ms);
+}
+
+void scene_start(test_scene *scene) {
+    scene->consumer =
+        consumer_start(scene->way, NULL, scene->queue.text, scene->options, scene->journal);
+}
+
+void scene_send(test_scene *scene, const char *body) {
+    client_send(scene->client, scene->queue.text, body, amqp_empty_table);
+}
+
+uint64_t scene_count(const test_scene *scene, rmqr_counter counter) {
+    return consumer_count(scene->consumer, counter);
+}
+
+received *scene_dead_letter(test_scene *scene, const char *failure_class, int retry_count) {
+    received *letter = client_get(scene->client, scene->dlq.text, PATIENCE_MS);
+    assert_string_equal(received_text(letter, "x-failure-class"), failure_class);
+    assert_int_equal(table_int(letter->headers, "x-retry-count"), retry_count);
+    assert_string_equal(received_text(letter, "x-original-queue"), scene->queue.text);
+    return letter;
+}
+
+void scene_fill_dlq(test_scene *scene) {
+    client_declare(scene->client, scene->dlq.text, QUEUE_CLASSIC,
+                   TABLE(entry_int("x-max-length", 1), entry_text("x-overflow", "reject-publish")));
+    client_send(scene->client, scene->dlq.text, "older letter", amqp_empty_table);
+}
+
+void scene_mend_dlq(test_scene *scene) {
+    received *older = client_get(scene->client, scene->dlq.text, PATIENCE_MS);
+    assert_true(bytes_are(older->body, "older letter"));
+    received_free(older);
+}
+
+int64_t scene_gap_ms(test_scene *scene, const char *body, int nth) {
+    return journal_await_call(scene->journal, body, nth).at_ms -
+           journal_await_call(scene->journal, body, nth - 1).at_ms;
+}
+
+void scene_finish(test_scene *scene) {
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_COPIES_IN_FLIGHT) == 0, PATIENCE_MS);
+    test_consumer *consumer = scene->consumer;
+    scene->consumer = NULL;
+    consumer_stop(consumer);
+    WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == 0, PATIENCE_MS);
+    assert_int_equal(client_depth(scene->client, scene->queue.text), 0);
+    assert_null(client_try_get(scene->client, scene->dlq.text));
+}
+
+rmqr_error scene_refused(test_scene *scene, rmqr_status status, const char *const words[]) {
+    rmqr_error error = {RMQR_OK, ""};
+    journal_attach(scene->journal, scene->options);
+    if (scene->way == WAY_WORKER)
+        assert_null(rmqr_worker_new(scene->options, &error));
+    else
+        assert_null(rmqr_engine_new(scene->options, &error));
+    if (error.status != status)
+        fail_test("the status is %d, not %d: %s", error.status, status, error.text);
+    for (; *words; words++)
+        assert_contains(error.text, *words);
+    return error;
+}

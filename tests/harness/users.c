@@ -1,0 +1,15 @@
+#include "harness/users.h"
+
+#include "support/broker.h"
+
+#include <stddef.h>
+
+test_name user_grant_write(const char *user, const char *pattern) {
+    test_name code = format_name(
+        "User = <<\"%s\">>, Db = rabbit_auth_backend_internal, "
+        "catch Db:add_user(User, <<\"" USER_PASSWORD "\">>, User), "
+        "ok = Db:set_permissions(User, <<\"/\">>, <<\".*\">>, <<\"%s\">>, <<\".*\">>, User).",
+        user, pattern);
+    broker_ctl(ARGS("eval", code.text));
+    return broker_url_as(user, USER_PASSWORD, "/");
+}
