@@ -1,0 +1,46 @@
+/* Counts dead letters by queue, class and reason, in bounded memory. */
+#ifndef CLI_DLQ_GROUPS_H
+#define CLI_DLQ_GROUPS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { DLQ_MAX_GROUPS = 4096 };
+
+typedef struct {
+    uint64_t count;
+    int64_t oldest_ms, newest_ms; /* 0 if no letter has a time */
+} dlq_tally;
+
+typedef struct {
+    const char *queue;
+    const char *failure_class;
+    const char *pattern; /* the reason, with '#' for each number and id */
+    const char *example; /* the first letter's reason */
+    bool varied;         /* some letter's reason differs from the example */
+    dlq_tally tally;
+} dlq_group;
+
+/*
+ * Start with all zeroes. When it is full, the smaller half of the groups moves to `other`, so a
+ * common reason stands out even behind a million rare ones.
+ */
+typedef struct {
+    dlq_group *list[DLQ_MAX_GROUPS];
+    size_t count;
+    dlq_tally other;
+    void *index;
+} dlq_groups;
+
+/* `pattern` needs as much room as `reason`. */
+void dlq_reason_pattern(const char *reason, char *pattern);
+
+/* False if out of memory. */
+bool dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_class,
+                    const char *reason, int64_t failed_at_ms);
+
+/* Sorts the largest first, and moves those past `most` to `other`. With 0 it frees them all. */
+void dlq_groups_keep(dlq_groups *groups, size_t most);
+
+#endif

@@ -1,0 +1,137 @@
+/* rmqretry purge. */
+#include "dlq_print.h"
+#include "output.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static const cli_flag_group purge_flags = {
+    "Purge", (const cli_flag[]){
+                 {"yes", CLI_SWITCH, NULL, "do not ask; needed without a terminal", .option = NULL},
+                 {"dry-run", CLI_SWITCH, NULL,
+                  "summarise what would be deleted, and delete nothing", .option = NULL},
+                 {0}}};
+
+/* Which letters a look found, in constant memory. */
+typedef struct {
+    uint64_t fingerprint;
+    dlq_groups groups;
+} selection;
+
+static bool select_letter(const rmqr_letter *letter, void *context) {
+    selection *found = context;
+    /* FNV-1a. With the time, a letter that was replayed and died again counts as another. */
+    uint64_t hash = UINT64_C(0xcbf29ce484222325) ^ (uint64_t)letter->failed_at_ms;
+    for (const char *c = letter->id; *c; c++)
+        hash = (hash ^ (unsigned char)*c) * UINT64_C(0x100000001b3);
+    found->fingerprint += hash ^ hash >> 32;
+    return dlq_count_letter(letter, &found->groups);
+}
+
+static int64_t wall_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static bool user_agrees(const char *dlq, rmqr_scan_totals totals) {
+    fflush(stdout);
+    fprintf(stderr, "\nDelete %" PRIu64 " of the %" PRIu64 " letter%s in '", totals.done,
+            totals.depth, dlq_plural(totals.depth));
+    cli_print_safe(stderr, amqp_cstring_bytes(dlq));
+    fputs("' for good? [y/N] ", stderr);
+    char answer[16];
+    if (fgets(answer, sizeof answer, stdin))
+        return strcasecmp(answer, "y\n") == 0 || strcasecmp(answer, "yes\n") == 0;
+    fputc('\n', stderr);
+    return false;
+}
+
+/* A `limit` of 0 leaves it to the flags. */
+static int run_limited(dlq_scan *scan, dlq_action action, uint64_t limit) {
+    int exit_code = dlq_scan_prepare(scan);
+    if (exit_code != CLI_OK)
+        return exit_code;
+    if (limit)
+        rmqr_scan_set_limit(scan->scan, limit);
+    return dlq_scan_run(scan, action);
+}
+
+static int delete_letters(const cli_args *args, uint64_t limit, int64_t aged_ms) {
+    dlq_scan scan = {.args = args, .progress = "Deleted", .aged_ms = aged_ms};
+    int exit_code = run_limited(&scan, DLQ_DELETE, limit);
+    if (scan.started)
+        printf("Deleted %" PRIu64 " of %" PRIu64 " letter%s.\n", scan.totals.done,
+               scan.totals.depth, dlq_plural(scan.totals.depth));
+    return exit_code;
+}
+
+/*
+ * Nothing is held while the question waits. New letters line up behind the ones that it named, so
+ * a limit spares them, provided that none of those has left meanwhile.
+ */
+static int delete_if_unchanged(const cli_args *args, uint64_t count, uint64_t fingerprint,
+                               int64_t asked_at_ms) {
+    selection now = {0};
+    dlq_scan scan = {.args = args,
+                     .on_letter = select_letter,
+                     .context = &now,
+                     .progress = "Checked",
+                     .aged_ms = wall_ms() - asked_at_ms};
+    int exit_code = run_limited(&scan, DLQ_LOOK, count);
+    dlq_groups_keep(&now.groups, 0);
+    if (exit_code != CLI_OK)
+        return exit_code;
+    if (now.fingerprint != fingerprint)
+        return cli_fail("the letters in '%s' have changed since the question; nothing was "
+                        "deleted: run purge again",
+                        args->operands[0]);
+    return delete_letters(args, count, wall_ms() - asked_at_ms);
+}
+
+static int purge(const cli_args *args) {
+    enum { TABLE_ROWS = 15 };
+    bool dry_run = cli_has(args, "dry-run");
+    if (!dry_run && cli_has(args, "yes"))
+        return delete_letters(args, 0, 0);
+    if (!dry_run && !(isatty(STDIN_FILENO) && isatty(STDERR_FILENO)))
+        return cli_usage_error(args, "purge deletes for good, and there is no terminal to ask on: "
+                                     "add --yes, or --dry-run to see what it would delete");
+
+    int64_t asked_at_ms = wall_ms();
+    selection found = {0};
+    dlq_scan scan = {
+        .args = args, .on_letter = select_letter, .context = &found, .progress = "Counted"};
+    int exit_code = dlq_scan_look(&scan);
+    if (exit_code == CLI_OK) {
+        dlq_print_groups(&found.groups, TABLE_ROWS);
+        dlq_note_if_none(&scan);
+    }
+    dlq_groups_keep(&found.groups, 0);
+    if (exit_code != CLI_OK || scan.totals.done == 0)
+        return exit_code;
+    if (dry_run) {
+        printf("\nWould delete %" PRIu64 " of %" PRIu64 " letter%s.\n", scan.totals.done,
+               scan.totals.depth, dlq_plural(scan.totals.depth));
+        return CLI_OK;
+    }
+    if (!user_agrees(args->operands[0], scan.totals))
+        return cli_fail("nothing was deleted");
+    return delete_if_unchanged(args, scan.totals.done, found.fingerprint, asked_at_ms);
+}
+
+const cli_command cli_purge = {
+    .name = "purge",
+    .operands = "DLQ",
+    .summary = "delete dead letters for good",
+    .description = "Summarises the matching letters, asks, and deletes them for good. Letters that "
+                   "arrive while it asks are left. If any of those that it asked about has gone "
+                   "by the answer, it deletes nothing. To keep a copy, export first.",
+    .example = "rmqretry purge orders.dlq --class poison\n"
+               "rmqretry purge orders.dlq --older-than 30d --yes",
+    .groups = {&purge_flags, &dlq_filter_flags},
+    .run = purge,
+};

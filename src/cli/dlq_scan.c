@@ -1,0 +1,175 @@
+#include "dlq_scan.h"
+
+#include "output.h"
+#include "values.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+const cli_flag_group dlq_filter_flags = {
+    "Which letters (each filter must match; repeat one to give alternatives)",
+    (const cli_flag[]){
+        {"id", CLI_TEXTS, "ID", "the id that list shows", .option = NULL},
+        {"class", CLI_TEXTS, "CLASS",
+         "poison, exhausted, crash or oversize; the broker's rejected, expired, maxlen or "
+         "delivery_limit; or unknown",
+         .option = NULL},
+        {"reason", CLI_TEXTS, "TEXT", "the reason contains this", .option = NULL},
+        {"queue", CLI_TEXTS, "NAME", "it failed in this queue", .option = NULL},
+        {"header", CLI_TEXTS, "K=V", "it has this header with this value", .option = NULL},
+        {"body", CLI_TEXTS, "TEXT", "the body contains this", .option = NULL},
+        {"older-than", CLI_DURATION, "D", "it last failed more than this long ago", 1,
+         50 * CLI_YEAR_MS, NULL},
+        {"newer-than", CLI_DURATION, "D", "it last failed less than this long ago", 1,
+         50 * CLI_YEAR_MS, NULL},
+        {"limit", CLI_INTEGER, "N", "only the first N", 1, UINT32_MAX, "limit"},
+        {"force", CLI_SWITCH, NULL,
+         "go on although the DLQ has consumers, or a delivery limit under which looking deletes "
+         "letters",
+         .option = "force"},
+        {0}}};
+
+static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
+static _Atomic(rmqr_scan *) running;
+static volatile sig_atomic_t interrupted;
+
+static void on_signal(int number) {
+    (void)number;
+    interrupted = 1;
+    rmqr_scan_stop(running);
+}
+
+static void set_signals(void (*handler)(int)) {
+    for (size_t i = 0; i < sizeof stop_signals / sizeof *stop_signals; i++) {
+        struct sigaction action = {0};
+        sigaction(stop_signals[i], NULL, &action);
+        if (action.sa_handler == SIG_IGN) /* as under nohup */
+            continue;
+        action.sa_handler = handler;
+        action.sa_flags = (int)(SA_RESTART | SA_RESETHAND);
+        sigaction(stop_signals[i], &action, NULL);
+    }
+}
+
+void dlq_catch_signals(rmqr_scan *scan) {
+    running = scan;
+    set_signals(on_signal);
+}
+
+void dlq_release_signals(void) { set_signals(SIG_DFL); }
+
+bool dlq_interrupted(void) { return interrupted; }
+
+static bool progress_shown;
+
+void dlq_progress(const char *format, ...) {
+    if (!isatty(STDERR_FILENO))
+        return;
+    char line[80];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "\r%s\033[K", line);
+    progress_shown = true;
+}
+
+void dlq_progress_clear(void) {
+    if (progress_shown)
+        fputs("\r\033[K", stderr);
+    progress_shown = false;
+}
+
+static void match_body(rmqr_scan *scan, const char *part) {
+    rmqr_scan_match_body(scan, amqp_cstring_bytes(part));
+}
+
+static void match_header(rmqr_scan *scan, const char *pair) {
+    size_t length = strcspn(pair, "=");
+    char *name = cli_must(strndup(pair, length));
+    rmqr_scan_match_header(scan, name, pair + length + 1);
+    free(name);
+}
+
+static void on_letter(const rmqr_letter *letter, void *context) {
+    dlq_scan *scan = context;
+    const rmqr_scan_totals *totals = rmqr_scan_count(scan->scan);
+    if (letter && scan->on_letter && !scan->on_letter(letter, scan->context))
+        rmqr_scan_stop(scan->scan);
+    if (!letter && scan->progress)
+        dlq_progress("%s %" PRIu64 "; examined %" PRIu64 " of %" PRIu64 "%s", scan->progress,
+                     totals->done, totals->examined, totals->depth,
+                     interrupted ? "; stopping" : "");
+}
+
+int dlq_scan_prepare(dlq_scan *scan) {
+    static const struct {
+        const char *flag;
+        void (*match)(rmqr_scan *, const char *);
+    } filters[] = {{"id", rmqr_scan_match_id},         {"class", rmqr_scan_match_class},
+                   {"reason", rmqr_scan_match_reason}, {"queue", rmqr_scan_match_queue},
+                   {"header", match_header},           {"body", match_body}};
+    const cli_args *args = scan->args;
+    const char *value = NULL;
+    for (size_t i = 0; (value = cli_text_at(args, "header", i)); i++)
+        if (*value == '=' || !strchr(value, '='))
+            return cli_usage_error(args, "--header takes NAME=VALUE, not '%s'", value);
+
+    rmqr_options *options = cli_options_new(args, NULL);
+    rmqr_options_set_dlq(options, args->operands[0]);
+    scan->scan = rmqr_scan_new(options);
+    rmqr_options_free(options);
+
+    for (size_t f = 0; f < sizeof filters / sizeof *filters; f++)
+        for (size_t i = 0; (value = cli_text_at(args, filters[f].flag, i)); i++)
+            filters[f].match(scan->scan, value);
+    if (scan->id)
+        rmqr_scan_match_id(scan->scan, scan->id);
+    if (cli_has(args, "older-than"))
+        rmqr_scan_match_older_than_ms(scan->scan,
+                                      cli_integer(args, "older-than", 0) + scan->aged_ms);
+    if (cli_has(args, "newer-than"))
+        rmqr_scan_match_newer_than_ms(scan->scan,
+                                      cli_integer(args, "newer-than", 0) + scan->aged_ms);
+    if (cli_has(args, "limit"))
+        rmqr_scan_set_limit(scan->scan, (uint64_t)cli_integer(args, "limit", 0));
+    rmqr_scan_set_force(scan->scan, cli_has(args, "force"));
+    rmqr_scan_set_callback(scan->scan, on_letter, scan);
+    return CLI_OK;
+}
+
+int dlq_scan_run(dlq_scan *scan, dlq_action action) {
+    const char *dlq = scan->args->operands[0];
+    rmqr_error error;
+    dlq_catch_signals(scan->scan);
+    rmqr_status status = action == DLQ_LOOK     ? rmqr_scan_look(scan->scan, &error)
+                         : action == DLQ_REPLAY ? rmqr_scan_replay(scan->scan, &error)
+                                                : rmqr_scan_delete(scan->scan, dlq, &error);
+    dlq_release_signals();
+    dlq_progress_clear();
+    rmqr_scan_totals totals = scan->totals = *rmqr_scan_count(scan->scan);
+    scan->started = status == RMQR_OK || totals.examined > 0;
+    rmqr_scan_free(scan->scan);
+    scan->scan = NULL;
+
+    if (status != RMQR_OK)
+        return cli_library_error(scan->args, &error);
+    if (interrupted)
+        return cli_fail("interrupted after %" PRIu64 " of %" PRIu64 " letters; the rest are still "
+                        "in '%s'",
+                        totals.examined, totals.depth, dlq);
+    /* Other filters may well match nothing, but an id names a letter that should be there. */
+    const char *id = scan->id ? scan->id : cli_text(scan->args, "id");
+    if (id && totals.done + totals.skipped + totals.stuck == 0)
+        return cli_fail("no matching letter in '%s' has the id '%s'", dlq, id);
+    return CLI_OK;
+}
+
+int dlq_scan_look(dlq_scan *scan) {
+    int exit_code = dlq_scan_prepare(scan);
+    return exit_code == CLI_OK ? dlq_scan_run(scan, DLQ_LOOK) : exit_code;
+}

@@ -1,0 +1,6 @@
+# The parts of the command that are tested without it.
+DLQ_FORMAT_SRC := $(addprefix src/cli/dlq_,encode.c decode.c reader.c)
+
+import_fuzz_SOURCES = $(DLQ_FORMAT_SRC)
+$(BUILD)/tests/unit/cli_format_test: $(DLQ_FORMAT_SRC:%.c=$(BUILD)/%.o)
+$(BUILD)/tests/unit/cli_groups_test: $(BUILD)/src/cli/dlq_groups.o
