@@ -77,9 +77,8 @@ static void an_existing_queue_is_untouched_and_old_retries_outlive_a_new_policy(
     scene_start(scene);
     scene_send(scene, "flaky");
     journal_await_event(scene->journal, RMQR_EVENT_RETRIED, 1);
-    consumer_stop(scene->consumer);
+    scene_stop(scene);
 
-    scene->consumer = NULL;
     scene_fixed_delay(scene, 1, 20);
     scene_start(scene);
     retry_then_dead_letter(scene);

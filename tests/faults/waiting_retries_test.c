@@ -29,7 +29,7 @@ static void waiting_retries_and_a_copy_made_meanwhile_survive_a_restart(void **s
         journal_await_event(scene->journal, RMQR_EVENT_RETRIED, MESSAGES);
         /* The worker reconnects by itself. The harness's host does not. */
         if (way != WAY_WORKER)
-            consumer_stop(scene->consumer);
+            scene_stop(scene);
     }
     const int64_t due_ms = now_ms() + DELAY_MS;
     for (int i = 0; i <= WAY_COUNT; i++)

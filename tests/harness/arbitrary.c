@@ -55,7 +55,7 @@ static amqp_field_value_t any_value(amqp_pool_t *pool, int depth) {
     } else if (field.kind == AMQP_FIELD_KIND_F64) {
         field.value.f64 = any_fraction();
     } else if (field.kind == AMQP_FIELD_KIND_UTF8 || field.kind == AMQP_FIELD_KIND_BYTES) {
-        field.value.bytes = any_bytes(pool, 300);
+        field.value.bytes = any_bytes(pool, any_between(0, 2) ? 300 : 6000);
     } else if (field.kind == AMQP_FIELD_KIND_TABLE) {
         field.value.table = any_table(pool, depth - 1);
     } else if (field.kind == AMQP_FIELD_KIND_ARRAY) {

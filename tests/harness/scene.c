@@ -128,11 +128,15 @@ int64_t scene_gap_ms(test_scene *scene, const char *body, int nth) {
            journal_await_call(scene->journal, body, nth - 1).at_ms;
 }
 
-void scene_finish(test_scene *scene) {
+void scene_stop(test_scene *scene) {
     WAIT_UNTIL(scene_count(scene, RMQR_COUNT_COPIES_IN_FLIGHT) == 0, PATIENCE_MS);
     test_consumer *consumer = scene->consumer;
     scene->consumer = NULL;
     consumer_stop(consumer);
+}
+
+void scene_finish(test_scene *scene) {
+    scene_stop(scene);
     WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == 0, PATIENCE_MS);
     assert_int_equal(client_depth(scene->client, scene->queue.text), 0);
     assert_null(client_try_get(scene->client, scene->dlq.text));

@@ -54,8 +54,11 @@ void scene_mend_dlq(test_scene *scene);
 /* Waits for the body's nth call, and returns how long after the one before it came. */
 int64_t scene_gap_ms(test_scene *scene, const char *body, int nth);
 
-/* Stops once no copy is in flight, and checks that the main queue and the DLQ are then empty: all
- * was acked, and there was no dead letter but those that the test took. */
+/* Stops the consumer once no copy is in flight. */
+void scene_stop(test_scene *scene);
+
+/* The same, and checks that the main queue and the DLQ are then empty: all was acked, and there was
+ * no dead letter but those that the test took. */
 void scene_finish(test_scene *scene);
 
 /* Checks that the way's constructor fails with that status and every one of the words. */

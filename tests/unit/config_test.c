@@ -41,7 +41,10 @@ static test_name documented(const char *option) {
     if (!setter)
         fail_test("no setter for %s", option);
     *setter = '\0';
-    const char *word = strstr(strrchr(header, ';'), "Default ");
+    const char *comment = setter;
+    while (strncmp(comment, "\n/*", 3) != 0)
+        comment--;
+    const char *word = strstr(comment, "Default ");
     if (!word)
         fail_test("no default is documented for %s", option);
     word += strlen("Default ");
