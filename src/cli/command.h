@@ -88,6 +88,9 @@ void cli_print_help(const cli_command *command);
 
 extern const cli_flag_group cli_connection_flags;
 
+/* The URLs to use, separated by spaces. You free it. */
+char *cli_urls(const cli_args *args);
+
 /* Options with the connection flags applied. `queue` may be NULL. */
 rmqr_options *cli_options_new(const cli_args *args, const char *queue);
 

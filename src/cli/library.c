@@ -15,20 +15,18 @@ const cli_flag_group cli_connection_flags = {
          .option = "url"},
         {"ca-file", CLI_TEXT, "FILE", "the authorities to trust, as PEM (default: the system's)",
          .option = "ca_file"},
-        {"cert-file", CLI_TEXT, "FILE", "a client certificate, as PEM",
-         .option = "client_certificate"},
+        {"cert-file", CLI_TEXT, "FILE", "a client certificate, as PEM", .option = "cert_file"},
         {"key-file", CLI_TEXT, "FILE", "its unencrypted key (default: it is in --cert-file)",
-         .option = NULL},
+         .option = "key_file"},
         {"exchange", CLI_TEXT, "NAME", "publish through this direct exchange, not the default one",
          .option = "exchange"},
         {"heartbeat", CLI_DURATION, "D", "rounded up to seconds (default 30s)", 1000, 3600000,
          "heartbeat_s"},
         {"network-timeout", CLI_DURATION, "D", "the limit on a connect or a reply (default 10s)", 1,
-         CLI_YEAR_MS, "network_timeout_ms"},
+         CLI_DAY_MS, "network_timeout_ms"},
         {0}}};
 
-/* You free it. */
-static char *join_urls(const cli_args *args) {
+char *cli_urls(const cli_args *args) {
     char *urls = NULL;
     size_t length = 0;
     FILE *stream = cli_must(open_memstream(&urls, &length));
@@ -43,7 +41,7 @@ static char *join_urls(const cli_args *args) {
 }
 
 rmqr_options *cli_options_new(const cli_args *args, const char *queue) {
-    char *urls = join_urls(args);
+    char *urls = cli_urls(args);
     rmqr_options *options = rmqr_options_new(urls, queue);
     free(urls);
     const char *certificate = cli_text(args, "cert-file");

@@ -5,7 +5,8 @@
 #include <string.h>
 
 static const cli_command *const commands[] = {
-    NULL,
+    &cli_run,    &cli_declare, &cli_status, &cli_summary, &cli_list, &cli_show,
+    &cli_replay, &cli_export,  &cli_import, &cli_purge,   NULL,
 };
 
 static int print_overview(FILE *stream) {

@@ -1,0 +1,1 @@
+duration_fuzz_SOURCES := src/cli/values.c
