@@ -74,6 +74,14 @@ static bool run_out_of_memory(rmqr_run *run) {
     return false;
 }
 
+static bool aim(rmqr_item *item, const char *queue) {
+    size_t size = strlen(queue) + 1;
+    item->target = malloc(size);
+    if (item->target)
+        memcpy(item->target, queue, size);
+    return item->target;
+}
+
 static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
     /* So that a letter which was known by its content is found by the same id if it fails again. */
     if (!reading->headers.values[RMQR_H_ID].kind)
@@ -103,9 +111,7 @@ static bool replay_letter(rmqr_run *run, rmqr_item *item, rmqr_reading *reading)
         return finish(run, item, RMQR_LETTER_SKIPPED, "it has been replayed as often as allowed");
     if (!*scan->target && !reading->queue_is_exact)
         return finish(run, item, RMQR_LETTER_STUCK, "the queue where it failed is unknown");
-    if (!item->target)
-        item->target = strdup(*scan->target ? scan->target : reading->queue);
-    if (!item->target)
+    if (!item->target && !aim(item, *scan->target ? scan->target : reading->queue))
         return run_out_of_memory(run);
     if (strcmp(item->target, scan->dlq) == 0)
         return finish(run, item, RMQR_LETTER_STUCK, "the queue where it failed is this DLQ");

@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "broker/topology.h"
 #include "dlq/fingerprint.h"
 #include "message/wire.h"
 
@@ -154,13 +153,14 @@ static uint32_t next_prefetch(const rmqr_window *last) {
     return (uint32_t)rmqr_max(1, rmqr_min(fitting, most));
 }
 
-/* Its failure fails the link. */
-static uint32_t ready_letters(rmqr_reader *reader) {
-    rmqr_depth depth;
-    rmqr_error cause;
-    if (rmqr_queue_look(&reader->link, reader->dlq, &depth, &cause))
-        rmqr_error_copy(rmqr_link_failure(&reader->link), &cause);
-    return depth.messages;
+rmqr_depth rmqr_reader_ask(rmqr_reader *reader) {
+    amqp_queue_declare_t ask = {.queue = amqp_cstring_bytes(reader->dlq), .passive = true};
+    amqp_method_t reply = {0};
+    rmqr_link_call(&reader->link, RMQR_MAIN_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &ask, &reply, NULL);
+    const amqp_queue_declare_ok_t *found = reply.decoded;
+    return reply.id == AMQP_QUEUE_DECLARE_OK_METHOD
+               ? (rmqr_depth){found->message_count, found->consumer_count}
+               : (rmqr_depth){0, 0};
 }
 
 /* The window has room and stays empty: have the letters expired, or been taken? */
@@ -174,14 +174,16 @@ static bool has_run_dry(rmqr_reader *reader) {
     }
     if (now_ms < window->look_at_ms)
         return false;
-    bool empty = ready_letters(reader) == 0;
+    rmqr_depth depth = rmqr_reader_ask(reader);
+    /* A busy quorum queue answers with zeroes, and gives itself away by not counting us. */
+    bool empty = depth.messages == 0 && depth.consumers > 0;
     if (window->look_at_ms == 0)
         return false; /* a letter came meanwhile */
     window->look_at_ms = rmqr_now_ms() + QUIET_MS;
     if (!empty && now_ms - window->quiet_since_ms > 3 * reader->link.options->network_timeout_ms)
         rmqr_error_set(rmqr_link_failure(&reader->link), RMQR_E_BUSY,
-                       "queue '%s' has letters and delivers none: another consumer may be its "
-                       "single active one",
+                       "queue '%s' delivers no letters: it is unavailable, or another consumer is "
+                       "its single active one",
                        reader->dlq);
     return empty && ++window->empty_looks >= EMPTY_LOOKS;
 }
@@ -195,7 +197,7 @@ static bool is_spent(rmqr_reader *reader) {
     return 2 * window->held >= window->prefetch || next_prefetch(window) >= 2 * window->prefetch;
 }
 
-static void open_window(rmqr_reader *reader, uint32_t ready) {
+static void open_window(rmqr_reader *reader) {
     rmqr_pass *pass = &reader->pass;
     uint64_t *last_held = realloc(reader->last_held, (pass->windows + 1) * sizeof *last_held);
     if (!last_held) {
@@ -204,7 +206,7 @@ static void open_window(rmqr_reader *reader, uint32_t ready) {
     }
     reader->last_held = last_held;
     last_held[pass->windows] = 0;
-    int64_t wanted = rmqr_min(ready, (int64_t)(reader->unarrived + reader->ledger.expected));
+    int64_t wanted = (int64_t)(reader->unarrived + reader->ledger.expected);
     pass->window = (rmqr_window){
         .number = RMQR_FIRST_CONSUMER + (uint32_t)pass->windows++,
         .active = true,
@@ -217,14 +219,15 @@ void rmqr_reader_fetch(rmqr_reader *reader) {
     if (!rmqr_list_empty(&reader->inbox) || rmqr_reader_at_end(reader) ||
         (pass->window.active && !is_spent(reader)))
         return;
+    bool dry = pass->window.active && pass->window.unacked < pass->window.prefetch;
+    uint64_t arrivals = pass->window.arrivals;
     if (pass->window.active)
         rmqr_link_cancel(&reader->link, pass->window.number);
     pass->window.active = false;
-    uint32_t ready = ready_letters(reader);
-    if (ready > 0)
-        open_window(reader, ready);
-    else
+    if (dry && pass->window.arrivals == arrivals)
         pass->exhausted = rmqr_link_ok(&reader->link);
+    else
+        open_window(reader);
 }
 
 bool rmqr_reader_is_listening(const rmqr_reader *reader) {

@@ -9,6 +9,7 @@
 #define RMQR_DLQ_READER_H
 
 #include "broker/publisher.h"
+#include "broker/topology.h"
 #include "dlq/ledger.h"
 
 /* One delivery, on its way from the reader's inbox to the callback. */
@@ -51,7 +52,8 @@ typedef struct {
     size_t windows;   /* how many there have been */
     bool redelivered; /* the last arrival was */
     bool progressed;
-    bool exhausted; /* the rest of the letters have expired or been taken */
+    char claim[RMQR_NAME_SIZE]; /* the queue that announces the scan, or "" */
+    bool exhausted;             /* the rest of the letters have expired or been taken */
 } rmqr_pass;
 
 typedef struct {
@@ -101,6 +103,9 @@ void rmqr_reader_ack(rmqr_reader *reader, const rmqr_item *item);
 
 /* Asks the broker for more if the inbox is empty. */
 void rmqr_reader_fetch(rmqr_reader *reader);
+
+/* The DLQ's depth, asked on the consumers' channel so that it comes after their deliveries. */
+rmqr_depth rmqr_reader_ask(rmqr_reader *reader);
 
 /* True if no letter of the start is left to take. */
 bool rmqr_reader_at_end(const rmqr_reader *reader);

@@ -3,15 +3,19 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "broker/topology.h"
 #include "dlq/probe.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define POLL_MS 10
 #define HURRY_MS 2000
+
+/* When a quorum queue is too busy to answer within 250 ms, the broker says that it is empty. */
+#define DOUBTED_AFTER_MS 240
+#define DOUBTED_LOOKS 20
 
 /* Letters that are not back after this long, and a second more for each 100,000, have expired. */
 #define RETURN_MS 1000
@@ -27,6 +31,11 @@ void rmqr_reader_init(rmqr_reader *reader, const rmqr_options *options, const ch
 
 void rmqr_reader_destroy(rmqr_reader *reader) {
     reader->closing = true;
+    /* It would go with the connection, but not always before the next scan asks. */
+    amqp_queue_delete_t release = {.queue = amqp_cstring_bytes(reader->pass.claim)};
+    if (release.queue.len > 0)
+        rmqr_link_call(&reader->link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DELETE_METHOD, &release, NULL,
+                       NULL);
     rmqr_link_destroy(&reader->link);
     rmqr_reader_drop_inbox(reader);
     rmqr_ledger_release(&reader->ledger);
@@ -35,7 +44,14 @@ void rmqr_reader_destroy(rmqr_reader *reader) {
 
 static rmqr_status look(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *error) {
     rmqr_error cause;
-    rmqr_status status = rmqr_queue_look(&reader->link, reader->dlq, depth, &cause);
+    rmqr_status status = RMQR_OK;
+    for (int tries = 0; tries < DOUBTED_LOOKS; tries++) {
+        int64_t asked_at_ms = rmqr_now_ms();
+        status = rmqr_queue_look(&reader->link, reader->dlq, depth, &cause);
+        if (status || !depth || depth->messages > 0 || depth->consumers > 0 ||
+            rmqr_now_ms() - asked_at_ms < DOUBTED_AFTER_MS)
+            break;
+    }
     if (status == RMQR_E_NOT_FOUND)
         return rmqr_error_set(error, status,
                               "there is no queue '%s': check its name, and the vhost in the URL",
@@ -58,6 +74,8 @@ static rmqr_status claim(rmqr_reader *reader, rmqr_error *error) {
     amqp_queue_declare_t declare = {.queue = amqp_cstring_bytes(lock), .exclusive = true};
     rmqr_status status =
         rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &declare, NULL, NULL);
+    if (!status)
+        memcpy(reader->pass.claim, lock, sizeof lock);
     if (status == RMQR_E_ACCESS)
         status = rmqr_queue_look(link, lock, NULL, NULL);
     if (!rmqr_link_ok(link))
@@ -168,9 +186,7 @@ static void return_in_order(rmqr_reader *reader) {
         amqp_basic_nack_t nack = {reader->last_held[i], .multiple = true, .requeue = true};
         rmqr_link_send_method(&reader->link, RMQR_MAIN_CHANNEL, AMQP_BASIC_NACK_METHOD, &nack);
         /* A channel that gets ahead of its queue batches the returns, in any order. */
-        amqp_queue_declare_t ask = {.queue = amqp_cstring_bytes(reader->dlq), .passive = true};
-        rmqr_link_call(&reader->link, RMQR_MAIN_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &ask, NULL,
-                       NULL);
+        rmqr_reader_ask(reader);
     }
 }
 
@@ -182,9 +198,9 @@ rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmq
     reader->closing = true;
     rmqr_reader_drop_inbox(reader);
     take_the_rest(reader, hurry);
-    /* A quorum queue answers this only when it has caught up with our acks. */
     if (reader->pass.window.active)
         rmqr_link_cancel(link, reader->pass.window.number);
+    rmqr_link_land_acks(link, reader->dlq);
     rmqr_depth depth;
     rmqr_status status = look(reader, &depth, error);
     if (!status && !reader->classic)

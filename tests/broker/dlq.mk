@@ -1,0 +1,1 @@
+dlq_allocation_test_LDFLAGS = $(ALLOCATION_LDFLAGS)

@@ -1,0 +1,193 @@
+/* Looking at a DLQ loses nothing, keeps the order and always ends. */
+#include "harness/dlq_rig.h"
+
+static rmqr_status look(dlq_rig *rig) { return rmqr_scan_look(rig->scan, &rig->error); }
+
+static void thirty_looks_lose_nothing_and_keep_the_order(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, 300, 0);
+    dlq_check_order(rig, 0, 1, 300);
+    test_name id = rig->reports[0].id;
+    assert_string_not_equal(id.text, rig->reports[1].id.text);
+    for (int i = 1; i < 30; i++) {
+        dlq_scan(rig);
+        dlq_check(rig, look(rig), 300, 0, 0);
+        assert_string_equal(rig->reports[0].id.text, id.text);
+    }
+    dlq_check_order(rig, 0, 1, 300);
+}
+
+static void stop_at_the_third(dlq_rig *rig, const rmqr_letter *letter) {
+    (void)letter;
+    if (rig->count == 3)
+        rmqr_scan_stop(rig->scan);
+}
+
+static void partial_looks_keep_the_order(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, 600, 0);
+    for (int round = 0; round < 2; round++) {
+        rmqr_scan_set_limit(dlq_scan(rig), 5);
+        dlq_check(rig, look(rig), 5, 0, 0);
+        assert_int_equal(rmqr_scan_count(rig->scan)->depth, 600);
+        assert_int_equal(client_depth(rig->client, rig->dlq), 600);
+        dlq_check_order(rig, 0, 1, 600);
+    }
+    dlq_scan(rig);
+    rig->on_letter = stop_at_the_third;
+    dlq_check(rig, look(rig), 3, 0, 0);
+    assert_true(rmqr_scan_count(rig->scan)->stopped);
+    dlq_check_order(rig, 0, 1, 600);
+}
+
+static void more_letters_than_a_prefetch_can_hold(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, 70000, 0);
+    dlq_check_order(rig, 0, 1, 70000);
+}
+
+static void a_default_quorum_queue_is_refused_where_it_has_a_limit(void **state) {
+    dlq_rig *rig = *state;
+    dlq_remake(rig, QUEUE_QUORUM, amqp_empty_table);
+    dlq_fill(rig, rig->queue, 0, 40, 0);
+    for (int i = 0; i < 30; i++) {
+        dlq_scan(rig);
+        if (broker_major_version() < 4)
+            dlq_check(rig, look(rig), 40, 0, 0);
+        else
+            dlq_check_refused(rig, look(rig), RMQR_E_CONFLICT, "delivery-limit to 2147483647");
+    }
+    dlq_check_order(rig, 0, 1, 40);
+}
+
+static void a_limit_is_found_among_other_arguments(void **state) {
+    dlq_rig *rig = *state;
+    dlq_remake(rig, QUEUE_QUORUM,
+               TABLE(entry_int("x-message-ttl", 3600000), entry_text("x-dead-letter-exchange", ""),
+                     entry_text("x-dead-letter-routing-key", "it's 5"),
+                     entry_bool("x-single-active-consumer", false),
+                     entry_int("x-delivery-limit", 1)));
+    dlq_fill(rig, rig->queue, 0, 1, 0);
+    dlq_check_refused(rig, look(rig), RMQR_E_CONFLICT, "delivery limit of 1,");
+    dlq_check_refused(rig, rmqr_scan_replay(rig->scan, &rig->error), RMQR_E_CONFLICT, "force");
+    dlq_check_refused(rig, rmqr_scan_delete(rig->scan, rig->dlq, &rig->error), RMQR_E_CONFLICT,
+                      "force");
+    dlq_check_order(rig, 0, 1, 1);
+}
+
+static void a_negative_limit_is_judged_by_the_brokers_version(void **state) {
+    dlq_rig *rig = *state;
+    dlq_remake(rig, QUEUE_QUORUM, TABLE(entry_int("x-delivery-limit", -1)));
+    dlq_fill(rig, rig->queue, 0, 1, 0);
+    assert_int_equal(look(rig), broker_major_version() < 4 ? RMQR_E_CONFLICT : RMQR_OK);
+    assert_int_equal(client_depth(rig->client, rig->dlq), 1);
+}
+
+static void an_auto_delete_queue_is_refused_even_by_force(void **state) {
+    dlq_rig *rig = *state;
+    client_delete(rig->client, rig->dlq);
+    assert_non_null(amqp_queue_declare(rig->client->connection, CLIENT_CHANNEL,
+                                       amqp_cstring_bytes(rig->dlq), false, true, false, true,
+                                       amqp_empty_table));
+    dlq_fill(rig, rig->queue, 0, 1, 0);
+    rmqr_scan_set_force(rig->scan, true);
+    dlq_check_refused(rig, look(rig), RMQR_E_CONFLICT, "auto-delete");
+    assert_int_equal(client_depth(rig->client, rig->dlq), 1);
+}
+
+static void a_mistyped_name_creates_nothing(void **state) {
+    dlq_rig *rig = *state;
+    client_delete(rig->client, rig->dlq);
+    dlq_check_refused(rig, look(rig), RMQR_E_NOT_FOUND, rig->dlq);
+    assert_int_equal(client_depth(rig->client, rig->dlq), -1);
+    assert_int_equal(client_depth(rig->client, format_name("%s.scan", rig->dlq).text), -1);
+}
+
+/* With letters of this size, the scan cannot finish while its callback is busy. */
+enum { BULKY_COUNT = 100, BULKY_SIZE = 50000 };
+
+static void scan_again(dlq_rig *rig, const rmqr_letter *letter) {
+    (void)letter;
+    rig->on_letter = NULL;
+    rmqr_scan *second = rmqr_scan_new(rig->scene->options);
+    rmqr_scan_set_force(second, true);
+    dlq_check_refused(rig, rmqr_scan_look(second, &rig->error), RMQR_E_BUSY, "another scan");
+    rmqr_scan_free(second);
+    client_send(rig->client, rig->dlq, "100", amqp_empty_table);
+}
+
+static void a_second_scan_is_busy_and_a_newcomer_is_left(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, BULKY_COUNT, BULKY_SIZE);
+    rig->on_letter = scan_again;
+    dlq_check(rig, look(rig), BULKY_COUNT, 0, 0);
+    dlq_check_order(rig, 0, 1, BULKY_COUNT + 1);
+}
+
+static void another_consumer_is_reported(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, 5, 0);
+    amqp_connection_state_t other = plain_connect(NULL);
+    amqp_basic_qos(other, CLIENT_CHANNEL, 0, 2, false);
+    amqp_basic_consume(other, CLIENT_CHANNEL, amqp_cstring_bytes(rig->dlq), amqp_empty_bytes, false,
+                       false, false, amqp_empty_table);
+    WAIT_UNTIL(client_depth(rig->client, rig->dlq) == 3, PATIENCE_MS);
+    dlq_check_refused(rig, look(rig), RMQR_E_BUSY, "has consumers");
+    dlq_check_order(rig, 2, 1, 3);
+    plain_close(other);
+}
+
+static void take_the_ready_letters(dlq_rig *rig, const rmqr_letter *letter) {
+    (void)letter;
+    rig->on_letter = NULL;
+    assert_non_null(
+        amqp_queue_purge(rig->client->connection, CLIENT_CHANNEL, amqp_cstring_bytes(rig->dlq)));
+}
+
+static void it_ends_when_letters_vanish_meanwhile(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, 300, BULKY_SIZE);
+    rig->on_letter = take_the_ready_letters;
+    assert_int_equal(look(rig), RMQR_OK);
+    assert_in_range(rig->count, 16, 299);
+    assert_int_equal(rmqr_scan_count(rig->scan)->depth, 300);
+    dlq_check_order(rig, 0, 1, rig->count);
+}
+
+static void a_user_who_may_only_read_needs_force(void **state) {
+    dlq_rig *rig = *state;
+    test_name user = unique_name("reader");
+    broker_ctl(ARGS("eval", format_name("U = <<\"%s\">>, rabbit_auth_backend_internal:add_user(U, "
+                                        "U, U), rabbit_auth_backend_internal:set_permissions(U, "
+                                        "<<\"/\">>, <<>>, <<>>, <<\".*\">>, U).",
+                                        user.text)
+                                .text));
+    scene_reset_options(rig->scene, broker_url_as(user.text, user.text, "/").text);
+    dlq_fill(rig, rig->queue, 0, 20, 0);
+    dlq_scan(rig);
+    dlq_check_refused(rig, look(rig), RMQR_E_CONFLICT, "configure permission");
+    dlq_check_order(rig, 0, 1, 20);
+
+    rmqr_scan_set_force(dlq_scan(rig), true);
+    dlq_check_refused(rig, rmqr_scan_replay(rig->scan, &rig->error), RMQR_E_ACCESS, "amq.default");
+    assert_int_equal(rmqr_scan_count(rig->scan)->done, 0);
+    dlq_check_order(rig, 0, 1, 20);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        EACH_DLQ(thirty_looks_lose_nothing_and_keep_the_order),
+        EACH_DLQ(partial_looks_keep_the_order),
+        EACH_DLQ(more_letters_than_a_prefetch_can_hold),
+        ONE_DLQ(a_default_quorum_queue_is_refused_where_it_has_a_limit, QUEUE_CLASSIC),
+        ONE_DLQ(a_limit_is_found_among_other_arguments, QUEUE_CLASSIC),
+        ONE_DLQ(a_negative_limit_is_judged_by_the_brokers_version, QUEUE_CLASSIC),
+        ONE_DLQ(an_auto_delete_queue_is_refused_even_by_force, QUEUE_CLASSIC),
+        ONE_DLQ(a_mistyped_name_creates_nothing, QUEUE_CLASSIC),
+        EACH_DLQ(a_second_scan_is_busy_and_a_newcomer_is_left),
+        EACH_DLQ(another_consumer_is_reported),
+        EACH_DLQ(it_ends_when_letters_vanish_meanwhile),
+        ONE_DLQ(a_user_who_may_only_read_needs_force, QUEUE_QUORUM),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,90 @@
+/* Scans that outlast the broker's consumer timeout, which is a second here, and its heartbeats. */
+#include "harness/dlq_rig.h"
+#include "support/proxy.h"
+
+static test_proxy *proxy;
+
+/* Through a proxy, which counts the connections. */
+static void scan_by_proxy(dlq_rig *rig) {
+    proxy = proxy_start(broker_node_port(1));
+    scene_reset_options(rig->scene, broker_url_via(proxy_port(proxy)).text);
+    rmqr_options_set_heartbeat_s(rig->scene->options, 1);
+    dlq_scan(rig);
+}
+
+static void a_slow_replay_survives_the_consumer_timeout(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, "other", 0, 30, 0);
+    dlq_fill(rig, rig->queue, 0, 60, 0);
+    dlq_fill(rig, "nowhere", 30, 10, 0);
+    scan_by_proxy(rig);
+    rmqr_scan_match_queue(rig->scan, rig->queue);
+    rmqr_scan_match_queue(rig->scan, "nowhere");
+    rmqr_scan_set_rate(rig->scan, 25);
+    dlq_check(rig, rmqr_scan_replay(rig->scan, &rig->error), 60, 0, 10);
+    assert_int_equal(rmqr_scan_count(rig->scan)->examined, 100);
+    assert_true(proxy_accepted(proxy) > 2);
+
+    int times[60] = {0};
+    dlq_drain(rig, rig->queue, times, 60);
+    for (int i = 0; i < 60; i++)
+        assert_int_equal(times[i], 1);
+    dlq_check_order(rig, 0, 1, 40);
+    proxy_free(proxy);
+}
+
+static void dawdle(dlq_rig *rig, const rmqr_letter *letter) {
+    (void)letter;
+    rig->on_letter = NULL;
+    /* Longer than two heartbeats, which is the point. */
+    sleep_ms(3000);
+}
+
+static void a_callback_that_blocks_misses_nothing(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, 100, 50000);
+    scan_by_proxy(rig);
+    rig->on_letter = dawdle;
+    dlq_check(rig, rmqr_scan_look(rig->scan, &rig->error), 100, 0, 0);
+    for (int i = 0; i < 100; i++)
+        assert_int_equal(rig->numbers[i], i);
+    assert_true(proxy_accepted(proxy) > 1);
+
+    /* The connection that publishes is never opened again, so this needs its heartbeats. */
+    dlq_scan(rig);
+    rig->on_letter = dawdle;
+    dlq_check(rig, rmqr_scan_replay(rig->scan, &rig->error), 100, 0, 0);
+    assert_int_equal(client_depth(rig->client, rig->queue), 100);
+    assert_int_equal(client_depth(rig->client, rig->dlq), 0);
+    proxy_free(proxy);
+}
+
+static void sound_the_alarm(dlq_rig *rig, const rmqr_letter *letter) {
+    (void)letter;
+    rig->on_letter = NULL;
+    broker_memory_alarm(1, true);
+}
+
+static void an_alarm_ends_a_replay_and_loses_nothing(void **state) {
+    dlq_rig *rig = *state;
+    enum { COUNT = 2000 };
+    dlq_fill(rig, rig->queue, 0, COUNT, 0);
+    rmqr_options_set_network_timeout_ms(rig->scene->options, 1500);
+    rmqr_scan_set_rate(dlq_scan(rig), 50);
+    rig->on_letter = sound_the_alarm;
+    rmqr_status status = rmqr_scan_replay(rig->scan, &rig->error);
+    broker_memory_alarm(1, false);
+    dlq_check_refused(rig, status, RMQR_E_TIMEOUT, "alarm");
+    int done = (int)rmqr_scan_count(rig->scan)->done;
+    assert_true(client_depth(rig->client, rig->queue) >= done);
+    dlq_check_order(rig, done, 1, COUNT - done);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        EACH_DLQ(a_slow_replay_survives_the_consumer_timeout),
+        ONE_DLQ(a_callback_that_blocks_misses_nothing, QUEUE_QUORUM),
+        ONE_DLQ(an_alarm_ends_a_replay_and_loses_nothing, QUEUE_CLASSIC),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
