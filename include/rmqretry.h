@@ -278,8 +278,9 @@ RMQR_API void rmqr_options_set_settle_timeout_ms(rmqr_options *options, int64_t 
 RMQR_API void rmqr_options_set_threads(rmqr_options *options, int threads);
 /*
  * The most unacked messages, from the number of threads to 65535. By default it follows the work:
- * about a second's worth, at most 64 MiB of bodies and 256 messages, but at least two a thread.
- * Each change makes a new consumer, so set it if the queue has a single active consumer.
+ * it starts at four a thread, then aims at a second's worth, at most 64 MiB of bodies and 256
+ * messages, but at least two a thread. It changes when it is off by a factor of two. Each change
+ * makes a new consumer, so set it if the queue has a single active consumer.
  */
 RMQR_API void rmqr_options_set_prefetch(rmqr_options *options, int messages);
 /* How long a stop waits for running handlers and pending copies. Default 20000. */

@@ -40,8 +40,6 @@ static void finish(rmqr_engine *engine, rmqr_copy *copy, rmqr_outcome verdict) {
     free(copy);
 }
 
-static bool is_optional(const rmqr_copy *copy) { return copy->give_up_at_ms != RMQR_NEVER; }
-
 static void refuse(rmqr_engine *engine, rmqr_copy *copy, const char *cause) {
     rmqr_courier *courier = &engine->courier;
     int64_t now_ms = rmqr_now_ms();
@@ -55,7 +53,7 @@ static void refuse(rmqr_engine *engine, rmqr_copy *copy, const char *cause) {
         rmqr_report(engine, RMQR_EVENT_COPY_REFUSED, "%s", trouble.text);
     }
 
-    if (!copy->message || is_optional(copy)) {
+    if (!copy->message || copy->plan.optional) {
         finish(engine, copy, RMQR_UNSETTLED);
         return;
     }
@@ -109,7 +107,7 @@ static rmqr_draft_result draft(rmqr_engine *engine, rmqr_copy *copy) {
     rmqr_record *record = &copy->plan.record;
     size_t frame_max = courier->link.frame_max;
     rmqr_draft_result result = rmqr_record_draft(&courier->draft, copy->content, record, frame_max);
-    if (result != RMQR_DRAFT_TOO_BIG || is_optional(copy))
+    if (result != RMQR_DRAFT_TOO_BIG || copy->plan.optional)
         return result;
     copy->plan.queue = RMQR_DLQ;
     record->failure_class = RMQR_CLASS_OVERSIZE;
@@ -190,7 +188,7 @@ static bool send_waiting(rmqr_engine *engine) {
 
 static bool is_unwanted(const rmqr_courier *courier, const rmqr_copy *copy, int64_t now_ms) {
     return !copy->message || copy->message->abandoned ||
-           (is_optional(copy) && (courier->link.blocked || now_ms >= copy->give_up_at_ms));
+           (copy->plan.optional && (courier->link.blocked || now_ms >= copy->give_up_at_ms));
 }
 
 /* Puts each unsent copy where it now belongs. */

@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "base/clock.h"
+#include "message/wire.h"
 
 /*
  * A redelivered message may have crashed a worker, but so may each of its prefetched neighbours,
@@ -10,6 +11,12 @@
  */
 #define STRIKES_TO_SUSPECT 2
 #define STRIKES_TO_DEAD 4
+
+/*
+ * A message whose strike the broker cannot take is run in place. If it then crashes again and
+ * again, its neighbours near a quorum queue's delivery limit; so from here on it waits instead.
+ */
+#define MOST_DELIVERIES_IN_PLACE 4
 
 static void classify(rmqr_engine *engine, rmqr_message *message) {
     const rmqr_options *options = &engine->config.options;
@@ -103,6 +110,9 @@ rmqr_plan rmqr_plan_strike(const rmqr_engine *engine, const rmqr_message *messag
     strikes = suspect ? rmqr_min(rmqr_max(strikes, STRIKES_TO_SUSPECT + 1), STRIKES_TO_DEAD)
                       : rmqr_min(strikes, STRIKES_TO_SUSPECT);
     plan.record.crash_count = (int)strikes;
+    int32_t deliveries = 0;
+    rmqr_field_int(rmqr_message_header(message, "x-delivery-count"), &deliveries);
+    plan.optional = strikes < STRIKES_TO_DEAD && deliveries < MOST_DELIVERIES_IN_PLACE;
     if (strikes == STRIKES_TO_DEAD) {
         plan.record.failure_class = RMQR_CLASS_CRASH;
         plan.record.reason = "the worker died, or lost its connection, both times that it ran "

@@ -26,6 +26,7 @@ typedef struct {
     rmqr_purpose purpose;
     size_t queue; /* its place in config.queues */
     rmqr_record record;
+    bool optional;           /* if the broker cannot take it soon, the message comes back unsafe */
     int64_t wanted_delay_ms; /* a retry-after that was capped, else 0 */
 } rmqr_plan;
 

@@ -21,12 +21,11 @@ bool rmqr_engine_prepare(rmqr_engine *engine, rmqr_message *message, const rmqr_
     rmqr_copy *copy = malloc(sizeof *copy);
     if (!copy)
         return false;
-    bool optional = plan->purpose == RMQR_COPY_STRIKE && plan->queue != RMQR_DLQ;
-    *copy =
-        (rmqr_copy){.plan = *plan,
-                    .message = message,
-                    .content = rmqr_content_retain(message->content),
-                    .give_up_at_ms = optional ? rmqr_now_ms() + STRIKE_PATIENCE_MS : RMQR_NEVER};
+    *copy = (rmqr_copy){.plan = *plan,
+                        .message = message,
+                        .content = rmqr_content_retain(message->content),
+                        .give_up_at_ms =
+                            plan->optional ? rmqr_now_ms() + STRIKE_PATIENCE_MS : RMQR_NEVER};
     make_id(copy->id, rmqr_random_next(&engine->random));
     copy->plan.record.new_id = copy->id;
     message->engine = engine;

@@ -8,6 +8,10 @@
 
 #define WAIT_FOR_QUEUE_MS 500
 
+/* On a slow network a fast handler may never be seen with a full prefetch, yet need a deeper one.
+ */
+#define MOST_TURNS_OUTGROWN 1000
+
 void rmqr_consumer_hear(void *context, const amqp_method_t *method) {
     rmqr_worker *worker = context;
     const amqp_basic_cancel_t *cancel = method->decoded;
@@ -42,6 +46,7 @@ static void subscribe(rmqr_worker *worker, int prefetch, bool probes) {
     session->consumer = worker->consumers_made + 1;
     session->consumer_prefetch = prefetch;
     session->consumer_probes = probes;
+    session->turns_outgrown = 0;
     if (rmqr_link_consume(&worker->link, queue, session->consumer, prefetch))
         return;
     worker->consumers_made++;
@@ -51,24 +56,43 @@ static void subscribe(rmqr_worker *worker, int prefetch, bool probes) {
         rmqr_report(worker->engine, RMQR_EVENT_CONSUMING, "consuming from queue '%s'", queue);
 }
 
-int64_t rmqr_steer_consumer(rmqr_worker *worker, int64_t now_ms, bool stopping) {
+static bool is_full(const rmqr_session *session) {
+    int held = 0;
+    RMQR_EACH(node, &session->unacked) {
+        held += RMQR_ITEM(node, rmqr_delivery, unacked)->consumer == session->consumer;
+    }
+    return held == session->consumer_prefetch;
+}
+
+/*
+ * A quorum queue takes back, as redelivered, what is on its way to a consumer that is cancelled.
+ * Nothing is on its way to a full one, so growth, which is in no hurry, waits for that moment.
+ */
+static bool should_replace(rmqr_session *session, int prefetch, bool probes) {
+    if (probes != session->consumer_probes || prefetch < session->consumer_prefetch)
+        return true;
+    if (prefetch > session->consumer_prefetch)
+        return is_full(session) || ++session->turns_outgrown > MOST_TURNS_OUTGROWN;
+    return false;
+}
+
+void rmqr_steer_consumer(rmqr_worker *worker, int64_t now_ms, bool stopping) {
     rmqr_session *session = &worker->session;
     if (stopping) {
         uint32_t consumer = session->consumer;
         session->consumer = 0;
         if (consumer)
             rmqr_link_cancel(&worker->link, consumer);
-        return RMQR_NEVER;
+        return;
     }
     bool probes = worker->view.breaker.open;
     int prefetch = probes ? 1 : rmqr_prefetch_review(&worker->prefetch, now_ms);
     if (session->consumer) {
-        if (prefetch != session->consumer_prefetch || probes != session->consumer_probes)
+        if (should_replace(session, prefetch, probes))
             subscribe(worker, prefetch, probes);
     } else if (now_ms >= session->subscribe_at_ms) {
         session->subscribe_at_ms = now_ms + WAIT_FOR_QUEUE_MS;
         if (queue_is_there(worker))
             subscribe(worker, prefetch, probes);
     }
-    return session->consumer ? RMQR_NEVER : session->subscribe_at_ms;
 }

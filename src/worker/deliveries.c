@@ -33,8 +33,8 @@ void rmqr_session_copy(rmqr_worker *worker, rmqr_delivery *delivery, const rmqr_
     }
     session->copies++;
     session->last_copy_at_ms = rmqr_now_ms();
-    /* A crash letter may wait as long as any dead letter, so it holds no handler up. */
-    delivery->striking = plan->purpose == RMQR_COPY_STRIKE && plan->queue != RMQR_DLQ;
+    /* Any other copy may wait without end, so it must hold no handler up. */
+    delivery->striking = plan->optional;
     session->strikes += delivery->striking;
 }
 
@@ -120,7 +120,7 @@ static uint64_t retire(rmqr_session *session, rmqr_delivery *delivery) {
  * The worker's only acks. One covers the run of safe deliveries at the front, and never passes one
  * that is not safe. Those behind a slow one are acked singly, and do not wait for it.
  */
-static void ack_safe(rmqr_worker *worker) {
+void rmqr_session_ack(rmqr_worker *worker) {
     rmqr_session *session = &worker->session;
     uint64_t through = 0;
     RMQR_EACH(node, &session->unacked) {
@@ -135,7 +135,7 @@ static void ack_safe(rmqr_worker *worker) {
     rmqr_link_flush(&worker->link);
 }
 
-bool rmqr_session_settle(rmqr_worker *worker) {
+bool rmqr_session_collect(rmqr_worker *worker) {
     rmqr_session *session = &worker->session;
     for (rmqr_message *message; session->copies && (message = rmqr_poll(worker->engine, NULL));)
         take_copied(worker, rmqr_delivery_at(&message->node));
@@ -147,7 +147,6 @@ bool rmqr_session_settle(rmqr_worker *worker) {
     for (rmqr_list *node; (node = rmqr_list_pop(&done));)
         take_handled(worker, rmqr_delivery_at(node));
     rmqr_engine_post(worker->engine, &session->unposted);
-    ack_safe(worker);
     return busy;
 }
 

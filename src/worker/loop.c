@@ -48,12 +48,15 @@ static void serve(rmqr_worker *worker) {
     int bell = worker->pool.bell;
     bool halted = false;
     while (rmqr_link_ok(&worker->link)) {
-        bool busy = rmqr_session_settle(worker);
+        bool busy = rmqr_session_collect(worker);
         bool stopping = is_stopping(worker);
         int64_t now_ms = rmqr_now_ms();
+        rmqr_steer_consumer(worker, now_ms, stopping);
+        rmqr_session_ack(worker);
         /* A call to the broker reads frames, which only the steps after it see. */
         int64_t wake_at_ms = rmqr_steer_quarantine(worker, now_ms, stopping);
-        wake_at_ms = rmqr_min(wake_at_ms, rmqr_steer_consumer(worker, now_ms, stopping));
+        if (!session->consumer)
+            wake_at_ms = rmqr_min(wake_at_ms, session->subscribe_at_ms);
         wake_at_ms = rmqr_min(wake_at_ms, rmqr_steer_outage(worker, now_ms, stopping));
         if (stopping) {
             if (rmqr_list_empty(&session->unacked) ||
@@ -79,7 +82,7 @@ static void serve(rmqr_worker *worker) {
 static void idle_until(rmqr_worker *worker, int64_t deadline_ms) {
     if (rmqr_bell_wait(worker->pool.bell, deadline_ms))
         rmqr_bell_clear(worker->pool.bell);
-    rmqr_session_settle(worker);
+    rmqr_session_collect(worker);
 }
 
 /* What is wrong from the start is a mistake to report, and not an outage to sit out. */

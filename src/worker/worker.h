@@ -25,6 +25,7 @@ typedef struct {
     int consumer_prefetch;
     bool consumer_probes;
     int64_t subscribe_at_ms;
+    int turns_outgrown; /* of the loop, while a deeper prefetch was wanted */
     bool queue_missing;
 
     rmqr_delivery *probe;
@@ -62,18 +63,19 @@ void *rmqr_loop_run(void *argument);
 /* deliveries.c: the way of each delivery, from its arrival to its ack. */
 void rmqr_session_begin(rmqr_worker *worker);
 void rmqr_session_receive(void *context, const rmqr_arrival *arrival);
-/* Takes in what the pool and the engine have finished, and acks. True if there was anything. */
-bool rmqr_session_settle(rmqr_worker *worker);
+/* Takes in what the pool and the engine have finished. True if a handler has. */
+bool rmqr_session_collect(rmqr_worker *worker);
+void rmqr_session_ack(rmqr_worker *worker);
 void rmqr_session_copy(rmqr_worker *worker, rmqr_delivery *delivery, const rmqr_plan *plan);
 /* Forgets every delivery: the broker will make them again. */
 void rmqr_session_end(rmqr_worker *worker);
 
 /* Each of these takes its next step, and returns when it must be called again at the latest. */
-int64_t rmqr_steer_consumer(rmqr_worker *worker, int64_t now_ms, bool stopping);
 int64_t rmqr_steer_outage(rmqr_worker *worker, int64_t now_ms, bool stopping);
 int64_t rmqr_steer_quarantine(rmqr_worker *worker, int64_t now_ms, bool stopping);
 
-/* consumer.c */
+/* consumer.c. While there is no consumer, the next step is due at `subscribe_at_ms`. */
+void rmqr_steer_consumer(rmqr_worker *worker, int64_t now_ms, bool stopping);
 void rmqr_consumer_hear(void *context, const amqp_method_t *method);
 
 /* quarantine.c: true while no ordinary handler may start. */
