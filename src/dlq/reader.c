@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "broker/topology.h"
 #include "dlq/fingerprint.h"
 #include "message/wire.h"
 
@@ -13,7 +14,16 @@
 #define FIRST_WINDOW 16
 #define WINDOW_GROWTH 16
 
-/* For when the letters turn out much larger than those before them. */
+/*
+ * On RabbitMQ 3.10 a quorum queue takes letters back in the order of their consumers' tags, if
+ * there are no more than 32. So tags have one length, and windows stretch to keep their number
+ * down.
+ */
+#define FIRST_CONSUMER 100000000
+#define ORDERED_WINDOWS 30
+#define MAX_WINDOW_BYTES (4 * WINDOW_BYTES)
+
+/* For a stretched window, or letters that turn out much larger than those before them. */
 #define MAX_INBOX_BYTES (2 * WINDOW_BYTES)
 
 /* Letters that are on their way count as 0 too, so one empty look does not prove the end. */
@@ -35,10 +45,7 @@ static void ack(rmqr_reader *reader, uint64_t tag, uint32_t consumer) {
     reader->pass.window.unacked -= consumer == reader->pass.window.number;
 }
 
-static void hold(rmqr_reader *reader, uint64_t tag, uint32_t consumer) {
-    size_t index = consumer - RMQR_FIRST_CONSUMER;
-    if (index < reader->pass.windows && tag > reader->last_held[index])
-        reader->last_held[index] = tag;
+static void hold(rmqr_reader *reader, uint32_t consumer) {
     reader->pass.window.held += consumer == reader->pass.window.number;
 }
 
@@ -48,7 +55,7 @@ static void note(rmqr_reader *reader, const rmqr_item *item, rmqr_ledger_state s
 }
 
 void rmqr_reader_keep(rmqr_reader *reader, const rmqr_item *item) {
-    hold(reader, item->tag, item->consumer);
+    hold(reader, item->consumer);
     note(reader, item, RMQR_LEDGER_KEPT);
 }
 
@@ -78,7 +85,7 @@ static bool admit(rmqr_reader *reader, const rmqr_arrival *arrival, size_t size)
     bool covered = state == RMQR_LEDGER_NEW && reader->unarrived > 0;
     reader->unarrived -= covered;
     if (!covered || reader->closing) {
-        hold(reader, arrival->tag, arrival->consumer);
+        hold(reader, arrival->consumer);
         return false;
     }
     rmqr_item *item = malloc(sizeof *item);
@@ -133,7 +140,7 @@ void rmqr_reader_take(rmqr_reader *reader, rmqr_item *item) {
 void rmqr_reader_drop_inbox(rmqr_reader *reader) {
     for (rmqr_list *node; (node = rmqr_list_pop(&reader->inbox));) {
         rmqr_item *item = RMQR_ITEM(node, rmqr_item, node);
-        hold(reader, item->tag, item->consumer);
+        hold(reader, item->consumer);
         reader->unarrived += !rmqr_link_ok(&reader->link);
         rmqr_item_free(item);
     }
@@ -145,15 +152,25 @@ bool rmqr_reader_at_end(const rmqr_reader *reader) {
            (reader->pass.exhausted || (reader->unarrived == 0 && reader->ledger.owed == 0));
 }
 
-static uint32_t next_prefetch(const rmqr_window *last) {
+static int64_t letters_to_come(const rmqr_reader *reader) {
+    return (int64_t)(reader->unarrived + reader->ledger.expected);
+}
+
+static uint32_t next_prefetch(const rmqr_reader *reader) {
+    const rmqr_window *last = &reader->pass.window;
     if (last->arrivals == 0)
         return FIRST_WINDOW;
-    int64_t fitting = (int64_t)(WINDOW_BYTES / (last->bytes / last->arrivals));
+    uint64_t size = last->bytes / last->arrivals;
+    int64_t windows_left = rmqr_max(1, ORDERED_WINDOWS - (int64_t)reader->pass.windows);
+    int64_t share = reader->classic ? 0 : letters_to_come(reader) / windows_left + 1;
+    int64_t fitting = rmqr_max((int64_t)(WINDOW_BYTES / size),
+                               rmqr_min(share, (int64_t)(MAX_WINDOW_BYTES / size)));
     int64_t most = rmqr_min((int64_t)last->prefetch * WINDOW_GROWTH, UINT16_MAX);
     return (uint32_t)rmqr_max(1, rmqr_min(fitting, most));
 }
 
-rmqr_depth rmqr_reader_ask(rmqr_reader *reader) {
+/* On the consumers' channel, so that the answer comes after their deliveries. */
+static rmqr_depth ask_depth(rmqr_reader *reader) {
     amqp_queue_declare_t ask = {.queue = amqp_cstring_bytes(reader->dlq), .passive = true};
     amqp_method_t reply = {0};
     rmqr_link_call(&reader->link, RMQR_MAIN_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &ask, &reply, NULL);
@@ -174,7 +191,7 @@ static bool has_run_dry(rmqr_reader *reader) {
     }
     if (now_ms < window->look_at_ms)
         return false;
-    rmqr_depth depth = rmqr_reader_ask(reader);
+    rmqr_depth depth = ask_depth(reader);
     /* A busy quorum queue answers with zeroes, and gives itself away by not counting us. */
     bool empty = depth.messages == 0 && depth.consumers > 0;
     if (window->look_at_ms == 0)
@@ -194,23 +211,15 @@ static bool is_spent(rmqr_reader *reader) {
     if (window->unacked < window->prefetch)
         return has_run_dry(reader);
     window->look_at_ms = 0;
-    return 2 * window->held >= window->prefetch || next_prefetch(window) >= 2 * window->prefetch;
+    return 2 * window->held >= window->prefetch || next_prefetch(reader) >= 2 * window->prefetch;
 }
 
 static void open_window(rmqr_reader *reader) {
     rmqr_pass *pass = &reader->pass;
-    uint64_t *last_held = realloc(reader->last_held, (pass->windows + 1) * sizeof *last_held);
-    if (!last_held) {
-        rmqr_error_no_memory(&reader->link.error);
-        return;
-    }
-    reader->last_held = last_held;
-    last_held[pass->windows] = 0;
-    int64_t wanted = (int64_t)(reader->unarrived + reader->ledger.expected);
-    pass->window = (rmqr_window){
-        .number = RMQR_FIRST_CONSUMER + (uint32_t)pass->windows++,
-        .active = true,
-        .prefetch = (uint32_t)rmqr_max(1, rmqr_min(next_prefetch(&pass->window), wanted))};
+    int64_t prefetch = rmqr_max(1, rmqr_min(next_prefetch(reader), letters_to_come(reader)));
+    pass->window = (rmqr_window){.number = FIRST_CONSUMER + (uint32_t)pass->windows++,
+                                 .active = true,
+                                 .prefetch = (uint32_t)prefetch};
     rmqr_link_consume(&reader->link, reader->dlq, pass->window.number, (int)pass->window.prefetch);
 }
 

@@ -9,7 +9,6 @@
 #define RMQR_DLQ_READER_H
 
 #include "broker/publisher.h"
-#include "broker/topology.h"
 #include "dlq/ledger.h"
 
 /* One delivery, on its way from the reader's inbox to the callback. */
@@ -28,9 +27,6 @@ typedef struct {
 } rmqr_item;
 
 void rmqr_item_free(rmqr_item *item);
-
-/* A quorum queue takes letters back by consumer tag, so tags have one length and sort by age. */
-#define RMQR_FIRST_CONSUMER 100000000
 
 /* The newest consumer. */
 typedef struct {
@@ -68,7 +64,6 @@ typedef struct {
     size_t inbox_bytes;
     rmqr_ledger ledger;
     rmqr_pass pass;
-    uint64_t *last_held; /* for each window, the highest tag that stays, or 0 */
     int64_t heartbeat_at_ms;
 } rmqr_reader;
 
@@ -103,9 +98,6 @@ void rmqr_reader_ack(rmqr_reader *reader, const rmqr_item *item);
 
 /* Asks the broker for more if the inbox is empty. */
 void rmqr_reader_fetch(rmqr_reader *reader);
-
-/* The DLQ's depth, asked on the consumers' channel so that it comes after their deliveries. */
-rmqr_depth rmqr_reader_ask(rmqr_reader *reader);
 
 /* True if no letter of the start is left to take. */
 bool rmqr_reader_at_end(const rmqr_reader *reader);

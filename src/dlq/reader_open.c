@@ -3,11 +3,11 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "broker/topology.h"
 #include "dlq/probe.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define POLL_MS 10
@@ -19,9 +19,6 @@
 
 /* Letters that are not back after this long, and a second more for each 100,000, have expired. */
 #define RETURN_MS 1000
-
-/* A quorum queue keeps its consumers in an Erlang map, which is sorted only up to this size. */
-#define ORDERED_CONSUMERS 32
 
 void rmqr_reader_init(rmqr_reader *reader, const rmqr_options *options, const char *dlq) {
     *reader = (rmqr_reader){.dlq = dlq};
@@ -39,7 +36,6 @@ void rmqr_reader_destroy(rmqr_reader *reader) {
     rmqr_link_destroy(&reader->link);
     rmqr_reader_drop_inbox(reader);
     rmqr_ledger_release(&reader->ledger);
-    free(reader->last_held);
 }
 
 static rmqr_status look(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *error) {
@@ -175,21 +171,6 @@ static void take_the_rest(rmqr_reader *reader, const atomic_bool *hurry) {
     }
 }
 
-/* Closing the channel does this by itself, unless too many consumers hold letters. */
-static void return_in_order(rmqr_reader *reader) {
-    size_t holders = 0;
-    for (size_t i = 0; i < reader->pass.windows; i++)
-        holders += reader->last_held[i] > 0;
-    for (size_t i = 0; holders > ORDERED_CONSUMERS && i < reader->pass.windows; i++) {
-        if (reader->last_held[i] == 0)
-            continue;
-        amqp_basic_nack_t nack = {reader->last_held[i], .multiple = true, .requeue = true};
-        rmqr_link_send_method(&reader->link, RMQR_MAIN_CHANNEL, AMQP_BASIC_NACK_METHOD, &nack);
-        /* A channel that gets ahead of its queue batches the returns, in any order. */
-        rmqr_reader_ask(reader);
-    }
-}
-
 rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error) {
     rmqr_link *link = &reader->link;
     /* After the consumer timeout the broker has acted on our acks, and has the rest back. */
@@ -203,9 +184,8 @@ rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmq
     rmqr_link_land_acks(link, reader->dlq);
     rmqr_depth depth;
     rmqr_status status = look(reader, &depth, error);
-    if (!status && !reader->classic)
-        return_in_order(reader);
 
+    /* Closing the channel keeps the letters' order, and a nack does not. */
     amqp_channel_close_t close = {.reply_code = AMQP_REPLY_SUCCESS};
     amqp_channel_open_t open = {amqp_empty_bytes};
     rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_CHANNEL_CLOSE_METHOD, &close, NULL, NULL);
