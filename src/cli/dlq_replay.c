@@ -50,8 +50,9 @@ static void print_stuck(report *out) {
     for (size_t i = 0; i < out->stuck.count; i++) {
         const dlq_group *group = out->stuck.list[i];
         char *why = cli_name_flags(out->args, group->example);
-        cli_message("%" PRIu64 " stuck in the DLQ%s: %s", group->tally.count,
-                    group->varied ? ", for causes such as" : "", why);
+        cli_message("%" PRIu64 " stuck in the DLQ%s%s: %s%s", group->tally.count,
+                    *group->queue ? ", bound for " : "", group->queue, why,
+                    group->varied ? " (or the like)" : "");
         free(why);
     }
     if (out->stuck.other.count)
@@ -105,6 +106,7 @@ static int replay(const cli_args *args) {
 
     exit_code = dlq_scan_run(&scan, DLQ_REPLAY);
     cli_table_finish(out.plan);
+    fflush(stdout);
     print_stuck(&out);
     if (scan.started)
         print_totals(args, scan.totals);
@@ -122,7 +124,8 @@ const cli_command cli_replay = {
         "flight are settled.\n\n"
         "The counts go to stdout and problems to stderr. The exit code is 0 even if letters were "
         "skipped or there were none. It is 1 after a failure or Ctrl-C, or if a letter is stuck: "
-        "its queue is unknown, gone or full, so it stays in the DLQ.",
+        "its queue is unknown, gone or full, so it stays in the DLQ. An --id that matches nothing "
+        "is a failure too.",
     .example = "rmqretry replay orders.dlq --reason timeout --dry-run\n"
                "rmqretry replay orders.dlq --class exhausted --rate 100 --max-replays 3",
     .groups = {&replay_flags, &dlq_filter_flags},

@@ -1,0 +1,125 @@
+/* rmqretry replay and purge. */
+#include "harness/desk.h"
+
+#include <signal.h>
+
+static void replay_moves_what_matches_and_counts_it(void **state) {
+    test_desk *desk = *state;
+    const char *dlq = desk->dlq.text;
+    desk_bury(desk, "a", "poison", "bad");
+    desk_bury(desk, "b", "exhausted", "slow");
+    desk_bury(desk, "c", "exhausted", "slow");
+    desk_expect_output(ARGS("replay", dlq, "--dry-run"), 0, "slow\nWould replay 3 of 3 letters.\n");
+    test_child *replay =
+        command_run(ARGS("replay", dlq, "--class", "exhausted", "--limit", "1"), 0);
+    assert_string_equal(child_stdout(replay), "Replayed 1 of 3 letters.\n");
+    assert_string_equal(child_stderr(replay), "");
+    child_free(replay);
+    received *copy = client_get(desk->client, desk->queue.text, PATIENCE_MS);
+    assert_true(bytes_are(copy->body, "b"));
+    received_free(copy);
+    command_expect(ARGS("replay", dlq, "--id", "b"), 1, "has the id 'b'");
+    desk_expect_ids(desk, "a c ");
+    desk_expect_depth(desk, desk->queue.text, 0);
+}
+
+static void stuck_letters_fail_the_run_and_skipped_ones_do_not(void **state) {
+    test_desk *desk = *state;
+    const char *dlq = desk->dlq.text;
+    test_name gone = unique_name("gone");
+    client_send(desk->client, dlq, "",
+                TABLE(entry_text("x-failure-id", "worn"), entry_int("x-replay-count", 2),
+                      entry_text("x-original-queue", desk->queue.text)));
+    desk_expect_output(ARGS("replay", dlq, "--max-replays", "2"), 0, "0 of 1 letter; 1 skipped");
+    for (int i = 0; i < 2; i++)
+        client_send(desk->client, dlq, "", TABLE(entry_text("x-original-queue", gone.text)));
+    test_child *replay = command_run(ARGS("replay", dlq, "--json"), 1);
+    assert_contains(child_stdout(replay), "{\"replayed\":1,\"skipped\":0,\"stuck\":2,");
+    assert_contains(child_stderr(replay),
+                    format_name("2 stuck in the DLQ, bound for %s: ", gone.text).text);
+    child_free(replay);
+    command_expect(ARGS("replay", dlq, "--to", gone.text), 1, gone.text);
+    desk_expect_output(ARGS("replay", dlq, "--to", desk->queue.text), 0, "Replayed 2 of 2");
+    desk_expect_output(ARGS("replay", dlq), 0, "Replayed 0 of 0");
+    desk_expect_depth(desk, desk->queue.text, 3);
+}
+
+static void ctrl_c_ends_a_replay_with_a_true_count_and_no_duplicate(void **state) {
+    test_desk *desk = *state;
+    enum { LETTERS = 1000 };
+    client_send_numbered(desk->client, desk->dlq.text, LETTERS);
+    /* A runner in the background passes SIGINT on as ignored. */
+    signal(SIGINT, SIG_DFL);
+    test_child *replay =
+        desk_start(desk, "exec \"$RMQRETRY_CLI\" replay $DLQ --to $Q --rate 20 2>$TTY");
+    desk_await_screen(desk, " of 1000\033[K");
+    WAIT_UNTIL(client_depth(desk->client, desk->queue.text) > 0, PATIENCE_MS);
+    command_expect(ARGS("list", desk->dlq.text), 1, "scan");
+    child_signal(replay, SIGINT);
+    command_finish(replay, 1);
+    desk_await_screen(desk, "\r\033[Krmqretry: interrupted");
+    int moved = (int)client_depth(desk->client, desk->queue.text);
+    assert_in_range(moved, 1, LETTERS - 1);
+    assert_string_equal(child_stdout(replay),
+                        format_name("Replayed %d of 1000 letters.\n", moved).text);
+    desk_expect_depth(desk, desk->dlq.text, LETTERS - moved);
+    child_free(replay);
+}
+
+static void without_a_terminal_purge_needs_yes(void **state) {
+    test_desk *desk = *state;
+    const char *dlq = desk->dlq.text;
+    desk_bury(desk, "a", "poison", "bad");
+    desk_bury(desk, "b", "exhausted", "slow");
+    desk_script(desk, "echo y | rmqretry purge $DLQ", 2, "--yes");
+    desk_expect_output(ARGS("purge", dlq, "--dry-run", "--yes"), 0, "Would delete 2 of 2");
+    command_expect(ARGS("purge", dlq, "--yes", "--reason", ""), 2, "--reason");
+    desk_expect_output(ARGS("purge", dlq, "--yes", "--class", "poison"), 0, "Deleted 1 of 2");
+    desk_expect_ids(desk, "b ");
+}
+
+static test_child *purge_until_it_asks(test_desk *desk) {
+    test_child *purge =
+        desk_start(desk, "rmqretry purge $DLQ --class poison --older-than 1d <$TTY 2>$TTY");
+    desk_await_screen(desk, "for good? [y/N] ");
+    return purge;
+}
+
+static void answer(test_desk *desk, test_child *purge, const char *reply, int exit_code,
+                   const char *screen) {
+    desk_type(desk, reply);
+    command_finish(purge, exit_code);
+    desk_await_screen(desk, screen);
+    child_free(purge);
+}
+
+static void purge_deletes_only_what_it_asked_about(void **state) {
+    test_desk *desk = *state;
+    desk_bury(desk, "a", "poison", "bad");
+    desk_bury(desk, "b", "exhausted", "slow");
+    desk_bury(desk, "c", "poison", "bad");
+    answer(desk, purge_until_it_asks(desk), "\n", 1, "nothing was deleted");
+    answer(desk, purge_until_it_asks(desk), "\4", 1, "nothing was deleted");
+
+    test_child *purge = purge_until_it_asks(desk);
+    desk_expect_output(ARGS("replay", desk->dlq.text, "--id", "a"), 0, "Replayed 1");
+    desk_bury(desk, "d", "poison", "bad");
+    answer(desk, purge, "y\n", 1, "changed since the question");
+    desk_expect_ids(desk, "b c d ");
+
+    purge = purge_until_it_asks(desk);
+    desk_bury(desk, "e", "poison", "bad");
+    answer(desk, purge, "Yes\n", 0, "");
+    desk_expect_ids(desk, "b e ");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ON_EACH_DLQ(replay_moves_what_matches_and_counts_it),
+        AT_DESK(stuck_letters_fail_the_run_and_skipped_ones_do_not, QUEUE_CLASSIC),
+        ON_EACH_DLQ(ctrl_c_ends_a_replay_with_a_true_count_and_no_duplicate),
+        AT_DESK(without_a_terminal_purge_needs_yes, QUEUE_CLASSIC),
+        ON_EACH_DLQ(purge_deletes_only_what_it_asked_about),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
