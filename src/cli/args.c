@@ -124,6 +124,9 @@ static int check_operands(const cli_args *args) {
         if (!*operand || !**operand)
             return cli_usage_error(args, "%.*s is %s", length, name,
                                    *operand ? "empty" : "missing");
+        /* Else it could become the name of a queue, password and all. */
+        if (strncmp(*operand, "amqp://", 7) == 0 || strncmp(*operand, "amqps://", 8) == 0)
+            return cli_usage_error(args, "%.*s is a URL: give that with --url", length, name);
         name += length + (name[length] == ' ');
     }
     if (command->takes_program && !*args->program)
@@ -154,6 +157,10 @@ static int parse(cli_args *args, const struct option *options, int argc, char **
     while (!args->command->takes_program && optind < argc)
         *operand++ = argv[optind++];
     args->program = argv + optind;
+    const char *url = getenv("RMQRETRY_URL");
+    /* Not taken for localhost, which may well be some other broker. */
+    if (url && !*url && !cli_has(args, "url"))
+        return cli_usage_error(args, "RMQRETRY_URL is empty: set it, unset it or give --url");
     return check_operands(args);
 }
 

@@ -33,7 +33,6 @@ char *cli_urls(const cli_args *args) {
     const char *url = NULL;
     for (size_t i = 0; (url = cli_text_at(args, "url", i)); i++)
         fprintf(stream, "%s%s", i ? " " : "", url);
-    /* An empty variable is an error and not localhost, which may well be some other broker. */
     if (!cli_has(args, "url"))
         fputs((url = getenv("RMQRETRY_URL")) ? url : "amqp://localhost", stream);
     fclose(stream);

@@ -59,7 +59,7 @@ static void *consume(void *context) {
 /* Returns when the worker has finished. */
 static void obey_signals(service *self) {
     bool stopping = false;
-    bool settled = false;
+    int64_t stopped_ms = 0;
     for (;;) {
         struct pollfd watch[] = {{.fd = self->finished, .events = POLLIN},
                                  {.fd = self->signals, .events = POLLIN}};
@@ -67,18 +67,18 @@ static void obey_signals(service *self) {
         int ready = poll(watch, 2, stopping ? SETTLE_MS : -1);
         if (watch[0].revents)
             return;
-        settled |= ready == 0;
         if (ready == 0 && idle && self->handler.waiting > 0 && self->handler.running == 0)
             give_up(self, "stopped while the program could not be started; the broker will deliver "
                           "the waiting messages again");
         struct signalfd_siginfo signal;
         if (!watch[1].revents || read(self->signals, &signal, sizeof signal) != sizeof signal)
             continue;
-        if (settled && signal.ssi_signo == SIGINT)
+        if (stopping && signal.ssi_signo == SIGINT && run_now_ms() - stopped_ms >= SETTLE_MS)
             give_up(self, "interrupted; the broker will deliver the unfinished messages again");
         if (stopping)
             continue;
         stopping = true;
+        stopped_ms = run_now_ms();
         rmqr_worker_stop(self->worker);
         run_log(self->args, "stopping", NULL, "letting running programs finish%s",
                 signal.ssi_signo == SIGINT ? "; Ctrl-C again kills them" : "");

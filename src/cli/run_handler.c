@@ -32,7 +32,7 @@ typedef struct {
     int status;
 } attempt;
 
-static int64_t now_ms(void) {
+int64_t run_now_ms(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
@@ -77,12 +77,12 @@ static void read_remaining_errors(attempt *run) {
 
 static void await_exit(attempt *run) {
     pid_t pid = run->child.pid;
-    int64_t started_ms = now_ms();
+    int64_t started_ms = run_now_ms();
     int64_t timeout_ms = cli_integer(run->handler->args, "timeout", INT64_MAX);
     struct pollfd watch[] = {{.fd = run->child.errors, .events = POLLIN},
                              {.fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN}};
     while (waitpid(pid, &run->status, WNOHANG) == 0) {
-        int64_t left_ms = timeout_ms - (now_ms() - started_ms);
+        int64_t left_ms = timeout_ms - (run_now_ms() - started_ms);
         run->timed_out = left_ms < 0;
         if (run->timed_out || run->handler->abandoned) {
             kill(-pid, SIGKILL);

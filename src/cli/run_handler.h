@@ -22,4 +22,7 @@ void run_handler_install(run_handler *handler, rmqr_options *options);
  */
 void run_handler_abandon(run_handler *handler);
 
+/* The monotonic clock. */
+int64_t run_now_ms(void);
+
 #endif

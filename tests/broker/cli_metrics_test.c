@@ -1,0 +1,120 @@
+/* The command's metrics and examples/alerts.yml, as Prometheus itself judges them. */
+#include "harness/run_rig.h"
+#include "support/test.h"
+
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void promtool(const char *const argv[], const char *input) {
+    test_child *tool = child_spawn(argv, NULL, input);
+    command_finish(tool, 0);
+    child_free(tool);
+}
+
+static int port_after(const char *log, const char *marker) {
+    assert_contains(log, marker);
+    return (int)strtol(strstr(log, marker) + strlen(marker), NULL, 10);
+}
+
+/* Returns the port of a worker that has dead-lettered one message. */
+static int start_with_metrics(run_rig *rig) {
+    run_rig_start(
+        rig, ARGS("--metrics", "127.0.0.1:0", "--retries=0", "--no-quarantine", "--", "false"));
+    client_send(rig->client, rig->queue.text, "order", amqp_empty_table);
+    run_rig_await_log(rig, "dead_lettered");
+    return port_after(child_stderr(rig->worker), "http://127.0.0.1:");
+}
+
+static int connect_to(int port) {
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct sockaddr_in address = {.sin_family = AF_INET,
+                                  .sin_port = htons((uint16_t)port),
+                                  .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    assert_int_equal(connect(fd, (struct sockaddr *)&address, sizeof address), 0);
+    return fd;
+}
+
+/* The whole response, until the next call. */
+static const char *request(int port, const char *method_and_path) {
+    static char response[65536];
+    int fd = connect_to(port);
+    test_name text = format_name("%s HTTP/1.0\r\n\r\n", method_and_path);
+    assert_int_equal(write(fd, text.text, strlen(text.text)), strlen(text.text));
+    ssize_t length = recv(fd, response, sizeof response - 1, MSG_WAITALL);
+    close(fd);
+    assert_true(length > 0);
+    response[length] = '\0';
+    return response;
+}
+
+static void the_alert_rules_pass_their_tests(void **state) {
+    (void)state;
+    promtool(ARGS("promtool", "test", "rules", "tests/broker/cli_alerts_test.yml"), NULL);
+}
+
+static void promtool_accepts_the_text_of_run_and_status(void **state) {
+    run_rig *rig = *state;
+    rig->queue = unique_name("odd\"na\\mé");
+    int port = start_with_metrics(rig);
+    int silent_client = connect_to(port);
+    const char *response = request(port, "GET /metrics");
+    assert_contains(response, "Content-Type: text/plain; version=0.0.4");
+    assert_contains(response, "class=\"exhausted\"} 1\n");
+    promtool(ARGS("promtool", "check", "metrics"), strstr(response, "\r\n\r\n") + 4);
+    assert_contains(request(port, "GET /"), " 404 ");
+    assert_contains(request(port, "DELETE /metrics"), " 405 ");
+
+    rig->other = command_run(ARGS("status", rig->queue.text, "--prometheus"), 0);
+    assert_contains(child_stdout(rig->other), "role=\"dlq\"");
+    promtool(ARGS("promtool", "check", "metrics"), child_stdout(rig->other));
+
+    test_name taken = format_name("127.0.0.1:%d", port);
+    command_expect(ARGS("run", rig->queue.text, "--metrics", taken.text, "--", "true"), 1,
+                   "Address already in use");
+    run_rig_stop(rig);
+    close(silent_client);
+}
+
+static bool has_answer(const char *server, const char *query) {
+    sleep_ms(500);
+    test_child *tool = child_spawn(ARGS("promtool", "query", "instant", server, query), NULL, NULL);
+    bool answered = child_wait(tool, PATIENCE_MS) == 0 && strstr(child_stdout(tool), "=>");
+    child_free(tool);
+    return answered;
+}
+
+static void prometheus_scrapes_a_worker_and_sees_the_dead_letter(void **state) {
+    run_rig *rig = *state;
+    char *rules = realpath("examples/alerts.yml", NULL);
+    test_name config = format_name(
+        "global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: ['%s']\n"
+        "scrape_configs: [{job_name: worker, static_configs: [{targets: ['127.0.0.1:%d']}]}]\n",
+        rules, start_with_metrics(rig));
+    free(rules);
+    test_name file = run_rig_write(rig, "prometheus.yml", config.text, 0600);
+    rig->other = child_spawn(ARGS("prometheus", "--web.listen-address=127.0.0.1:0", "--config.file",
+                                  file.text, "--storage.tsdb.path", rig->folder.text),
+                             NULL, NULL);
+    const char *marker = "\"Listening on\" address=127.0.0.1:";
+    WAIT_UNTIL(strstr(child_stderr(rig->other), marker), PATIENCE_MS);
+    test_name server =
+        format_name("http://127.0.0.1:%d", port_after(child_stderr(rig->other), marker));
+    /* Every metric that the rules name, so that one renamed cannot leave a rule silent. */
+    const char *query =
+        "ALERTS{alertname='RmqretryDeadLetters'} and on (queue) rmqretry_breaker_open == 0 "
+        "and on (queue) rmqretry_copy_refusals_total == 0 and on (queue) rmqretry_dlq_scanning == "
+        "0";
+    WAIT_UNTIL(has_answer(server.text, query), 2 * (int64_t)PATIENCE_MS);
+    run_rig_stop(rig);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_alert_rules_pass_their_tests),
+        RUN_TEST(promtool_accepts_the_text_of_run_and_status),
+        RUN_TEST(prometheus_scrapes_a_worker_and_sees_the_dead_letter),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
