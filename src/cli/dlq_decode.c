@@ -255,7 +255,7 @@ static bool decode_properties(decoder *d, json_t *json, amqp_basic_properties_t 
 }
 
 static bool decode_queue(decoder *d, json_t *json, const char **queue) {
-    amqp_bytes_t name = {0};
+    amqp_bytes_t name = {0, ""};
     if (!decode_name(d, json, &name))
         return false;
     char *text = allocate(d, name.len);

@@ -43,9 +43,10 @@ json_t *dlq_letter_record(const rmqr_letter *letter) {
 }
 
 bool dlq_count_letter(const rmqr_letter *letter, void *groups) {
-    bool added = dlq_groups_add(groups, letter->queue, letter->failure_class, letter->reason,
-                                letter->failed_at_ms);
-    return cli_must(added ? groups : NULL);
+    if (!dlq_groups_add(groups, letter->queue, letter->failure_class, letter->reason,
+                        letter->failed_at_ms))
+        cli_must(NULL);
+    return true;
 }
 
 static void add_group_row(cli_table *table, const dlq_group *group) {

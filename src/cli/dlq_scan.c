@@ -159,9 +159,8 @@ int dlq_scan_run(dlq_scan *scan, dlq_action action) {
     if (status != RMQR_OK)
         return cli_library_error(scan->args, &error);
     if (interrupted)
-        return cli_fail("interrupted after %" PRIu64 " of %" PRIu64 " letters; the rest are still "
-                        "in '%s'",
-                        totals.examined, totals.depth, dlq);
+        return cli_fail("interrupted, having examined %" PRIu64 " of %" PRIu64 " letters",
+                        totals.examined, totals.depth);
     /* Other filters may well match nothing, but an id names a letter that should be there. */
     const char *id = scan->id ? scan->id : cli_text(scan->args, "id");
     if (id && totals.done + totals.skipped + totals.stuck == 0)
