@@ -166,7 +166,7 @@ static int parse(cli_args *args, const struct option *options, int argc, char **
 
 static void add_flags(cli_args *args, const cli_flag_group *group) {
     for (const cli_flag *flag = group->flags; flag->name; flag++) {
-        args->flags = cli_must(reallocarray(args->flags, args->flag_count + 1, sizeof flag));
+        args->flags = cli_must(reallocarray(args->flags, args->flag_count + 1, sizeof(cli_flag *)));
         args->flags[args->flag_count++] = flag;
     }
 }

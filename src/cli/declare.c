@@ -130,7 +130,7 @@ static const cli_flag_group flags = {
 const cli_command cli_declare = {
     .name = "declare",
     .operands = "QUEUE",
-    .summary = "set up the queues ahead of a deployment, or print them as definitions",
+    .summary = "set up the queues, or print them as RabbitMQ definitions",
     .description =
         "Sets up QUEUE, its retry queues and its DLQ as a worker with the same flags would, "
         "and prints their names. A QUEUE or DLQ that exists is left as it is.",

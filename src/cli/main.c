@@ -16,7 +16,7 @@ static int print_overview(FILE *stream) {
           stream);
     for (const cli_command *const *command = commands; *command; command++)
         fprintf(stream, "  %-9s %s\n", (*command)->name, (*command)->summary);
-    fputs("\n'rmqretry COMMAND --help' shows a command's flags, 'rmqretry --version' the version.\n"
+    fputs("\n'rmqretry COMMAND --help' shows its flags, 'rmqretry --version' the version.\n"
           "The exit code is 0, 1 for a failure, or 2 for wrong usage.\n\n"
           "Example:\n"
           "  export RMQRETRY_URL=amqp://user:password@localhost\n"

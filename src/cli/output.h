@@ -14,7 +14,7 @@ void cli_output_init(void);
  * Returns `pointer`, or exits if it is NULL: the broker then gives back what we held. jansson
  * allocates through this too, so its calls fail only on bad input.
  */
-void *cli_must(void *pointer) __attribute__((returns_nonnull));
+void *cli_must(void *pointer);
 
 /* Prints "rmqretry: TEXT" to stderr as one safe line, with any URL's password hidden. */
 void cli_message(const char *format, ...) __attribute__((format(printf, 1, 2)));

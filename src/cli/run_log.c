@@ -34,9 +34,10 @@ static void write_json(const char *time, const char *queue, const rmqr_event *ev
 }
 
 static void write_text(const char *time, const rmqr_event *event) {
-    char *id = cli_safe_text(id_of(event->message), 0);
+    /* The library's text about a copy has the id already, and in the same form. */
+    char *id = cli_safe_text(id_of(event->target ? NULL : event->message), 0);
     char *text = cli_safe_text(amqp_cstring_bytes(event->text), 0);
-    fprintf(stderr, "%s %s %s%s%s%s\n", time, event->name, *id ? "[" : "", id, *id ? "] " : "",
+    fprintf(stderr, "%s %s %s%s%s%s\n", time, event->name, *id ? "(" : "", id, *id ? ") " : "",
             text);
     free(text);
     free(id);

@@ -13,17 +13,8 @@ struct cli_table {
     size_t *widths; /* they only grow, so batches line up unless a wider cell comes late */
     char **cells;
     size_t cell_count;
-    bool has_titles;
+    bool has_rows;
 };
-
-cli_table *cli_table_new(const cli_column *columns, size_t count) {
-    cli_table *table = cli_must(malloc(sizeof *table));
-    *table = (cli_table){.columns = columns,
-                         .column_count = count,
-                         .widths = cli_must(calloc(count, sizeof(size_t))),
-                         .cells = cli_must(calloc(count * BATCH_ROWS, sizeof(char *)))};
-    return table;
-}
 
 static void print_batch(cli_table *table) {
     size_t spaces = 0; /* owed, and printed only before more text */
@@ -58,10 +49,19 @@ static void add_cell(cli_table *table, amqp_bytes_t bytes) {
         print_batch(table);
 }
 
+cli_table *cli_table_new(const cli_column *columns, size_t count) {
+    cli_table *table = cli_must(malloc(sizeof *table));
+    *table = (cli_table){.columns = columns,
+                         .column_count = count,
+                         .widths = cli_must(calloc(count, sizeof(size_t))),
+                         .cells = cli_must(calloc(count * BATCH_ROWS, sizeof(char *)))};
+    for (size_t i = 0; i < count; i++)
+        add_cell(table, amqp_cstring_bytes(columns[i].title));
+    return table;
+}
+
 void cli_table_bytes(cli_table *table, amqp_bytes_t bytes) {
-    for (size_t i = 0; !table->has_titles && i < table->column_count; i++)
-        add_cell(table, amqp_cstring_bytes(table->columns[i].title));
-    table->has_titles = true;
+    table->has_rows = true;
     add_cell(table, bytes);
 }
 
@@ -78,7 +78,10 @@ void cli_table_format(cli_table *table, const char *format, ...) {
 void cli_table_finish(cli_table *table) {
     if (!table)
         return;
-    print_batch(table);
+    if (table->has_rows)
+        print_batch(table);
+    for (size_t i = 0; i < table->cell_count; i++)
+        free(table->cells[i]);
     free(table->cells);
     free(table->widths);
     free(table);

@@ -79,7 +79,7 @@ static void ids_and_arguments_stay_text(void **state) {
     run_rig_start(rig, ARGS(RUN_BODIES, "-s", "--", "$HOME *", "--json", ""));
     send_with_id(rig, "printf '<%s>' \"$RMQRETRY_MESSAGE_ID\" \"$@\"; printf '\\033[31m' >&2",
                  (amqp_bytes_t){sizeof id - 1, id});
-    run_rig_await_log(rig, "succeeded [$(echo no)\\x00;`x`\\n\\x1b[2J\\xff] on attempt 1");
+    run_rig_await_log(rig, "succeeded ($(echo no)\\x00;`x`\\n\\x1b[2J\\xff) on attempt 1");
     assert_string_equal(child_stdout(rig->worker),
                         "<$(echo no)\\x00;`x`\n\x1b[2J\xff><$HOME *><--json><>");
     assert_lacks(child_stderr(rig->worker), "\x1b");
