@@ -23,6 +23,9 @@ void command_finish(test_child *command, int exit_code) {
     if (actual != exit_code)
         fail_test("exit code %d, not %d\nstderr: %.4000s\nstdout: %.1000s", actual, exit_code,
                   child_stderr(command), child_stdout(command));
+    /* A sanitizer exits with 1, as an expected failure does. */
+    assert_lacks(child_stderr(command), "Sanitizer:");
+    assert_lacks(child_stderr(command), ": runtime error:");
 }
 
 test_child *command_run(const char *const args[], int exit_code) {
