@@ -1,15 +1,18 @@
 /*
- * `make demo`: an order worker meets good, flaky, malformed and always-failing orders. It needs an
- * empty broker at RMQRETRY_URL, and fails unless everything goes as it tells.
+ * `make demo`: an order worker meets good, flaky, malformed and always-failing orders, and then the
+ * dead letters are inspected and replayed. It needs an empty broker at RMQRETRY_URL and the command
+ * at RMQRETRY_CLI, and fails unless everything goes as it tells.
  */
 #include <err.h>
 #include <errno.h>
 #include <rmqretry.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -20,7 +23,7 @@
 #endif
 
 #define QUEUE "orders"
-#define DLQ QUEUE ".dlq"
+#define DLQ "orders.dlq"
 
 enum { RETRIES = 3, FLAKY_FAILURES = 2, PATIENCE_S = 60 };
 
@@ -68,8 +71,9 @@ static order *order_of(const rmqr_message *message) {
 }
 
 static void tell(const rmqr_message *message, const char *what) {
-    printf("  %5.2f s  %s  attempt %d  %-24s  %s\n", now_s() - started_s, order_of(message)->id,
-           rmqr_message_attempt(message), what, rmqr_message_reason(message));
+    const char *reason = rmqr_message_reason(message);
+    printf("  %5.2f s  %s  attempt %d  %-*s%s\n", now_s() - started_s, order_of(message)->id,
+           rmqr_message_attempt(message), *reason ? 25 : 0, what, reason);
 }
 
 static void finish(const rmqr_message *message, const char *fate) {
@@ -169,10 +173,49 @@ static void publish_orders(const char *url) {
     free(parts);
 }
 
+/* Shows a command line, and runs it. */
+static void run(const char *command, char *const *words) {
+    printf("$");
+    for (char *const *word = words; *word; word++)
+        printf(" %s", *word);
+    printf("\n");
+    pid_t child;
+    int status;
+    if (posix_spawn(&child, command, NULL, NULL, words, environ) != 0 ||
+        waitpid(child, &status, 0) != child || status != 0)
+        errx(1, "%s %s failed", command, words[1]);
+}
+
+static void expect_dead_letters(const rmqr_options *options, const char *failure_class,
+                                uint64_t count) {
+    rmqr_error error;
+    rmqr_scan *scan = rmqr_scan_new(options);
+    rmqr_scan_match_class(scan, failure_class);
+    if (rmqr_scan_look(scan, &error) != RMQR_OK)
+        errx(1, "%s", error.text);
+    if (rmqr_scan_count(scan)->done != count)
+        errx(1, "the DLQ should hold %d %s letters", (int)count, failure_class);
+    rmqr_scan_free(scan);
+}
+
+/* Returns how many orders were waiting for this. */
+static int fix_the_bank(void) {
+    int waiting = 0;
+    bank_is_back = true;
+    for (order *each = orders; each < orders + ORDERS; each++)
+        if (strcmp(each->fate, "exhausted") == 0) {
+            each->expected_attempts++;
+            each->expected_fate = "charged";
+            waiting++;
+        }
+    return waiting;
+}
+
 int main(void) {
     const char *url = getenv("RMQRETRY_URL");
-    if (!url)
-        errx(2, "RMQRETRY_URL is not set: run `make demo`");
+    const char *command = getenv("RMQRETRY_CLI");
+    if (!url || !command)
+        errx(2, "RMQRETRY_URL and RMQRETRY_CLI must be set: run `make demo`");
     setvbuf(stdout, NULL, _IOLBF, 0);
 
     rmqr_error error;
@@ -190,6 +233,24 @@ int main(void) {
 
     printf("\n2. The worker allows %d retries, after 0.5, 1 and 2 s plus jitter.\n\n", RETRIES);
     work(options, ORDERS);
+
+    printf("\n3. Three orders are in the dead-letter queue, each with its reason.\n\n");
+    expect_dead_letters(options, "poison", 1);
+    expect_dead_letters(options, "exhausted", 2);
+    run(command, (char *[]){"rmqretry", "list", DLQ, NULL});
+    printf("\n");
+    run(command, (char *[]){"rmqretry", "summary", DLQ, NULL});
+
+    printf("\n4. The bank is fixed, so we replay the orders that ran out of retries.\n\n");
+    int waiting = fix_the_bank();
+    run(command, (char *[]){"rmqretry", "replay", DLQ, "--class", "exhausted", NULL});
+    printf("\n");
+    work(options, waiting);
+
+    printf("\n5. Five orders were charged, once each. The malformed one waits for a person.\n\n");
+    expect_dead_letters(options, "poison", 1);
+    expect_dead_letters(options, "exhausted", 0);
+    run(command, (char *[]){"rmqretry", "list", DLQ, NULL});
 
     rmqr_options_free(options);
     return 0;
