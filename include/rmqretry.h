@@ -588,7 +588,8 @@ RMQR_API void rmqr_scan_set_target(rmqr_scan *scan, const char *queue);
 RMQR_API void rmqr_scan_set_dry_run(rmqr_scan *scan, bool dry_run);
 /*
  * True: runs although the DLQ has other consumers, or has or may have a delivery limit, under which
- * the broker deletes a letter that is looked at too often. Default false.
+ * the broker deletes a letter that is looked at too often. A client cannot see policies: a limit
+ * that one lifts still needs this, and a limit that one sets goes unnoticed. Default false.
  */
 RMQR_API void rmqr_scan_set_force(rmqr_scan *scan, bool force);
 
@@ -625,7 +626,10 @@ RMQR_API const rmqr_scan_totals *rmqr_scan_count(const rmqr_scan *scan);
 
 /* ---- Importing ------------------------------------------------------------------------------ */
 
-/* Publishes messages from their parts as a replay would, with many confirms outstanding. */
+/*
+ * Publishes messages from their parts, with many confirms outstanding. It is no general publisher:
+ * as in a replay, each gets x-replayed-from-dlq and a fresh budget, and loses its expiration.
+ */
 typedef struct rmqr_import rmqr_import;
 
 /*

@@ -129,13 +129,12 @@ static rmqr_status judge_limit(const rmqr_link *link, const guess *shape, const 
                           queue, limit);
 }
 
-rmqr_status rmqr_probe(rmqr_link *link, const char *queue, bool force, bool *classic,
+rmqr_status rmqr_probe(rmqr_link *link, const char *queue, bool force, rmqr_traits *traits,
                        rmqr_error *error) {
     guess shape = {.method = {.queue = amqp_cstring_bytes(queue), .durable = true}};
     shape.method.arguments.entries = shape.entries;
     rmqr_error refusal;
     rmqr_status status = learn(link, &shape, &refusal);
-    *classic = !status && has_type(&shape, "classic");
     if (!rmqr_link_ok(link))
         return rmqr_error_copy(error, &link->error);
     if (shape.method.auto_delete)
@@ -147,7 +146,10 @@ rmqr_status rmqr_probe(rmqr_link *link, const char *queue, bool force, bool *cla
         return rmqr_error_set(error, RMQR_E_CONFLICT,
                               "'%s' is a stream, and a DLQ must be a classic or quorum queue",
                               queue);
-    if (force || *classic)
+    traits->classic = !status && has_type(&shape, "classic");
+    traits->limited = rmqr_table_find(&shape.method.arguments, "x-delivery-limit") &&
+                      judge_limit(link, &shape, queue, NULL);
+    if (force || traits->classic)
         return RMQR_OK;
     if (status)
         return rmqr_error_set(

@@ -4,11 +4,17 @@
 
 #include "broker/link.h"
 
+/* Each is true only if that is certain. */
+typedef struct {
+    bool classic;
+    bool limited; /* it has a low delivery limit that no policy can lift */
+} rmqr_traits;
+
 /*
  * For a queue that exists. RMQR_E_CONFLICT if looking is unsafe; `force` accepts a delivery limit,
- * and nothing else. `*classic` becomes true only if the queue is known to be a classic one.
+ * and nothing else.
  */
-rmqr_status rmqr_probe(rmqr_link *link, const char *queue, bool force, bool *classic,
+rmqr_status rmqr_probe(rmqr_link *link, const char *queue, bool force, rmqr_traits *traits,
                        rmqr_error *error);
 
 #endif

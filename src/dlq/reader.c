@@ -162,7 +162,7 @@ static uint32_t next_prefetch(const rmqr_reader *reader) {
         return FIRST_WINDOW;
     uint64_t size = last->bytes / last->arrivals;
     int64_t windows_left = rmqr_max(1, ORDERED_WINDOWS - (int64_t)reader->pass.windows);
-    int64_t share = reader->classic ? 0 : letters_to_come(reader) / windows_left + 1;
+    int64_t share = reader->traits.classic ? 0 : letters_to_come(reader) / windows_left + 1;
     int64_t fitting = rmqr_max((int64_t)(WINDOW_BYTES / size),
                                rmqr_min(share, (int64_t)(MAX_WINDOW_BYTES / size)));
     int64_t most = rmqr_min((int64_t)last->prefetch * WINDOW_GROWTH, UINT16_MAX);

@@ -10,6 +10,7 @@
 
 #include "broker/publisher.h"
 #include "dlq/ledger.h"
+#include "dlq/probe.h"
 
 /* One delivery, on its way from the reader's inbox to the callback. */
 typedef struct {
@@ -55,7 +56,7 @@ typedef struct {
 typedef struct {
     rmqr_link link;
     const char *dlq;
-    bool classic;
+    rmqr_traits traits;
     uint64_t depth;
     uint64_t unarrived; /* of those that were there at the start */
     bool closing;       /* arrivals are only held */

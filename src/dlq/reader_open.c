@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "broker/topology.h"
-#include "dlq/probe.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -105,7 +104,7 @@ rmqr_status rmqr_reader_open(rmqr_reader *reader, bool force, rmqr_error *error)
                                 reader->dlq, depth.consumers);
     /* An empty queue is never consumed from. */
     if (!status && depth.messages > 0)
-        status = rmqr_probe(&reader->link, reader->dlq, force, &reader->classic, error);
+        status = rmqr_probe(&reader->link, reader->dlq, force, &reader->traits, error);
     reader->depth = reader->unarrived = depth.messages;
     return status;
 }
@@ -135,6 +134,10 @@ rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error) {
     bool passing = cause.status == RMQR_E_CONFLICT || cause.status == RMQR_E_CONNECTION;
     if (!passing || !reader->pass.progressed)
         return rmqr_error_copy(error, &cause);
+    if (reader->traits.limited)
+        return rmqr_error_set(error, cause.status,
+                              "not resuming, since each look counts towards the delivery limit: %s",
+                              cause.text);
     rmqr_reader_drop_inbox(reader);
     rmqr_link_close(link);
     rmqr_ledger_rewind(&reader->ledger);
@@ -162,7 +165,7 @@ static void take_the_rest(rmqr_reader *reader, const atomic_bool *hurry) {
     while (pass->windows > 0 && rmqr_link_ok(&reader->link) && !rmqr_reader_at_end(reader) &&
            rmqr_now_ms() < deadline_ms) {
         if (pass->window.unacked >= pass->window.prefetch &&
-            (reader->classic || !pass->redelivered))
+            (reader->traits.classic || !pass->redelivered))
             return;
         if (deadline_ms == RMQR_NEVER && atomic_load(hurry))
             deadline_ms = rmqr_now_ms() + HURRY_MS;

@@ -58,13 +58,13 @@ typedef struct {
     size_t outbox_bytes; /* when it was last seen */
 } rmqr_run;
 
-/* pump.c: the run's own thread. */
-void *rmqr_pump(void *run);
+/* pump.c: the run's own thread. Here and below, `context` is the run. */
+void *rmqr_pump(void *context);
 
 /* act.c: what becomes of a letter. */
 
 /* Deals with the reader's next letter. False if there is none, or it must wait. */
 bool rmqr_act(rmqr_run *run);
-void rmqr_act_on_fate(void *run, rmqr_publication *copy, rmqr_fate fate);
+void rmqr_act_on_fate(void *context, rmqr_publication *copy, rmqr_fate fate);
 
 #endif

@@ -4,6 +4,7 @@
 #include "harness/users.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -205,6 +206,33 @@ static void a_letter_is_never_replayed_without_a_header(void **state) {
     dlq_check_order(rig, 0, 1, 1);
 }
 
+static void *replay_on_this_thread(void *context) {
+    dlq_rig *rig = context;
+    rig->error.status = replay(rig);
+    return NULL;
+}
+
+static void deep_headers_do_not_need_the_callers_stack(void **state) {
+    dlq_rig *rig = *state;
+    enum { DEPTH = 5000, SMALL_STACK = 256 << 10 };
+    amqp_field_value_t *levels = must_alloc((DEPTH + 1) * sizeof *levels);
+    for (int i = 0; i < DEPTH; i++)
+        levels[i] = FIELD(ARRAY, array, {1, &levels[i + 1]});
+    levels[DEPTH] = FIELD(I32, i32, 42);
+    client_send(rig->client, rig->dlq, "0",
+                TABLE(entry_text("x-original-queue", rig->queue), entry_value("deep", levels[0])));
+    free(levels);
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    assert_int_equal(pthread_attr_setstacksize(&attributes, SMALL_STACK), 0);
+    assert_int_equal(pthread_create(&thread, &attributes, replay_on_this_thread, rig), 0);
+    pthread_join(thread, NULL);
+    pthread_attr_destroy(&attributes);
+    dlq_check(rig, rig->error.status, 1, 0, 0);
+    assert_int_equal(client_depth(rig->client, rig->queue), 1);
+}
+
 static void note_fate(uint64_t mark, const char *why, void *context) {
     ((int *)context)[mark] += why ? 100 : 1;
 }
@@ -247,6 +275,7 @@ int main(void) {
         EACH_DLQ(every_byte_and_type_survives_as_another_user),
         EACH_DLQ(the_brokers_own_letters_are_read_and_replayed),
         ONE_DLQ(a_letter_is_never_replayed_without_a_header, QUEUE_CLASSIC),
+        ONE_DLQ(deep_headers_do_not_need_the_callers_stack, QUEUE_CLASSIC),
         ONE_DLQ(an_import_checks_first_and_tells_each_fate, QUEUE_CLASSIC),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

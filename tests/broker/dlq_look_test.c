@@ -60,6 +60,16 @@ static void a_default_quorum_queue_is_refused_where_it_has_a_limit(void **state)
     dlq_check_order(rig, 0, 1, 40);
 }
 
+static void the_policy_that_the_refusal_names_lifts_the_limit(void **state) {
+    dlq_rig *rig = *state;
+    broker_ctl(ARGS("set_policy", unique_name("lift").text, format_name("^%s$", rig->dlq).text,
+                    "{\"delivery-limit\": 2147483647}"));
+    dlq_remake(rig, QUEUE_QUORUM, amqp_empty_table);
+    dlq_fill(rig, rig->queue, 0, 3, 0);
+    for (int i = 0; i < 23; i++)
+        dlq_check_order(rig, 0, 1, 3);
+}
+
 static void a_limit_is_found_among_other_arguments(void **state) {
     dlq_rig *rig = *state;
     dlq_remake(rig, QUEUE_QUORUM,
@@ -180,6 +190,7 @@ int main(void) {
         EACH_DLQ(partial_looks_keep_the_order),
         EACH_DLQ(more_letters_than_a_prefetch_can_hold),
         ONE_DLQ(a_default_quorum_queue_is_refused_where_it_has_a_limit, QUEUE_CLASSIC),
+        ONE_DLQ(the_policy_that_the_refusal_names_lifts_the_limit, QUEUE_CLASSIC),
         ONE_DLQ(a_limit_is_found_among_other_arguments, QUEUE_CLASSIC),
         ONE_DLQ(a_negative_limit_is_judged_by_the_brokers_version, QUEUE_CLASSIC),
         ONE_DLQ(an_auto_delete_queue_is_refused_even_by_force, QUEUE_CLASSIC),

@@ -33,6 +33,18 @@ static void a_slow_replay_survives_the_consumer_timeout(void **state) {
     proxy_free(proxy);
 }
 
+static void a_forced_replay_spends_only_one_look(void **state) {
+    dlq_rig *rig = *state;
+    dlq_remake(rig, QUEUE_QUORUM, TABLE(entry_int("x-delivery-limit", 1)));
+    dlq_fill(rig, rig->queue, 0, 100, 0);
+    rmqr_scan_set_force(rig->scan, true);
+    rmqr_scan_set_rate(rig->scan, 5);
+    dlq_check_refused(rig, rmqr_scan_replay(rig->scan, &rig->error), RMQR_E_CONFLICT,
+                      "not resuming");
+    WAIT_UNTIL(client_depth(rig->client, rig->dlq) + client_depth(rig->client, rig->queue) >= 100,
+               PATIENCE_MS);
+}
+
 static void dawdle(dlq_rig *rig, const rmqr_letter *letter) {
     (void)letter;
     rig->on_letter = NULL;
@@ -83,6 +95,7 @@ static void an_alarm_ends_a_replay_and_loses_nothing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         EACH_DLQ(a_slow_replay_survives_the_consumer_timeout),
+        ONE_DLQ(a_forced_replay_spends_only_one_look, QUEUE_CLASSIC),
         ONE_DLQ(a_callback_that_blocks_misses_nothing, QUEUE_QUORUM),
         ONE_DLQ(an_alarm_ends_a_replay_and_loses_nothing, QUEUE_CLASSIC),
     };
