@@ -111,12 +111,13 @@ static rmqr_status judge_limit(const rmqr_link *link, const guess *shape, const 
     if (!argument && is_version_3(link))
         return RMQR_OK;
     if (!argument)
-        return rmqr_error_set(error, RMQR_E_CONFLICT,
-                              "quorum queue '%s' has RabbitMQ 4's default delivery limit, which "
-                              "deletes a letter that is looked at more than %d times. Lift it with "
-                              "a policy that sets delivery-limit to 2147483647 (rabbitmqctl "
-                              "set_policy); then use force, because a client cannot see policies",
-                              queue, DEFAULT_LIMIT_FROM_4);
+        return rmqr_error_set(
+            error, RMQR_E_CONFLICT,
+            "quorum queue '%s' has RabbitMQ 4's default delivery limit, which "
+            "deletes a letter that is looked at more than %d times. Lift it with "
+            "a policy that sets delivery-limit to 2147483647 (rabbitmqctl "
+            "set_policy); then use option force, because a client cannot see policies",
+            queue, DEFAULT_LIMIT_FROM_4);
     /* A negative limit is none from 4.0 on. Before, it deletes at the first look. */
     int64_t limit = argument->kind == AMQP_FIELD_KIND_I64 ? argument->value.i64 : 0;
     if (limit >= HARMLESS_LIMIT || (limit < 0 && !is_version_3(link)))
@@ -125,7 +126,7 @@ static rmqr_status judge_limit(const rmqr_link *link, const guess *shape, const 
                           "quorum queue '%s' has a delivery limit of %" PRId64
                           ", and deletes a letter that is looked at more often. No policy raises "
                           "it: shovel the letters to a queue with x-delivery-limit 2147483647, or "
-                          "use force to spend one look",
+                          "use option force to spend one look",
                           queue, limit);
 }
 
@@ -155,7 +156,7 @@ rmqr_status rmqr_probe(rmqr_link *link, const char *queue, bool force, rmqr_trai
         return rmqr_error_set(
             error, RMQR_E_CONFLICT,
             "cannot tell whether queue '%s' has a delivery limit, under which "
-            "looking deletes letters; use force if it has none. Finding out takes "
+            "looking deletes letters; use option force if it has none. Finding out takes "
             "configure permission, and the broker said: %s",
             queue, refusal.text);
     return judge_limit(link, &shape, queue, error);

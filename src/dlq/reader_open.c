@@ -100,7 +100,7 @@ rmqr_status rmqr_reader_open(rmqr_reader *reader, bool force, rmqr_error *error)
         status = rmqr_error_set(error, RMQR_E_BUSY,
                                 "queue '%s' has consumers (%" PRIu32
                                 "), whose letters a scan cannot see: check that it is the DLQ, "
-                                "and stop them or use force",
+                                "and stop them or use option force",
                                 reader->dlq, depth.consumers);
     /* An empty queue is never consumed from. */
     if (!status && depth.messages > 0)
