@@ -100,7 +100,7 @@ rmqr_status rmqr_config_init(rmqr_config *config, const rmqr_options *options, b
     if (policy->max_delay_ms < policy->delay_ms)
         return rmqr_error_set(error, RMQR_E_INVALID,
                               "option max_delay_ms is %" PRId64
-                              ", less than the first delay of %" PRId64 " ms",
+                              " ms, less than the first delay of %" PRId64 " ms",
                               policy->max_delay_ms, policy->delay_ms);
 
     bool short_lane = config->options.crash_quarantine || options->breaker.threshold > 0;
