@@ -6,6 +6,13 @@
 
 #include <stdlib.h>
 
+/*
+ * Each ack costs the broker about as much as a delivery. So for this long after one, the next
+ * waits to cover more, if the prefetch has this many messages that the threads can do without.
+ */
+#define ACK_PAUSE_MS 5
+#define LEAST_SPARE 64
+
 static rmqr_delivery *unacked_at(rmqr_list *node) {
     return RMQR_ITEM(node, rmqr_delivery, unacked);
 }
@@ -116,23 +123,40 @@ static uint64_t retire(rmqr_session *session, rmqr_delivery *delivery) {
     return tag;
 }
 
+static int safe_at_front(const rmqr_session *session) {
+    int count = 0;
+    RMQR_EACH(node, &session->unacked) {
+        if (!unacked_at(node)->safe)
+            break;
+        count++;
+    }
+    return count;
+}
+
 /*
  * The worker's only acks. One covers the run of safe deliveries at the front, and never passes one
  * that is not safe. Those behind a slow one are acked singly, and do not wait for it.
  */
-void rmqr_session_ack(rmqr_worker *worker) {
+int64_t rmqr_session_ack(rmqr_worker *worker, int64_t now_ms, bool at_once) {
     rmqr_session *session = &worker->session;
+    if (rmqr_list_empty(&session->safe))
+        return RMQR_NEVER;
+    int spare = session->consumer_prefetch - 2 * worker->config->options.threads;
+    bool due = at_once || spare < LEAST_SPARE || now_ms >= session->ack_at_ms;
+    int run = safe_at_front(session);
+    if (!due && run < spare / 4)
+        return session->ack_at_ms;
+
     uint64_t through = 0;
-    RMQR_EACH(node, &session->unacked) {
-        if (!unacked_at(node)->safe)
-            break;
-        through = retire(session, unacked_at(node));
-    }
+    while (run-- > 0)
+        through = retire(session, unacked_at(session->unacked.next));
     if (through)
         rmqr_link_ack(&worker->link, through, true);
-    for (rmqr_list *node; (node = rmqr_list_pop(&session->safe));)
+    for (rmqr_list *node; due && (node = rmqr_list_pop(&session->safe));)
         rmqr_link_ack(&worker->link, retire(session, rmqr_delivery_at(node)), false);
     rmqr_link_flush(&worker->link);
+    session->ack_at_ms = now_ms + ACK_PAUSE_MS;
+    return rmqr_list_empty(&session->safe) ? RMQR_NEVER : session->ack_at_ms;
 }
 
 bool rmqr_session_collect(rmqr_worker *worker) {

@@ -8,8 +8,7 @@
 
 #include <inttypes.h>
 
-/* After a stop, prefetched messages still start for this long: fast handlers then give none back.
- */
+/* After a stop, prefetched messages still start for this long, so fast handlers finish them. */
 #define STOP_GRACE_MS 250
 
 static bool is_stopping(const rmqr_worker *worker) { return worker->stop_at_ms != RMQR_NEVER; }
@@ -52,9 +51,11 @@ static void serve(rmqr_worker *worker) {
         bool stopping = is_stopping(worker);
         int64_t now_ms = rmqr_now_ms();
         rmqr_steer_consumer(worker, now_ms, stopping);
-        rmqr_session_ack(worker);
+        /* Whatever is unacked when a suspect kills the process would get a strike. */
+        bool urgent = stopping || session->suspect || rmqr_quarantine_pauses(worker);
+        int64_t wake_at_ms = rmqr_session_ack(worker, now_ms, urgent);
         /* A call to the broker reads frames, which only the steps after it see. */
-        int64_t wake_at_ms = rmqr_steer_quarantine(worker, now_ms, stopping);
+        wake_at_ms = rmqr_min(wake_at_ms, rmqr_steer_quarantine(worker, now_ms, stopping));
         if (!session->consumer)
             wake_at_ms = rmqr_min(wake_at_ms, session->subscribe_at_ms);
         wake_at_ms = rmqr_min(wake_at_ms, rmqr_steer_outage(worker, now_ms, stopping));

@@ -15,6 +15,7 @@ typedef struct {
     rmqr_list arrived;
     rmqr_list urgent;
     rmqr_list safe;
+    int64_t ack_at_ms;
     bool has_delivered;
 
     rmqr_list unposted; /* copies */
@@ -65,7 +66,8 @@ void rmqr_session_begin(rmqr_worker *worker);
 void rmqr_session_receive(void *context, const rmqr_arrival *arrival);
 /* Takes in what the pool and the engine have finished. True if a handler has. */
 bool rmqr_session_collect(rmqr_worker *worker);
-void rmqr_session_ack(rmqr_worker *worker);
+/* Returns when the acks that it holds back are due. */
+int64_t rmqr_session_ack(rmqr_worker *worker, int64_t now_ms, bool at_once);
 void rmqr_session_copy(rmqr_worker *worker, rmqr_delivery *delivery, const rmqr_plan *plan);
 /* Forgets every delivery: the broker will make them again. */
 void rmqr_session_end(rmqr_worker *worker);

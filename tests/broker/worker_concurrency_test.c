@@ -104,29 +104,35 @@ static void the_default_prefetch_shrinks_when_the_handler_turns_slow(void **stat
     expect_no_redelivery(rig);
 }
 
-/* With room for one message beside the first, each of these arrives only after the last one's ack.
- */
-static void pass_ten_behind_the_first(worker_rig *rig) {
-    for (int i = 0; i < 10; i++)
+/* More than the prefetch holds, so the last arrive only once earlier ones have been acked. */
+static void pass_behind_the_first(worker_rig *rig, int count) {
+    for (int i = 0; i < count; i++)
         rig_send(rig, "ok");
-    journal_await_call(rig->journal, "ok", 10);
+    journal_await_call(rig->journal, "ok", count);
 }
 
-static void acks_neither_wait_for_a_slow_handler_nor_cover_its_message(void **state) {
-    worker_rig *rig = *state;
+static void overtake_a_slow_handler(worker_rig *rig, int prefetch) {
     rmqr_options_set_threads(rig->options, 2);
-    rmqr_options_set_prefetch(rig->options, 2);
+    rmqr_options_set_prefetch(rig->options, prefetch);
     rmqr_options_set_stop_timeout_ms(rig->options, 500);
     rig->gate = 0;
     rig_send(rig, "0");
     rig_start(rig);
-    pass_ten_behind_the_first(rig);
+    pass_behind_the_first(rig, 5 * prefetch);
 
     rmqr_worker_stop(consumer_worker(rig->consumer));
     WAIT_UNTIL(rig_depth(rig) > 0, PATIENCE_MS);
     rig->gate = GATE_OPEN;
     assert_int_equal(rig_finish(rig, NULL), RMQR_E_TIMEOUT);
     rig_expect_left(rig, "0");
+}
+
+static void acks_neither_wait_for_a_slow_handler_nor_cover_its_message(void **state) {
+    overtake_a_slow_handler(*state, 2);
+}
+
+static void nor_do_the_gathered_acks_of_a_deep_prefetch(void **state) {
+    overtake_a_slow_handler(*state, 100);
 }
 
 static void acks_neither_wait_for_a_refused_copy_nor_cover_its_message(void **state) {
@@ -137,7 +143,7 @@ static void acks_neither_wait_for_a_refused_copy_nor_cover_its_message(void **st
     rig_send(rig, "poison");
     rig_start(rig);
     journal_await_event(rig->journal, RMQR_EVENT_COPY_REFUSED, 1);
-    pass_ten_behind_the_first(rig);
+    pass_behind_the_first(rig, 10);
 
     rmqr_error error;
     assert_int_equal(rig_finish(rig, &error), RMQR_E_TIMEOUT);
@@ -182,6 +188,7 @@ int main(void) {
         RIG_QUORUM_TEST(a_growing_prefetch_redelivers_nothing_that_arrives_meanwhile),
         RIG_TEST_ON_BOTH(the_default_prefetch_shrinks_when_the_handler_turns_slow),
         RIG_TEST_ON_BOTH(acks_neither_wait_for_a_slow_handler_nor_cover_its_message),
+        RIG_TEST(nor_do_the_gathered_acks_of_a_deep_prefetch),
         RIG_TEST(acks_neither_wait_for_a_refused_copy_nor_cover_its_message),
         RIG_TEST(workers_in_one_process_do_not_disturb_each_other),
     };
