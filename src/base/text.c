@@ -23,8 +23,19 @@ static bool is_control(uint32_t c) {
            (c >= 0x2066 && c <= 0x2069);
 }
 
+static bool is_plain(const unsigned char *bytes, size_t length) {
+    bool plain = true;
+    for (size_t i = 0; i < length; i++)
+        plain &= bytes[i] >= ' ' && bytes[i] <= '~';
+    return plain;
+}
+
 static void clean(char *out, size_t size, amqp_bytes_t source, bool one_line) {
     const unsigned char *bytes = source.bytes;
+    if (source.len > 0 && source.len < size && is_plain(bytes, source.len)) {
+        *(char *)mempcpy(out, bytes, source.len) = '\0';
+        return;
+    }
     size_t used = 0;
     size_t room_for_mark = 0;
     for (size_t at = 0; at < source.len;) {

@@ -1,13 +1,20 @@
 #include "dlq_groups.h"
 
+#include <ctype.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define DIGITS "0123456789"
-#define HEX DIGITS "abcdefABCDEF"
-#define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-#define WORD DIGITS UPPER "abcdefghijklmnopqrstuvwxyz"
+/* Not strspn, which builds a table at each call, and was a fifth of a summary's work. */
+static size_t span(const char *text, int (*belongs)(int)) {
+    size_t length = 0;
+    while (belongs((unsigned char)text[length]))
+        length++;
+    return length;
+}
+
+static int is_in_host(int c) { return isalnum(c) || c == '.' || c == '-'; }
+static int is_in_user(int c) { return is_in_host(c) || c == '_' || c == '+'; }
 
 static size_t uuid_length(const char *text) {
     static const size_t parts[] = {8, 4, 4, 4, 12};
@@ -15,7 +22,7 @@ static size_t uuid_length(const char *text) {
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
         if (i > 0 && text[length++] != '-')
             return 0;
-        if (strspn(text + length, HEX) != parts[i])
+        if (span(text + length, isxdigit) != parts[i])
             return 0;
         length += parts[i];
     }
@@ -24,9 +31,9 @@ static size_t uuid_length(const char *text) {
 
 static size_t email_length(const char *text) {
     size_t user = 0;
-    while (user < 64 && text[user] && strchr(WORD "._+-", text[user]))
+    while (user < 64 && is_in_user((unsigned char)text[user]))
         user++;
-    size_t host = user > 0 && text[user] == '@' ? strspn(text + user + 1, WORD ".-") : 0;
+    size_t host = user > 0 && text[user] == '@' ? span(text + user + 1, is_in_host) : 0;
     return host ? user + 1 + host : 0;
 }
 
@@ -35,9 +42,9 @@ static bool looks_random(const char *word, size_t length) {
     size_t capitals = 0;
     size_t humps = 0;
     for (size_t i = 0; i < length; i++) {
-        if (strchr(UPPER, word[i])) {
+        if (isupper((unsigned char)word[i])) {
             capitals++;
-            humps += i > 0 && !strchr(UPPER, word[i - 1]);
+            humps += i > 0 && !isupper((unsigned char)word[i - 1]);
         }
     }
     return length >= 12 && capitals * 3 >= length && humps >= 2;
@@ -48,18 +55,16 @@ static size_t id_length(const char *text) {
     size_t length = uuid_length(text);
     if (length || (length = email_length(text)))
         return length;
-    length = strspn(text, WORD);
-    bool has_digit = false;
-    for (size_t i = 0; i < length; i++)
-        has_digit |= strchr(DIGITS, text[i]) != NULL;
-    bool is_hash = length >= 8 && strspn(text, HEX) == length;
+    length = span(text, isalnum);
+    bool has_digit = span(text, isalpha) < length;
+    bool is_hash = length >= 8 && span(text, isxdigit) == length;
     return has_digit || is_hash || looks_random(text, length) ? length : 0;
 }
 
 void dlq_reason_pattern(const char *reason, char *pattern) {
     const char *at = reason;
     while (*at) {
-        bool is_sign = *at == '-' && (at == reason || !strchr(WORD, at[-1]));
+        bool is_sign = *at == '-' && (at == reason || !isalnum((unsigned char)at[-1]));
         size_t length = id_length(at + is_sign);
         if (length) {
             /* 19.99, 1,000, 10.0.0.1:80, a date or a list of ids is one value. */
@@ -67,7 +72,7 @@ void dlq_reason_pattern(const char *reason, char *pattern) {
                 at += strspn(at, " .,:/+-") + length;
             *pattern++ = '#';
         } else {
-            length = strspn(at, WORD);
+            length = span(at, isalnum);
             length += length == 0;
             pattern = mempcpy(pattern, at, length);
             at += length;

@@ -137,6 +137,9 @@ bool rmqr_act(rmqr_run *run) {
     rmqr_item *item = rmqr_reader_peek(&run->reader);
     if (!item)
         return false;
+    /* Reading a letter is most of a look's work, and the report does it too. */
+    if (run->action == RMQR_LOOK && !run->scan->filters)
+        return finish(run, item, RMQR_LETTER_SEEN, "");
     rmqr_reading reading;
     rmqr_letter_read(&reading, item->content, item->fingerprint);
     if (!rmqr_filter_matches(run->scan->filters, &reading.letter, run->began_unix_ms)) {
