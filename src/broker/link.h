@@ -48,8 +48,9 @@ typedef struct {
 
     amqp_connection_state_t connection; /* NULL while closed */
     rmqr_error error;
-    size_t frame_max; /* for what we send */
-    bool blocked;     /* by a broker alarm */
+    size_t frame_max;      /* for what we send */
+    bool blocked;          /* by a broker alarm */
+    int64_t round_trip_ms; /* of the quickest call so far */
 
     /* The rest is private. */
     pthread_mutex_t abort_lock;

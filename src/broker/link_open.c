@@ -116,6 +116,7 @@ static void check_version(rmqr_link *link) {
 
 static void set_up(rmqr_link *link) {
     link->frame_max = (size_t)amqp_get_frame_max(link->connection);
+    link->round_trip_ms = link->options->network_timeout_ms;
     check_version(link);
     amqp_channel_open_t open = {amqp_empty_bytes};
     rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL);

@@ -63,7 +63,8 @@ bool rmqr_link_has_room(rmqr_link *link, size_t size) {
 }
 
 static void call(rmqr_link *link, amqp_channel_t channel, amqp_method_number_t id, void *method) {
-    int64_t deadline_ms = rmqr_now_ms() + link->options->network_timeout_ms;
+    int64_t asked_at_ms = rmqr_now_ms();
+    int64_t deadline_ms = asked_at_ms + link->options->network_timeout_ms;
     rmqr_link_send_method(link, channel, id, method);
     link->awaited_channel = channel;
     link->awaiting = true;
@@ -75,6 +76,7 @@ static void call(rmqr_link *link, amqp_channel_t channel, amqp_method_number_t i
                            amqp_method_name(id), link->options->network_timeout_ms);
     }
     link->awaiting = false;
+    link->round_trip_ms = rmqr_min(link->round_trip_ms, rmqr_now_ms() - asked_at_ms);
 }
 
 rmqr_status rmqr_link_call(rmqr_link *link, amqp_channel_t channel, amqp_method_number_t id,

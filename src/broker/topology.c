@@ -1,9 +1,13 @@
 #include "broker/topology.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "message/wire.h"
 
 #include <string.h>
+
+/* When a quorum queue does not answer within 250 ms, the broker says that it is empty. */
+#define DOUBTED_AFTER_MS 240
 
 /* From the safest to the plainest. Only a site's own retry queue may be less than the first. */
 typedef enum { AT_LEAST_ONCE, PLAIN_QUORUM, CLASSIC } strength;
@@ -67,6 +71,18 @@ rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth
                      ? (rmqr_depth){found->message_count, found->consumer_count}
                      : (rmqr_depth){0, 0};
     return status;
+}
+
+rmqr_status rmqr_queue_count(rmqr_link *link, const char *name, rmqr_depth *depth,
+                             rmqr_error *error) {
+    int64_t deadline_ms = rmqr_now_ms() + link->options->network_timeout_ms;
+    for (int64_t asked_at_ms; (asked_at_ms = rmqr_now_ms()) <= deadline_ms;) {
+        rmqr_status status = rmqr_queue_look(link, name, depth, error);
+        if (status || depth->messages > 0 || depth->consumers > 0 ||
+            rmqr_now_ms() - asked_at_ms < link->round_trip_ms + DOUBTED_AFTER_MS)
+            return status;
+    }
+    return rmqr_error_set(error, RMQR_E_TIMEOUT, "it is too busy to say how many messages it has");
 }
 
 static rmqr_status declare(rmqr_link *link, const rmqr_config *config, size_t queue,

@@ -30,6 +30,13 @@ rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth
                             rmqr_error *error);
 
 /*
+ * The same for a depth that will be believed. RMQR_E_TIMEOUT, with the link still sound, if the
+ * queue stays too busy to give one.
+ */
+rmqr_status rmqr_queue_count(rmqr_link *link, const char *name, rmqr_depth *depth,
+                             rmqr_error *error);
+
+/*
  * Makes sure of config->queues[queue], and of its binding if there is a named exchange. A missing
  * main queue is RMQR_E_NOT_FOUND unless `create_main`. On success, `error` may hold a warning: its
  * text is then not empty.

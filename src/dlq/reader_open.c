@@ -12,10 +12,6 @@
 #define POLL_MS 10
 #define HURRY_MS 2000
 
-/* When a quorum queue is too busy to answer within 250 ms, the broker says that it is empty. */
-#define DOUBTED_AFTER_MS 240
-#define DOUBTED_LOOKS 20
-
 /* Letters that are not back after this long, and a second more for each 100,000, have expired. */
 #define RETURN_MS 1000
 
@@ -39,14 +35,8 @@ void rmqr_reader_destroy(rmqr_reader *reader) {
 
 static rmqr_status look(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *error) {
     rmqr_error cause;
-    rmqr_status status = RMQR_OK;
-    for (int tries = 0; tries < DOUBTED_LOOKS; tries++) {
-        int64_t asked_at_ms = rmqr_now_ms();
-        status = rmqr_queue_look(&reader->link, reader->dlq, depth, &cause);
-        if (status || !depth || depth->messages > 0 || depth->consumers > 0 ||
-            rmqr_now_ms() - asked_at_ms < DOUBTED_AFTER_MS)
-            break;
-    }
+    rmqr_status status = depth ? rmqr_queue_count(&reader->link, reader->dlq, depth, &cause)
+                               : rmqr_queue_look(&reader->link, reader->dlq, NULL, &cause);
     if (status == RMQR_E_NOT_FOUND)
         return rmqr_error_set(error, status,
                               "there is no queue '%s': check its name, and the vhost in the URL",
@@ -54,6 +44,14 @@ static rmqr_status look(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *erro
     return status ? rmqr_error_set(error, status, "cannot look at queue '%s': %s", reader->dlq,
                                    cause.text)
                   : RMQR_OK;
+}
+
+/* For waiting on letters that go back, which is itself what keeps the queue too busy to answer. */
+static rmqr_status glance(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *error) {
+    rmqr_error cause;
+    rmqr_status status = look(reader, depth, &cause);
+    bool busy = status == RMQR_E_TIMEOUT && rmqr_link_ok(&reader->link);
+    return status && !busy ? rmqr_error_copy(error, &cause) : RMQR_OK;
 }
 
 static void pause_briefly(rmqr_reader *reader) {
@@ -115,7 +113,7 @@ static rmqr_status await_return(rmqr_reader *reader, uint64_t expected, rmqr_err
     int64_t deadline_ms = 0;
     for (;; pause_briefly(reader)) {
         rmqr_depth depth;
-        rmqr_status status = look(reader, &depth, error);
+        rmqr_status status = glance(reader, &depth, error);
         if (status || depth.messages >= expected)
             return status;
         if (deadline_ms == 0 || depth.messages > most) {
@@ -186,7 +184,7 @@ rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmq
         rmqr_link_cancel(link, reader->pass.window.number);
     rmqr_link_land_acks(link, reader->dlq);
     rmqr_depth depth;
-    rmqr_status status = look(reader, &depth, error);
+    rmqr_status status = glance(reader, &depth, error);
 
     /* Closing the channel keeps the letters' order, and a nack does not. */
     amqp_channel_close_t close = {.reply_code = AMQP_REPLY_SUCCESS};

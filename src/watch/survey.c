@@ -24,7 +24,7 @@ static rmqr_status look_at_all(rmqr_survey *survey, const rmqr_config *config, r
     for (size_t queue = 0; queue < config->queue_count; queue++) {
         rmqr_error cause;
         const char *name = config->queues[queue];
-        rmqr_status status = rmqr_queue_look(link, name, &survey->depths[queue], &cause);
+        rmqr_status status = rmqr_queue_count(link, name, &survey->depths[queue], &cause);
         if (status && status != RMQR_E_NOT_FOUND)
             return rmqr_error_set(error, status, "cannot look at queue '%s': %s", name, cause.text);
         survey->exists[queue] = status == RMQR_OK;

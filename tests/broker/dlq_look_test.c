@@ -184,6 +184,27 @@ static void a_user_who_may_only_read_needs_force(void **state) {
     dlq_check_order(rig, 0, 1, 20);
 }
 
+static void tell_process(const dlq_rig *rig, const char *action) {
+    broker_ctl(ARGS("eval", format_name("sys:%s('%%2F_%s').", action, rig->dlq).text));
+}
+
+/* The broker answers for such a queue, and says that it is empty. */
+static void a_queue_too_busy_to_count_is_not_taken_for_empty(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, 3, 0);
+    rmqr_options_set_network_timeout_ms(rig->scene->options, 2000);
+    dlq_scan(rig);
+    rmqr_error error = {RMQR_OK, ""};
+    tell_process(rig, "suspend");
+    rmqr_status status = look(rig);
+    char *metrics = rmqr_queues_metrics(rig->scene->options, &error);
+    tell_process(rig, "resume");
+    dlq_check_refused(rig, status, RMQR_E_TIMEOUT, rig->dlq);
+    assert_null(metrics);
+    assert_contains(error.text, rig->dlq);
+    dlq_check_order(rig, 0, 1, 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         EACH_DLQ(thirty_looks_lose_nothing_and_keep_the_order),
@@ -198,6 +219,7 @@ int main(void) {
         EACH_DLQ(a_second_scan_is_busy_and_a_newcomer_is_left),
         EACH_DLQ(another_consumer_is_reported),
         EACH_DLQ(it_ends_when_letters_vanish_meanwhile),
+        ONE_DLQ(a_queue_too_busy_to_count_is_not_taken_for_empty, QUEUE_QUORUM),
         ONE_DLQ(a_user_who_may_only_read_needs_force, QUEUE_QUORUM),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
