@@ -75,6 +75,25 @@ static void probes_come_at_growing_intervals_and_spend_no_retry(void **state) {
     expect_recovery(rig, 1);
 }
 
+static rmqr_verdict ask_for_patience(rmqr_message *message, int code, void *context) {
+    (void)code, (void)context;
+    rmqr_retry_after_ms(message, 40 * PROBE_MS);
+    return RMQR_TRANSIENT;
+}
+
+static void no_probe_comes_before_a_retry_after(void **state) {
+    worker_rig *rig = *state;
+    use_breaker(rig, 1);
+    rmqr_options_set_classifier(rig->options, ask_for_patience, NULL);
+    rig->outage = true;
+    client_send_numbered(rig->client, rig->queue.text, 20);
+    rig_start(rig);
+    const journal_call failure = journal_await_call(rig->journal, NULL, 1);
+    const journal_call probe = journal_await_call(rig->journal, NULL, 2);
+    assert_true(probe.at_ms - failure.at_ms >= 40 * PROBE_MS);
+    expect_recovery(rig, 20);
+}
+
 static void a_message_that_always_fails_does_not_starve_the_others(void **state) {
     worker_rig *rig = *state;
     use_breaker(rig, 1);
@@ -162,6 +181,7 @@ int main(void) {
         RIG_TEST_ON_BOTH(poison_leaves_it_closed_and_an_outage_opens_it_until_it_ends),
         RIG_TEST(a_success_starts_the_count_of_failures_again),
         RIG_TEST(probes_come_at_growing_intervals_and_spend_no_retry),
+        RIG_TEST(no_probe_comes_before_a_retry_after),
         RIG_TEST(a_message_that_always_fails_does_not_starve_the_others),
         RIG_TEST(past_the_longest_outage_probes_spend_retries_again),
         RIG_TEST(an_auto_delete_queue_survives_an_outage),

@@ -90,6 +90,23 @@ static void a_message_whose_strike_is_refused_runs_in_place(void **state) {
     assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED), 0);
 }
 
+static void one_that_nears_a_delivery_limit_waits_for_its_strike_instead(void **state) {
+    worker_rig *rig = *state;
+    rig_declare_full(rig, rig->suspects.text);
+    send_struck(rig, rig->queue.text, "0", 1);
+    for (int i = 0; i < 4; i++)
+        rig_mark_redelivered(rig);
+    rig_start(rig);
+    journal_await_event(rig->journal, RMQR_EVENT_COPY_REFUSED, 2);
+    rig_send(rig, "ok");
+    journal_await_call(rig->journal, "ok", 1);
+    assert_int_equal(rig->started, 0);
+
+    client_delete(rig->client, rig->suspects.text);
+    rig_expect_each_once(rig, 1);
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED), 1);
+}
+
 static void without_the_quarantine_a_redelivered_message_runs_in_its_turn(void **state) {
     worker_rig *rig = *state;
     rmqr_options_set_crash_quarantine(rig->options, false);
@@ -109,6 +126,7 @@ int main(void) {
         RIG_TEST(strikes_spend_no_retry_and_are_cleared_when_the_handler_returns),
         RIG_TEST(a_crash_count_alone_convicts_no_message_that_was_never_run_alone),
         RIG_TEST(a_message_whose_strike_is_refused_runs_in_place),
+        RIG_QUORUM_TEST(one_that_nears_a_delivery_limit_waits_for_its_strike_instead),
         RIG_TEST(without_the_quarantine_a_redelivered_message_runs_in_its_turn),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* Options: their defaults as the public header states them, their limits and their conflicts. */
+/* Options: their defaults as they are documented, their limits and their conflicts. */
 #include "config/config.h"
 #include "harness/command.h"
 #include "harness/fields.h"
@@ -30,13 +30,19 @@ static void expect_refused(rmqr_options *options, bool for_worker, const char *w
     rmqr_options_free(options);
 }
 
-/* The word after "Default" in the comment above that setter in the public header. */
-static test_name documented(const char *option) {
-    static char header[1 << 17];
-    FILE *file = fopen("include/rmqretry.h", "r");
+/* Valid until the next call. */
+static char *read_source(const char *path) {
+    static char text[1 << 17];
+    FILE *file = fopen(path, "r");
     assert_non_null(file);
-    header[fread(header, 1, sizeof header - 1, file)] = '\0';
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
     fclose(file);
+    return text;
+}
+
+/* The word after "Default" in the comment above that setter in the public header. */
+static test_name in_header(const char *option) {
+    char *header = read_source("include/rmqretry.h");
     char *setter = strstr(header, format_name("RMQR_API void rmqr_options_set_%s(", option).text);
     if (!setter)
         fail_test("no setter for %s", option);
@@ -52,6 +58,17 @@ static test_name documented(const char *option) {
         return format_name("%.*s", (int)strcspn(word + 1, "\""), word + 1);
     int length = (int)strcspn(word, " ,;:\n");
     return format_name("%.*s", length - (word[length - 1] == '.'), word);
+}
+
+/* The default, in which the header and the manual's table must agree. */
+static test_name documented(const char *option) {
+    test_name value = in_header(option);
+    const char *manual = read_source("docs/options.md");
+    const char *shown = *value.text ? value.text : "none";
+    if (!strstr(manual, format_name("| `%s` | %s |", option, shown).text) &&
+        !strstr(manual, format_name("| `%s` | `%s` |", option, shown).text))
+        fail_test("docs/options.md does not give %s as the default of %s", shown, option);
+    return value;
 }
 
 static void expect_default(const char *option, double value) {
