@@ -10,7 +10,9 @@ HEADER_CHECK = -Iinclude $(call pkg,--cflags librabbitmq) -Wall -Wextra -Wpedant
 
 .PHONY: lint lint-format lint-tidy lint-shell lint-header format
 
-lint: lint-format lint-shell lint-header lint-tidy
+lint:
+	@$(SCRIPTS)/packages build cli test examples lint
+	@$(MAKE) --no-print-directory lint-format lint-shell lint-header lint-tidy
 
 lint-format:
 	@$(CLANG_FORMAT) --dry-run --Werror $(FILES)

@@ -12,6 +12,7 @@ FUZZ_RUNS = $(BUILD)/fuzz/$(TARGET).runs
 
 fuzz:
 	$(if $(filter $(TARGET),$(FUZZ_NAMES)),,$(error TARGET must be one of: $(FUZZ_NAMES)))
+	@$(SCRIPTS)/packages build cli clang libclang-rt-dev
 	@$(MAKE) $(SUBMAKE_FLAGS) -s BUILD=$(BUILD)/fuzz CC=$(FUZZ_CC) CFLAGS='-O1 -g' \
 		SANITIZE=fuzzer-no-link,address,undefined $(BUILD)/fuzz/$(TARGET)_fuzz
 	@mkdir -p $(FUZZ_RUNS)/corpus
