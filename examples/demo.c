@@ -193,7 +193,7 @@ static void expect_dead_letters(const rmqr_options *options, const char *failure
     rmqr_scan_match_class(scan, failure_class);
     if (rmqr_scan_look(scan, &error) != RMQR_OK)
         errx(1, "%s", error.text);
-    if (rmqr_scan_count(scan)->done != count)
+    if (rmqr_scan_get_totals(scan)->done != count)
         errx(1, "the DLQ should hold %d %s letters", (int)count, failure_class);
     rmqr_scan_free(scan);
 }

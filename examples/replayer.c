@@ -31,7 +31,7 @@ static void log_stuck(const rmqr_letter *letter, void *log) {
 static void replay(void) {
     rmqr_error error;
     rmqr_status status = rmqr_scan_replay(scan, &error);
-    const rmqr_scan_totals *totals = rmqr_scan_count(scan);
+    const rmqr_scan_totals *totals = rmqr_scan_get_totals(scan);
     fprintf(stderr, "replayed %" PRIu64 ", skipped %" PRIu64 ", stuck %" PRIu64 "\n", totals->done,
             totals->skipped, totals->stuck);
     /* An outage or someone else's scan will pass. The other failures need a person. */

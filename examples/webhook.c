@@ -108,7 +108,7 @@ int main(int argc, char **argv) {
     rmqr_options_set_event_callback(options, log_event, stderr);
     rmqr_options_set_threads(options, 4);
     rmqr_options_set_max_retry_after_ms(options, 1000 * MAX_RETRY_AFTER_S);
-    rmqr_options_set_breaker(options, 10);
+    rmqr_options_set_breaker_failures(options, 10);
     worker = rmqr_worker_new(options, &error);
     rmqr_options_free(options);
     if (!worker)

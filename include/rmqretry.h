@@ -81,7 +81,10 @@ typedef struct rmqr_message rmqr_message;
 
 /* Not terminated by a NUL. */
 RMQR_API amqp_bytes_t rmqr_message_body(const rmqr_message *message);
-/* As delivered. Test `_flags` before reading a field. */
+/*
+ * Test `_flags` before reading a field. After a retry, a crash strike or an open breaker, the
+ * producer's `expiration` and `user_id` are only in x-original-* headers, which anyone can write.
+ */
 RMQR_API const amqp_basic_properties_t *rmqr_message_properties(const rmqr_message *message);
 /* The first header of that name, or NULL. */
 RMQR_API const amqp_field_value_t *rmqr_message_header(const rmqr_message *message,
@@ -103,15 +106,17 @@ RMQR_API const char *rmqr_message_reason(const rmqr_message *message);
  *
  *     return rmqr_fail(message, EINVAL, "order %s has no customer", id);
  *
- * A code of 0 would mean success, so it becomes -1. The text is cut to 1 KiB of valid UTF-8.
+ * The code is yours and is no verdict: only a classifier makes a failure poison. A code of 0 would
+ * mean success, so it becomes -1. The text is cut to 1 KiB of valid UTF-8.
  */
 RMQR_API RMQR_MUST_USE int rmqr_fail(rmqr_message *message, int code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /*
  * If this attempt fails as transient, retry after `delay_ms` instead of the policy's delay, and
- * skip immediate retries. It spends a retry as usual. A delay beyond the longest retry queue is
- * capped and reported: see rmqr_options_set_max_retry_after_ms. For handlers and classifiers.
+ * skip the immediate retries, which count as spent. It spends a delayed retry as usual. A delay
+ * beyond the longest retry queue is capped and reported: see rmqr_options_set_max_retry_after_ms.
+ * For handlers and classifiers.
  */
 RMQR_API void rmqr_retry_after_ms(rmqr_message *message, int64_t delay_ms);
 
@@ -130,7 +135,7 @@ RMQR_API bool rmqr_keep_alive(rmqr_message *message);
  */
 typedef int (*rmqr_handler)(rmqr_message *message, void *context);
 
-/* Neither is 0, so a handler that returns one by mistake still fails. */
+/* For classifiers. From a handler, either would be just another error code. */
 typedef enum {
     RMQR_TRANSIENT = 1, /* retry, while retries are left */
     RMQR_POISON = 2     /* straight to the DLQ */
@@ -142,19 +147,19 @@ typedef rmqr_verdict (*rmqr_classifier)(rmqr_message *message, int code, void *c
 typedef enum {
     RMQR_EVENT_RETRIED = 0,         /* a copy is safe in a retry queue */
     RMQR_EVENT_DEAD_LETTERED = 1,   /* a copy is safe in the DLQ */
-    RMQR_EVENT_DEFERRED = 2,        /* the open breaker put a message off; no retry was spent */
+    RMQR_EVENT_DEFERRED = 2,        /* the breaker or a stop put a message off, at no cost */
     RMQR_EVENT_SUSPECTED = 3,       /* a redelivered message got a crash strike */
     RMQR_EVENT_DELAY_CAPPED = 4,    /* a retry-after was longer than the longest retry queue */
-    RMQR_EVENT_COPY_REFUSED = 5,    /* it will be sent again; repeats are reported once a second */
+    RMQR_EVENT_COPY_REFUSED = 5,    /* the original stays unacked; at most one a second */
     RMQR_EVENT_BLOCKED = 6,         /* a broker alarm has paused the copies */
-    RMQR_EVENT_UNBLOCKED = 7,       /* the alarm is over */
+    RMQR_EVENT_UNBLOCKED = 7,       /* the alarm is over, on the same connection */
     RMQR_EVENT_CONNECTION_LOST = 8, /* also for each failed try to reconnect */
     RMQR_EVENT_RECONNECTED = 9,     /* a lost connection is back */
     RMQR_EVENT_CONSUMING = 10,      /* the worker has started, or resumed, consuming */
     RMQR_EVENT_CONSUMER_LOST = 11,  /* the broker cancelled the consumer, or the queue is gone */
     RMQR_EVENT_BREAKER_OPENED = 12,
     RMQR_EVENT_BREAKER_CLOSED = 13,
-    RMQR_EVENT_WARNING = 14 /* a queue is not set up as you may expect */
+    RMQR_EVENT_WARNING = 14 /* something that an operator should look at */
 } rmqr_event_type;
 
 /* Valid during the callback. */
@@ -164,7 +169,7 @@ typedef struct {
     const char *text;  /* one printable line for a log */
     const char *queue; /* the main queue */
 
-    /* For the first five types; else NULL or 0. */
+    /* For an event about one message; else NULL or 0. */
     const rmqr_message *message;
     const char *target;        /* the queue that took the copy */
     const char *failure_id;    /* x-failure-id; NULL if the copy records no failure */
@@ -250,11 +255,11 @@ RMQR_API void rmqr_options_set_retry_queue(rmqr_options *options, const char *na
 /* Where a worker keeps messages that may crash it. Default "<queue>.suspect". Never share one. */
 RMQR_API void rmqr_options_set_suspect_queue(rmqr_options *options, const char *name);
 /* Sends copies through this direct exchange, with each queue bound by its name. Default "". */
-RMQR_API void rmqr_options_set_exchange(rmqr_options *options, const char *name);
+RMQR_API void rmqr_options_set_copy_exchange(rmqr_options *options, const char *name);
 /* False: create and bind nothing; you vouch for the queues and their arguments. Default true. */
 RMQR_API void rmqr_options_set_declare(rmqr_options *options, bool declare);
-/* True: create a missing main queue as quorum, dead-lettering to the DLQ. Default false. */
-RMQR_API void rmqr_options_set_quorum(rmqr_options *options, bool quorum);
+/* True: a worker makes a missing main queue quorum, dead-lettering to the DLQ. Default false. */
+RMQR_API void rmqr_options_set_create_quorum(rmqr_options *options, bool quorum);
 
 /* Connections. amqps always verifies the broker's certificate and host name. */
 
@@ -267,7 +272,7 @@ RMQR_API void rmqr_options_set_connect_hook(rmqr_options *options, rmqr_connect_
                                             void *context);
 /* 1 to 3600. Two intervals of silence end a connection. Default 30. */
 RMQR_API void rmqr_options_set_heartbeat_s(rmqr_options *options, int seconds);
-/* The limit on a connect, a login or a reply; a confirm gets three times it. Default 10000. */
+/* For a connect, a login or a reply; three times it for a halt in confirms. Default 10000. */
 RMQR_API void rmqr_options_set_network_timeout_ms(rmqr_options *options, int64_t timeout_ms);
 /* How long one rmqr_dispatch or rmqr_settle waits for a copy. Default 5000. */
 RMQR_API void rmqr_options_set_settle_timeout_ms(rmqr_options *options, int64_t timeout_ms);
@@ -277,10 +282,9 @@ RMQR_API void rmqr_options_set_settle_timeout_ms(rmqr_options *options, int64_t 
 /* Handler threads, 1 to 1024. Default 1. */
 RMQR_API void rmqr_options_set_threads(rmqr_options *options, int threads);
 /*
- * The most unacked messages, from the number of threads to 65535. By default it follows the work:
- * it starts at four a thread, then aims at a second's worth, at most 64 MiB of bodies and 256
- * messages, but at least two a thread. It changes when it is off by a factor of two. Each change
- * makes a new consumer, so set it if the queue has a single active consumer.
+ * The most unacked messages, from the number of threads to 65535. By default it follows the work,
+ * up to about 256. Each change makes a new consumer, as the breaker does: on a queue with a single
+ * active consumer, set a prefetch and use no breaker.
  */
 RMQR_API void rmqr_options_set_prefetch(rmqr_options *options, int messages);
 /* How long a stop waits for running handlers and pending copies. Default 20000. */
@@ -294,7 +298,7 @@ RMQR_API void rmqr_options_set_crash_quarantine(rmqr_options *options, bool enab
  * After this many transient failures in a row, stops taking messages and probes with one at a time
  * until one succeeds. Failures spend no retries meanwhile. Default 0: no breaker.
  */
-RMQR_API void rmqr_options_set_breaker(rmqr_options *options, int failures);
+RMQR_API void rmqr_options_set_breaker_failures(rmqr_options *options, int failures);
 /* The first probe's wait, up to 60000. It doubles five times, up to a minute. Default 1000. */
 RMQR_API void rmqr_options_set_breaker_probe_ms(rmqr_options *options, int64_t interval_ms);
 /* Once the breaker has been open this long, probes spend retries again. Default 3600000. */
@@ -377,9 +381,10 @@ typedef enum {
 } rmqr_outcome;
 
 /*
- * Runs the handler on a delivery from a manual-ack consumer, waits until the delivery is safe, and
- * acks it. The wait lasts up to the settle timeout, and keeps your heartbeats going. The library
- * never reads from `connection`, keeps it or releases its buffers. You still destroy the envelope.
+ * Runs the handler on a delivery from a manual-ack consumer of the engine's queue (it cannot check
+ * either), waits until the delivery is safe, and acks it. The wait lasts up to the settle timeout,
+ * and keeps your heartbeats going. The library never reads from `connection`, keeps it or releases
+ * its buffers. You still destroy the envelope.
  *
  *     rmqr_message *pending = NULL;
  *     while (rmqr_dispatch(engine, connection, &envelope, &pending, &error) >= RMQR_PENDING) {
@@ -397,8 +402,7 @@ RMQR_API RMQR_MUST_USE rmqr_outcome rmqr_dispatch(rmqr_engine *engine,
                                                   const amqp_envelope_t *envelope,
                                                   rmqr_message **pending, rmqr_error *error);
 
-/* The same for a delivery that you have handled: `code` is 0 or your error. `reason` may be NULL.
- */
+/* The same for a delivery that you handled. `code` is 0 or your error; `reason` may be NULL. */
 RMQR_API RMQR_MUST_USE rmqr_outcome rmqr_settle(rmqr_engine *engine,
                                                 amqp_connection_state_t connection,
                                                 const amqp_envelope_t *envelope, int code,
@@ -407,7 +411,10 @@ RMQR_API RMQR_MUST_USE rmqr_outcome rmqr_settle(rmqr_engine *engine,
 
 /* ---- Way 3: an event loop that acks for itself ---------------------------------------------- */
 
-/* Copies a delivery's parts; `properties` may be NULL. NULL on failure. You free the result. */
+/*
+ * Copies the parts of a delivery from the engine's queue; `properties` may be NULL. NULL on
+ * failure. You free the result.
+ */
 RMQR_API rmqr_message *rmqr_message_new(const rmqr_engine *engine,
                                         const amqp_basic_properties_t *properties,
                                         amqp_bytes_t body, amqp_bytes_t exchange,
@@ -421,15 +428,14 @@ RMQR_API void rmqr_message_free(rmqr_message *message);
 
 /*
  * Classifies a failure (`code` is not 0; `reason` may be NULL) and starts its copy, which the
- * engine sends again until it is safe. Once for each message, which stays yours. On failure nothing
- * is started: submit again, or leave the delivery unacked.
+ * engine sends again until it is safe. Once for each message from rmqr_message_new, which stays
+ * yours. On failure nothing is started: submit again, or leave the delivery unacked.
  */
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_submit(rmqr_engine *engine, rmqr_message *message, int code,
                                                const char *reason, void *context,
                                                rmqr_error *error);
 
-/* Readable while rmqr_poll has a message. The same for the engine's life; never read or close it.
- */
+/* Readable while rmqr_poll has a message. It never changes; do not read or close it. */
 RMQR_API int rmqr_engine_fd(const rmqr_engine *engine);
 
 /*
@@ -438,12 +444,6 @@ RMQR_API int rmqr_engine_fd(const rmqr_engine *engine);
  * to rmqr_submit.
  */
 RMQR_API rmqr_message *rmqr_poll(rmqr_engine *engine, void **context);
-
-/*
- * RMQR_RETRIED or RMQR_DEAD once rmqr_poll has returned the message, and RMQR_PENDING before. After
- * rmqr_engine_free, RMQR_UNSETTLED if its copy was not safe by then.
- */
-RMQR_API rmqr_outcome rmqr_message_outcome(const rmqr_message *message);
 
 /* ---- Declaring and watching queues ---------------------------------------------------------- */
 
@@ -543,7 +543,7 @@ typedef struct {
 /*
  * Called on the thread that runs the scan: for each letter that matches, once its outcome is
  * settled, and with a NULL letter a few times a second, for progress. A look reports in the queue's
- * order. It may block, which pauses the scan, and may call rmqr_scan_stop and rmqr_scan_count.
+ * order. It may block, which pauses the scan, and may call rmqr_scan_stop and rmqr_scan_get_totals.
  */
 typedef void (*rmqr_letter_callback)(const rmqr_letter *letter, void *context);
 
@@ -622,7 +622,7 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_scan_delete(rmqr_scan *scan, const char 
 RMQR_API void rmqr_scan_stop(rmqr_scan *scan);
 
 /* In the callback, or after a run, even a failed one. Never NULL; lives as long as the scan. */
-RMQR_API const rmqr_scan_totals *rmqr_scan_count(const rmqr_scan *scan);
+RMQR_API const rmqr_scan_totals *rmqr_scan_get_totals(const rmqr_scan *scan);
 
 /* ---- Importing ------------------------------------------------------------------------------ */
 

@@ -179,5 +179,5 @@ rmqr_status rmqr_queue_ensure(rmqr_link *link, const rmqr_config *config, size_t
     bool needs_default = status == RMQR_E_ACCESS && strstr(error->text, "amq.default");
     return rmqr_error_set(error, status, "cannot %s queue '%s': %s%s",
                           is_main ? "use the main" : "set up", name, error->text,
-                          needs_default ? "; grant write on it, or set option exchange" : "");
+                          needs_default ? "; grant write on it, or set option copy_exchange" : "");
 }

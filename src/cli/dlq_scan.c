@@ -97,7 +97,7 @@ static void match_header(rmqr_scan *scan, const char *pair) {
 
 static void on_letter(const rmqr_letter *letter, void *context) {
     dlq_scan *scan = context;
-    const rmqr_scan_totals *totals = rmqr_scan_count(scan->scan);
+    const rmqr_scan_totals *totals = rmqr_scan_get_totals(scan->scan);
     if (letter && scan->on_letter && !scan->on_letter(letter, scan->context))
         rmqr_scan_stop(scan->scan);
     if (!letter && scan->progress)
@@ -151,7 +151,7 @@ int dlq_scan_run(dlq_scan *scan, dlq_action action) {
                                                 : rmqr_scan_delete(scan->scan, dlq, &error);
     dlq_release_signals();
     dlq_progress_clear();
-    rmqr_scan_totals totals = scan->totals = *rmqr_scan_count(scan->scan);
+    rmqr_scan_totals totals = scan->totals = *rmqr_scan_get_totals(scan->scan);
     scan->started = status == RMQR_OK || totals.examined > 0;
     rmqr_scan_free(scan->scan);
     scan->scan = NULL;

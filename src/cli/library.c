@@ -19,7 +19,7 @@ const cli_flag_group cli_connection_flags = {
         {"key-file", CLI_TEXT, "FILE", "its unencrypted key (default: it is in --cert-file)",
          .option = "key_file"},
         {"exchange", CLI_TEXT, "NAME", "publish through this direct exchange, not the default one",
-         .option = "exchange"},
+         .option = "copy_exchange"},
         {"heartbeat", CLI_DURATION, "D", "rounded up to seconds (default 30s)", 1000, 3600000,
          "heartbeat_s"},
         {"network-timeout", CLI_DURATION, "D", "the limit on a connect or a reply (default 10s)", 1,
@@ -51,7 +51,7 @@ rmqr_options *cli_options_new(const cli_args *args, const char *queue) {
     if (cli_has(args, "ca-file"))
         rmqr_options_set_ca_file(options, cli_text(args, "ca-file"));
     if (cli_has(args, "exchange"))
-        rmqr_options_set_exchange(options, cli_text(args, "exchange"));
+        rmqr_options_set_copy_exchange(options, cli_text(args, "exchange"));
     if (cli_has(args, "heartbeat"))
         rmqr_options_set_heartbeat_s(options,
                                      (int)((cli_integer(args, "heartbeat", 0) + 999) / 1000));

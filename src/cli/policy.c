@@ -33,7 +33,7 @@ const cli_flag_group cli_policy_flags = {
         {"breaker", CLI_INTEGER, "N",
          "after N transient failures in a row, take one message at a time and spend no retries, "
          "until one succeeds (default: off)",
-         0, 1000000, "breaker"},
+         0, 1000000, "breaker_failures"},
         {"no-quarantine", CLI_SWITCH,
          .help = "handle redelivered messages at once, and never dead-letter one for being there "
                  "when workers died"},
@@ -43,7 +43,7 @@ const cli_flag_group cli_queue_flags = {
     "Queues",
     (const cli_flag[]){
         {"quorum", CLI_SWITCH, .help = "create a missing QUEUE as a quorum queue",
-         .option = "quorum"},
+         .option = "create_quorum"},
         {"dlq", CLI_TEXT, "NAME", "the dead-letter queue (default QUEUE.dlq)", .option = "dlq"},
         {"dlq-ttl", CLI_DURATION, "D",
          "a DLQ that is created deletes letters after D (default: never)", 1, 10 * CLI_YEAR_MS,
@@ -116,9 +116,9 @@ rmqr_options *cli_worker_options_new(const cli_args *args) {
     set_number(options, rmqr_options_set_jitter, args, "jitter");
     cli_set_int(options, rmqr_options_set_lanes_per_delay, args, "lanes-per-delay");
     cli_set_ms(options, rmqr_options_set_max_retry_after_ms, args, "max-retry-after");
-    cli_set_int(options, rmqr_options_set_breaker, args, "breaker");
+    cli_set_int(options, rmqr_options_set_breaker_failures, args, "breaker");
     rmqr_options_set_crash_quarantine(options, !cli_has(args, "no-quarantine"));
-    rmqr_options_set_quorum(options, cli_has(args, "quorum"));
+    rmqr_options_set_create_quorum(options, cli_has(args, "quorum"));
     set_text(options, rmqr_options_set_dlq, args, "dlq");
     cli_set_ms(options, rmqr_options_set_dlq_ttl_ms, args, "dlq-ttl");
     set_text(options, rmqr_options_set_lane_prefix, args, "lane-prefix");

@@ -176,11 +176,11 @@ void rmqr_options_set_suspect_queue(rmqr_options *options, const char *name) {
     SET_TEXT(options, suspect_queue, name);
 }
 
-void rmqr_options_set_exchange(rmqr_options *options, const char *name) {
+void rmqr_options_set_copy_exchange(rmqr_options *options, const char *name) {
     if (options && name && !*name)
         options->exchange[0] = '\0';
-    else
-        SET_TEXT(options, exchange, name);
+    else if (options)
+        set_text(options, "copy_exchange", options->exchange, sizeof options->exchange, name);
 }
 
 void rmqr_options_set_declare(rmqr_options *options, bool declare) {
@@ -188,7 +188,9 @@ void rmqr_options_set_declare(rmqr_options *options, bool declare) {
         options->declare = declare;
 }
 
-void rmqr_options_set_quorum(rmqr_options *options, bool quorum) {
+void rmqr_options_set_create_quorum(rmqr_options *options, bool quorum) {
+    if (quorum)
+        for_worker(options, "create_quorum");
     if (options)
         options->quorum = quorum;
 }
@@ -247,10 +249,10 @@ void rmqr_options_set_crash_quarantine(rmqr_options *options, bool enabled) {
         options->crash_quarantine = enabled;
 }
 
-void rmqr_options_set_breaker(rmqr_options *options, int failures) {
+void rmqr_options_set_breaker_failures(rmqr_options *options, int failures) {
     if (failures != 0)
-        for_worker(options, "breaker");
-    if (accept(options, "breaker", failures, 0, 1000000))
+        for_worker(options, "breaker_failures");
+    if (accept(options, "breaker_failures", failures, 0, 1000000))
         options->breaker.threshold = failures;
 }
 

@@ -9,7 +9,7 @@
 #define RMQR_NAME_SIZE 256 /* AMQP allows 255 bytes */
 #define RMQR_PATH_SIZE 4096
 
-/* For a number whose default depends on other options. rmqr_config_new replaces it. */
+/* For a number whose default depends on other options. rmqr_config_init replaces it. */
 #define RMQR_UNSET (-1)
 
 struct rmqr_options {

@@ -152,7 +152,7 @@ void rmqr_scan_stop(rmqr_scan *scan) {
         atomic_store(&scan->stopping, true);
 }
 
-const rmqr_scan_totals *rmqr_scan_count(const rmqr_scan *scan) {
+const rmqr_scan_totals *rmqr_scan_get_totals(const rmqr_scan *scan) {
     static const rmqr_scan_totals none = {0};
     return scan ? &scan->totals : &none;
 }

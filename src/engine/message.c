@@ -91,8 +91,6 @@ bool rmqr_message_is_replayed(const rmqr_message *message) { return message->his
 
 const char *rmqr_message_reason(const rmqr_message *message) { return message->reason; }
 
-rmqr_outcome rmqr_message_outcome(const rmqr_message *message) { return message->outcome; }
-
 int rmqr_fail(rmqr_message *message, int code, const char *format, ...) {
     /* A little longer than is kept, so that the cut is made, and marked, at a whole character. */
     char text[sizeof message->reason + 8] = "";

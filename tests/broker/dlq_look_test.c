@@ -29,14 +29,14 @@ static void partial_looks_keep_the_order(void **state) {
     for (int round = 0; round < 2; round++) {
         rmqr_scan_set_limit(dlq_scan(rig), 5);
         dlq_check(rig, look(rig), 5, 0, 0);
-        assert_int_equal(rmqr_scan_count(rig->scan)->depth, 600);
+        assert_int_equal(rmqr_scan_get_totals(rig->scan)->depth, 600);
         assert_int_equal(client_depth(rig->client, rig->dlq), 600);
         dlq_check_order(rig, 0, 1, 600);
     }
     dlq_scan(rig);
     rig->on_letter = stop_at_the_third;
     dlq_check(rig, look(rig), 3, 0, 0);
-    assert_true(rmqr_scan_count(rig->scan)->stopped);
+    assert_true(rmqr_scan_get_totals(rig->scan)->stopped);
     dlq_check_order(rig, 0, 1, 600);
 }
 
@@ -160,7 +160,7 @@ static void it_ends_when_letters_vanish_meanwhile(void **state) {
     rig->on_letter = take_the_ready_letters;
     assert_int_equal(look(rig), RMQR_OK);
     assert_in_range(rig->count, 16, 299);
-    assert_int_equal(rmqr_scan_count(rig->scan)->depth, 300);
+    assert_int_equal(rmqr_scan_get_totals(rig->scan)->depth, 300);
     dlq_check_order(rig, 0, 1, rig->count);
 }
 
@@ -180,7 +180,7 @@ static void a_user_who_may_only_read_needs_force(void **state) {
 
     rmqr_scan_set_force(dlq_scan(rig), true);
     dlq_check_refused(rig, rmqr_scan_replay(rig->scan, &rig->error), RMQR_E_ACCESS, "amq.default");
-    assert_int_equal(rmqr_scan_count(rig->scan)->done, 0);
+    assert_int_equal(rmqr_scan_get_totals(rig->scan)->done, 0);
     dlq_check_order(rig, 0, 1, 20);
 }
 

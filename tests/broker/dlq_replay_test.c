@@ -87,7 +87,7 @@ static void a_silent_broker_ends_the_replay_and_loses_nothing(void **state) {
     rmqr_scan_set_rate(dlq_scan(rig), 500);
     rig->on_letter = silence_the_broker;
     assert_int_not_equal(replay(rig), RMQR_OK);
-    assert_in_range(rmqr_scan_count(rig->scan)->done, 1, 2999);
+    assert_in_range(rmqr_scan_get_totals(rig->scan)->done, 1, 2999);
     proxy_free(proxy);
     check_none_is_lost(rig, 3000);
 }
@@ -103,7 +103,7 @@ static void a_stop_leaves_each_letter_in_one_place(void **state) {
     rig->on_letter = stop;
     assert_int_equal(replay(rig), RMQR_OK);
     int moved = rig->count;
-    assert_true(rmqr_scan_count(rig->scan)->stopped);
+    assert_true(rmqr_scan_get_totals(rig->scan)->stopped);
     assert_int_equal(client_depth(rig->client, rig->queue), moved);
     dlq_check_order(rig, moved, 1, 6000 - moved);
 }
@@ -174,7 +174,7 @@ static void a_named_exchange_carries_the_replay(void **state) {
     dlq_rig *rig = *state;
     test_name exchange = unique_name("direct");
     dlq_fill(rig, rig->queue, 0, 1, 0);
-    rmqr_options_set_exchange(rig->scene->options, exchange.text);
+    rmqr_options_set_copy_exchange(rig->scene->options, exchange.text);
     dlq_scan(rig);
     dlq_check_refused(rig, replay(rig), RMQR_E_NOT_FOUND, exchange.text);
     client_declare_exchange(rig->client, exchange.text, "direct");

@@ -22,7 +22,7 @@ static void a_slow_replay_survives_the_consumer_timeout(void **state) {
     rmqr_scan_match_queue(rig->scan, "nowhere");
     rmqr_scan_set_rate(rig->scan, 25);
     dlq_check(rig, rmqr_scan_replay(rig->scan, &rig->error), 60, 0, 10);
-    assert_int_equal(rmqr_scan_count(rig->scan)->examined, 100);
+    assert_int_equal(rmqr_scan_get_totals(rig->scan)->examined, 100);
     assert_true(proxy_accepted(proxy) > 2);
 
     int times[60] = {0};
@@ -87,7 +87,7 @@ static void an_alarm_ends_a_replay_and_loses_nothing(void **state) {
     rmqr_status status = rmqr_scan_replay(rig->scan, &rig->error);
     broker_memory_alarm(1, false);
     dlq_check_refused(rig, status, RMQR_E_TIMEOUT, "alarm");
-    int done = (int)rmqr_scan_count(rig->scan)->done;
+    int done = (int)rmqr_scan_get_totals(rig->scan)->done;
     assert_true(client_depth(rig->client, rig->queue) >= done);
     dlq_check_order(rig, done, 1, COUNT - done);
 }

@@ -17,8 +17,9 @@ static void without_write_on_the_default_exchange_the_error_names_the_way_out(vo
     test_scene *scene = *state;
     scene_reset_options(scene, limited_url.text);
     scene_fixed_delay(scene, 1, 20);
-    rmqr_error error = scene_refused(
-        scene, RMQR_E_ACCESS, ARGS(scene_lane(scene, 20).text, "amq.default", "option exchange"));
+    rmqr_error error =
+        scene_refused(scene, RMQR_E_ACCESS,
+                      ARGS(scene_lane(scene, 20).text, "amq.default", "option copy_exchange"));
     assert_null(strstr(error.text, USER_PASSWORD));
 }
 
@@ -26,7 +27,7 @@ static void a_named_exchange_carries_a_message_with_another_users_id(void **stat
     test_scene *scene = *state;
     scene_reset_options(scene, limited_url.text);
     scene_fixed_delay(scene, 2, 20);
-    rmqr_options_set_exchange(scene->options, unique_name("orders-exchange").text);
+    rmqr_options_set_copy_exchange(scene->options, unique_name("orders-exchange").text);
     scene_start(scene);
     amqp_basic_properties_t properties = {._flags = AMQP_BASIC_USER_ID_FLAG,
                                           .user_id = amqp_cstring_bytes("guest")};
@@ -46,7 +47,7 @@ static void an_exchange_that_is_not_direct_is_refused(void **state) {
     test_name exchange = unique_name("fanout");
     client_declare_exchange(scene->client, exchange.text, "fanout");
     scene_fixed_delay(scene, 1, 20);
-    rmqr_options_set_exchange(scene->options, exchange.text);
+    rmqr_options_set_copy_exchange(scene->options, exchange.text);
     scene_refused(scene, RMQR_E_CONFLICT, ARGS(exchange.text, "'direct'"));
 }
 

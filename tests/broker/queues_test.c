@@ -56,7 +56,7 @@ static void on_request_it_is_quorum_and_dead_letters_to_the_dlq(void **state) {
     test_scene *scene = *state;
     client_delete(scene->client, scene->queue.text);
     scene_fixed_delay(scene, 1, 20);
-    rmqr_options_set_quorum(scene->options, true);
+    rmqr_options_set_create_quorum(scene->options, true);
     scene_start(scene);
     retry_then_dead_letter(scene);
     client_declare(scene->client, scene->queue.text, QUEUE_QUORUM,

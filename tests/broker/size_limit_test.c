@@ -1,4 +1,5 @@
 /* The broker closes the channel over a body above its max_message_size, here 64 KiB. */
+#include "engine/message.h"
 #include "harness/fields.h"
 #include "harness/submitter.h"
 
@@ -25,7 +26,7 @@ static void a_body_that_is_too_large_stays_pending_and_blocks_no_other_copy(void
     journal_event refusal = journal_await_event(scene->journal, RMQR_EVENT_COPY_REFUSED, 1);
     assert_contains(refusal.text.text, "message size 200000");
     rmqr_engine_free(engine);
-    assert_int_equal(rmqr_message_outcome(large), RMQR_UNSETTLED);
+    assert_int_equal(large->outcome, RMQR_UNSETTLED);
     rmqr_message_free(large);
     free(body);
 }

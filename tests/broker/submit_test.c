@@ -1,4 +1,5 @@
 /* rmqr_submit and rmqr_poll, called step by step. */
+#include "engine/message.h"
 #include "harness/fields.h"
 #include "harness/submitter.h"
 
@@ -42,7 +43,7 @@ static void calls_out_of_turn_are_refused(void **state) {
     assert_contains(error.text, "success");
     assert_int_equal(rmqr_submit(engine, message, 1, NULL, message, &error), RMQR_OK);
     assert_int_equal(rmqr_submit(engine, message, 1, NULL, message, &error), RMQR_E_INVALID);
-    assert_int_equal(rmqr_message_outcome(message), RMQR_PENDING);
+    assert_int_equal(message->outcome, RMQR_PENDING);
     await_safe(engine, RMQR_DEAD);
     assert_int_equal(rmqr_submit(engine, message, 1, NULL, message, &error), RMQR_E_INVALID);
     assert_contains(error.text, "submitted already");
@@ -111,8 +112,8 @@ static void messages_outlive_the_engine_and_say_whether_they_were_safe(void **st
     rmqr_message *safe = submit_failure(engine, NULL, amqp_empty_bytes, TRANSIENT_CODE);
     assert_true(engine_is_readable(engine, PATIENCE_MS));
     rmqr_engine_free(engine);
-    assert_int_equal(rmqr_message_outcome(refused), RMQR_UNSETTLED);
-    assert_int_equal(rmqr_message_outcome(safe), RMQR_RETRIED);
+    assert_int_equal(refused->outcome, RMQR_UNSETTLED);
+    assert_int_equal(safe->outcome, RMQR_RETRIED);
     assert_true(bytes_are(rmqr_message_body(refused), "order"));
     rmqr_message_free(refused);
     rmqr_message_free(safe);

@@ -5,7 +5,7 @@
 enum { PROBE_MS = 20 };
 
 static void use_breaker(worker_rig *rig, int failures) {
-    rmqr_options_set_breaker(rig->options, failures);
+    rmqr_options_set_breaker_failures(rig->options, failures);
     rmqr_options_set_breaker_probe_ms(rig->options, PROBE_MS);
 }
 

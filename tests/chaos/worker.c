@@ -49,7 +49,7 @@ int main(int argc, char **argv) {
     rmqr_options_set_handler(options, handle, ledger);
     rmqr_options_set_classifier(options, classify, NULL);
     rmqr_options_set_event_callback(options, on_event, ledger);
-    rmqr_options_set_quorum(options, true);
+    rmqr_options_set_create_quorum(options, true);
     rmqr_options_set_threads(options, 4);
     /* None to spare, so a retry that a fault used up shows as a flaky message in the DLQ. */
     rmqr_options_set_retries(options, MOST_FLAKY_FAILURES);

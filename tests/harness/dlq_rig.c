@@ -78,7 +78,7 @@ void dlq_fill(dlq_rig *rig, const char *queue, int first, int count, size_t size
 void dlq_check(dlq_rig *rig, rmqr_status status, uint64_t done, uint64_t skipped, uint64_t stuck) {
     if (status)
         fail_test("the run failed with status %d: %s", status, rig->error.text);
-    const rmqr_scan_totals *totals = rmqr_scan_count(rig->scan);
+    const rmqr_scan_totals *totals = rmqr_scan_get_totals(rig->scan);
     assert_int_equal(totals->done, done);
     assert_int_equal(totals->skipped, skipped);
     assert_int_equal(totals->stuck, stuck);

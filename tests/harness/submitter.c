@@ -1,5 +1,6 @@
 #include "harness/submitter.h"
 
+#include "engine/message.h"
 #include <poll.h>
 
 rmqr_engine *start_engine(test_scene *scene) {
@@ -32,6 +33,6 @@ rmqr_message *await_safe(rmqr_engine *engine, rmqr_outcome outcome) {
     rmqr_message *message = rmqr_poll(engine, &context);
     assert_non_null(message);
     assert_ptr_equal(context, message);
-    assert_int_equal(rmqr_message_outcome(message), outcome);
+    assert_int_equal(message->outcome, outcome);
     return message;
 }

@@ -17,14 +17,14 @@ static void options_that_could_not_be_made_are_reported_where_they_are_used(void
     rmqr_options_set_retries(options, -1);
     rmqr_options_set_delay_ms(options, 1);
     rmqr_options_set_delay_list_ms(options, (int64_t[]){1}, 1);
-    rmqr_options_set_exchange(options, "");
+    rmqr_options_set_copy_exchange(options, "");
     rmqr_options_set_suspect_queue(options, "suspects");
     rmqr_options_set_client_certificate(options, "cert", "key");
     rmqr_options_set_declare(options, false);
-    rmqr_options_set_quorum(options, true);
+    rmqr_options_set_create_quorum(options, true);
     rmqr_options_set_threads(options, 2);
     rmqr_options_set_crash_quarantine(options, true);
-    rmqr_options_set_breaker(options, 3);
+    rmqr_options_set_breaker_failures(options, 3);
     rmqr_error error = {RMQR_OK, ""};
     assert_null(rmqr_engine_new(options, &error));
     assert_int_equal(error.status, RMQR_E_NO_MEMORY);

@@ -91,14 +91,14 @@ static void the_documented_defaults_are_the_real_ones(void **state) {
     expect_default("settle_timeout_ms", (double)real->settle_timeout_ms);
     expect_default("threads", real->threads);
     expect_default("stop_timeout_ms", (double)real->stop_timeout_ms);
-    expect_default("breaker", real->breaker.threshold);
+    expect_default("breaker_failures", real->breaker.threshold);
     expect_default("breaker_probe_ms", (double)real->breaker.probe_ms);
     expect_default("breaker_max_outage_ms", (double)real->breaker.max_outage_ms);
     assert_string_equal(documented("declare").text, real->declare ? "true" : "false");
-    assert_string_equal(documented("quorum").text, real->quorum ? "true" : "false");
+    assert_string_equal(documented("create_quorum").text, real->quorum ? "true" : "false");
     assert_string_equal(documented("crash_quarantine").text,
                         real->crash_quarantine ? "true" : "false");
-    assert_string_equal(documented("exchange").text, real->exchange);
+    assert_string_equal(documented("copy_exchange").text, real->exchange);
     assert_string_equal(documented("dlq").text, config.queues[RMQR_DLQ]);
     assert_string_equal(documented("suspect_queue").text,
                         config.queues[rmqr_suspect_queue(&config)]);
@@ -165,7 +165,8 @@ static void options_that_contradict_each_other_are_refused(void **state) {
     expect_refused(WITH(max_delay_ms, 999), true, "less than the first delay");
     expect_refused(WITH_BOTH(factor, 1.01, retries, 500), true, "more than 100 retry queues");
     expect_refused(WITH(threads, 2), false, "threads is for a worker");
-    expect_refused(WITH(breaker, 2), false, "breaker is for a worker");
+    expect_refused(WITH(breaker_failures, 2), false, "breaker_failures is for a worker");
+    expect_refused(WITH(create_quorum, true), false, "create_quorum is for a worker");
 }
 
 static void names_that_the_broker_could_not_tell_apart_are_refused(void **state) {

@@ -217,7 +217,7 @@ static void a_scan_that_was_stopped_does_not_begin(void **state) {
     rmqr_scan *scan = scan_of(NULL, "letters");
     rmqr_scan_stop(scan);
     assert_int_equal(rmqr_scan_delete(scan, "letters", NULL), RMQR_OK);
-    assert_true(rmqr_scan_count(scan)->stopped);
+    assert_true(rmqr_scan_get_totals(scan)->stopped);
     rmqr_scan_free(scan);
 }
 
