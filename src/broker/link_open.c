@@ -106,7 +106,7 @@ static void check_version(rmqr_link *link) {
     char text[32];
     rmqr_text_line(text, sizeof text, version);
     char *rest = NULL;
-    long major = strtol(text, &rest, 10);
+    long major = link->major_version = strtol(text, &rest, 10);
     long minor = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
     if (major < 3 || (major == 3 && minor < 10))
         rmqr_error_set(&link->error, RMQR_E_UNSUPPORTED,

@@ -140,7 +140,8 @@ static void fail_to_read(rmqr_link *link, int status) {
     else if (status == AMQP_STATUS_BAD_AMQP_DATA && link->arrival.method)
         rmqr_error_set(&link->error, RMQR_E_CONNECTION,
                        "librabbitmq %s cannot read the headers of a message with routing key "
-                       "'%.*s': they pass 16 MiB or nest too deep; move it with another client",
+                       "'%.*s': they are malformed, pass 16 MiB or nest too deep; move it with "
+                       "another client",
                        amqp_version(), RMQR_BYTES_ARGS(link->route.routing_key));
     else
         rmqr_error_set(&link->error, RMQR_E_CONNECTION, "the connection broke: %s",

@@ -109,7 +109,8 @@ static rmqr_status ensure_lane(rmqr_link *link, const rmqr_config *config, size_
     if (status == RMQR_E_CONFLICT)
         return rmqr_error_set(error, status,
                               "it exists with other arguments, so a retry might not come back; "
-                              "match them in the options, or drain and delete it: %s",
+                              "match them in the options, drain and delete it, or vouch for it by "
+                              "switching option declare off: %s",
                               error->text);
     if (!status && safety != AT_LEAST_ONCE)
         rmqr_error_set(warning, RMQR_OK,

@@ -106,7 +106,15 @@ static rmqr_draft_result draft(rmqr_engine *engine, rmqr_copy *copy) {
     rmqr_courier *courier = &engine->courier;
     rmqr_record *record = &copy->plan.record;
     size_t frame_max = courier->link.frame_max;
+    record->lanes_have_priorities = courier->link.major_version >= 4;
     rmqr_draft_result result = rmqr_record_draft(&courier->draft, copy->content, record, frame_max);
+    /* It has not failed, so it does not belong in the DLQ; and the suspect queue has more room. */
+    if (result == RMQR_DRAFT_TOO_BIG && copy->plan.purpose != RMQR_COPY_FAILURE &&
+        engine->config.options.crash_quarantine) {
+        copy->plan.queue = rmqr_suspect_queue(&engine->config);
+        record->delay_ms = 0;
+        result = rmqr_record_draft(&courier->draft, copy->content, record, frame_max);
+    }
     if (result != RMQR_DRAFT_TOO_BIG || copy->plan.optional)
         return result;
     copy->plan.queue = RMQR_DLQ;
@@ -152,7 +160,12 @@ static void declare_all(rmqr_engine *engine, bool starting) {
     const rmqr_config *config = &engine->config;
     for (size_t queue = 0; queue < config->queue_count && rmqr_link_ok(&courier->link); queue++) {
         rmqr_error *fault = &courier->faults[queue];
-        rmqr_queue_ensure(&courier->link, config, queue, starting && config->for_worker, fault);
+        bool create_main =
+            queue == RMQR_MAIN_QUEUE && starting && config->for_worker &&
+            rmqr_queue_look(&courier->link, config->queues[queue], NULL, NULL) == RMQR_E_NOT_FOUND;
+        if (!rmqr_queue_ensure(&courier->link, config, queue, create_main, fault) && create_main)
+            rmqr_error_set(fault, RMQR_OK, "queue '%s' did not exist, and was created",
+                           config->queues[queue]);
         if (starting && fault->status) {
             rmqr_link_close(&courier->link);
             courier->link.error = *fault;

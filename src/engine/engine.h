@@ -18,7 +18,7 @@
 /* Why a copy is made. */
 typedef enum {
     RMQR_COPY_FAILURE,  /* the handler failed: a retry or a dead letter */
-    RMQR_COPY_DEFERRAL, /* the breaker is open */
+    RMQR_COPY_DEFERRAL, /* the breaker is open, or the worker is stopping */
     RMQR_COPY_STRIKE    /* the message was redelivered, so it may have crashed a worker */
 } rmqr_purpose;
 

@@ -100,8 +100,8 @@ static void describe_safe(rmqr_engine *engine, const rmqr_copy *copy) {
                     who, record->retry_count, engine->config.options.policy.retries,
                     record->delay_ms, record->reason);
     else if (plan->purpose == RMQR_COPY_DEFERRAL)
-        report_copy(engine, &event, RMQR_EVENT_DEFERRED,
-                    "%s: put off, with no retry spent, while the breaker is open%s%s", who,
+        report_copy(engine, &event, RMQR_EVENT_DEFERRED, "%s: put off, with no retry spent, %s%s%s",
+                    who, plan->optional ? "as the worker stops" : "while the breaker is open",
                     record->reason ? ": " : "", record->reason ? record->reason : "");
     else
         report_copy(engine, &event, RMQR_EVENT_SUSPECTED,

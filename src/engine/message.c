@@ -16,6 +16,8 @@ void rmqr_message_init(rmqr_message *message, const rmqr_config *config, rmqr_co
     memset(message, 0, offsetof(rmqr_message, reason) + 1);
     message->content = content;
     message->history = rmqr_history_of(content, amqp_cstring_bytes(config->options.queue));
+    if (message->history.priority)
+        content->properties.priority = message->history.priority;
     message->retries = config->options.policy.retries;
     message->immediate_retries = config->options.policy.immediate_retries;
     message->outcome = RMQR_PENDING;

@@ -15,6 +15,7 @@ const amqp_bytes_t rmqr_header_names[RMQR_HEADER_COUNT] = {
     [RMQR_H_EXPIRATION] = NAME("x-original-expiration"),
     [RMQR_H_USER_ID] = NAME("x-original-user-id"),
     [RMQR_H_CC] = NAME("x-original-cc"),
+    [RMQR_H_PRIORITY] = NAME("x-original-priority"),
     [RMQR_H_OMITTED] = NAME("x-omitted-headers"),
     [RMQR_H_ROUTING_KEY] = NAME("x-original-routing-key"),
     [RMQR_H_EXCHANGE] = NAME("x-original-exchange"),
@@ -86,6 +87,8 @@ rmqr_history rmqr_history_of(const rmqr_content *content, amqp_bytes_t queue) {
     history.crash_count = rmqr_headers_count(&headers, RMQR_H_CRASH_COUNT);
     history.replayed = (replayed->kind == AMQP_FIELD_KIND_BOOLEAN && replayed->value.boolean) ||
                        rmqr_headers_count(&headers, RMQR_H_REPLAY_COUNT) > 0;
+    int priority = rmqr_headers_count(&headers, RMQR_H_PRIORITY);
+    history.priority = priority <= UINT8_MAX ? (uint8_t)priority : 0;
     rmqr_field_text(&headers.values[RMQR_H_EXCHANGE], &history.exchange);
     rmqr_field_text(&headers.values[RMQR_H_ROUTING_KEY], &history.routing_key);
     return history;

@@ -19,6 +19,7 @@ typedef enum {
     RMQR_H_EXPIRATION,
     RMQR_H_USER_ID,
     RMQR_H_CC,
+    RMQR_H_PRIORITY,
     /* These are shed when there is no room. */
     RMQR_H_OMITTED,
     RMQR_H_ROUTING_KEY,
@@ -61,6 +62,7 @@ typedef struct {
     int retry_count;
     int crash_count;
     bool replayed;
+    uint8_t priority;      /* the producer's, if a lane lowered it; else 0 */
     amqp_bytes_t exchange; /* where the producer published */
     amqp_bytes_t routing_key;
 } rmqr_history;

@@ -6,7 +6,14 @@
 #include <stdio.h>
 #include <time.h>
 
-void rmqr_format_time(char out[32], int64_t unix_ms) {
+/*
+ * On RabbitMQ 4 a quorum queue puts a higher priority than this first, and expires only its first
+ * message. A stream of such retries would keep the others in a lane long past their time.
+ */
+#define NORMAL_PRIORITY 4
+
+/* RFC 3339, UTC, with milliseconds. */
+static void format_time(char out[32], int64_t unix_ms) {
     time_t seconds = (time_t)(unix_ms / 1000);
     struct tm utc = {0};
     gmtime_r(&seconds, &utc);
@@ -57,8 +64,16 @@ rmqr_draft_result rmqr_record_draft(rmqr_draft *draft, const rmqr_content *conte
     values[RMQR_H_EXCHANGE] = rmqr_bytes_field(exchange);
     values[RMQR_H_ROUTING_KEY] = rmqr_bytes_field(routing_key);
     if (record->reason) {
-        rmqr_format_time(draft->failed_at, record->failed_at_ms);
+        format_time(draft->failed_at, record->failed_at_ms);
         note_failure(values, record, draft->failed_at);
+    }
+
+    amqp_basic_properties_t properties = rmqr_properties_tidy(&content->properties);
+    values[RMQR_H_PRIORITY].kind = 0;
+    if (record->delay_ms > 0 && record->lanes_have_priorities &&
+        properties.priority > NORMAL_PRIORITY) {
+        values[RMQR_H_PRIORITY] = rmqr_int_field(properties.priority);
+        properties.priority = NORMAL_PRIORITY;
     }
 
     size_t budget = frame_max - RMQR_HEADER_FRAME_OVERHEAD -
@@ -67,12 +82,12 @@ rmqr_draft_result rmqr_record_draft(rmqr_draft *draft, const rmqr_content *conte
     if (dead)
         values[RMQR_H_CLASS] = rmqr_text_field(rmqr_class_name(record->failure_class));
     rmqr_draft_result result =
-        rmqr_draft_write(draft, &content->properties, &ours, record->delay_ms, budget, false);
+        rmqr_draft_write(draft, &properties, &ours, record->delay_ms, budget, false);
     if (result != RMQR_DRAFT_TOO_BIG || !dead)
         return result;
 
     record->failure_class = RMQR_CLASS_OVERSIZE;
     values[RMQR_H_CLASS] = rmqr_text_field(rmqr_class_name(record->failure_class));
-    result = rmqr_draft_write(draft, &content->properties, &ours, 0, budget, true);
+    result = rmqr_draft_write(draft, &properties, &ours, 0, budget, true);
     return result == RMQR_DRAFT_NO_MEMORY ? result : RMQR_DRAFT_WHOLE;
 }

@@ -11,6 +11,7 @@ typedef struct {
     int crash_count;
     rmqr_class failure_class; /* RMQR_ALIVE unless the copy is for the DLQ */
     int64_t delay_ms;         /* 0 unless the copy is for a lane */
+    bool lanes_have_priorities;
 
     /* With no reason there is no failure to record, and the last one's headers are kept. */
     const char *reason;
@@ -27,8 +28,5 @@ typedef struct {
  */
 rmqr_draft_result rmqr_record_draft(rmqr_draft *draft, const rmqr_content *content,
                                     rmqr_record *record, size_t frame_max);
-
-/* RFC 3339, UTC, with milliseconds. */
-void rmqr_format_time(char out[32], int64_t unix_ms);
 
 #endif

@@ -60,6 +60,8 @@ static void serve(rmqr_worker *worker) {
             wake_at_ms = rmqr_min(wake_at_ms, session->subscribe_at_ms);
         wake_at_ms = rmqr_min(wake_at_ms, rmqr_steer_outage(worker, now_ms, stopping));
         if (stopping) {
+            if (halted && worker->config->options.crash_quarantine)
+                rmqr_quarantine_spare_unstarted(worker);
             if (rmqr_list_empty(&session->unacked) ||
                 (halted && worker->view.quiet && session->copies == 0))
                 return;

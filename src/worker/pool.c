@@ -35,6 +35,7 @@ static void run_next(rmqr_pool *pool) {
     rmqr_list *node = rmqr_list_pop(rmqr_list_empty(&pool->urgent) ? &pool->ready : &pool->urgent);
     rmqr_delivery *delivery = rmqr_delivery_at(node);
     pool->running++;
+    uint32_t era = pool->era;
     /* Each thread wakes the next, so that a batch wakes no more of them than it needs. */
     bool wake_another = pool->sleeping > 0 && has_work(pool);
     pthread_mutex_unlock(&pool->lock);
@@ -45,6 +46,7 @@ static void run_next(rmqr_pool *pool) {
 
     pthread_mutex_lock(&pool->lock);
     pool->running--;
+    pool->overdue -= era != pool->era;
     tell_breaker(&pool->breaker, delivery);
     rmqr_list_append(&pool->done, node);
     if (!pool->rung && !(pool->lingering && has_work(pool))) {
@@ -130,10 +132,20 @@ rmqr_pool_view rmqr_pool_collect(rmqr_pool *pool, rmqr_list *done) {
     pthread_mutex_lock(&pool->lock);
     rmqr_list_splice(done, &pool->done);
     pool->rung = false;
-    rmqr_pool_view view = {pool->running == 0 && !has_work(pool), pool->breaker};
+    rmqr_pool_view view = {.quiet = pool->running == 0 && !has_work(pool),
+                           .full = pool->running == pool->thread_count,
+                           .overdue = pool->overdue > 0,
+                           .breaker = pool->breaker};
     pthread_mutex_unlock(&pool->lock);
     mark(done, false);
     return view;
+}
+
+void rmqr_pool_mark_overdue(rmqr_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    pool->era++;
+    pool->overdue = pool->running;
+    pthread_mutex_unlock(&pool->lock);
 }
 
 void rmqr_pool_recall(rmqr_pool *pool, rmqr_list *list, bool all) {

@@ -18,6 +18,8 @@ typedef struct {
     rmqr_list done;
     int running;
     int sleeping;
+    int overdue; /* running handlers that started in an earlier era */
+    uint32_t era;
     bool paused;
     bool closing;
     bool lingering; /* the loop will be back within a moment, and needs no bell */
@@ -28,7 +30,9 @@ typedef struct {
 
 /* The pool at the moment of a collection. */
 typedef struct {
-    bool quiet; /* no handler runs, and none is about to */
+    bool quiet;   /* no handler runs, and none is about to */
+    bool full;    /* every thread is in a handler */
+    bool overdue; /* a handler that was marked so is still running */
     rmqr_breaker breaker;
 } rmqr_pool_view;
 
@@ -46,6 +50,9 @@ int64_t rmqr_pool_feed(rmqr_pool *pool, rmqr_list *ready, rmqr_list *urgent, boo
 
 /* Moves what has been handled to `done`. */
 rmqr_pool_view rmqr_pool_collect(rmqr_pool *pool, rmqr_list *done);
+
+/* Marks the handlers that are running now. */
+void rmqr_pool_mark_overdue(rmqr_pool *pool);
 
 /* Moves what has not started to `list`, leaving urgent deliveries unless `all`. */
 void rmqr_pool_recall(rmqr_pool *pool, rmqr_list *list, bool all);

@@ -34,6 +34,8 @@ typedef struct {
     int strikes;       /* strike copies in flight */
     bool strikes_sent; /* and acked, but the broker may not have read those acks yet */
     bool hunting;      /* suspects are waiting, and the pool is paused for them */
+    int64_t hunt_began_ms;
+    int hunts_given_up; /* in a row */
     int64_t look_at_ms;
 } rmqr_session;
 
@@ -54,6 +56,7 @@ struct rmqr_worker {
     rmqr_pool_view view;
     rmqr_prefetch prefetch;
     uint32_t consumers_made;
+    int64_t suspects_barred_until_ms;
     bool breaker_open; /* as last reported */
     rmqr_error result;
 };
@@ -82,5 +85,10 @@ void rmqr_consumer_hear(void *context, const amqp_method_t *method);
 
 /* quarantine.c: true while no ordinary handler may start. */
 bool rmqr_quarantine_pauses(const rmqr_worker *worker);
+/*
+ * For a stop: puts off, through a lane, what has a strike and will not start. Given back, it would
+ * get a second, and two routine restarts would leave a whole prefetch to be run alone.
+ */
+void rmqr_quarantine_spare_unstarted(rmqr_worker *worker);
 
 #endif

@@ -1,6 +1,8 @@
 /* When a retry comes back. Lower limits are strict; upper ones only tell one lane from another. */
 #include "harness/scene.h"
 
+#include <string.h>
+
 static void expect_retry(test_scene *scene, const char *body, int nth, int64_t delay_ms,
                          int64_t lane_ms) {
     journal_event event = journal_await_event(scene->journal, RMQR_EVENT_RETRIED, nth);
@@ -176,6 +178,36 @@ static void the_producers_expiration_neither_cuts_a_retry_nor_deletes_the_letter
     scene_finish(scene);
 }
 
+static int fail_with_priority(rmqr_message *message, void *context) {
+    (void)context;
+    return rmqr_fail(message, TRANSIENT_CODE, "priority %d",
+                     rmqr_message_properties(message)->priority);
+}
+
+static void a_high_priority_overtakes_nothing_in_a_lane_and_is_not_lost(void **state) {
+    test_scene *scene = *state;
+    scene->handler = fail_with_priority;
+    scene_fixed_delay(scene, 2, 500);
+    scene_start(scene);
+    amqp_basic_properties_t properties = {._flags = AMQP_BASIC_PRIORITY_FLAG, .priority = 9};
+    scene_send(scene, "normal");
+    client_publish(scene->client, "", scene->queue.text, &properties, amqp_cstring_bytes("urgent"));
+
+    for (int nth = 1; nth <= 6; nth++)
+        assert_string_equal(journal_await_call(scene->journal, NULL, nth).body.text,
+                            nth % 2 ? "normal" : "urgent");
+    for (int i = 0; i < 2; i++) {
+        received *letter = scene_dead_letter(scene, "exhausted", 2);
+        if (strcmp(letter->body.bytes, "urgent") == 0) {
+            assert_int_equal(letter->properties.priority, 9);
+            assert_string_equal(received_text(letter, "x-failure-reason"), "priority 9");
+        }
+        assert_null(table_find(letter->headers, "x-original-priority"));
+        received_free(letter);
+    }
+    scene_finish(scene);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         EACH_WAY(delays_grow_up_to_the_cap),
@@ -192,6 +224,7 @@ int main(void) {
         ONE_WAY(immediate_retries_come_once_before_the_delayed_ones, WAY_WORKER),
         ONE_WAY(immediate_retries_come_once_before_the_delayed_ones, WAY_DISPATCH),
         EACH_WAY(the_producers_expiration_neither_cuts_a_retry_nor_deletes_the_letter),
+        EACH_WAY(a_high_priority_overtakes_nothing_in_a_lane_and_is_not_lost),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

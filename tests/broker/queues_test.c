@@ -47,6 +47,8 @@ static void a_worker_creates_a_main_queue_that_a_producers_declare_matches(void 
     client_delete(scene->client, scene->queue.text);
     scene_fixed_delay(scene, 1, 20);
     scene_start(scene);
+    const journal_event warning = journal_await_event(scene->journal, RMQR_EVENT_WARNING, 1);
+    assert_contains(warning.text.text, "did not exist, and was created");
     retry_then_dead_letter(scene);
     client_declare(scene->client, scene->queue.text, QUEUE_CLASSIC, amqp_empty_table);
     scene_finish(scene);

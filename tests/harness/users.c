@@ -4,12 +4,12 @@
 
 #include <stddef.h>
 
-test_name user_grant_write(const char *user, const char *pattern) {
+test_name user_grant(const char *user, const char *write, const char *read) {
     test_name code = format_name(
         "User = <<\"%s\">>, Db = rabbit_auth_backend_internal, "
         "catch Db:add_user(User, <<\"" USER_PASSWORD "\">>, User), "
-        "ok = Db:set_permissions(User, <<\"/\">>, <<\".*\">>, <<\"%s\">>, <<\".*\">>, User).",
-        user, pattern);
+        "ok = Db:set_permissions(User, <<\"/\">>, <<\".*\">>, <<\"%s\">>, <<\"%s\">>, User).",
+        user, write, read);
     broker_ctl(ARGS("eval", code.text));
     return broker_url_as(user, USER_PASSWORD, "/");
 }

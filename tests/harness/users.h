@@ -1,4 +1,4 @@
-/* Broker users of the default vhost, who may configure and read everything. */
+/* Broker users of the default vhost, who may configure everything. */
 #ifndef HARNESS_USERS_H
 #define HARNESS_USERS_H
 
@@ -6,8 +6,12 @@
 
 #define USER_PASSWORD "s3cret-phrase"
 
-/* Creates the user if need be, and lets it write to what matches the regular expression. Returns
- * its URL. It costs one rabbitmqctl call. */
-test_name user_grant_write(const char *user, const char *pattern);
+/* Creates the user if need be, and lets it write and read what matches the regular expressions.
+ * Returns its URL. It costs one rabbitmqctl call. */
+test_name user_grant(const char *user, const char *write, const char *read);
+
+static inline test_name user_grant_write(const char *user, const char *write) {
+    return user_grant(user, write, ".*");
+}
 
 #endif
