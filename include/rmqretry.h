@@ -596,7 +596,9 @@ RMQR_API void rmqr_scan_set_force(rmqr_scan *scan, bool force);
 /*
  * The three runs. Each blocks, covers only the letters that were there at its start, and puts those
  * that stay back in order. Letters that are skipped or stuck are counted, and are no failure; nor
- * is a stop. A failure loses nothing. Besides the failures of a connection:
+ * is a stop. A failure loses nothing. After a cut or the broker's consumer timeout a run resumes.
+ * If acks may have been lost there, it leaves those letters in the DLQ, finishes, and returns
+ * RMQR_E_CONNECTION. Besides the failures of a connection:
  *   RMQR_E_NOT_FOUND   no such DLQ, target or exchange
  *   RMQR_E_BUSY        another scan is running, or the DLQ has consumers
  *   RMQR_E_CONFLICT    looking could delete letters; the text says what to do

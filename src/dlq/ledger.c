@@ -22,25 +22,43 @@ bool rmqr_ledger_add(rmqr_ledger *ledger, uint64_t fingerprint, rmqr_ledger_stat
     return true;
 }
 
-static int by_fingerprint(const void *a, const void *b) {
-    uint64_t left = ((const entry *)a)->fingerprint;
-    uint64_t right = ((const entry *)b)->fingerprint;
-    return (left > right) - (left < right);
+static int by_fingerprint_and_state(const void *a, const void *b) {
+    const entry *left = a;
+    const entry *right = b;
+    if (left->fingerprint != right->fingerprint)
+        return left->fingerprint > right->fingerprint ? 1 : -1;
+    return (int)left->state - (int)right->state;
 }
 
 void rmqr_ledger_rewind(rmqr_ledger *ledger) {
-    size_t count = 0;
+    ledger->sorted = ledger->count;
+    ledger->expected = 0;
     for (size_t i = 0; i < ledger->count; i++) {
         ledger->entries[i].met = false;
-        if (ledger->entries[i].state != RMQR_LEDGER_PAID)
-            ledger->entries[count++] = ledger->entries[i];
+        ledger->expected += ledger->entries[i].state != RMQR_LEDGER_ACKED;
     }
-    ledger->count = ledger->sorted = ledger->expected = count;
-    if (count > 0)
-        qsort(ledger->entries, count, sizeof(entry), by_fingerprint);
+    if (ledger->count > 0)
+        qsort(ledger->entries, ledger->count, sizeof(entry), by_fingerprint_and_state);
 }
 
-rmqr_ledger_state rmqr_ledger_meet(rmqr_ledger *ledger, uint64_t fingerprint) {
+void rmqr_ledger_audit(rmqr_ledger *ledger, uint64_t found, uint64_t due) {
+    size_t acked = ledger->sorted - ledger->expected;
+    uint64_t surplus = found > due ? found - due : 0;
+    ledger->surplus = surplus < acked ? (size_t)surplus : acked;
+    /* Once letters have expired, the count says nothing about the acks. */
+    ledger->doubts = found < due ? acked : ledger->surplus;
+}
+
+static rmqr_ledger_state meet_acked(rmqr_ledger *ledger, entry *found, bool redelivered) {
+    if (!redelivered || ledger->doubts == 0)
+        return RMQR_LEDGER_NEW;
+    *found = (entry){found->fingerprint, RMQR_LEDGER_KEPT, true};
+    ledger->doubts--;
+    ledger->unsure++;
+    return RMQR_LEDGER_ACKED;
+}
+
+rmqr_ledger_state rmqr_ledger_meet(rmqr_ledger *ledger, uint64_t fingerprint, bool redelivered) {
     /* Equal entries are met from the first on, so one search finds the next. */
     size_t low = 0;
     for (size_t high = ledger->sorted; low < high;) {
@@ -54,11 +72,13 @@ rmqr_ledger_state rmqr_ledger_meet(rmqr_ledger *ledger, uint64_t fingerprint) {
     if (low == ledger->sorted || ledger->entries[low].fingerprint != fingerprint)
         return RMQR_LEDGER_NEW;
     entry *found = &ledger->entries[low];
+    if (found->state == RMQR_LEDGER_ACKED)
+        return meet_acked(ledger, found, redelivered);
     found->met = true;
     ledger->expected--;
     if (found->state != RMQR_LEDGER_OWED)
         return found->state;
-    found->state = RMQR_LEDGER_PAID;
+    found->state = RMQR_LEDGER_ACKED;
     ledger->owed--;
     return RMQR_LEDGER_OWED;
 }

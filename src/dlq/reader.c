@@ -60,10 +60,10 @@ void rmqr_reader_keep(rmqr_reader *reader, const rmqr_item *item) {
 }
 
 void rmqr_reader_ack(rmqr_reader *reader, const rmqr_item *item) {
-    if (rmqr_link_ok(&reader->link))
+    bool open = rmqr_link_ok(&reader->link);
+    note(reader, item, open ? RMQR_LEDGER_ACKED : RMQR_LEDGER_OWED);
+    if (open)
         ack(reader, item->tag, item->consumer);
-    else
-        note(reader, item, RMQR_LEDGER_OWED);
 }
 
 static void count_arrival(rmqr_pass *pass, const rmqr_arrival *arrival, size_t size) {
@@ -77,14 +77,17 @@ static void count_arrival(rmqr_pass *pass, const rmqr_arrival *arrival, size_t s
 /* True if the inbox has taken the arrival's content. */
 static bool admit(rmqr_reader *reader, const rmqr_arrival *arrival, size_t size) {
     uint64_t fingerprint = rmqr_fingerprint(arrival->content);
-    rmqr_ledger_state state = rmqr_ledger_meet(&reader->ledger, fingerprint);
+    rmqr_ledger_state state = rmqr_ledger_meet(&reader->ledger, fingerprint, arrival->redelivered);
     if (state == RMQR_LEDGER_OWED) {
         ack(reader, arrival->tag, arrival->consumer);
         return false;
     }
     bool covered = state == RMQR_LEDGER_NEW && reader->unarrived > 0;
     reader->unarrived -= covered;
+    if (!covered && state != RMQR_LEDGER_KEPT && reader->ledger.surplus > 0)
+        reader->ledger.surplus--;
     if (!covered || reader->closing) {
+        reader->pass.passed_over += covered;
         hold(reader, arrival->consumer);
         return false;
     }
@@ -141,19 +144,22 @@ void rmqr_reader_drop_inbox(rmqr_reader *reader) {
     for (rmqr_list *node; (node = rmqr_list_pop(&reader->inbox));) {
         rmqr_item *item = RMQR_ITEM(node, rmqr_item, node);
         hold(reader, item->consumer);
-        reader->unarrived += !rmqr_link_ok(&reader->link);
+        if (rmqr_link_ok(&reader->link))
+            reader->pass.passed_over++;
+        else
+            reader->unarrived++;
         rmqr_item_free(item);
     }
     reader->inbox_bytes = 0;
 }
 
 bool rmqr_reader_at_end(const rmqr_reader *reader) {
-    return rmqr_list_empty(&reader->inbox) &&
-           (reader->pass.exhausted || (reader->unarrived == 0 && reader->ledger.owed == 0));
+    uint64_t awaited = reader->unarrived + reader->ledger.owed + reader->ledger.surplus;
+    return rmqr_list_empty(&reader->inbox) && (reader->pass.exhausted || awaited == 0);
 }
 
 static int64_t letters_to_come(const rmqr_reader *reader) {
-    return (int64_t)(reader->unarrived + reader->ledger.expected);
+    return (int64_t)(reader->unarrived + reader->ledger.expected + reader->ledger.surplus);
 }
 
 static uint32_t next_prefetch(const rmqr_reader *reader) {

@@ -46,8 +46,9 @@ typedef struct {
 typedef struct {
     rmqr_window window;
     uint64_t unacked;
-    size_t windows;   /* how many there have been */
-    bool redelivered; /* the last arrival was */
+    uint64_t passed_over; /* letters of the start that are held, and not in the ledger */
+    size_t windows;       /* how many there have been */
+    bool redelivered;     /* the last arrival was */
     bool progressed;
     char claim[RMQR_NAME_SIZE]; /* the queue that announces the scan, or "" */
     bool exhausted;             /* the rest of the letters have expired or been taken */
@@ -59,6 +60,7 @@ typedef struct {
     rmqr_traits traits;
     uint64_t depth;
     uint64_t unarrived; /* of those that were there at the start */
+    uint64_t missing;   /* put back, and not seen to return */
     bool closing;       /* arrivals are only held */
 
     rmqr_list inbox;
@@ -81,7 +83,7 @@ rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error);
 
 /*
  * Puts the letters back, and waits until the broker has them. Keeping their order can take time,
- * which is cut short soon after `*hurry` becomes true.
+ * which is cut short soon after `*hurry` becomes true. Fails if an ack may have been lost.
  */
 rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error);
 

@@ -46,12 +46,13 @@ static rmqr_status look(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *erro
                   : RMQR_OK;
 }
 
-/* For waiting on letters that go back, which is itself what keeps the queue too busy to answer. */
-static rmqr_status glance(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *error) {
-    rmqr_error cause;
-    rmqr_status status = look(reader, depth, &cause);
-    bool busy = status == RMQR_E_TIMEOUT && rmqr_link_ok(&reader->link);
-    return status && !busy ? rmqr_error_copy(error, &cause) : RMQR_OK;
+static bool is_busy(const rmqr_reader *reader, rmqr_status of_look) {
+    return of_look == RMQR_E_TIMEOUT && rmqr_link_ok(&reader->link);
+}
+
+/* The consumer timeout comes as a failed precondition. */
+static bool has_timed_out(const rmqr_reader *reader) {
+    return reader->link.error.status == RMQR_E_CONFLICT;
 }
 
 static void pause_briefly(rmqr_reader *reader) {
@@ -107,38 +108,40 @@ rmqr_status rmqr_reader_open(rmqr_reader *reader, bool force, rmqr_error *error)
     return status;
 }
 
-/* The broker takes letters back some time after their channel has closed. */
-static rmqr_status await_return(rmqr_reader *reader, uint64_t expected, rmqr_error *error) {
+/*
+ * The broker takes letters back some time after their channel has closed, and with them goes its
+ * consumer. That can keep the queue too busy to answer, and then they are taken to be there.
+ */
+static rmqr_status await_return(rmqr_reader *reader, uint64_t due, uint64_t *found,
+                                rmqr_error *error) {
     uint32_t most = 0;
     int64_t deadline_ms = 0;
     for (;; pause_briefly(reader)) {
-        rmqr_depth depth;
-        rmqr_status status = glance(reader, &depth, error);
-        if (status || depth.messages >= expected)
-            return status;
-        if (deadline_ms == 0 || depth.messages > most) {
+        rmqr_depth depth = {0, 0};
+        rmqr_error cause;
+        rmqr_status status = look(reader, &depth, &cause);
+        if (status && !is_busy(reader, status))
+            return rmqr_error_copy(error, &cause);
+        *found = status ? due : depth.messages;
+        if (depth.messages >= due && depth.consumers == 0)
+            return RMQR_OK;
+        if (deadline_ms == 0 || (depth.messages > most && most < due)) {
             most = depth.messages;
-            deadline_ms = rmqr_now_ms() + RETURN_MS + (int64_t)(expected / 100);
+            deadline_ms = rmqr_now_ms() + RETURN_MS + (int64_t)(due / 100);
         } else if (rmqr_now_ms() >= deadline_ms) {
             return RMQR_OK;
         }
     }
 }
 
-rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error) {
+/* Starts a new pass, and counts what the last one has left in the DLQ. */
+static rmqr_status reconnect(rmqr_reader *reader, rmqr_error *error) {
     rmqr_link *link = &reader->link;
     rmqr_error cause = link->error;
-    /* The consumer timeout comes as a failed precondition. */
-    bool passing = cause.status == RMQR_E_CONFLICT || cause.status == RMQR_E_CONNECTION;
-    if (!passing || !reader->pass.progressed)
-        return rmqr_error_copy(error, &cause);
-    if (reader->traits.limited)
-        return rmqr_error_set(error, cause.status,
-                              "not resuming, since each look counts towards the delivery limit: %s",
-                              cause.text);
     rmqr_reader_drop_inbox(reader);
     rmqr_link_close(link);
     rmqr_ledger_rewind(&reader->ledger);
+    reader->unarrived += reader->pass.passed_over;
     reader->pass = (rmqr_pass){0};
 
     rmqr_error next;
@@ -148,9 +151,27 @@ rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error) {
     if (!status)
         while ((status = claim(reader, &next)) == RMQR_E_BUSY && rmqr_now_ms() < deadline_ms)
             pause_briefly(reader);
+    uint64_t due = reader->unarrived + reader->ledger.expected;
+    uint64_t found = 0;
     if (!status)
-        status = await_return(reader, reader->unarrived + reader->ledger.expected, &next);
-    return status ? rmqr_error_set(error, status, "%s; then: %s", cause.text, next.text) : RMQR_OK;
+        status = await_return(reader, due, &found, &next);
+    if (status)
+        return rmqr_error_set(error, status, "%s; then: %s", cause.text, next.text);
+    rmqr_ledger_audit(&reader->ledger, found, due);
+    reader->missing = found < due ? due - found : 0;
+    return RMQR_OK;
+}
+
+rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error) {
+    const rmqr_error *cause = &reader->link.error;
+    bool passing = has_timed_out(reader) || cause->status == RMQR_E_CONNECTION;
+    if (!passing || !reader->pass.progressed)
+        return rmqr_error_copy(error, cause);
+    if (reader->traits.limited)
+        return rmqr_error_set(error, cause->status,
+                              "not resuming, since each look counts towards the delivery limit: %s",
+                              cause->text);
+    return reconnect(reader, error);
 }
 
 /*
@@ -172,19 +193,16 @@ static void take_the_rest(rmqr_reader *reader, const atomic_bool *hurry) {
     }
 }
 
-rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error) {
+static rmqr_status put_back(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error) {
     rmqr_link *link = &reader->link;
-    /* After the consumer timeout the broker has acted on our acks, and has the rest back. */
-    if (link->error.status == RMQR_E_CONFLICT)
-        return RMQR_OK;
     reader->closing = true;
     rmqr_reader_drop_inbox(reader);
     take_the_rest(reader, hurry);
     if (reader->pass.window.active)
         rmqr_link_cancel(link, reader->pass.window.number);
     rmqr_link_land_acks(link, reader->dlq);
-    rmqr_depth depth;
-    rmqr_status status = glance(reader, &depth, error);
+    rmqr_depth depth = {0, 0};
+    rmqr_status status = look(reader, &depth, error);
 
     /* Closing the channel keeps the letters' order, and a nack does not. */
     amqp_channel_close_t close = {.reply_code = AMQP_REPLY_SUCCESS};
@@ -193,5 +211,29 @@ rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmq
     /* The link expects to close that channel itself. */
     if (rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL))
         return rmqr_error_copy(error, &link->error);
-    return status ? status : await_return(reader, depth.messages + reader->pass.unacked, error);
+    if (status && !is_busy(reader, status))
+        return status;
+    uint64_t due = depth.messages + reader->pass.unacked;
+    uint64_t found = due;
+    status = await_return(reader, due, &found, error);
+    if (!status && found < due)
+        reader->missing += due - found;
+    return status;
+}
+
+rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error) {
+    rmqr_error cause;
+    rmqr_status status = put_back(reader, hurry, &cause);
+    if (has_timed_out(reader))
+        status = reconnect(reader, &cause);
+    if (status)
+        return rmqr_error_copy(error, &cause);
+    uint64_t unsure = reader->ledger.unsure + (reader->pass.exhausted ? 0 : reader->ledger.surplus);
+    if (unsure == 0)
+        return RMQR_OK;
+    return rmqr_error_set(error, RMQR_E_CONNECTION,
+                          "acks may have been lost when the scan's channel closed: up to %" PRIu64
+                          " of the letters counted as done may still be in '%s'. They were left "
+                          "there, since each could also be an identical letter that is not done",
+                          unsure, reader->dlq);
 }

@@ -167,16 +167,43 @@ static void the_ledger_counts_identical_letters(void **state) {
     assert_true(rmqr_ledger_add(&ledger, 7, RMQR_LEDGER_KEPT));
     assert_true(rmqr_ledger_add(&ledger, 3, RMQR_LEDGER_OWED));
     assert_true(rmqr_ledger_add(&ledger, 7, RMQR_LEDGER_KEPT));
-    assert_int_equal(rmqr_ledger_meet(&ledger, 7), RMQR_LEDGER_NEW);
+    assert_int_equal(rmqr_ledger_meet(&ledger, 7, true), RMQR_LEDGER_NEW);
     for (int pass = 0; pass < 2; pass++) {
         rmqr_ledger_rewind(&ledger);
-        assert_int_equal(rmqr_ledger_meet(&ledger, 7), RMQR_LEDGER_KEPT);
-        assert_int_equal(rmqr_ledger_meet(&ledger, 3), pass ? RMQR_LEDGER_NEW : RMQR_LEDGER_OWED);
-        assert_int_equal(rmqr_ledger_meet(&ledger, 3), RMQR_LEDGER_NEW);
-        assert_int_equal(rmqr_ledger_meet(&ledger, 7), RMQR_LEDGER_KEPT);
-        assert_int_equal(rmqr_ledger_meet(&ledger, 7), RMQR_LEDGER_NEW);
+        assert_int_equal(rmqr_ledger_meet(&ledger, 7, true), RMQR_LEDGER_KEPT);
+        assert_int_equal(rmqr_ledger_meet(&ledger, 3, true),
+                         pass ? RMQR_LEDGER_NEW : RMQR_LEDGER_OWED);
+        assert_int_equal(rmqr_ledger_meet(&ledger, 3, true), RMQR_LEDGER_NEW);
+        assert_int_equal(rmqr_ledger_meet(&ledger, 7, true), RMQR_LEDGER_KEPT);
+        assert_int_equal(rmqr_ledger_meet(&ledger, 7, true), RMQR_LEDGER_NEW);
     }
     rmqr_ledger_release(&ledger);
+}
+
+/* Of three identical letters, one was kept and two were acked. How many acks are in doubt? */
+static size_t acks_doubted(uint64_t found, uint64_t due, bool redelivered) {
+    rmqr_ledger ledger = {0};
+    assert_true(rmqr_ledger_add(&ledger, 7, RMQR_LEDGER_ACKED));
+    assert_true(rmqr_ledger_add(&ledger, 7, RMQR_LEDGER_KEPT));
+    assert_true(rmqr_ledger_add(&ledger, 7, RMQR_LEDGER_ACKED));
+    rmqr_ledger_rewind(&ledger);
+    rmqr_ledger_audit(&ledger, found, due);
+    assert_int_equal(rmqr_ledger_meet(&ledger, 7, true), RMQR_LEDGER_KEPT);
+    size_t doubted = 0;
+    while (rmqr_ledger_meet(&ledger, 7, redelivered) == RMQR_LEDGER_ACKED)
+        doubted++;
+    assert_int_equal(ledger.unsure, doubted);
+    rmqr_ledger_release(&ledger);
+    return doubted;
+}
+
+static void an_ack_is_doubted_only_if_it_can_have_been_lost(void **state) {
+    (void)state;
+    assert_int_equal(acks_doubted(5, 5, true), 0);
+    assert_int_equal(acks_doubted(6, 5, true), 1);
+    assert_int_equal(acks_doubted(60, 5, true), 2);
+    assert_int_equal(acks_doubted(60, 5, false), 0);
+    assert_int_equal(acks_doubted(4, 5, true), 2);
 }
 
 /* With no URL, so that nothing can connect. */
@@ -231,6 +258,7 @@ int main(void) {
         cmocka_unit_test(each_filter_takes_one_and_leaves_another),
         cmocka_unit_test(repeats_are_alternatives_and_kinds_all_apply),
         cmocka_unit_test(the_ledger_counts_identical_letters),
+        cmocka_unit_test(an_ack_is_doubted_only_if_it_can_have_been_lost),
         cmocka_unit_test(bad_values_are_reported_by_the_run),
         cmocka_unit_test(a_scan_that_was_stopped_does_not_begin),
     };
