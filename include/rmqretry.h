@@ -630,7 +630,8 @@ RMQR_API const rmqr_scan_totals *rmqr_scan_get_totals(const rmqr_scan *scan);
 
 /*
  * Publishes messages from their parts, with many confirms outstanding. It is no general publisher:
- * as in a replay, each gets x-replayed-from-dlq and a fresh budget, and loses its expiration.
+ * as in a replay, each gets x-replayed-from-dlq and a fresh budget, and loses its expiration. An
+ * x-failure-id is replaced, so that it names only the original, which is still in the DLQ.
  */
 typedef struct rmqr_import rmqr_import;
 

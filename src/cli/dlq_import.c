@@ -183,7 +183,7 @@ const cli_command cli_import = {
         "published. Records may be pretty-printed, or in a JSON array. A FILE of - is stdin, and a "
         "pipe is kept in $TMPDIR meanwhile.",
     .example = "rmqretry import mended.jsonl --dry-run\n"
-               "jq '.body |= sub(\"EURO\"; \"EUR\")' poison.jsonl | rmqretry import -",
+               "jq -s 'map(.body |= sub(\"EURO\"; \"EUR\"))[]' poison.jsonl | rmqretry import -",
     .groups = {&import_flags},
     .run = import_file,
 };

@@ -13,6 +13,10 @@ static const cli_flag_group purge_flags = {
                  {"yes", CLI_SWITCH, NULL, "do not ask; needed without a terminal", .option = NULL},
                  {"dry-run", CLI_SWITCH, NULL,
                   "summarise what would be deleted, and delete nothing", .option = NULL},
+                 {"ids-from", CLI_TEXT, "FILE",
+                  "only letters whose ids are in this file, one a line, and no more letters than "
+                  "it has ids; an empty file deletes nothing",
+                  .option = NULL},
                  {0}}};
 
 /* Which letters a look found, in constant memory. */
@@ -51,21 +55,20 @@ static bool user_agrees(const char *dlq, rmqr_scan_totals totals) {
 }
 
 /* A `limit` of 0 leaves it to the flags. */
-static int run_limited(dlq_scan *scan, dlq_action action, uint64_t limit) {
-    int exit_code = dlq_scan_prepare(scan);
-    if (exit_code != CLI_OK)
+static int delete_letters(const cli_args *args, dlq_names *listed, uint64_t limit,
+                          int64_t aged_ms) {
+    dlq_scan scan = {
+        .args = args, .progress = "Deleted", .limit = limit, .listed = listed, .aged_ms = aged_ms};
+    int exit_code = dlq_scan_prepare(&scan);
+    if (exit_code == CLI_OK)
+        exit_code = dlq_scan_run(&scan, DLQ_DELETE);
+    if (!scan.started)
         return exit_code;
-    if (limit)
-        rmqr_scan_set_limit(scan->scan, limit);
-    return dlq_scan_run(scan, action);
-}
-
-static int delete_letters(const cli_args *args, uint64_t limit, int64_t aged_ms) {
-    dlq_scan scan = {.args = args, .progress = "Deleted", .aged_ms = aged_ms};
-    int exit_code = run_limited(&scan, DLQ_DELETE, limit);
-    if (scan.started)
-        printf("Deleted %" PRIu64 " of %" PRIu64 " letter%s.\n", scan.totals.done,
-               scan.totals.depth, dlq_plural(scan.totals.depth));
+    printf("Deleted %" PRIu64 " of %" PRIu64 " letter%s", scan.totals.done, scan.totals.depth,
+           dlq_plural(scan.totals.depth));
+    if (scan.totals.skipped)
+        printf("; %" PRIu64 " skipped (newer than this run)", scan.totals.skipped);
+    puts(".");
     return exit_code;
 }
 
@@ -73,15 +76,17 @@ static int delete_letters(const cli_args *args, uint64_t limit, int64_t aged_ms)
  * Nothing is held while the question waits. New letters line up behind the ones that it named, so
  * a limit spares them, provided that none of those has left meanwhile.
  */
-static int delete_if_unchanged(const cli_args *args, uint64_t count, uint64_t fingerprint,
-                               int64_t asked_at_ms) {
+static int delete_if_unchanged(const cli_args *args, dlq_names *listed, uint64_t count,
+                               uint64_t fingerprint, int64_t asked_at_ms) {
     selection now = {0};
     dlq_scan scan = {.args = args,
                      .on_letter = select_letter,
                      .context = &now,
                      .progress = "Checked",
+                     .limit = count,
+                     .listed = listed,
                      .aged_ms = wall_ms() - asked_at_ms};
-    int exit_code = run_limited(&scan, DLQ_LOOK, count);
+    int exit_code = dlq_scan_look(&scan);
     dlq_groups_keep(&now.groups, 0);
     if (exit_code != CLI_OK)
         return exit_code;
@@ -89,22 +94,26 @@ static int delete_if_unchanged(const cli_args *args, uint64_t count, uint64_t fi
         return cli_fail("the letters in '%s' have changed since the question; nothing was "
                         "deleted: run purge again",
                         args->operands[0]);
-    return delete_letters(args, count, wall_ms() - asked_at_ms);
+    return delete_letters(args, listed, count, wall_ms() - asked_at_ms);
 }
 
-static int purge(const cli_args *args) {
+/* `listed` is NULL without --ids-from. */
+static int purge_letters(const cli_args *args, dlq_names *listed) {
     enum { TABLE_ROWS = 15 };
     bool dry_run = cli_has(args, "dry-run");
     if (!dry_run && cli_has(args, "yes"))
-        return delete_letters(args, 0, 0);
+        return delete_letters(args, listed, 0, 0);
     if (!dry_run && !(isatty(STDIN_FILENO) && isatty(STDERR_FILENO)))
         return cli_usage_error(args, "purge deletes for good, and there is no terminal to ask on: "
                                      "add --yes, or --dry-run to see what it would delete");
 
     int64_t asked_at_ms = wall_ms();
     selection found = {0};
-    dlq_scan scan = {
-        .args = args, .on_letter = select_letter, .context = &found, .progress = "Counted"};
+    dlq_scan scan = {.args = args,
+                     .on_letter = select_letter,
+                     .context = &found,
+                     .progress = "Counted",
+                     .listed = listed};
     int exit_code = dlq_scan_look(&scan);
     if (exit_code == CLI_OK) {
         dlq_print_groups(&found.groups, TABLE_ROWS);
@@ -120,7 +129,24 @@ static int purge(const cli_args *args) {
     }
     if (!user_agrees(args->operands[0], scan.totals))
         return cli_fail("nothing was deleted");
-    return delete_if_unchanged(args, scan.totals.done, found.fingerprint, asked_at_ms);
+    return delete_if_unchanged(args, listed, scan.totals.done, found.fingerprint, asked_at_ms);
+}
+
+static int purge(const cli_args *args) {
+    const char *path = cli_text(args, "ids-from");
+    if (!path)
+        return purge_letters(args, NULL);
+    if (cli_has(args, "id"))
+        return cli_usage_error(args, "--id and --ids-from both name the letters: choose one");
+    dlq_names listed = {0};
+    int exit_code = dlq_names_read(&listed, path);
+    /* A scan with no id to match would take every letter. */
+    if (exit_code == CLI_OK && listed.count == 0)
+        cli_message("'%s' has no ids, so nothing was deleted", path);
+    else if (exit_code == CLI_OK)
+        exit_code = purge_letters(args, &listed);
+    dlq_names_release(&listed);
+    return exit_code;
 }
 
 const cli_command cli_purge = {
@@ -129,9 +155,10 @@ const cli_command cli_purge = {
     .summary = "delete dead letters for good",
     .description = "Summarises the matching letters, asks, and deletes them for good. Letters that "
                    "arrive while it asks are left. If any of those that it asked about has gone "
-                   "by the answer, it deletes nothing. To keep a copy, export first.",
+                   "by the answer, it deletes nothing. To keep a copy, export first and purge with "
+                   "--ids-from.",
     .example = "rmqretry purge orders.dlq --class poison\n"
-               "rmqretry purge orders.dlq --older-than 30d --yes",
+               "jq -r .id old.jsonl >old.ids && rmqretry purge orders.dlq --ids-from old.ids --yes",
     .groups = {&purge_flags, &dlq_filter_flags},
     .run = purge,
 };

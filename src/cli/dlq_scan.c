@@ -10,28 +10,32 @@
 #include <string.h>
 #include <unistd.h>
 
-const cli_flag_group dlq_filter_flags = {
-    "Which letters (each filter must match; repeat one to give alternatives)",
-    (const cli_flag[]){
-        {"id", CLI_TEXTS, "ID", "the id that list shows", .option = NULL},
-        {"class", CLI_TEXTS, "CLASS",
-         "poison, exhausted, crash or oversize; the broker's rejected, expired, maxlen or "
-         "delivery_limit; or unknown",
-         .option = NULL},
-        {"reason", CLI_TEXTS, "TEXT", "the reason contains this", .option = NULL},
-        {"queue", CLI_TEXTS, "NAME", "it failed in this queue", .option = NULL},
-        {"header", CLI_TEXTS, "K=V", "it has this header with this value", .option = NULL},
-        {"body", CLI_TEXTS, "TEXT", "the body contains this", .option = NULL},
-        {"older-than", CLI_DURATION, "D", "it last failed more than this long ago", 1,
-         50 * CLI_YEAR_MS, NULL},
-        {"newer-than", CLI_DURATION, "D", "it last failed less than this long ago", 1,
-         50 * CLI_YEAR_MS, NULL},
-        {"limit", CLI_INTEGER, "N", "only the first N", 1, UINT32_MAX, "limit"},
-        {"force", CLI_SWITCH, NULL,
-         "go on although the DLQ has consumers, or a delivery limit under which looking deletes "
-         "letters",
-         .option = "force"},
-        {0}}};
+static const cli_flag filter_flags[] = {
+    {"id", CLI_TEXTS, "ID", "the id that list shows; one that matches nothing is a failure",
+     .option = NULL},
+    {"class", CLI_TEXTS, "CLASS",
+     "poison, exhausted, crash or oversize; the broker's rejected, expired, maxlen or "
+     "delivery_limit; or unknown",
+     .option = NULL},
+    {"reason", CLI_TEXTS, "TEXT", "the reason contains this", .option = NULL},
+    {"queue", CLI_TEXTS, "NAME", "it failed in this queue", .option = NULL},
+    {"header", CLI_TEXTS, "K=V", "it has this header with this value; each K must match",
+     .option = NULL},
+    {"body", CLI_TEXTS, "TEXT", "the body contains this", .option = NULL},
+    {"older-than", CLI_DURATION, "D", "it last failed more than this long ago", 1, 50 * CLI_YEAR_MS,
+     NULL},
+    {"newer-than", CLI_DURATION, "D", "it last failed less than this long ago", 1, 50 * CLI_YEAR_MS,
+     NULL},
+    {"limit", CLI_INTEGER, "N", "only the first N", 1, UINT32_MAX, "limit"},
+    {"force", CLI_SWITCH, NULL,
+     "go on although the DLQ has consumers, or a delivery limit under which looking deletes "
+     "letters",
+     .option = "force"},
+    {0}};
+
+#define FILTER_TITLE "Which letters (each filter must match; repeat one to give alternatives)"
+const cli_flag_group dlq_filter_flags = {FILTER_TITLE, filter_flags};
+const cli_flag_group dlq_filter_flags_but_id = {FILTER_TITLE, filter_flags + 1};
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static _Atomic(rmqr_scan *) running;
@@ -98,6 +102,12 @@ static void match_header(rmqr_scan *scan, const char *pair) {
 static void on_letter(const rmqr_letter *letter, void *context) {
     dlq_scan *scan = context;
     const rmqr_scan_totals *totals = rmqr_scan_get_totals(scan->scan);
+    if (letter) {
+        dlq_names_meet(&scan->ids, letter->id);
+        dlq_names_meet(&scan->classes, letter->failure_class);
+        if (scan->listed)
+            dlq_names_meet(scan->listed, letter->id);
+    }
     if (letter && scan->on_letter && !scan->on_letter(letter, scan->context))
         rmqr_scan_stop(scan->scan);
     if (!letter && scan->progress)
@@ -106,13 +116,26 @@ static void on_letter(const rmqr_letter *letter, void *context) {
                      interrupted ? "; stopping" : "");
 }
 
+static void match_ids(dlq_scan *scan) {
+    const char *id = scan->id;
+    if (id)
+        dlq_names_add(&scan->ids, id);
+    for (size_t i = 0; !scan->id && (id = cli_text_at(scan->args, "id", i)); i++)
+        dlq_names_add(&scan->ids, id);
+    const dlq_names *ids = scan->listed ? scan->listed : &scan->ids;
+    for (size_t i = 0; i < ids->count; i++)
+        rmqr_scan_match_id(scan->scan, ids->list[i].text);
+}
+
 int dlq_scan_prepare(dlq_scan *scan) {
     static const struct {
         const char *flag;
         void (*match)(rmqr_scan *, const char *);
-    } filters[] = {{"id", rmqr_scan_match_id},         {"class", rmqr_scan_match_class},
-                   {"reason", rmqr_scan_match_reason}, {"queue", rmqr_scan_match_queue},
-                   {"header", match_header},           {"body", match_body}};
+    } filters[] = {{"class", rmqr_scan_match_class},
+                   {"reason", rmqr_scan_match_reason},
+                   {"queue", rmqr_scan_match_queue},
+                   {"header", match_header},
+                   {"body", match_body}};
     const cli_args *args = scan->args;
     const char *value = NULL;
     for (size_t i = 0; (value = cli_text_at(args, "header", i)); i++)
@@ -127,19 +150,56 @@ int dlq_scan_prepare(dlq_scan *scan) {
     for (size_t f = 0; f < sizeof filters / sizeof *filters; f++)
         for (size_t i = 0; (value = cli_text_at(args, filters[f].flag, i)); i++)
             filters[f].match(scan->scan, value);
-    if (scan->id)
-        rmqr_scan_match_id(scan->scan, scan->id);
+    for (size_t i = 0; (value = cli_text_at(args, "class", i)); i++)
+        dlq_names_add(&scan->classes, value);
+    match_ids(scan);
     if (cli_has(args, "older-than"))
         rmqr_scan_match_older_than_ms(scan->scan,
                                       cli_integer(args, "older-than", 0) + scan->aged_ms);
     if (cli_has(args, "newer-than"))
         rmqr_scan_match_newer_than_ms(scan->scan,
                                       cli_integer(args, "newer-than", 0) + scan->aged_ms);
-    if (cli_has(args, "limit"))
-        rmqr_scan_set_limit(scan->scan, (uint64_t)cli_integer(args, "limit", 0));
+    /* An identical letter that came after the list was made has the same id, and is behind. */
+    uint64_t most = scan->listed ? scan->listed->count : UINT64_MAX;
+    if (scan->limit == 0)
+        scan->limit = (uint64_t)cli_integer(args, "limit", INT64_MAX);
+    rmqr_scan_set_limit(scan->scan, scan->limit < most ? scan->limit : most);
     rmqr_scan_set_force(scan->scan, cli_has(args, "force"));
     rmqr_scan_set_callback(scan->scan, on_letter, scan);
     return CLI_OK;
+}
+
+static bool is_known_class(const char *name) {
+    static const char *const known[] = {"poison",   "exhausted",      "crash",
+                                        "oversize", "rejected",       "expired",
+                                        "maxlen",   "delivery_limit", "unknown"};
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (strcmp(known[i], name) == 0)
+            return true;
+    return false;
+}
+
+/* Other filters may well match nothing, but an id names a letter that should be there. */
+static int report_unmet(const dlq_scan *scan) {
+    const char *dlq = scan->args->operands[0];
+    /* Another consumer may have classes of its own, so this is no error. */
+    for (size_t i = 0; i < scan->classes.count; i++)
+        if (!scan->classes.list[i].met && !is_known_class(scan->classes.list[i].text))
+            cli_message("warning: no matching letter has the class '%s', which is none of those "
+                        "in --help",
+                        scan->classes.list[i].text);
+    size_t unmet = 0;
+    for (size_t i = 0; scan->listed && i < scan->listed->count; i++)
+        unmet += !scan->listed->list[i].met;
+    if (unmet)
+        cli_message("warning: no match in '%s' for %zu of the %zu listed id%s", dlq, unmet,
+                    scan->listed->count, dlq_plural(scan->listed->count));
+    int exit_code = CLI_OK;
+    for (size_t i = 0; i < scan->ids.count; i++)
+        if (!scan->ids.list[i].met)
+            exit_code =
+                cli_fail("no matching letter in '%s' has the id '%s'", dlq, scan->ids.list[i].text);
+    return exit_code;
 }
 
 int dlq_scan_run(dlq_scan *scan, dlq_action action) {
@@ -156,16 +216,17 @@ int dlq_scan_run(dlq_scan *scan, dlq_action action) {
     rmqr_scan_free(scan->scan);
     scan->scan = NULL;
 
+    int exit_code = CLI_OK;
     if (status != RMQR_OK)
-        return cli_library_error(scan->args, &error);
-    if (interrupted)
-        return cli_fail("interrupted, having examined %" PRIu64 " of %" PRIu64 " letters",
-                        totals.examined, totals.depth);
-    /* Other filters may well match nothing, but an id names a letter that should be there. */
-    const char *id = scan->id ? scan->id : cli_text(scan->args, "id");
-    if (id && totals.done + totals.skipped + totals.stuck == 0)
-        return cli_fail("no matching letter in '%s' has the id '%s'", dlq, id);
-    return CLI_OK;
+        exit_code = cli_library_error(scan->args, &error);
+    else if (interrupted)
+        exit_code = cli_fail("interrupted, having examined %" PRIu64 " of %" PRIu64 " letters",
+                             totals.examined, totals.depth);
+    else if (!totals.stopped && totals.done < scan->limit)
+        exit_code = report_unmet(scan);
+    dlq_names_release(&scan->ids);
+    dlq_names_release(&scan->classes);
+    return exit_code;
 }
 
 int dlq_scan_look(dlq_scan *scan) {

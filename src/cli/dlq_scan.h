@@ -3,9 +3,10 @@
 #define CLI_DLQ_SCAN_H
 
 #include "command.h"
+#include "dlq_names.h"
 
-/* With --limit and --force. */
-extern const cli_flag_group dlq_filter_flags;
+/* With --limit and --force. The second is for a command whose operand is the id. */
+extern const cli_flag_group dlq_filter_flags, dlq_filter_flags_but_id;
 
 typedef struct {
     const cli_args *args; /* its first operand is the DLQ */
@@ -13,7 +14,9 @@ typedef struct {
     bool (*on_letter)(const rmqr_letter *letter, void *context);
     void *context;
     const char *progress; /* what `done` counts, as in "Replayed"; NULL shows no progress */
-    const char *id;       /* a further value of --id, or NULL */
+    const char *id;       /* in place of --id, or NULL */
+    dlq_names *listed;    /* likewise, and not empty; each entry allows for one letter */
+    uint64_t limit;       /* in place of --limit, or 0 */
     int64_t aged_ms;      /* added to --older-than and --newer-than, to keep an earlier cut-off */
 
     /* The results. */
@@ -21,6 +24,7 @@ typedef struct {
     bool started; /* false if it failed before it came to any letter */
 
     rmqr_scan *scan;
+    dlq_names ids, classes;
 } dlq_scan;
 
 /* Applies the filters to `scan->scan`, which takes further setters. Returns the exit code. */

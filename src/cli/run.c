@@ -182,6 +182,6 @@ const cli_command cli_run = {
         "RMQRETRY_LAST_ATTEMPT, "
         "RMQRETRY_REPLAYED, RMQRETRY_EXCHANGE, RMQRETRY_ROUTING_KEY, RMQRETRY_MESSAGE_ID, "
         "RMQRETRY_CORRELATION_ID and RMQRETRY_CONTENT_TYPE.",
-    .example = "rmqretry run orders --workers 4 --timeout 30s -- python3 charge.py",
+    .example = "rmqretry run orders --workers 4 --timeout 30s -- ./charge.py",
     .groups = {&flags, &cli_policy_flags, &cli_queue_flags},
     .run = run_worker};

@@ -4,6 +4,7 @@
 #include "message/wire.h"
 
 #include <inttypes.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -12,11 +13,28 @@ struct rmqr_filter {
     rmqr_filter_kind kind;
     int64_t age_ms;
     amqp_bytes_t value;
-    char name[]; /* followed by the value's bytes */
+    void *other_ids; /* a tsearch tree of filters, since ids may come by the million */
+    char name[];     /* followed by the value's bytes */
 };
 
 static bool are_alternatives(const rmqr_filter *a, const rmqr_filter *b) {
     return a->kind == b->kind && strcmp(a->name, b->name) == 0;
+}
+
+static int by_value(const void *a, const void *b) {
+    amqp_bytes_t left = ((const rmqr_filter *)a)->value;
+    amqp_bytes_t right = ((const rmqr_filter *)b)->value;
+    if (left.len != right.len)
+        return left.len > right.len ? 1 : -1;
+    return memcmp(left.bytes, right.bytes, left.len);
+}
+
+/* Takes `id`, even if it fails. */
+static bool add_other_id(rmqr_filter *first, rmqr_filter *id) {
+    rmqr_filter **found = tsearch(id, &first->other_ids, by_value);
+    if (!found || *found != id)
+        free(id);
+    return found;
 }
 
 bool rmqr_filter_add(rmqr_filter **list, rmqr_filter_kind kind, const char *name,
@@ -27,12 +45,15 @@ bool rmqr_filter_add(rmqr_filter **list, rmqr_filter_kind kind, const char *name
         return false;
     filter->kind = kind;
     filter->age_ms = age_ms;
+    filter->other_ids = NULL;
     filter->value = (amqp_bytes_t){value.len, filter->name + name_size};
     memcpy(filter->name, name, name_size);
     if (value.len > 0)
         memcpy(filter->value.bytes, value.bytes, value.len);
     while (*list && !are_alternatives(*list, filter))
         list = &(*list)->next;
+    if (*list && kind == RMQR_BY_ID)
+        return add_other_id(*list, filter);
     filter->next = *list;
     *list = filter;
     return true;
@@ -41,6 +62,7 @@ bool rmqr_filter_add(rmqr_filter **list, rmqr_filter_kind kind, const char *name
 void rmqr_filter_free(rmqr_filter *list) {
     for (rmqr_filter *next; list; list = next) {
         next = list->next;
+        tdestroy(list->other_ids, free);
         free(list);
     }
 }
@@ -87,10 +109,15 @@ static bool header_is(const amqp_field_value_t *value, amqp_bytes_t wanted) {
     return value && write_scalar(text, value) && rmqr_bytes_equal(amqp_cstring_bytes(text), wanted);
 }
 
+static bool has_id(const rmqr_filter *filter, const char *id) {
+    rmqr_filter key = {.value = amqp_cstring_bytes(id)};
+    return rmqr_bytes_equal(key.value, filter->value) || tfind(&key, &filter->other_ids, by_value);
+}
+
 static bool matches(const rmqr_filter *filter, const rmqr_letter *letter, int64_t now_unix_ms) {
     switch (filter->kind) {
     case RMQR_BY_ID:
-        return rmqr_bytes_equal(amqp_cstring_bytes(letter->id), filter->value);
+        return has_id(filter, letter->id);
     case RMQR_BY_CLASS:
         return rmqr_bytes_equal(amqp_cstring_bytes(letter->failure_class), filter->value);
     case RMQR_BY_QUEUE:

@@ -1,12 +1,14 @@
 /* Publishing messages from their parts. It runs on the caller's thread. */
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "dlq/letter.h"
 #include "dlq/sender.h"
 #include "message/wire.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define TICK_MS 100
@@ -16,6 +18,8 @@ struct rmqr_import {
     rmqr_import_callback callback;
     void *context;
     rmqr_sender sender;
+    rmqr_random random;
+    char id[17]; /* the sender's draft borrows it */
     int64_t tended_at_ms;
     uint64_t sent, unsafe;
     rmqr_error first_refusal;
@@ -58,6 +62,7 @@ rmqr_import *rmqr_import_new(const rmqr_options *options, rmqr_import_callback c
     import->options = *options;
     import->callback = callback;
     import->context = context;
+    rmqr_random_seed(&import->random);
     rmqr_sender_init(&import->sender, &import->options, "importing", hear_fate, import);
     if (!rmqr_sender_open(&import->sender, error))
         return import;
@@ -104,6 +109,12 @@ rmqr_status rmqr_import_check(rmqr_import *import, const char *queue,
         content.properties = rmqr_properties_tidy(properties);
     rmqr_reading reading;
     rmqr_letter_read(&reading, &content, 0);
+    /* If it fails again, a purge of the original by its id must not take it too. */
+    if (reading.headers.values[RMQR_H_ID].kind) {
+        (void)snprintf(import->id, sizeof import->id, "%016" PRIx64,
+                       rmqr_random_next(&import->random));
+        reading.headers.values[RMQR_H_ID] = rmqr_text_field(import->id);
+    }
     rmqr_draft_result result =
         rmqr_sender_draft(&import->sender, &content.properties, &reading.headers, queue);
     if (result != RMQR_DRAFT_TOO_BIG)

@@ -49,6 +49,41 @@ static void a_mended_letter_goes_to_its_queue_and_the_dlq_is_untouched(void **st
     desk_expect_ids(desk, "EURO other ");
 }
 
+/* Runs the section's first block. */
+static void follow_runbook(test_desk *desk, const char *section, int exit_code, const char *text) {
+    desk_script(desk,
+                format_name("rm -f *.jsonl; sed -n '/^## %s/,/^```$/p' \"$ROOT/docs/runbook.md\" | "
+                            "sed \"1,3d; \\$d; s/orders.dlq/$DLQ/; s/rmqretry purge/& --yes/\""
+                            " >recipe && . ./recipe",
+                            section)
+                    .text,
+                exit_code, text);
+}
+
+static void bury_order(test_desk *desk, const char *id, const char *body) {
+    client_send(desk->client, desk->dlq.text, body,
+                TABLE(entry_text("x-failure-id", id),
+                      entry_text("x-original-queue", desk->queue.text),
+                      entry_text("x-failure-reason", "unknown currency")));
+}
+
+static void the_runbooks_recipes_delete_only_what_they_have_saved(void **state) {
+    test_desk *desk = *state;
+    desk_bury(desk, "old", "poison", "unknown currency");
+    bury_order(desk, "a", "{\"currency\": \"EURO\"}");
+    follow_runbook(desk, "Mend a payload", 5, "jq: error");
+    assert_int_equal(client_depth(desk->client, desk->queue.text), 0);
+    follow_runbook(desk, "Purge", 0, "Deleted 1 of 2");
+    follow_runbook(desk, "Purge", 0, "has no ids");
+    desk_expect_ids(desk, "a ");
+
+    follow_runbook(desk, "Mend a payload", 0, "Deleted 1 of 1");
+    received *mended = client_get(desk->client, desk->queue.text, PATIENCE_MS);
+    assert_true(bytes_are(mended->body, "{\"currency\":\"EUR\"}"));
+    assert_int_equal(table_bytes(mended->headers, "x-failure-id").len, 16);
+    received_free(mended);
+}
+
 static void an_export_is_private_whole_and_overwrites_nothing(void **state) {
     test_desk *desk = *state;
     client_send_numbered(desk->client, desk->dlq.text, 200);
@@ -105,6 +140,7 @@ int main(void) {
         AT_DESK(the_version_1_fixture_is_imported, QUEUE_CLASSIC),
         ON_EACH_DLQ(every_type_survives_the_broker_an_export_and_jq),
         AT_DESK(a_mended_letter_goes_to_its_queue_and_the_dlq_is_untouched, QUEUE_QUORUM),
+        AT_DESK(the_runbooks_recipes_delete_only_what_they_have_saved, QUEUE_QUORUM),
         AT_DESK(an_export_is_private_whole_and_overwrites_nothing, QUEUE_CLASSIC),
         AT_DESK(an_error_anywhere_in_a_file_publishes_nothing, QUEUE_CLASSIC),
         AT_DESK(an_import_that_fails_half_way_says_how_far_it_came, QUEUE_CLASSIC),

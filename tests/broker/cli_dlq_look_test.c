@@ -41,6 +41,10 @@ static void each_filter_narrows_the_list(void **state) {
                 "echo '{\"id\": \",\"}'; done | jq -j .id",
                 0, "ac,b,c,abc,d,d,ab,,a,");
     command_expect(ARGS("list", desk->dlq.text, "--class", "nope"), 0, "no match among the 4");
+    command_expect(ARGS("list", desk->dlq.text, "--class", "poison", "--class", "posion"), 0,
+                   "warning: no matching letter has the class 'posion'");
+    desk_script(desk, "echo [$(rmqretry list $DLQ --class poison --class crash 2>&1 >f)]", 0, "[]");
+    command_expect(ARGS("show", desk->dlq.text, "a", "--id", "b"), 2, "no flag --id");
     command_expect(ARGS("list", desk->dlq.text, "--header", "tenant"), 2, "NAME=VALUE");
     command_expect(ARGS("show", desk->dlq.text, "nope"), 1, "has the id 'nope'");
 }

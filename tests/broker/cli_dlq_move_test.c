@@ -19,6 +19,10 @@ static void replay_moves_what_matches_and_counts_it(void **state) {
     assert_true(bytes_are(copy->body, "b"));
     received_free(copy);
     command_expect(ARGS("replay", dlq, "--id", "b"), 1, "has the id 'b'");
+    command_expect(ARGS("replay", dlq, "--id", "a", "--id", "nope", "--dry-run"), 1,
+                   "has the id 'nope'");
+    desk_expect_output(ARGS("replay", dlq, "--id", "a", "--id", "c", "--limit", "1", "--dry-run"),
+                       0, "Would replay 1 of 2");
     desk_expect_ids(desk, "a c ");
     desk_expect_depth(desk, desk->queue.text, 0);
 }
@@ -78,6 +82,48 @@ static void without_a_terminal_purge_needs_yes(void **state) {
     desk_expect_ids(desk, "b ");
 }
 
+static void purge_deletes_only_the_ids_in_a_file(void **state) {
+    test_desk *desk = *state;
+    static const char *const ids[] = {"a", "b", "c", "c", "d", "a"};
+    for (size_t i = 0; i < sizeof ids / sizeof *ids; i++)
+        desk_bury(desk, ids[i], "poison", "bad");
+#define PURGE "rmqretry purge $DLQ --yes --ids-from ids"
+    desk_script(desk, PURGE, 1, "cannot read 'ids'");
+    desk_script(desk, "mkdir ids; " PURGE "; s=$?; rmdir ids; exit $s", 1, "Is a directory");
+    desk_script(desk, ": >ids; " PURGE, 0, "has no ids");
+    desk_script(desk, "printf '\\n\\r\\n' >ids; " PURGE, 0, "has no ids");
+    desk_script(desk, "printf 'a\\0\\n\\0' >ids; " PURGE, 1, "UTF-16");
+    desk_script(desk, "echo a >ids; " PURGE " --id b", 2, "choose one");
+    desk_script(desk, "echo a >ids; " PURGE " --dry-run", 0, "Would delete 1 of 6");
+    desk_expect_ids(desk, "a b c c d a ");
+
+    desk_script(desk, "printf '\\xef\\xbb\\xbfc\\r\\n\\na\\r\\nc' >ids; " PURGE, 0,
+                "Deleted 3 of 6");
+    desk_expect_ids(desk, "b d a ");
+    desk_script(desk, "printf 'd\\ngone\\n' >ids; " PURGE, 0, "1 of the 2 listed ids");
+    desk_expect_ids(desk, "b a ");
+}
+
+/* Comparing each letter with each id would take minutes. */
+static void purge_takes_many_ids(void **state) {
+    test_desk *desk = *state;
+    client_send_numbered(desk->client, desk->dlq.text, 20000);
+    desk_script(
+        desk, "{ seq 500000; rmqretry list $DLQ --json | jq -r .id | tail -n +2; } >ids && " PURGE,
+        0, "Deleted 19999 of 20000");
+}
+
+/* The letters' times run backwards through the next minute, so some fall within the purge. */
+static void purge_counts_the_letters_that_it_skips(void **state) {
+    desk_script(
+        *state,
+        "jq -nc 'now as $now | range(6000; 0; -1) | ($now + . / 100) | {format: 1, body: "
+        "\"\", headers: [{key: \"x-failed-at\", type: \"string\", value: (todate[:19] + "
+        "\".\" + (. * 100 | floor | tostring)[-2:] + \"Z\")}]}' | rmqretry import - --to $DLQ"
+        " && rmqretry purge $DLQ --yes",
+        0, " skipped (newer than this run).\n");
+}
+
 static test_child *purge_until_it_asks(test_desk *desk) {
     test_child *purge =
         desk_start(desk, "rmqretry purge $DLQ --class poison --older-than 1d <$TTY 2>$TTY");
@@ -119,6 +165,9 @@ int main(void) {
         AT_DESK(stuck_letters_fail_the_run_and_skipped_ones_do_not, QUEUE_CLASSIC),
         ON_EACH_DLQ(ctrl_c_ends_a_replay_with_a_true_count_and_no_duplicate),
         AT_DESK(without_a_terminal_purge_needs_yes, QUEUE_CLASSIC),
+        ON_EACH_DLQ(purge_deletes_only_the_ids_in_a_file),
+        AT_DESK(purge_takes_many_ids, QUEUE_CLASSIC),
+        AT_DESK(purge_counts_the_letters_that_it_skips, QUEUE_QUORUM),
         ON_EACH_DLQ(purge_deletes_only_what_it_asked_about),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
