@@ -47,3 +47,13 @@ groups:
         annotations:
           summary: "The broker refuses retries or dead letters of {{ $labels.queue }}"
           description: "Failed messages stay unacked. The worker's log names the queue and the cause."
+
+      # The rules on the depth are silent meanwhile.
+      - alert: RmqretryDepthUnknown
+        expr: max by (queue) (rmqretry_depths_up * (1 - rmqretry_dlq_scanning)) == 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The dead letters of {{ $labels.queue }} cannot be counted"
+          description: "See why with: rmqretry status {{ $labels.queue }}"

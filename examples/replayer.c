@@ -24,7 +24,7 @@ static void stop(int signal_number) {
 }
 
 static void log_stuck(const rmqr_letter *letter, void *log) {
-    if (letter && letter->outcome == RMQR_LETTER_STUCK)
+    if (letter->outcome == RMQR_LETTER_STUCK)
         fprintf(log, "stuck: %s\n", letter->why);
 }
 

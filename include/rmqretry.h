@@ -456,7 +456,7 @@ typedef struct {
 
     /* From rmqr_queues_inspect; else 0. */
     bool exists;
-    bool scanning;     /* a scan holds this DLQ's letters, so `messages` is too low */
+    bool scanning;     /* a scan or a consumer holds this DLQ's letters: `messages` is too low */
     uint32_t messages; /* ready ones, and not those that a consumer holds */
     uint32_t consumers;
 } rmqr_queue;
@@ -476,7 +476,10 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_describe(const rmqr_options *opti
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_declare(const rmqr_options *options,
                                                        rmqr_error *error);
 
-/* Reads depths, and creates nothing. Blocks as above. A missing main queue is RMQR_E_NOT_FOUND. */
+/*
+ * Reads depths, and creates nothing. Blocks as above. A missing main queue is RMQR_E_NOT_FOUND, and
+ * a DLQ given as the main queue is RMQR_E_INVALID.
+ */
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_inspect(const rmqr_options *options,
                                                        rmqr_queue_callback callback, void *context,
                                                        rmqr_error *error);
@@ -537,17 +540,24 @@ typedef struct {
     uint64_t done;     /* seen, replayed or deleted */
     uint64_t skipped;
     uint64_t stuck;
-    bool stopped; /* by rmqr_scan_stop */
+    uint64_t vanished; /* put back, and not seen to return: a TTL or a delivery limit took them */
+    bool stopped;      /* by rmqr_scan_stop */
 } rmqr_scan_totals;
 
 /*
- * Called on the thread that runs the scan: for each letter that matches, once its outcome is
- * settled, and with a NULL letter a few times a second, for progress. A look reports in the queue's
- * order. It may block, which pauses the scan, and may call rmqr_scan_stop and rmqr_scan_get_totals.
+ * Called on the thread that runs the scan, for each letter that matches, once its outcome is
+ * settled. A look reports in the queue's order. It may block, which pauses the scan, and may call
+ * rmqr_scan_stop and rmqr_scan_get_totals.
  */
 typedef void (*rmqr_letter_callback)(const rmqr_letter *letter, void *context);
 
-/* Says which letters of a DLQ to work on, and how. It can be run any number of times. */
+/* Called in the same way, a few times a second, even while no letter matches. */
+typedef void (*rmqr_progress_callback)(const rmqr_scan_totals *totals, void *context);
+
+/*
+ * Says which letters of a DLQ to work on, and how. It can be run any number of times. In a DLQ that
+ * several queues share it covers the letters of all, unless rmqr_scan_match_queue narrows it.
+ */
 typedef struct rmqr_scan rmqr_scan;
 
 /*
@@ -576,6 +586,8 @@ RMQR_API void rmqr_scan_match_older_than_ms(rmqr_scan *scan, int64_t age_ms);
 RMQR_API void rmqr_scan_match_newer_than_ms(rmqr_scan *scan, int64_t age_ms);
 
 RMQR_API void rmqr_scan_set_callback(rmqr_scan *scan, rmqr_letter_callback callback, void *context);
+RMQR_API void rmqr_scan_set_progress_callback(rmqr_scan *scan, rmqr_progress_callback callback,
+                                              void *context);
 /* Ends the run once this many are done, from 1. Default: no limit. */
 RMQR_API void rmqr_scan_set_limit(rmqr_scan *scan, uint64_t letters);
 /* The most letters to replay or delete in a second, from 0.001. Default: no limit. */
@@ -587,9 +599,10 @@ RMQR_API void rmqr_scan_set_target(rmqr_scan *scan, const char *queue);
 /* True: a replay or a delete reports what it would do, at full speed. Default false. */
 RMQR_API void rmqr_scan_set_dry_run(rmqr_scan *scan, bool dry_run);
 /*
- * True: runs although the DLQ has other consumers, or has or may have a delivery limit, under which
- * the broker deletes a letter that is looked at too often. A client cannot see policies: a limit
- * that one lifts still needs this, and a limit that one sets goes unnoticed. Default false.
+ * True: runs although the DLQ has or may have a delivery limit, under which the broker deletes a
+ * letter that is looked at too often; but never if the first look is known to. A client cannot see
+ * policies: a limit that one lifts still needs this, and a limit that one sets goes unnoticed.
+ * Without configure permission, it also vouches that the DLQ is not auto-delete. Default false.
  */
 RMQR_API void rmqr_scan_set_force(rmqr_scan *scan, bool force);
 
@@ -601,7 +614,8 @@ RMQR_API void rmqr_scan_set_force(rmqr_scan *scan, bool force);
  * RMQR_E_CONNECTION. Besides the failures of a connection:
  *   RMQR_E_NOT_FOUND   no such DLQ, target or exchange
  *   RMQR_E_BUSY        another scan is running, or the DLQ has consumers
- *   RMQR_E_CONFLICT    looking could delete letters; the text says what to do
+ *   RMQR_E_CONFLICT    looking could delete letters, or the queue is no DLQ: it is a retry queue,
+ *                      or "<its name>.dlq" exists. The text says what to do
  */
 
 /* Changes nothing. */
@@ -613,7 +627,10 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_scan_look(rmqr_scan *scan, rmqr_error *e
  */
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_scan_replay(rmqr_scan *scan, rmqr_error *error);
 
-/* Deletes for good, before the callback is told. To confirm, `dlq` must repeat the DLQ's name. */
+/*
+ * Deletes for good, before the callback is told. To confirm, `dlq` must repeat the DLQ's name. A
+ * scan that has a target or max_replays is RMQR_E_INVALID, since neither narrows a delete.
+ */
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_scan_delete(rmqr_scan *scan, const char *dlq,
                                                     rmqr_error *error);
 

@@ -10,7 +10,8 @@
 
 static const cli_flag_group purge_flags = {
     "Purge", (const cli_flag[]){
-                 {"yes", CLI_SWITCH, NULL, "do not ask; needed without a terminal", .option = NULL},
+                 {"yes", CLI_SWITCH, NULL, "do not ask; needed without a terminal, or with --force",
+                  .option = NULL},
                  {"dry-run", CLI_SWITCH, NULL,
                   "summarise what would be deleted, and delete nothing", .option = NULL},
                  {"ids-from", CLI_TEXT, "FILE",
@@ -103,6 +104,9 @@ static int purge_letters(const cli_args *args, dlq_names *listed) {
     bool dry_run = cli_has(args, "dry-run");
     if (!dry_run && cli_has(args, "yes"))
         return delete_letters(args, listed, 0, 0);
+    if (!dry_run && cli_has(args, "force"))
+        return cli_usage_error(args, "asking takes further looks, which count towards a delivery "
+                                     "limit: with --force, add --yes");
     if (!dry_run && !(isatty(STDIN_FILENO) && isatty(STDERR_FILENO)))
         return cli_usage_error(args, "purge deletes for good, and there is no terminal to ask on: "
                                      "add --yes, or --dry-run to see what it would delete");

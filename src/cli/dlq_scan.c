@@ -28,8 +28,8 @@ static const cli_flag filter_flags[] = {
      NULL},
     {"limit", CLI_INTEGER, "N", "only the first N", 1, UINT32_MAX, "limit"},
     {"force", CLI_SWITCH, NULL,
-     "go on although the DLQ has consumers, or a delivery limit under which looking deletes "
-     "letters",
+     "go on although the DLQ has, or may have, a delivery limit under which looking too often "
+     "deletes letters",
      .option = "force"},
     {0}};
 
@@ -101,19 +101,18 @@ static void match_header(rmqr_scan *scan, const char *pair) {
 
 static void on_letter(const rmqr_letter *letter, void *context) {
     dlq_scan *scan = context;
-    const rmqr_scan_totals *totals = rmqr_scan_get_totals(scan->scan);
-    if (letter) {
-        dlq_names_meet(&scan->ids, letter->id);
-        dlq_names_meet(&scan->classes, letter->failure_class);
-        if (scan->listed)
-            dlq_names_meet(scan->listed, letter->id);
-    }
-    if (letter && scan->on_letter && !scan->on_letter(letter, scan->context))
+    dlq_names_meet(&scan->ids, letter->id);
+    dlq_names_meet(&scan->classes, letter->failure_class);
+    if (scan->listed)
+        dlq_names_meet(scan->listed, letter->id);
+    if (scan->on_letter && !scan->on_letter(letter, scan->context))
         rmqr_scan_stop(scan->scan);
-    if (!letter && scan->progress)
-        dlq_progress("%s %" PRIu64 "; examined %" PRIu64 " of %" PRIu64 "%s", scan->progress,
-                     totals->done, totals->examined, totals->depth,
-                     interrupted ? "; stopping" : "");
+}
+
+static void on_progress(const rmqr_scan_totals *totals, void *context) {
+    const dlq_scan *scan = context;
+    dlq_progress("%s %" PRIu64 "; examined %" PRIu64 " of %" PRIu64 "%s", scan->progress,
+                 totals->done, totals->examined, totals->depth, interrupted ? "; stopping" : "");
 }
 
 static void match_ids(dlq_scan *scan) {
@@ -166,6 +165,7 @@ int dlq_scan_prepare(dlq_scan *scan) {
     rmqr_scan_set_limit(scan->scan, scan->limit < most ? scan->limit : most);
     rmqr_scan_set_force(scan->scan, cli_has(args, "force"));
     rmqr_scan_set_callback(scan->scan, on_letter, scan);
+    rmqr_scan_set_progress_callback(scan->scan, scan->progress ? on_progress : NULL, scan);
     return CLI_OK;
 }
 
@@ -215,6 +215,10 @@ int dlq_scan_run(dlq_scan *scan, dlq_action action) {
     scan->started = status == RMQR_OK || totals.examined > 0;
     rmqr_scan_free(scan->scan);
     scan->scan = NULL;
+    if (totals.vanished > 0)
+        cli_message("warning: %" PRIu64 " letter%s did not return to '%s'. If it has no TTL, look "
+                    "for a delivery limit, which a policy can set: each look counts towards it",
+                    totals.vanished, dlq_plural(totals.vanished), dlq);
 
     int exit_code = CLI_OK;
     if (status != RMQR_OK)

@@ -59,9 +59,10 @@ static int check_dead(const report *seen, int64_t most) {
                         "'rmqretry declare'",
                         seen->dlq_name);
     if (seen->dlq.scanning)
-        return cli_fail("a scan holds the letters of '%s', so they cannot be counted: try again "
-                        "when it has ended",
-                        seen->dlq_name);
+        return cli_fail(
+            "a scan or a consumer holds the letters of '%s', so they cannot be counted: try again "
+            "when it has ended",
+            seen->dlq_name);
     if (seen->dlq.messages > most)
         return cli_fail("'%s' holds %" PRIu32 " dead letter%s, more than the %" PRId64 " allowed",
                         seen->dlq_name, seen->dlq.messages, seen->dlq.messages == 1 ? "" : "s",
@@ -92,7 +93,8 @@ static int inspect(const cli_args *args, const rmqr_options *options) {
     else if (cli_has(args, "max-dead"))
         exit_code = check_dead(&seen, cli_integer(args, "max-dead", 0));
     else if (for_people && seen.dlq.scanning)
-        cli_message("a scan holds the letters of '%s', so its depth is unknown", seen.dlq_name);
+        cli_message("a scan or a consumer holds the letters of '%s', so its depth is unknown",
+                    seen.dlq_name);
     free(seen.dlq_name);
     return exit_code;
 }

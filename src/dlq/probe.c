@@ -97,18 +97,23 @@ static bool has_type(const guess *shape, const char *type) {
     return rmqr_bytes_equal(found, amqp_cstring_bytes(type));
 }
 
-static bool is_version_3(const rmqr_link *link) {
-    amqp_bytes_t version = amqp_empty_bytes;
-    rmqr_field_text(rmqr_table_find(amqp_get_server_properties(link->connection), "version"),
-                    &version);
-    return version.len >= 2 && memcmp(version.bytes, "3.", 2) == 0;
+/* Whatever its prefix, a lane's name ends with its TTL, and it dead-letters at least once. */
+static bool is_lane(const guess *shape, const char *queue) {
+    const amqp_table_t *arguments = &shape->method.arguments;
+    const amqp_field_value_t *ttl = rmqr_table_find(arguments, "x-message-ttl");
+    if (!ttl || ttl->kind != AMQP_FIELD_KIND_I64 ||
+        !rmqr_table_find(arguments, "x-dead-letter-strategy"))
+        return false;
+    char ending[32];
+    size_t length = (size_t)snprintf(ending, sizeof ending, "%" PRId64, ttl->value.i64);
+    return strlen(queue) > length && strcmp(queue + strlen(queue) - length, ending) == 0;
 }
 
 static rmqr_status judge_limit(const rmqr_link *link, const guess *shape, const char *queue,
-                               rmqr_error *error) {
+                               bool force, rmqr_error *error) {
     const amqp_field_value_t *argument =
         rmqr_table_find(&shape->method.arguments, "x-delivery-limit");
-    if (!argument && is_version_3(link))
+    if (!argument && (force || link->major_version < 4))
         return RMQR_OK;
     if (!argument)
         return rmqr_error_set(
@@ -120,7 +125,15 @@ static rmqr_status judge_limit(const rmqr_link *link, const guess *shape, const 
             queue, DEFAULT_LIMIT_FROM_4);
     /* A negative limit is none from 4.0 on. Before, it deletes at the first look. */
     int64_t limit = argument->kind == AMQP_FIELD_KIND_I64 ? argument->value.i64 : 0;
-    if (limit >= HARMLESS_LIMIT || (limit < 0 && !is_version_3(link)))
+    if (limit >= HARMLESS_LIMIT || (limit < 0 && link->major_version >= 4))
+        return RMQR_OK;
+    if (limit <= 0)
+        return rmqr_error_set(error, RMQR_E_CONFLICT,
+                              "quorum queue '%s' has a delivery limit of %" PRId64
+                              ", so the first look would delete its letters. No policy raises it: "
+                              "shovel them to a queue with x-delivery-limit 2147483647",
+                              queue, limit);
+    if (force)
         return RMQR_OK;
     return rmqr_error_set(error, RMQR_E_CONFLICT,
                           "quorum queue '%s' has a delivery limit of %" PRId64
@@ -147,17 +160,22 @@ rmqr_status rmqr_probe(rmqr_link *link, const char *queue, bool force, rmqr_trai
         return rmqr_error_set(error, RMQR_E_CONFLICT,
                               "'%s' is a stream, and a DLQ must be a classic or quorum queue",
                               queue);
+    if (is_lane(&shape, queue))
+        return rmqr_error_set(error, RMQR_E_CONFLICT,
+                              "'%s' is a retry queue and not a DLQ: its messages are on their way "
+                              "back to a consumer",
+                              queue);
     traits->classic = !status && has_type(&shape, "classic");
     traits->limited = rmqr_table_find(&shape.method.arguments, "x-delivery-limit") &&
-                      judge_limit(link, &shape, queue, NULL);
-    if (force || traits->classic)
+                      judge_limit(link, &shape, queue, false, NULL);
+    if (traits->classic)
         return RMQR_OK;
-    if (status)
+    if (status && !force && !traits->limited)
         return rmqr_error_set(
             error, RMQR_E_CONFLICT,
-            "cannot tell whether queue '%s' has a delivery limit, under which "
-            "looking deletes letters; use option force if it has none. Finding out takes "
+            "cannot tell whether queue '%s' has a delivery limit or is auto-delete: either way "
+            "looking deletes letters. Use option force only if neither is so. Finding out takes "
             "configure permission, and the broker said: %s",
             queue, refusal.text);
-    return judge_limit(link, &shape, queue, error);
+    return judge_limit(link, &shape, queue, force, error);
 }

@@ -11,8 +11,8 @@ typedef struct {
 } rmqr_traits;
 
 /*
- * For a queue that exists. RMQR_E_CONFLICT if looking is unsafe; `force` accepts a delivery limit,
- * and nothing else.
+ * For a queue that exists. RMQR_E_CONFLICT if looking is unsafe, or it is a lane. `force` accepts a
+ * delivery limit that allows one look, or not knowing, and nothing else.
  */
 rmqr_status rmqr_probe(rmqr_link *link, const char *queue, bool force, rmqr_traits *traits,
                        rmqr_error *error);

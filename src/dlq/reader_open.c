@@ -88,18 +88,31 @@ static rmqr_status connect_to_dlq(rmqr_reader *reader, rmqr_error *error) {
     return look(reader, NULL, error);
 }
 
+/* With its workers down, a main queue has no consumers to give it away. */
+static rmqr_status refuse_main_queue(rmqr_reader *reader, rmqr_error *error) {
+    char own[RMQR_NAME_SIZE];
+    if (snprintf(own, sizeof own, "%s.dlq", reader->dlq) >= (int)sizeof own ||
+        rmqr_queue_look(&reader->link, own, NULL, NULL))
+        return RMQR_OK;
+    return rmqr_error_set(error, RMQR_E_CONFLICT,
+                          "'%s' is a work queue and not a DLQ: its dead letters are in '%s'",
+                          reader->dlq, own);
+}
+
 rmqr_status rmqr_reader_open(rmqr_reader *reader, bool force, rmqr_error *error) {
     rmqr_depth depth = {0, 0};
     rmqr_status status = connect_to_dlq(reader, error);
     if (!status)
+        status = refuse_main_queue(reader, error);
+    if (!status)
         status = claim(reader, error);
     if (!status)
         status = look(reader, &depth, error);
-    if (!status && depth.consumers > 0 && !force)
+    if (!status && depth.consumers > 0)
         status = rmqr_error_set(error, RMQR_E_BUSY,
                                 "queue '%s' has consumers (%" PRIu32
                                 "), whose letters a scan cannot see: check that it is the DLQ, "
-                                "and stop them or use option force",
+                                "and stop them",
                                 reader->dlq, depth.consumers);
     /* An empty queue is never consumed from. */
     if (!status && depth.messages > 0)

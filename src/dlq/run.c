@@ -60,8 +60,8 @@ static void report_until_closed(rmqr_scan *scan, rmqr_outbox *outbox) {
             rmqr_item_free(item);
         }
         if (open && rmqr_now_ms() >= progress_at_ms) {
-            if (scan->callback)
-                scan->callback(NULL, scan->context);
+            if (scan->progress)
+                scan->progress(&scan->totals, scan->progress_context);
             progress_at_ms = rmqr_now_ms() + PROGRESS_MS;
         }
     }
@@ -76,6 +76,7 @@ static rmqr_status run_and_report(rmqr_scan *scan, rmqr_run *run, rmqr_error *er
         report_until_closed(scan, &run->outbox);
         pthread_join(thread, NULL);
         scan->totals.stopped |= run->stopped;
+        scan->totals.vanished = run->reader.missing;
         status = run->error.status ? rmqr_error_copy(error, &run->error) : RMQR_OK;
     }
     rmqr_bell_close(run->outbox.bell);
@@ -95,6 +96,10 @@ static rmqr_status run_scan(rmqr_scan *scan, rmqr_action action, const char *dlq
         return rmqr_error_set(error, RMQR_E_INVALID,
                               "nothing is deleted: the scan's DLQ is '%s', not '%s'", scan->dlq,
                               dlq ? dlq : "");
+    if (action == RMQR_DELETE && (*scan->target || scan->max_replays > 0))
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "nothing is deleted: a target and max_replays are for a replay, and "
+                              "do not narrow a delete");
     rmqr_run *run = calloc(1, sizeof *run);
     if (!run)
         return rmqr_error_no_memory(error);

@@ -113,6 +113,14 @@ void rmqr_scan_set_callback(rmqr_scan *scan, rmqr_letter_callback callback, void
     scan->context = context;
 }
 
+void rmqr_scan_set_progress_callback(rmqr_scan *scan, rmqr_progress_callback callback,
+                                     void *context) {
+    if (!scan)
+        return;
+    scan->progress = callback;
+    scan->progress_context = context;
+}
+
 void rmqr_scan_set_limit(rmqr_scan *scan, uint64_t letters) {
     if (require(scan, letters > 0, "the limit must be at least 1"))
         scan->limit = letters;

@@ -12,6 +12,8 @@ struct rmqr_scan {
     rmqr_filter *filters;
     rmqr_letter_callback callback;
     void *context;
+    rmqr_progress_callback progress;
+    void *progress_context;
     uint64_t limit;
     int64_t interval_ns; /* 0 for no rate */
     int max_replays;     /* 0 for no limit */

@@ -161,7 +161,7 @@ static void write_depths(page *text) {
     begin_family(text, "queue_consumers", "gauge", "Consumers of a queue.");
     write_queues(text, true);
     begin_family(text, "dlq_scanning", "gauge",
-                 "1 while a scan holds the DLQ's letters, so that its depth is unknown.");
+                 "1 while a scan or a consumer holds the DLQ's letters, so its depth is unknown.");
     for (const subject *of = text->subjects; of < text->subjects + text->count; of++) {
         begin_sample(text, of, "");
         end_sample(text, of->survey.scanning);

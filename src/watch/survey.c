@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <stdio.h>
+#include <string.h>
 
 const char *rmqr_queue_role(const rmqr_config *config, size_t queue) {
     if (queue < RMQR_FIRST_LANE)
@@ -28,8 +29,9 @@ static rmqr_status look_at_all(rmqr_survey *survey, const rmqr_config *config, r
         if (status && status != RMQR_E_NOT_FOUND)
             return rmqr_error_set(error, status, "cannot look at queue '%s': %s", name, cause.text);
         survey->exists[queue] = status == RMQR_OK;
+        /* A scan without configure permission has no lock, and shows only as a consumer. */
         if (queue == RMQR_DLQ && !survey->scanning)
-            survey->scanning = is_scanned(link, name);
+            survey->scanning = survey->depths[queue].consumers > 0 || is_scanned(link, name);
     }
     survey->taken = true;
     return RMQR_OK;
@@ -57,5 +59,10 @@ rmqr_status rmqr_survey_options(rmqr_survey *survey, rmqr_config *config,
         return rmqr_error_set(error, RMQR_E_NOT_FOUND,
                               "there is no queue '%s': check its name, and the vhost in the URL",
                               options->queue);
+    const char *ending = strrchr(options->queue, '.');
+    if (!status && !survey->exists[RMQR_DLQ] && !*options->dlq && ending &&
+        strcmp(ending, ".dlq") == 0)
+        return rmqr_error_set(error, RMQR_E_INVALID, "'%s' is a DLQ: name its main queue, '%.*s'",
+                              options->queue, (int)(ending - options->queue), options->queue);
     return status;
 }

@@ -69,3 +69,27 @@ tests:
               summary: The broker refuses retries or dead letters of orders
               description: Failed messages stay unacked. The worker's log names the queue and the cause.
       - {eval_time: 15m, alertname: RmqretryCopiesRefused}
+
+  - name: a depth that no worker can read alerts, and one worker's trouble or a short scan does not
+    interval: 1m
+    input_series:
+      - {series: 'rmqretry_depths_up{queue="orders"}', values: 0x40}
+      - {series: 'rmqretry_dlq_scanning{queue="orders"}', values: 0x40}
+      - {series: 'rmqretry_depths_up{queue="refunds"}', values: 1x40}
+      - {series: 'rmqretry_dlq_scanning{queue="refunds"}', values: 1x40}
+      - {series: 'rmqretry_depths_up{queue="mail", instance="a"}', values: 0x40}
+      - {series: 'rmqretry_dlq_scanning{queue="mail", instance="a"}', values: 0x40}
+      - {series: 'rmqretry_depths_up{queue="mail", instance="b"}', values: 1x40}
+      - {series: 'rmqretry_dlq_scanning{queue="mail", instance="b"}', values: 0x20 1x20}
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: RmqretryDepthUnknown
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders}
+            exp_annotations:
+              summary: The dead letters of orders cannot be counted
+              description: "See why with: rmqretry status orders"
+          - exp_labels: {severity: warning, queue: refunds}
+            exp_annotations:
+              summary: The dead letters of refunds cannot be counted
+              description: "See why with: rmqretry status refunds"

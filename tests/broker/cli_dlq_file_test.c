@@ -26,9 +26,9 @@ static void the_version_1_fixture_is_imported(void **state) {
 
 static void every_type_survives_the_broker_an_export_and_jq(void **state) {
     desk_script(*state,
-                "head -1 " FIXTURE
-                " >sent && rmqretry import sent --to $Q && rmqretry export $Q - |"
-                " jq -S . | rmqretry import - --to $DLQ && rmqretry export $DLQ got && "
+                "head -1 " FIXTURE " >sent && rmqretry import sent --to $DLQ && rmqretry export "
+                "$DLQ first && rmqretry purge $DLQ --yes &&"
+                " jq -S . first | rmqretry import - --to $DLQ && rmqretry export $DLQ got && "
                 "own='[.body, .properties, (.headers | map(select(.key | tostring | "
                 "startswith(\"x-\") | not)) | sort)]' && diff <(jq -S \"$own\" sent) "
                 "<(jq -S \"$own\" got) && jq \"$own[2] | length\" got",

@@ -102,6 +102,20 @@ static void a_delivery_limit_needs_force(void **state) {
     desk_bury(desk, "a", "poison", "rare");
     command_expect(ARGS("list", desk->dlq.text), 1, "--force");
     desk_expect_output(ARGS("list", desk->dlq.text, "--force"), 0, "rare");
+    desk_script(desk, "rmqretry purge $DLQ --force <$TTY 2>$TTY", 2, "");
+    desk_await_screen(desk, "with --force, add --yes");
+    desk_expect_output(ARGS("purge", desk->dlq.text, "--force", "--yes"), 0, "Deleted 1 of 1");
+}
+
+static void letters_that_a_look_has_cost_are_reported(void **state) {
+    test_desk *desk = *state;
+    client_delete(desk->client, desk->dlq.text);
+    client_declare(desk->client, desk->dlq.text, QUEUE_QUORUM,
+                   TABLE(entry_int("x-delivery-limit", 1)));
+    desk_bury(desk, "a", "poison", "rare");
+    desk_script(desk, "echo [$(rmqretry list $DLQ --force 2>&1 >f)]", 0, "[]");
+    command_expect(ARGS("list", desk->dlq.text, "--force"), 0, "1 letter did not return");
+    assert_int_equal(client_depth(desk->client, desk->dlq.text), 0);
 }
 
 int main(void) {
@@ -112,6 +126,7 @@ int main(void) {
         ON_EACH_DLQ(a_closed_pipe_loses_nothing),
         AT_DESK(a_mistyped_name_is_an_error_and_creates_nothing, QUEUE_CLASSIC),
         AT_DESK(a_delivery_limit_needs_force, QUEUE_CLASSIC),
+        AT_DESK(letters_that_a_look_has_cost_are_reported, QUEUE_CLASSIC),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

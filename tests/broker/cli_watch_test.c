@@ -48,6 +48,10 @@ static void max_dead_fails_above_the_limit_or_without_a_dlq(void **state) {
     test_name typo = unique_name("dql");
     command_expect(ARGS("status", queue, "--max-dead", "9", "--dlq", typo.text), 1,
                    "there is no DLQ");
+    rig->other = command_run(ARGS("status", rig->dlq.text, "--max-dead", "9"), 2);
+    assert_contains(child_stderr(rig->other), format_name("its main queue, '%s'", queue).text);
+    assert_lacks(child_stderr(rig->other), ".dlq.dlq");
+    assert_string_equal(child_stdout(rig->other), "");
 }
 
 static void a_dlq_that_a_scan_holds_is_not_called_empty(void **state) {
@@ -57,11 +61,22 @@ static void a_dlq_that_a_scan_holds_is_not_called_empty(void **state) {
     rig->other =
         command_start(ARGS("replay", rig->dlq.text, "--to", queue, "--rate", "1"), NULL, NULL);
     WAIT_UNTIL(client_depth(rig->client, queue) > 0, PATIENCE_MS);
-    command_expect(ARGS("status", queue), 0, "a scan holds the letters");
-    command_expect(ARGS("status", queue, "--max-dead", "1000"), 1, "a scan holds the letters");
+    command_expect(ARGS("status", queue), 0, "holds the letters");
+    command_expect(ARGS("status", queue, "--max-dead", "1000"), 1, "holds the letters");
     expect_output(ARGS("status", queue, "--json"), 0, "\"scanning\":true,\"messages\":null");
     test_name sample = format_name("rmqretry_dlq_scanning{queue=\"%s\"} 1\n", queue);
     expect_output(ARGS("status", queue, "--prometheus"), 0, sample.text);
+}
+
+static void a_dlq_that_a_consumer_holds_is_not_called_empty(void **state) {
+    run_rig *rig = *state;
+    client_send_numbered(rig->client, rig->dlq.text, 3);
+    amqp_connection_state_t other = plain_connect(NULL);
+    amqp_basic_consume(other, CLIENT_CHANNEL, amqp_cstring_bytes(rig->dlq.text), amqp_empty_bytes,
+                       false, false, false, amqp_empty_table);
+    WAIT_UNTIL(client_depth(rig->client, rig->dlq.text) == 0, PATIENCE_MS);
+    command_expect(ARGS("status", rig->queue.text, "--max-dead", "0"), 1, "holds the letters");
+    plain_close(other);
 }
 
 static void declare_makes_the_queues_and_can_be_repeated(void **state) {
@@ -136,6 +151,7 @@ int main(void) {
         RUN_TEST(status_shows_depths_and_consumers_and_creates_nothing),
         RUN_TEST(max_dead_fails_above_the_limit_or_without_a_dlq),
         RUN_TEST(a_dlq_that_a_scan_holds_is_not_called_empty),
+        RUN_TEST(a_dlq_that_a_consumer_holds_is_not_called_empty),
         RUN_TEST(declare_makes_the_queues_and_can_be_repeated),
         RUN_TEST(the_broker_imports_the_definitions_and_a_worker_runs_on_them),
         RUN_TEST(definitions_name_the_vhost_and_not_the_password),

@@ -1,4 +1,5 @@
 /* Looking at a DLQ loses nothing, keeps the order and always ends. */
+#include "harness/command.h"
 #include "harness/dlq_rig.h"
 
 static rmqr_status look(dlq_rig *rig) { return rmqr_scan_look(rig->scan, &rig->error); }
@@ -89,8 +90,47 @@ static void a_negative_limit_is_judged_by_the_brokers_version(void **state) {
     dlq_rig *rig = *state;
     dlq_remake(rig, QUEUE_QUORUM, TABLE(entry_int("x-delivery-limit", -1)));
     dlq_fill(rig, rig->queue, 0, 1, 0);
-    assert_int_equal(look(rig), broker_major_version() < 4 ? RMQR_E_CONFLICT : RMQR_OK);
+    for (int forced = 0; forced < 2; forced++) {
+        rmqr_scan_set_force(rig->scan, forced);
+        assert_int_equal(look(rig), broker_major_version() < 4 ? RMQR_E_CONFLICT : RMQR_OK);
+    }
     assert_int_equal(client_depth(rig->client, rig->dlq), 1);
+}
+
+static void force_is_neither_offered_nor_taken_if_the_first_look_deletes(void **state) {
+    dlq_rig *rig = *state;
+    dlq_remake(rig, QUEUE_QUORUM, TABLE(entry_int("x-delivery-limit", 0)));
+    dlq_fill(rig, rig->queue, 0, 1, 0);
+    for (int forced = 0; forced < 2; forced++) {
+        rmqr_scan_set_force(rig->scan, forced);
+        dlq_check_refused(rig, look(rig), RMQR_E_CONFLICT, "first look");
+        assert_lacks(rig->error.text, "force");
+    }
+    assert_int_equal(client_depth(rig->client, rig->dlq), 1);
+}
+
+static void check_not_a_dlq(dlq_rig *rig, const char *queue, const char *word) {
+    client_send(rig->client, queue, "order", amqp_empty_table);
+    rmqr_options *options = rmqr_options_new(broker_url(), NULL);
+    rmqr_options_set_dlq(options, queue);
+    rmqr_scan *scan = rmqr_scan_new(options);
+    rmqr_options_free(options);
+    rmqr_scan_set_force(scan, true);
+    dlq_check_refused(rig, rmqr_scan_delete(scan, queue, &rig->error), RMQR_E_CONFLICT, word);
+    rmqr_scan_free(scan);
+    WAIT_UNTIL(client_depth(rig->client, queue) == 1, PATIENCE_MS);
+}
+
+static void a_work_queue_and_a_lane_are_refused_even_by_force(void **state) {
+    dlq_rig *rig = *state;
+    test_name prefix = unique_name("wait");
+    test_name lane = format_name("%s3600000", prefix.text);
+    scene_fixed_delay(rig->scene, 1, 3600000);
+    rmqr_options_set_lane_prefix(rig->scene->options, prefix.text);
+    assert_int_equal(rmqr_queues_declare(rig->scene->options, NULL), RMQR_OK);
+    check_not_a_dlq(rig, rig->queue, rig->dlq);
+    check_not_a_dlq(rig, lane.text, "is a retry queue");
+    client_delete(rig->client, lane.text);
 }
 
 static void an_auto_delete_queue_is_refused_even_by_force(void **state) {
@@ -142,8 +182,9 @@ static void another_consumer_is_reported(void **state) {
     amqp_basic_consume(other, CLIENT_CHANNEL, amqp_cstring_bytes(rig->dlq), amqp_empty_bytes, false,
                        false, false, amqp_empty_table);
     WAIT_UNTIL(client_depth(rig->client, rig->dlq) == 3, PATIENCE_MS);
+    rmqr_scan_set_force(rig->scan, true);
     dlq_check_refused(rig, look(rig), RMQR_E_BUSY, "has consumers");
-    dlq_check_order(rig, 2, 1, 3);
+    assert_int_equal(client_depth(rig->client, rig->dlq), 3);
     plain_close(other);
 }
 
@@ -164,18 +205,28 @@ static void it_ends_when_letters_vanish_meanwhile(void **state) {
     dlq_check_order(rig, 0, 1, rig->count);
 }
 
+static void log_in_with(dlq_rig *rig, const char *configure, const char *write, const char *read) {
+    test_name user = unique_name("reader");
+    broker_ctl(ARGS("add_user", user.text, user.text));
+    broker_ctl(ARGS("set_permissions", user.text, configure, write, read));
+    scene_reset_options(rig->scene, broker_url_as(user.text, user.text, "/").text);
+}
+
+static void the_runbooks_permissions_are_enough(void **state) {
+    dlq_rig *rig = *state;
+    log_in_with(rig, format_name("^%s(\\.scan)?$", rig->dlq).text, "^amq\\.default$",
+                format_name("^%s$", rig->dlq).text);
+    dlq_fill(rig, rig->queue, 0, 20, 0);
+    dlq_check(rig, rmqr_scan_replay(dlq_scan(rig), &rig->error), 20, 0, 0);
+}
+
 static void a_user_who_may_only_read_needs_force(void **state) {
     dlq_rig *rig = *state;
-    test_name user = unique_name("reader");
-    broker_ctl(ARGS("eval", format_name("U = <<\"%s\">>, rabbit_auth_backend_internal:add_user(U, "
-                                        "U, U), rabbit_auth_backend_internal:set_permissions(U, "
-                                        "<<\"/\">>, <<>>, <<>>, <<\".*\">>, U).",
-                                        user.text)
-                                .text));
-    scene_reset_options(rig->scene, broker_url_as(user.text, user.text, "/").text);
+    log_in_with(rig, "^$", "^$", ".*");
     dlq_fill(rig, rig->queue, 0, 20, 0);
     dlq_scan(rig);
     dlq_check_refused(rig, look(rig), RMQR_E_CONFLICT, "configure permission");
+    assert_contains(rig->error.text, "auto-delete");
     dlq_check_order(rig, 0, 1, 20);
 
     rmqr_scan_set_force(dlq_scan(rig), true);
@@ -214,12 +265,15 @@ int main(void) {
         ONE_DLQ(the_policy_that_the_refusal_names_lifts_the_limit, QUEUE_CLASSIC),
         ONE_DLQ(a_limit_is_found_among_other_arguments, QUEUE_CLASSIC),
         ONE_DLQ(a_negative_limit_is_judged_by_the_brokers_version, QUEUE_CLASSIC),
+        ONE_DLQ(force_is_neither_offered_nor_taken_if_the_first_look_deletes, QUEUE_CLASSIC),
+        ONE_DLQ(a_work_queue_and_a_lane_are_refused_even_by_force, QUEUE_CLASSIC),
         ONE_DLQ(an_auto_delete_queue_is_refused_even_by_force, QUEUE_CLASSIC),
         ONE_DLQ(a_mistyped_name_creates_nothing, QUEUE_CLASSIC),
         EACH_DLQ(a_second_scan_is_busy_and_a_newcomer_is_left),
         EACH_DLQ(another_consumer_is_reported),
         EACH_DLQ(it_ends_when_letters_vanish_meanwhile),
         ONE_DLQ(a_queue_too_busy_to_count_is_not_taken_for_empty, QUEUE_QUORUM),
+        ONE_DLQ(the_runbooks_permissions_are_enough, QUEUE_QUORUM),
         ONE_DLQ(a_user_who_may_only_read_needs_force, QUEUE_QUORUM),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

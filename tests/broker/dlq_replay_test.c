@@ -198,6 +198,12 @@ static void deleting_takes_only_the_matches_and_must_be_confirmed(void **state) 
                       "nothing is deleted");
     rmqr_scan_set_dry_run(rig->scan, true);
     dlq_check(rig, rmqr_scan_delete(rig->scan, rig->dlq, &rig->error), 3000, 0, 0);
+    rmqr_scan_set_max_replays(dlq_scan(rig), 3);
+    dlq_check_refused(rig, rmqr_scan_delete(rig->scan, rig->dlq, &rig->error), RMQR_E_INVALID,
+                      "for a replay");
+    rmqr_scan_set_target(dlq_scan(rig), rig->queue);
+    dlq_check_refused(rig, rmqr_scan_delete(rig->scan, rig->dlq, &rig->error), RMQR_E_INVALID,
+                      "for a replay");
     assert_int_equal(client_depth(rig->client, rig->dlq), 3040);
 
     rmqr_scan_match_queue(dlq_scan(rig), "drop");

@@ -14,12 +14,14 @@ static test_name copy_of(const char *text) { return text_of(amqp_cstring_bytes(t
 
 static int number_in(amqp_bytes_t body) { return (int)strtol(text_of(body).text, NULL, 10); }
 
+static void tick(const rmqr_scan_totals *totals, void *context) {
+    dlq_rig *rig = context;
+    assert_true(totals->done <= totals->depth);
+    rig->ticks++;
+}
+
 static void record(const rmqr_letter *letter, void *context) {
     dlq_rig *rig = context;
-    if (!letter) {
-        rig->ticks++;
-        return;
-    }
     int number = number_in(letter->body);
     if (rig->count < DLQ_MOST_REPORTS)
         rig->numbers[rig->count] = number;
@@ -52,6 +54,7 @@ rmqr_scan *dlq_scan(dlq_rig *rig) {
     rmqr_scan_free(rig->scan);
     rig->scan = rmqr_scan_new(rig->scene->options);
     rmqr_scan_set_callback(rig->scan, record, rig);
+    rmqr_scan_set_progress_callback(rig->scan, tick, rig);
     rig->count = rig->ticks = 0;
     rig->on_letter = NULL;
     return rig->scan;
@@ -82,6 +85,7 @@ void dlq_check(dlq_rig *rig, rmqr_status status, uint64_t done, uint64_t skipped
     assert_int_equal(totals->done, done);
     assert_int_equal(totals->skipped, skipped);
     assert_int_equal(totals->stuck, stuck);
+    assert_int_equal(totals->vanished, 0);
     assert_int_equal(rig->count, done + skipped + stuck);
 }
 
