@@ -65,7 +65,7 @@ static rmqr_status name_queues(rmqr_config *config, rmqr_error *error) {
     config->queue_count = 0;
     rmqr_status status = add_queue(config, options->queue, "", "", error);
     if (!status)
-        status = add_queue(config, options->dlq, options->queue, ".dlq", error);
+        status = add_queue(config, options->dlq, options->queue, RMQR_DLQ_SUFFIX, error);
     for (size_t lane = 0; !status && lane < config->lanes.count; lane++) {
         bool prefixed = *options->lane_prefix;
         char ending[32];

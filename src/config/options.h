@@ -7,6 +7,9 @@
 #include "rmqretry.h"
 
 #define RMQR_NAME_SIZE 256 /* AMQP allows 255 bytes */
+
+/* Unless option dlq is set, this and the main queue's name make the DLQ's. */
+#define RMQR_DLQ_SUFFIX ".dlq"
 #define RMQR_PATH_SIZE 4096
 
 /* For a number whose default depends on other options. rmqr_config_init replaces it. */

@@ -91,7 +91,7 @@ static rmqr_status connect_to_dlq(rmqr_reader *reader, rmqr_error *error) {
 /* With its workers down, a main queue has no consumers to give it away. */
 static rmqr_status refuse_main_queue(rmqr_reader *reader, rmqr_error *error) {
     char own[RMQR_NAME_SIZE];
-    if (snprintf(own, sizeof own, "%s.dlq", reader->dlq) >= (int)sizeof own ||
+    if (snprintf(own, sizeof own, "%s" RMQR_DLQ_SUFFIX, reader->dlq) >= (int)sizeof own ||
         rmqr_queue_look(&reader->link, own, NULL, NULL))
         return RMQR_OK;
     return rmqr_error_set(error, RMQR_E_CONFLICT,

@@ -22,8 +22,9 @@ static bool require(rmqr_scan *scan, bool holds, const char *rule) {
 
 static void name_dlq(rmqr_scan *scan) {
     const rmqr_options *options = &scan->options;
-    int length = *options->dlq ? snprintf(scan->dlq, sizeof scan->dlq, "%s", options->dlq)
-                               : snprintf(scan->dlq, sizeof scan->dlq, "%s.dlq", options->queue);
+    int length = *options->dlq
+                     ? snprintf(scan->dlq, sizeof scan->dlq, "%s", options->dlq)
+                     : snprintf(scan->dlq, sizeof scan->dlq, "%s" RMQR_DLQ_SUFFIX, options->queue);
     require(scan, *options->dlq || *options->queue, "a scan needs option dlq or option queue");
     require(scan, length < RMQR_NAME_SIZE,
             "a queue name may have 255 bytes, and adding '.dlq' passes that: set option dlq");

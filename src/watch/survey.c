@@ -61,7 +61,7 @@ rmqr_status rmqr_survey_options(rmqr_survey *survey, rmqr_config *config,
                               options->queue);
     const char *ending = strrchr(options->queue, '.');
     if (!status && !survey->exists[RMQR_DLQ] && !*options->dlq && ending &&
-        strcmp(ending, ".dlq") == 0)
+        strcmp(ending, RMQR_DLQ_SUFFIX) == 0)
         return rmqr_error_set(error, RMQR_E_INVALID, "'%s' is a DLQ: name its main queue, '%.*s'",
                               options->queue, (int)(ending - options->queue), options->queue);
     return status;
