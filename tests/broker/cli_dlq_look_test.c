@@ -94,12 +94,16 @@ static void a_mistyped_name_is_an_error_and_creates_nothing(void **state) {
     command_expect(ARGS("summary", desk->dlq.text), 0, "is empty");
 }
 
-static void a_delivery_limit_needs_force(void **state) {
-    test_desk *desk = *state;
+static void bury_under_delivery_limit(test_desk *desk, int limit) {
     client_delete(desk->client, desk->dlq.text);
     client_declare(desk->client, desk->dlq.text, QUEUE_QUORUM,
-                   TABLE(entry_int("x-delivery-limit", 5)));
+                   TABLE(entry_int("x-delivery-limit", limit)));
     desk_bury(desk, "a", "poison", "rare");
+}
+
+static void a_delivery_limit_needs_force(void **state) {
+    test_desk *desk = *state;
+    bury_under_delivery_limit(desk, 5);
     command_expect(ARGS("list", desk->dlq.text), 1, "--force");
     desk_expect_output(ARGS("list", desk->dlq.text, "--force"), 0, "rare");
     desk_script(desk, "rmqretry purge $DLQ --force <$TTY 2>$TTY", 2, "");
@@ -109,10 +113,7 @@ static void a_delivery_limit_needs_force(void **state) {
 
 static void letters_that_a_look_has_cost_are_reported(void **state) {
     test_desk *desk = *state;
-    client_delete(desk->client, desk->dlq.text);
-    client_declare(desk->client, desk->dlq.text, QUEUE_QUORUM,
-                   TABLE(entry_int("x-delivery-limit", 1)));
-    desk_bury(desk, "a", "poison", "rare");
+    bury_under_delivery_limit(desk, 1);
     desk_script(desk, "echo [$(rmqretry list $DLQ --force 2>&1 >f)]", 0, "[]");
     command_expect(ARGS("list", desk->dlq.text, "--force"), 0, "1 letter did not return");
     assert_int_equal(client_depth(desk->client, desk->dlq.text), 0);

@@ -104,9 +104,8 @@ static void prometheus_scrapes_a_worker_and_sees_the_dead_letter(void **state) {
     /* Every metric that the rules name, so that one renamed cannot leave a rule silent. */
     const char *query =
         "ALERTS{alertname='RmqretryDeadLetters'} and on (queue) rmqretry_breaker_open == 0 "
-        "and on (queue) rmqretry_copy_refusals_total == 0 and on (queue) rmqretry_dlq_scanning == "
-        "0 "
-        "and on (queue) rmqretry_depths_up == 1";
+        "and on (queue) rmqretry_copy_refusals_total == 0 "
+        "and on (queue) rmqretry_dlq_scanning == 0 and on (queue) rmqretry_depths_up == 1";
     WAIT_UNTIL(has_answer(server.text, query), 2 * (int64_t)PATIENCE_MS);
     run_rig_stop(rig);
 }

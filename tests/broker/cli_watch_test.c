@@ -61,8 +61,9 @@ static void a_dlq_that_a_scan_holds_is_not_called_empty(void **state) {
     rig->other =
         command_start(ARGS("replay", rig->dlq.text, "--to", queue, "--rate", "1"), NULL, NULL);
     WAIT_UNTIL(client_depth(rig->client, queue) > 0, PATIENCE_MS);
-    command_expect(ARGS("status", queue), 0, "holds the letters");
-    command_expect(ARGS("status", queue, "--max-dead", "1000"), 1, "holds the letters");
+    command_expect(ARGS("status", queue), 0, "a scan or a consumer holds the letters");
+    command_expect(ARGS("status", queue, "--max-dead", "1000"), 1,
+                   "a scan or a consumer holds the letters");
     expect_output(ARGS("status", queue, "--json"), 0, "\"scanning\":true,\"messages\":null");
     test_name sample = format_name("rmqretry_dlq_scanning{queue=\"%s\"} 1\n", queue);
     expect_output(ARGS("status", queue, "--prometheus"), 0, sample.text);
@@ -75,7 +76,8 @@ static void a_dlq_that_a_consumer_holds_is_not_called_empty(void **state) {
     amqp_basic_consume(other, CLIENT_CHANNEL, amqp_cstring_bytes(rig->dlq.text), amqp_empty_bytes,
                        false, false, false, amqp_empty_table);
     WAIT_UNTIL(client_depth(rig->client, rig->dlq.text) == 0, PATIENCE_MS);
-    command_expect(ARGS("status", rig->queue.text, "--max-dead", "0"), 1, "holds the letters");
+    command_expect(ARGS("status", rig->queue.text, "--max-dead", "0"), 1,
+                   "a scan or a consumer holds the letters");
     plain_close(other);
 }
 

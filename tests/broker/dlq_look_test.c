@@ -1,6 +1,7 @@
 /* Looking at a DLQ loses nothing, keeps the order and always ends. */
 #include "harness/command.h"
 #include "harness/dlq_rig.h"
+#include "harness/users.h"
 
 static rmqr_status look(dlq_rig *rig) { return rmqr_scan_look(rig->scan, &rig->error); }
 
@@ -186,6 +187,8 @@ static void another_consumer_is_reported(void **state) {
     dlq_check_refused(rig, look(rig), RMQR_E_BUSY, "has consumers");
     assert_int_equal(client_depth(rig->client, rig->dlq), 3);
     plain_close(other);
+    WAIT_UNTIL(client_depth(rig->client, rig->dlq) == 5, PATIENCE_MS);
+    dlq_check_order(rig, 0, 1, 5);
 }
 
 static void take_the_ready_letters(dlq_rig *rig, const rmqr_letter *letter) {
@@ -206,15 +209,13 @@ static void it_ends_when_letters_vanish_meanwhile(void **state) {
 }
 
 static void log_in_with(dlq_rig *rig, const char *configure, const char *write, const char *read) {
-    test_name user = unique_name("reader");
-    broker_ctl(ARGS("add_user", user.text, user.text));
-    broker_ctl(ARGS("set_permissions", user.text, configure, write, read));
-    scene_reset_options(rig->scene, broker_url_as(user.text, user.text, "/").text);
+    test_name url = user_grant(unique_name("reader").text, configure, write, read);
+    scene_reset_options(rig->scene, url.text);
 }
 
 static void the_runbooks_permissions_are_enough(void **state) {
     dlq_rig *rig = *state;
-    log_in_with(rig, format_name("^%s(\\.scan)?$", rig->dlq).text, "^amq\\.default$",
+    log_in_with(rig, format_name("^%s([.]scan)?$", rig->dlq).text, "^amq[.]default$",
                 format_name("^%s$", rig->dlq).text);
     dlq_fill(rig, rig->queue, 0, 20, 0);
     dlq_check(rig, rmqr_scan_replay(dlq_scan(rig), &rig->error), 20, 0, 0);

@@ -1,4 +1,5 @@
 /* Credentials, permissions and TLS: what is wrong at the start is an error that names its cause. */
+#include "harness/users.h"
 #include "harness/worker_rig.h"
 #include "support/broker.h"
 #include "support/wait.h"
@@ -23,9 +24,7 @@ static void a_missing_vhost_is_an_error(void **state) {
 static void a_queue_that_the_user_may_not_read_ends_the_run(void **state) {
     worker_rig *rig = *state;
     const test_name user = unique_name("blind");
-    broker_ctl(ARGS("add_user", user.text, "secret"));
-    broker_ctl(ARGS("set_permissions", user.text, ".*", ".*", "\\.(retry|dlq|suspect)"));
-    rig_use_url(rig, broker_url_as(user.text, "secret", "/").text);
+    rig_use_url(rig, user_grant(user.text, ".*", ".*", "[.](retry|dlq|suspect)").text);
     rig_send(rig, "ok");
 
     rmqr_error error;

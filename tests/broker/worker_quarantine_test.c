@@ -80,9 +80,9 @@ static void a_suspect_waits_for_a_hung_handler_and_the_other_threads_do_not(void
 static void a_suspect_queue_that_may_not_be_read_costs_one_connection(void **state) {
     worker_rig *rig = *state;
     assert_int_equal(rmqr_queues_declare(rig->options, NULL), RMQR_OK);
-    rig_use_url(
-        rig, user_grant(unique_name("blind").text, ".*", format_name("^%s$", rig->queue.text).text)
-                 .text);
+    rig_use_url(rig, user_grant(unique_name("blind").text, ".*", ".*",
+                                format_name("^%s$", rig->queue.text).text)
+                         .text);
     rmqr_options_set_declare(rig->options, false);
     send_struck(rig, rig->suspects.text, "0", 2);
     rig_start(rig);

@@ -1,4 +1,4 @@
-/* Broker users of the default vhost, who may configure everything. */
+/* Broker users of the default vhost. */
 #ifndef HARNESS_USERS_H
 #define HARNESS_USERS_H
 
@@ -6,12 +6,13 @@
 
 #define USER_PASSWORD "s3cret-phrase"
 
-/* Creates the user if need be, and lets it write and read what matches the regular expressions.
- * Returns its URL. It costs one rabbitmqctl call. */
-test_name user_grant(const char *user, const char *write, const char *read);
+/* Creates the user if need be, and lets it configure, write and read what matches the regular
+ * expressions. Erlang reads them as strings, so write a dot as [.]. Returns its URL. It costs one
+ * rabbitmqctl call. */
+test_name user_grant(const char *user, const char *configure, const char *write, const char *read);
 
 static inline test_name user_grant_write(const char *user, const char *write) {
-    return user_grant(user, write, ".*");
+    return user_grant(user, ".*", write, ".*");
 }
 
 #endif
