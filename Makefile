@@ -26,7 +26,7 @@ SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -
 COMPILE = $(CC) $(BASE_CFLAGS) -pthread $(SANITIZER) $(if $(WERROR),-Werror) $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) -pthread $(SANITIZER) $(CFLAGS) $(LDFLAGS)
 
-CLI_SRC := $(wildcard src/cli/*.c)
+CLI_SRC := $(wildcard src/cli/*.c src/cli/*/*.c)
 LIB_SRC := $(filter-out $(CLI_SRC),$(wildcard src/*/*.c))
 CLI_OBJ := $(CLI_SRC:%.c=$(BUILD)/%.o)
 LIB_OBJ := $(LIB_SRC:%.c=$(BUILD)/%.o)
@@ -53,7 +53,7 @@ $(BUILD)/sources: FORCE
 	$(call remember,$(LIB_SRC) $(CLI_SRC))
 
 $(LIB_OBJ): private OBJ_CFLAGS = -Isrc -fPIC -fvisibility=hidden
-$(CLI_OBJ): private OBJ_CFLAGS = $(call pkg,--cflags $(CLI_PKGS))
+$(CLI_OBJ): private OBJ_CFLAGS = -Isrc $(call pkg,--cflags $(CLI_PKGS))
 
 $(BUILD)/%.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)
@@ -75,7 +75,7 @@ under_prefix = $(patsubst $(PREFIX)/%,$${prefix}/%,$(1))
 install_man = $(if $(2),install -D -m 644 -t "$(DESTDIR)$(MANDIR)/$(1)" $(2))
 
 install: all
-	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" include/rmqretry.h
+	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" $(wildcard include/*)
 	install -d "$(DESTDIR)$(LIBDIR)/pkgconfig"
 	install -m 644 $(STATIC) $(SHARED) "$(DESTDIR)$(LIBDIR)"
 	ln -sf $(notdir $(SHARED)) "$(DESTDIR)$(LIBDIR)/$(SONAME)"
@@ -109,4 +109,4 @@ clean:
 
 include tests/tests.mk tests/lint.mk
 -include $(wildcard tests/*/*.mk examples/*.mk)
--include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)
+-include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)

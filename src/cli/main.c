@@ -1,21 +1,19 @@
 /* The rmqretry command: finds the command that was asked for. */
-#include "command.h"
-#include "output.h"
+#include "cli/flags/command.h"
+#include "cli/output/output.h"
 
 #include <string.h>
 
-static const cli_command *const commands[] = {
-    &cli_run,    &cli_declare, &cli_status, &cli_summary, &cli_list, &cli_show,
-    &cli_replay, &cli_export,  &cli_import, &cli_purge,   NULL,
-};
+static const cli_command *const *const groups[] = {cli_queue_commands, cli_message_commands, NULL};
 
 static int print_overview(FILE *stream) {
     fputs("Usage: rmqretry COMMAND [FLAG]... [ARGUMENT]...\n\n"
           "Retries, backoff and a dead-letter queue (DLQ) for RabbitMQ consumers.\n\n"
           "Commands:\n",
           stream);
-    for (const cli_command *const *command = commands; *command; command++)
-        fprintf(stream, "  %-9s %s\n", (*command)->name, (*command)->summary);
+    for (size_t group = 0; groups[group]; group++)
+        for (const cli_command *const *command = groups[group]; *command; command++)
+            fprintf(stream, "  %-9s %s\n", (*command)->name, (*command)->summary);
     fputs("\n'rmqretry COMMAND --help' shows its flags, 'rmqretry --version' the version.\n"
           "The exit code is 0, 1 for a failure, or 2 for wrong usage.\n\n"
           "Example:\n"
@@ -37,14 +35,15 @@ static int dispatch(int argc, char **argv) {
     if (help && argc == 1)
         return print_overview(stdout);
     const char *name = argv[help];
-    for (const cli_command *const *command = commands; *command; command++) {
-        if (strcmp((*command)->name, name) != 0)
-            continue;
-        if (!help)
-            return cli_invoke(*command, argc, argv);
-        cli_print_help(*command);
-        return CLI_OK;
-    }
+    for (size_t group = 0; groups[group]; group++)
+        for (const cli_command *const *command = groups[group]; *command; command++) {
+            if (strcmp((*command)->name, name) != 0)
+                continue;
+            if (!help)
+                return cli_invoke(*command, argc, argv);
+            cli_print_help(*command);
+            return CLI_OK;
+        }
     if (*name == '-')
         cli_message("the command comes first, and flags such as %.*s after it",
                     (int)strcspn(name, "="), name);

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "broker/topology.h"
-#include "dlq/fingerprint.h"
+#include "message/fingerprint.h"
 #include "message/wire.h"
 
 #include <stdlib.h>

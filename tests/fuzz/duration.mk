@@ -1,1 +1,1 @@
-duration_fuzz_SOURCES := src/cli/values.c
+duration_fuzz_SOURCES := src/cli/flags/values.c

@@ -1,5 +1,5 @@
 /* Durations and numbers from the command line: what is accepted means what it says. */
-#include "cli/values.h"
+#include "cli/flags/values.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Any file is read or refused with a line, and a record that is read survives a round trip. */
-#include "cli/dlq_reader.h"
+#include "cli/export/reader.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 /* Any headers read as a letter whose texts are valid, and whose replay has a fresh budget. */
 #include "base/text.h"
 #include "dlq/filter.h"
-#include "dlq/fingerprint.h"
 #include "dlq/letter.h"
 #include "dlq/sender.h"
 #include "fuzz/delivery.h"
+#include "message/fingerprint.h"
 
 static bool is_valid(const char *text) {
     char again[2 * RMQR_MAX_REASON];

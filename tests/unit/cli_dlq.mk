@@ -1,8 +1,8 @@
 # The parts of the DLQ commands that are tested without the command.
-DLQ_FORMAT_SRC := $(addprefix src/cli/dlq_,encode.c decode.c reader.c)
+DLQ_FORMAT_SRC := $(addprefix src/cli/export/,encode.c decode.c reader.c)
 
 import_fuzz_SOURCES = $(DLQ_FORMAT_SRC)
 $(BUILD)/tests/unit/cli_format_test: $(DLQ_FORMAT_SRC:%.c=$(BUILD)/%.o)
-$(BUILD)/tests/unit/cli_groups_test: $(BUILD)/src/cli/dlq_groups.o
+$(BUILD)/tests/unit/cli_groups_test: $(BUILD)/src/cli/dlq/groups.o
 
 TEST_PACKAGES += jq

@@ -1,5 +1,5 @@
 /* The export format, and the reading of files in it. */
-#include "cli/dlq_reader.h"
+#include "cli/export/reader.h"
 #include "harness/command.h"
 #include "harness/fields.h"
 #include "support/fail.h"

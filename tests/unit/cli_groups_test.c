@@ -1,5 +1,5 @@
 /* How `rmqretry summary` groups reasons. */
-#include "cli/dlq_groups.h"
+#include "cli/dlq/groups.h"
 #include "support/test.h"
 
 static void numbers_and_ids_are_masked_and_words_are_not(void **state) {

@@ -1,5 +1,5 @@
-#include "cli/output.h"
-#include "cli/table.h"
+#include "cli/output/output.h"
+#include "cli/output/table.h"
 #include "support/test.h"
 
 #include <stdlib.h>

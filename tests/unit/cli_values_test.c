@@ -1,4 +1,4 @@
-#include "cli/values.h"
+#include "cli/flags/values.h"
 #include "support/test.h"
 
 static void durations_are_exact(void **state) {

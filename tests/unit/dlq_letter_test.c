@@ -1,9 +1,9 @@
 /* Reading and filtering letters, and what a scan refuses before it connects. */
 #include "dlq/filter.h"
-#include "dlq/fingerprint.h"
 #include "dlq/ledger.h"
 #include "dlq/letter.h"
 #include "harness/fields.h"
+#include "message/fingerprint.h"
 #include "support/test.h"
 
 #include <math.h>

@@ -1,0 +1,239 @@
+#include "cli/dlq/scan.h"
+
+#include "cli/flags/values.h"
+#include "cli/output/output.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const cli_flag filter_flags[] = {
+    {"id", CLI_TEXTS, "ID", "the id that list shows; one that matches nothing is a failure",
+     .option = NULL},
+    {"class", CLI_TEXTS, "CLASS",
+     "poison, exhausted, crash or oversize; the broker's rejected, expired, maxlen or "
+     "delivery_limit; or unknown",
+     .option = NULL},
+    {"reason", CLI_TEXTS, "TEXT", "the reason contains this", .option = NULL},
+    {"queue", CLI_TEXTS, "NAME", "it failed in this queue", .option = NULL},
+    {"header", CLI_TEXTS, "K=V", "it has this header with this value; each K must match",
+     .option = NULL},
+    {"body", CLI_TEXTS, "TEXT", "the body contains this", .option = NULL},
+    {"older-than", CLI_DURATION, "D", "it last failed more than this long ago", 1, 50 * CLI_YEAR_MS,
+     NULL},
+    {"newer-than", CLI_DURATION, "D", "it last failed less than this long ago", 1, 50 * CLI_YEAR_MS,
+     NULL},
+    {"limit", CLI_INTEGER, "N", "only the first N", 1, UINT32_MAX, "limit"},
+    {"force", CLI_SWITCH, NULL,
+     "go on although the DLQ has, or may have, a delivery limit under which looking too often "
+     "deletes letters",
+     .option = "force"},
+    {0}};
+
+#define FILTER_TITLE "Which letters (each filter must match; repeat one to give alternatives)"
+const cli_flag_group dlq_filter_flags = {FILTER_TITLE, filter_flags};
+const cli_flag_group dlq_filter_flags_but_id = {FILTER_TITLE, filter_flags + 1};
+
+static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
+static _Atomic(rmqr_scan *) running;
+static volatile sig_atomic_t interrupted;
+
+static void on_signal(int number) {
+    (void)number;
+    interrupted = 1;
+    rmqr_scan_stop(running);
+}
+
+static void set_signals(void (*handler)(int)) {
+    for (size_t i = 0; i < sizeof stop_signals / sizeof *stop_signals; i++) {
+        struct sigaction action = {0};
+        sigaction(stop_signals[i], NULL, &action);
+        if (action.sa_handler == SIG_IGN) /* as under nohup */
+            continue;
+        action.sa_handler = handler;
+        action.sa_flags = (int)(SA_RESTART | SA_RESETHAND);
+        sigaction(stop_signals[i], &action, NULL);
+    }
+}
+
+void dlq_catch_signals(rmqr_scan *scan) {
+    running = scan;
+    set_signals(on_signal);
+}
+
+void dlq_release_signals(void) { set_signals(SIG_DFL); }
+
+bool dlq_interrupted(void) { return interrupted; }
+
+static bool progress_shown;
+
+void dlq_progress(const char *format, ...) {
+    if (!isatty(STDERR_FILENO))
+        return;
+    char line[80];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "\r%s\033[K", line);
+    progress_shown = true;
+}
+
+void dlq_progress_clear(void) {
+    if (progress_shown)
+        fputs("\r\033[K", stderr);
+    progress_shown = false;
+}
+
+static void match_body(rmqr_scan *scan, const char *part) {
+    rmqr_scan_match_body(scan, amqp_cstring_bytes(part));
+}
+
+static void match_header(rmqr_scan *scan, const char *pair) {
+    size_t length = strcspn(pair, "=");
+    char *name = cli_must(strndup(pair, length));
+    rmqr_scan_match_header(scan, name, pair + length + 1);
+    free(name);
+}
+
+static void on_letter(const rmqr_letter *letter, void *context) {
+    dlq_scan *scan = context;
+    dlq_names_meet(&scan->ids, letter->id);
+    dlq_names_meet(&scan->classes, letter->failure_class);
+    if (scan->listed)
+        dlq_names_meet(scan->listed, letter->id);
+    if (scan->on_letter && !scan->on_letter(letter, scan->context))
+        rmqr_scan_stop(scan->scan);
+}
+
+static void on_progress(const rmqr_scan_totals *totals, void *context) {
+    const dlq_scan *scan = context;
+    dlq_progress("%s %" PRIu64 "; examined %" PRIu64 " of %" PRIu64 "%s", scan->progress,
+                 totals->done, totals->examined, totals->depth, interrupted ? "; stopping" : "");
+}
+
+static void match_ids(dlq_scan *scan) {
+    const char *id = scan->id;
+    if (id)
+        dlq_names_add(&scan->ids, id);
+    for (size_t i = 0; !scan->id && (id = cli_text_at(scan->args, "id", i)); i++)
+        dlq_names_add(&scan->ids, id);
+    const dlq_names *ids = scan->listed ? scan->listed : &scan->ids;
+    for (size_t i = 0; i < ids->count; i++)
+        rmqr_scan_match_id(scan->scan, ids->list[i].text);
+}
+
+int dlq_scan_prepare(dlq_scan *scan) {
+    static const struct {
+        const char *flag;
+        void (*match)(rmqr_scan *, const char *);
+    } filters[] = {{"class", rmqr_scan_match_class},
+                   {"reason", rmqr_scan_match_reason},
+                   {"queue", rmqr_scan_match_queue},
+                   {"header", match_header},
+                   {"body", match_body}};
+    const cli_args *args = scan->args;
+    const char *value = NULL;
+    for (size_t i = 0; (value = cli_text_at(args, "header", i)); i++)
+        if (*value == '=' || !strchr(value, '='))
+            return cli_usage_error(args, "--header takes NAME=VALUE, not '%s'", value);
+
+    rmqr_options *options = cli_options_new(args, NULL);
+    rmqr_options_set_dlq(options, args->operands[0]);
+    scan->scan = rmqr_scan_new(options);
+    rmqr_options_free(options);
+
+    for (size_t f = 0; f < sizeof filters / sizeof *filters; f++)
+        for (size_t i = 0; (value = cli_text_at(args, filters[f].flag, i)); i++)
+            filters[f].match(scan->scan, value);
+    for (size_t i = 0; (value = cli_text_at(args, "class", i)); i++)
+        dlq_names_add(&scan->classes, value);
+    match_ids(scan);
+    if (cli_has(args, "older-than"))
+        rmqr_scan_match_older_than_ms(scan->scan,
+                                      cli_integer(args, "older-than", 0) + scan->aged_ms);
+    if (cli_has(args, "newer-than"))
+        rmqr_scan_match_newer_than_ms(scan->scan,
+                                      cli_integer(args, "newer-than", 0) + scan->aged_ms);
+    /* An identical letter that came after the list was made has the same id, and is behind. */
+    uint64_t most = scan->listed ? scan->listed->count : UINT64_MAX;
+    if (scan->limit == 0)
+        scan->limit = (uint64_t)cli_integer(args, "limit", INT64_MAX);
+    rmqr_scan_set_limit(scan->scan, scan->limit < most ? scan->limit : most);
+    rmqr_scan_set_force(scan->scan, cli_has(args, "force"));
+    rmqr_scan_set_callback(scan->scan, on_letter, scan);
+    rmqr_scan_set_progress_callback(scan->scan, scan->progress ? on_progress : NULL, scan);
+    return CLI_OK;
+}
+
+static bool is_known_class(const char *name) {
+    static const char *const known[] = {"poison",   "exhausted",      "crash",
+                                        "oversize", "rejected",       "expired",
+                                        "maxlen",   "delivery_limit", "unknown"};
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (strcmp(known[i], name) == 0)
+            return true;
+    return false;
+}
+
+/* Other filters may well match nothing, but an id names a letter that should be there. */
+static int report_unmet(const dlq_scan *scan) {
+    const char *dlq = scan->args->operands[0];
+    /* Another consumer may have classes of its own, so this is no error. */
+    for (size_t i = 0; i < scan->classes.count; i++)
+        if (!scan->classes.list[i].met && !is_known_class(scan->classes.list[i].text))
+            cli_message("warning: no matching letter has the class '%s', which is none of those "
+                        "in --help",
+                        scan->classes.list[i].text);
+    size_t unmet = 0;
+    for (size_t i = 0; scan->listed && i < scan->listed->count; i++)
+        unmet += !scan->listed->list[i].met;
+    if (unmet)
+        cli_message("warning: no match in '%s' for %zu of the %zu listed id%s", dlq, unmet,
+                    scan->listed->count, dlq_plural(scan->listed->count));
+    int exit_code = CLI_OK;
+    for (size_t i = 0; i < scan->ids.count; i++)
+        if (!scan->ids.list[i].met)
+            exit_code =
+                cli_fail("no matching letter in '%s' has the id '%s'", dlq, scan->ids.list[i].text);
+    return exit_code;
+}
+
+int dlq_scan_run(dlq_scan *scan, dlq_action action) {
+    const char *dlq = scan->args->operands[0];
+    rmqr_error error;
+    dlq_catch_signals(scan->scan);
+    rmqr_status status = action == DLQ_LOOK     ? rmqr_scan_look(scan->scan, &error)
+                         : action == DLQ_REPLAY ? rmqr_scan_replay(scan->scan, &error)
+                                                : rmqr_scan_delete(scan->scan, dlq, &error);
+    dlq_release_signals();
+    dlq_progress_clear();
+    rmqr_scan_totals totals = scan->totals = *rmqr_scan_get_totals(scan->scan);
+    scan->started = status == RMQR_OK || totals.examined > 0;
+    rmqr_scan_free(scan->scan);
+    scan->scan = NULL;
+    if (totals.vanished > 0)
+        cli_message("warning: %" PRIu64 " letter%s did not return to '%s'. If it has no TTL, look "
+                    "for a delivery limit, which a policy can set: each look counts towards it",
+                    totals.vanished, dlq_plural(totals.vanished), dlq);
+
+    int exit_code = CLI_OK;
+    if (status != RMQR_OK)
+        exit_code = cli_library_error(scan->args, &error);
+    else if (interrupted)
+        exit_code = cli_fail("interrupted, having examined %" PRIu64 " of %" PRIu64 " letters",
+                             totals.examined, totals.depth);
+    else if (!totals.stopped && totals.done < scan->limit)
+        exit_code = report_unmet(scan);
+    dlq_names_release(&scan->ids);
+    dlq_names_release(&scan->classes);
+    return exit_code;
+}
+
+int dlq_scan_look(dlq_scan *scan) {
+    int exit_code = dlq_scan_prepare(scan);
+    return exit_code == CLI_OK ? dlq_scan_run(scan, DLQ_LOOK) : exit_code;
+}

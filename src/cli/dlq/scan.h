@@ -1,0 +1,52 @@
+/* What the commands that scan a DLQ share: flags, progress, Ctrl-C and the exit code. */
+#ifndef CLI_DLQ_SCAN_H
+#define CLI_DLQ_SCAN_H
+
+#include "cli/dlq/names.h"
+#include "cli/flags/command.h"
+
+/* With --limit and --force. The second is for a command whose operand is the id. */
+extern const cli_flag_group dlq_filter_flags, dlq_filter_flags_but_id;
+
+typedef struct {
+    const cli_args *args; /* its first operand is the DLQ */
+    /* False ends the scan; the caller then knows why. May be NULL. */
+    bool (*on_letter)(const rmqr_letter *letter, void *context);
+    void *context;
+    const char *progress; /* what `done` counts, as in "Replayed"; NULL shows no progress */
+    const char *id;       /* in place of --id, or NULL */
+    dlq_names *listed;    /* likewise, and not empty; each entry allows for one letter */
+    uint64_t limit;       /* in place of --limit, or 0 */
+    int64_t aged_ms;      /* added to --older-than and --newer-than, to keep an earlier cut-off */
+
+    /* The results. */
+    rmqr_scan_totals totals;
+    bool started; /* false if it failed before it came to any letter */
+
+    rmqr_scan *scan;
+    dlq_names ids, classes;
+} dlq_scan;
+
+/* Applies the filters to `scan->scan`, which takes further setters. Returns the exit code. */
+int dlq_scan_prepare(dlq_scan *scan);
+
+typedef enum { DLQ_LOOK, DLQ_REPLAY, DLQ_DELETE } dlq_action;
+
+/* Runs and frees a prepared scan. Prints what went wrong, and returns the exit code. */
+int dlq_scan_run(dlq_scan *scan, dlq_action action);
+
+/* Both at once. */
+int dlq_scan_look(dlq_scan *scan);
+
+/* While caught, the first SIGINT, SIGTERM or SIGHUP stops `scan`, if any. A second one kills. */
+void dlq_catch_signals(rmqr_scan *scan);
+void dlq_release_signals(void);
+bool dlq_interrupted(void);
+
+/* Rewrites one line on stderr, if that is a terminal. */
+void dlq_progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void dlq_progress_clear(void);
+
+static inline const char *dlq_plural(uint64_t count) { return count == 1 ? "" : "s"; }
+
+#endif

@@ -1,0 +1,141 @@
+/* rmqretry show. */
+#include "cli/dlq/print.h"
+#include "cli/output/output.h"
+
+#include <stdlib.h>
+
+enum { HEX_ROW = 16, HEX_MOST = 1024, DEEPEST_INDENT = 40 };
+
+static void print_line(const char *label, amqp_bytes_t value) {
+    printf("%-14s", label);
+    cli_print_safe(stdout, value.len ? value : amqp_cstring_bytes("-"));
+    putchar('\n');
+}
+
+static void print_text(const char *label, const char *value) {
+    print_line(label, amqp_cstring_bytes(value));
+}
+
+/* Text as it is; numbers, decimals and binary values as in an export. */
+static void print_value(json_t *value) {
+    char *dump = json_is_string(value) ? NULL : cli_must(json_dumps(value, JSON_ENCODE_ANY));
+    cli_print_safe(stdout, amqp_cstring_bytes(dump ? dump : json_string_value(value)));
+    free(dump);
+}
+
+static void print_fields(json_t *fields, int indent) {
+    for (size_t i = 0; i < json_array_size(fields); i++) {
+        json_t *field = json_array_get(fields, i);
+        json_t *key = json_object_get(field, "key");
+        json_t *value = json_object_get(field, "value");
+        printf("%*s", indent < DEEPEST_INDENT ? indent : DEEPEST_INDENT, "");
+        if (key)
+            print_value(key);
+        else
+            printf("[%zu]", i);
+        printf(" (%s):%s", json_string_value(json_object_get(field, "type")),
+               json_is_array(value) ? "" : " ");
+        if (!json_is_array(value))
+            print_value(value);
+        putchar('\n');
+        print_fields(value, indent + 2);
+    }
+}
+
+static void print_hex(amqp_bytes_t body) {
+    const unsigned char *bytes = body.bytes;
+    for (size_t row = 0; row < body.len && row < HEX_MOST; row += HEX_ROW) {
+        printf("%04zx ", row);
+        for (size_t i = row; i < row + HEX_ROW; i++)
+            i < body.len ? printf(" %02x", bytes[i]) : printf("   ");
+        printf("  ");
+        for (size_t i = row; i < row + HEX_ROW && i < body.len; i++)
+            putchar(bytes[i] >= ' ' && bytes[i] <= '~' ? bytes[i] : '.');
+        putchar('\n');
+    }
+    if (body.len > HEX_MOST)
+        printf("... and %zu more; --json has them all\n", body.len - HEX_MOST);
+}
+
+static void print_body(amqp_bytes_t body, bool is_text) {
+    printf("\nBody (%zu byte%s%s):\n", body.len, dlq_plural(body.len), is_text ? "" : ", binary");
+    if (!is_text) {
+        print_hex(body);
+    } else if (body.len) {
+        cli_print_safe_lines(stdout, body);
+        if (((const char *)body.bytes)[body.len - 1] != '\n')
+            putchar('\n');
+    }
+}
+
+static void print_letter(const rmqr_letter *letter, json_t *record) {
+    print_text("Id:", letter->id);
+    print_text("Queue:", letter->queue);
+    print_text("Class:", letter->failure_class);
+    print_text("Reason:", letter->reason);
+    printf("%-14s%d\n%-14s%d\n%-14s%d\n", "Code:", letter->code, "Retries:", letter->retry_count,
+           "Replays:", letter->replay_count);
+    print_text("Failed:", dlq_format_time(letter->failed_at_ms).text);
+    print_text("First failed:", dlq_format_time(letter->first_failed_at_ms).text);
+    print_line("Exchange:", letter->exchange);
+    print_line("Routing key:", letter->routing_key);
+
+    json_t *properties = json_object_get(record, "properties");
+    if (json_object_size(properties))
+        puts("\nProperties:");
+    for (void *at = json_object_iter(properties); at; at = json_object_iter_next(properties, at)) {
+        printf("  %s: ", json_object_iter_key(at));
+        print_value(json_object_iter_value(at));
+        putchar('\n');
+    }
+    json_t *headers = json_object_get(record, "headers");
+    if (json_array_size(headers))
+        puts("\nHeaders:");
+    print_fields(headers, 2);
+    print_body(letter->body, json_is_string(json_object_get(record, "body")));
+}
+
+typedef struct {
+    bool json;
+    size_t shown;
+} display;
+
+static bool show_letter(const rmqr_letter *letter, void *context) {
+    display *out = context;
+    json_t *record = dlq_letter_record(letter);
+    if (out->json) {
+        cli_print_json(stdout, record);
+    } else {
+        if (out->shown++)
+            puts("\n----\n");
+        print_letter(letter, record);
+        json_decref(record);
+    }
+    /* The rest of a long DLQ is still to be searched. */
+    fflush(stdout);
+    return cli_stdout_ok();
+}
+
+static int show(const cli_args *args) {
+    display out = {.json = cli_has(args, "json")};
+    return dlq_scan_look(&(dlq_scan){
+        .args = args, .on_letter = show_letter, .context = &out, .id = args->operands[1]});
+}
+
+const cli_command cli_show = {
+    .name = "show",
+    .operands = "DLQ ID",
+    .summary = "show a dead letter in full",
+    .description = "Shows a letter's failure, properties, headers and body, and leaves it in the "
+                   "DLQ. Duplicates share an id, and all are shown. Control characters appear as "
+                   "escapes such as \\x1b, and a binary body in hex.",
+    .example = "rmqretry show orders.dlq \"$id\"\n"
+               "rmqretry show orders.dlq \"$id\" --json | jq -j .body",
+    .groups = {&(const cli_flag_group){
+                   "Output",
+                   (const cli_flag[]){{"json", CLI_SWITCH, NULL, "one line in the format of export",
+                                       .option = NULL},
+                                      {0}}},
+               &dlq_filter_flags_but_id},
+    .run = show,
+};

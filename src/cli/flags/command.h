@@ -1,0 +1,102 @@
+/* What a command is, and how it reads its arguments. Its --help is made from the same tables. */
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include "rmqretry.h"
+
+#include <stdio.h>
+
+enum { CLI_OK = 0, CLI_FAILED = 1, CLI_USAGE = 2 };
+
+typedef enum {
+    CLI_SWITCH,  /* takes no value */
+    CLI_TEXT,    /* not empty */
+    CLI_TEXTS,   /* the same, and the only kind that may be given more than once */
+    CLI_INTEGER, /* from `least` to `most`, as are the next two */
+    CLI_NUMBER,
+    CLI_DURATION /* in milliseconds */
+} cli_kind;
+
+typedef struct {
+    const char *name; /* without the dashes */
+    cli_kind kind;
+    const char *placeholder; /* for the value in --help, such as "N" */
+    const char *help;        /* wrapped when printed */
+    double least, most;
+    const char *option; /* what the library's errors call it, if anything */
+} cli_flag;
+
+typedef struct {
+    const char *title;
+    const cli_flag *flags; /* ends with {0} */
+} cli_flag_group;
+
+typedef struct cli_args cli_args;
+
+enum { CLI_MAX_GROUPS = 4 };
+
+typedef struct {
+    const char *name;
+    const char *operands;    /* one word for each, such as "DLQ ID" */
+    bool takes_program;      /* the operands are followed by "-- PROGRAM [ARGUMENT]..." */
+    const char *summary;     /* a few words for the list of commands */
+    const char *description; /* wrapped when printed; "\n\n" parts paragraphs */
+    const char *example;     /* one command a line */
+    const cli_flag_group *groups[CLI_MAX_GROUPS]; /* cli_connection_flags is always added */
+    int (*run)(const cli_args *args);             /* returns the exit code */
+} cli_command;
+
+typedef struct {
+    const cli_flag *flag;
+    const char *text;
+    double number;
+} cli_value;
+
+struct cli_args {
+    const cli_command *command;
+    const char **operands; /* as many as the command names, and none is empty */
+    char **program;        /* ends with NULL */
+    const cli_flag **flags;
+    size_t flag_count;
+    cli_value *values;
+    size_t value_count;
+};
+
+/* Each ends with NULL. */
+extern const cli_command *const cli_queue_commands[], *const cli_message_commands[];
+
+/* Parses the arguments (argv[0] is the command's name), runs the command, returns its exit code. */
+int cli_invoke(const cli_command *command, int argc, char **argv);
+
+/* Values are checked before the command runs. `name` must be one of the command's flags. */
+bool cli_has(const cli_args *args, const char *name);
+/* NULL if it was not given, or given no more than `index` times. */
+const char *cli_text(const cli_args *args, const char *name);
+const char *cli_text_at(const cli_args *args, const char *name, size_t index);
+/* For integers and durations. */
+int64_t cli_integer(const cli_args *args, const char *name, int64_t otherwise);
+double cli_number(const cli_args *args, const char *name, double otherwise);
+
+/* Prints the message and a pointer to --help, and returns CLI_USAGE. */
+int cli_usage_error(const cli_args *args, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+void cli_print_help(const cli_command *command);
+
+/* ---- Using the library ---- */
+
+extern const cli_flag_group cli_connection_flags;
+
+/* The URLs to use, separated by spaces. You free it. */
+char *cli_urls(const cli_args *args);
+
+/* Options with the connection flags applied. `queue` may be NULL. */
+rmqr_options *cli_options_new(const cli_args *args, const char *queue);
+
+/* Prints the error, with flags for option names. RMQR_E_INVALID is CLI_USAGE, others CLI_FAILED. */
+int cli_library_error(const cli_args *args, const rmqr_error *error);
+
+/* The library's text with each "option name" replaced by its flag. You free it. */
+char *cli_name_flags(const cli_args *args, const char *text);
+
+#endif

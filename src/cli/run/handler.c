@@ -1,0 +1,195 @@
+#include "cli/run/handler.h"
+
+#include "cli/flags/values.h"
+#include "cli/run/check.h"
+#include "cli/run/log.h"
+#include "cli/run/spawn.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <sysexits.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Codes as timeout(1) and shells give them. */
+enum { CODE_TIMEOUT = 124, CODE_NOT_LOADED = 127, CODE_SIGNAL = 128 };
+enum { LINE_SIZE = 4096, TICK_MS = 100, RESTART_MS = 500, COMPLAIN_EVERY = 60000 / RESTART_MS };
+
+/* One run of the program. */
+typedef struct {
+    run_handler *handler;
+    rmqr_message *message;
+    run_child child;
+    char line[LINE_SIZE]; /* a longer one is logged in pieces */
+    size_t length;
+    bool continued;
+    char last_line[LINE_SIZE]; /* its start, if it is longer */
+    bool timed_out;
+    int status;
+} attempt;
+
+int64_t run_now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static void flush_line(attempt *run, bool ended) {
+    while (ended && run->length > 0 && strchr(" \t\r", run->line[run->length - 1]))
+        run->length--;
+    run->line[run->length] = '\0';
+    if (run->length > 0)
+        run_log(run->handler->args, "stderr", run->message, "%s", run->line);
+    if (run->length > 0 && !run->continued)
+        memcpy(run->last_line, run->line, run->length + 1);
+    run->length = 0;
+    run->continued = !ended;
+}
+
+/* Returns how much it read: 0 at the end. */
+static size_t read_errors(attempt *run) {
+    char chunk[LINE_SIZE];
+    ssize_t length = read(run->child.errors, chunk, sizeof chunk);
+    for (ssize_t i = 0; i < length; i++) {
+        /* A piece ends before a character, not within one. */
+        bool mid_character = (chunk[i] & 0xc0) == 0x80;
+        if (chunk[i] == '\n' || run->length >= LINE_SIZE - (mid_character ? 1 : 4))
+            flush_line(run, chunk[i] == '\n');
+        if (chunk[i] != '\n')
+            run->line[run->length++] = (char)(chunk[i] ? chunk[i] : ' ');
+    }
+    return length > 0 ? (size_t)length : 0;
+}
+
+/* Not to the pipe's end: a process that the program left behind may hold it open for ever. */
+static void read_remaining_errors(attempt *run) {
+    int unread = 0;
+    ioctl(run->child.errors, FIONREAD, &unread);
+    for (size_t length = 1; unread > 0 && length > 0; unread -= (int)length)
+        length = read_errors(run);
+    flush_line(run, true);
+    close(run->child.errors);
+}
+
+static void await_exit(attempt *run) {
+    pid_t pid = run->child.pid;
+    int64_t started_ms = run_now_ms();
+    int64_t timeout_ms = cli_integer(run->handler->args, "timeout", INT64_MAX);
+    struct pollfd watch[] = {{.fd = run->child.errors, .events = POLLIN},
+                             {.fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN}};
+    while (waitpid(pid, &run->status, WNOHANG) == 0) {
+        int64_t left_ms = timeout_ms - (run_now_ms() - started_ms);
+        run->timed_out = left_ms < 0;
+        if (run->timed_out || run->handler->abandoned) {
+            kill(-pid, SIGKILL);
+            waitpid(pid, &run->status, 0);
+            break;
+        }
+        if (poll(watch, 2, left_ms < TICK_MS ? (int)left_ms + 1 : TICK_MS) > 0 &&
+            watch[0].revents && read_errors(run) == 0)
+            watch[0].fd = -1;
+    }
+    if (watch[1].fd >= 0)
+        close(watch[1].fd);
+    read_remaining_errors(run);
+}
+
+/* An interpreter or the dynamic loader can start, and only then find that the program cannot. */
+static bool has_really_run(const attempt *run, run_problem *problem) {
+    const char *name = run->handler->args->program[0];
+    int code = WIFEXITED(run->status) ? WEXITSTATUS(run->status) : 0;
+    if (code == 0 || code == EX_DATAERR)
+        return true;
+    const char *complaint = strstr(run->last_line, ": error while loading shared libraries");
+    if (code == CODE_NOT_LOADED && complaint == run->last_line + strlen(name) &&
+        strncmp(run->last_line, name, strlen(name)) == 0) {
+        snprintf(problem->text, sizeof problem->text, "%.1000s", run->last_line);
+        return false;
+    }
+    return run_can_start(name, problem);
+}
+
+/* False if the program could not be started. */
+static bool run_once(attempt *run, run_problem *problem) {
+    run_handler *handler = run->handler;
+    const char *name = handler->args->program[0];
+    /* Counted before the flag is read, so that run_handler_abandon misses no program. */
+    handler->running++;
+    int failure = handler->abandoned ? -1 : run_spawn(&run->child, handler->args, run->message);
+    if (!failure)
+        await_exit(run);
+    handler->running--;
+    while (handler->abandoned)
+        pause();
+    if (failure && run_can_start(name, problem))
+        snprintf(problem->text, sizeof problem->text, "'%s': %s", name, strerror(failure));
+    return !failure && has_really_run(run, problem);
+}
+
+static int conclude(const attempt *run) {
+    const cli_args *args = run->handler->args;
+    const char *separator = *run->last_line ? ": " : "";
+    if (run->timed_out)
+        return rmqr_fail(run->message, CODE_TIMEOUT, "timed out after %s%s%s",
+                         cli_format_duration(cli_integer(args, "timeout", 0)).text, separator,
+                         run->last_line);
+    if (WIFSIGNALED(run->status))
+        return rmqr_fail(run->message, CODE_SIGNAL + WTERMSIG(run->status),
+                         "killed by signal %d (%s)%s%s", WTERMSIG(run->status),
+                         strsignal(WTERMSIG(run->status)), separator, run->last_line);
+    int code = WEXITSTATUS(run->status);
+    if (code != 0)
+        return *run->last_line ? rmqr_fail(run->message, code, "%s", run->last_line)
+                               : rmqr_fail(run->message, code, "exit code %d", code);
+    if (!cli_has(args, "quiet"))
+        run_log(args, "succeeded", run->message, "on attempt %d",
+                rmqr_message_attempt(run->message));
+    return 0;
+}
+
+/*
+ * A program that cannot be started is no fault of the message, so the message waits for it. To exit
+ * instead would, under a supervisor that restarts us, make the message look like a cause of
+ * crashes.
+ */
+static int handle(rmqr_message *message, void *context) {
+    run_handler *handler = context;
+    for (uint64_t tries = 0;; tries++) {
+        attempt run = {.handler = handler, .message = message};
+        run_problem problem;
+        bool ran = run_once(&run, &problem);
+        if (ran) {
+            handler->waiting -= tries > 0;
+            return conclude(&run);
+        }
+        handler->waiting += tries == 0;
+        if (tries % COMPLAIN_EVERY == 0)
+            run_log(handler->args, "cannot_start", message,
+                    "messages wait until the program can be started: %s", problem.text);
+        poll(NULL, 0, RESTART_MS);
+    }
+}
+
+static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
+    (void)message;
+    (void)context;
+    return code == EX_DATAERR ? RMQR_POISON : RMQR_TRANSIENT;
+}
+
+void run_handler_install(run_handler *handler, rmqr_options *options) {
+    /* If our parent left it ignored, the kernel would throw the exit codes away. */
+    signal(SIGCHLD, SIG_DFL);
+    rmqr_options_set_handler(options, handle, handler);
+    rmqr_options_set_classifier(options, classify, NULL);
+}
+
+void run_handler_abandon(run_handler *handler) {
+    handler->abandoned = true;
+    /* Bounded, since a process that is stuck in the kernel outlives even SIGKILL. */
+    for (int ticks = 0; handler->running > 0 && ticks < 50; ticks++)
+        poll(NULL, 0, TICK_MS);
+}

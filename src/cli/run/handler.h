@@ -1,0 +1,28 @@
+/* A program as the worker's handler. */
+#ifndef CLI_RUN_HANDLER_H
+#define CLI_RUN_HANDLER_H
+
+#include "cli/flags/command.h"
+
+#include <stdatomic.h>
+
+typedef struct {
+    const cli_args *args;
+    atomic_int running; /* programs */
+    atomic_int waiting; /* handlers whose program cannot be started */
+    atomic_bool abandoned;
+} run_handler;
+
+/* Sets the handler and the classifier. */
+void run_handler_install(run_handler *handler, rmqr_options *options);
+
+/*
+ * Kills the running programs and waits for their end. No handler returns afterwards, so that no
+ * message is charged with a failure: the caller exits, and the broker delivers them again.
+ */
+void run_handler_abandon(run_handler *handler);
+
+/* The monotonic clock. */
+int64_t run_now_ms(void);
+
+#endif

@@ -1,0 +1,129 @@
+#include "cli/run/metrics.h"
+
+#include "cli/output/output.h"
+#include "cli/run/log.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MAX_CLIENTS = 64, IDLE_TIMEOUT_S = 10 };
+
+/* Splits HOST:PORT or [HOST]:PORT, and returns the port or NULL. */
+static const char *split_address(const char *address, char host[NI_MAXHOST]) {
+    const char *colon = strrchr(address, ':');
+    if (!colon || colon == address || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")] ||
+        strtol(colon + 1, NULL, 10) > UINT16_MAX)
+        return NULL;
+    int bracket = *address == '[' && colon[-1] == ']';
+    snprintf(host, NI_MAXHOST, "%.*s", (int)(colon - address) - 2 * bracket, address + bracket);
+    return strchr(host, '/') ? NULL : colon + 1;
+}
+
+/* Returns 0 or an errno. */
+static int listen_on(const struct addrinfo *address, int *listener) {
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return errno;
+    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
+        bind(fd, address->ai_addr, address->ai_addrlen) != 0 || listen(fd, MAX_CLIENTS) != 0) {
+        int failure = errno;
+        close(fd);
+        return failure;
+    }
+    *listener = fd;
+    return 0;
+}
+
+int run_metrics_listen(run_metrics *metrics, const cli_args *args) {
+    *metrics = (run_metrics){.listener = -1};
+    const char *address = cli_text(args, "metrics");
+    if (!address)
+        return CLI_OK;
+    char host[NI_MAXHOST];
+    const char *port = split_address(address, host);
+    if (!port)
+        return cli_usage_error(args,
+                               "--metrics '%s': write HOST:PORT, such as 127.0.0.1:9464, or "
+                               "0.0.0.0:9464 for every interface",
+                               address);
+    struct addrinfo *found = NULL;
+    int unknown = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (unknown)
+        return cli_fail("cannot serve metrics on %s: %s", address, gai_strerror(unknown));
+    int failure = EADDRNOTAVAIL;
+    for (const struct addrinfo *next = found; next && failure && failure != EADDRINUSE;
+         next = next->ai_next)
+        failure = listen_on(next, &metrics->listener);
+    freeaddrinfo(found);
+    return failure ? cli_fail("cannot serve metrics on %s: %s", address, strerror(failure))
+                   : CLI_OK;
+}
+
+static enum MHD_Result respond(struct MHD_Connection *connection, unsigned status,
+                               const char *text) {
+    struct MHD_Response *response = cli_must(
+        MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_MUST_COPY));
+    MHD_add_response_header(response, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+    MHD_add_response_header(response, "Allow", "GET, HEAD");
+    enum MHD_Result result = MHD_queue_response(connection, status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
+                              const char *method, const char *version, const char *upload,
+                              size_t *upload_size, void **request) {
+    (void)version, (void)upload, (void)upload_size, (void)request;
+    if (strcmp(path, "/metrics") != 0)
+        return respond(connection, MHD_HTTP_NOT_FOUND, "The metrics are at /metrics\n");
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+        return respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET\n");
+    const rmqr_engine *engine = context;
+    rmqr_error error;
+    char *text = rmqr_metrics(&engine, 1, &error);
+    enum MHD_Result result = text ? respond(connection, MHD_HTTP_OK, text)
+                                  : respond(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, error.text);
+    free(text);
+    return result;
+}
+
+/* With the address as bound, which tells a user who asked for port 0 what they got. */
+static void log_address(const cli_args *args, int listener) {
+    struct sockaddr_storage bound;
+    socklen_t length = sizeof bound;
+    char host[NI_MAXHOST];
+    char port[NI_MAXSERV];
+    if (getsockname(listener, (struct sockaddr *)&bound, &length) != 0 ||
+        getnameinfo((struct sockaddr *)&bound, length, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
+        return;
+    bool ipv6 = strchr(host, ':');
+    run_log(args, "metrics", NULL, "serving http://%s%s%s:%s/metrics", ipv6 ? "[" : "", host,
+            ipv6 ? "]" : "", port);
+}
+
+int run_metrics_serve(run_metrics *metrics, const cli_args *args, const rmqr_engine *engine) {
+    if (metrics->listener < 0)
+        return CLI_OK;
+    /* One thread, so that however many scrape, the broker sees one more connection at most. */
+    metrics->server =
+        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
+                         (void *)engine, MHD_OPTION_LISTEN_SOCKET, metrics->listener,
+                         MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CLIENTS,
+                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S, MHD_OPTION_END);
+    if (metrics->server)
+        log_address(args, metrics->listener);
+    metrics->listener = -1;
+    return metrics->server ? CLI_OK : cli_fail("cannot start the metrics server");
+}
+
+void run_metrics_close(run_metrics *metrics) {
+    if (metrics->server)
+        MHD_stop_daemon(metrics->server);
+    if (metrics->listener >= 0)
+        close(metrics->listener);
+}

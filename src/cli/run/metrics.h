@@ -1,0 +1,19 @@
+/* The HTTP server behind run --metrics. */
+#ifndef CLI_RUN_METRICS_H
+#define CLI_RUN_METRICS_H
+
+#include "cli/flags/command.h"
+
+typedef struct {
+    int listener; /* -1 without --metrics, and once the server owns it */
+    struct MHD_Daemon *server;
+} run_metrics;
+
+/* These print what went wrong and return an exit code. Without --metrics they do nothing. */
+int run_metrics_listen(run_metrics *metrics, const cli_args *args);
+int run_metrics_serve(run_metrics *metrics, const cli_args *args, const rmqr_engine *engine);
+
+/* Waits for a scrape that is under way. */
+void run_metrics_close(run_metrics *metrics);
+
+#endif

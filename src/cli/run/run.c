@@ -1,0 +1,187 @@
+/* rmqretry run: a worker, and the signals that stop it. */
+#include "cli/flags/policy.h"
+#include "cli/flags/values.h"
+#include "cli/output/output.h"
+#include "cli/run/check.h"
+#include "cli/run/handler.h"
+#include "cli/run/log.h"
+#include "cli/run/metrics.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+/* Long enough for acks to leave, and for a wrapper to have passed on a Ctrl-C that we also got. */
+enum { SETTLE_MS = 500 };
+
+typedef struct {
+    const cli_args *args;
+    run_handler handler;
+    run_metrics metrics;
+    rmqr_worker *worker;
+    int signals, finished; /* descriptors */
+    rmqr_status status;
+    rmqr_error error;
+} service;
+
+/* Exits, since the handlers never return and so the worker cannot be freed. */
+static _Noreturn void give_up(service *self, const char *why) {
+    run_handler_abandon(&self->handler);
+    run_log(self->args, "failed", NULL, "%s", why);
+    _exit(CLI_FAILED);
+}
+
+static int open_stop_signals(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* not under nohup */
+        sigaddset(&signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+static void *consume(void *context) {
+    service *self = context;
+    self->status = rmqr_worker_run(self->worker, &self->error);
+    eventfd_write(self->finished, 1);
+    return NULL;
+}
+
+/* Returns when the worker has finished. */
+static void obey_signals(service *self) {
+    bool stopping = false;
+    int64_t stopped_ms = 0;
+    for (;;) {
+        struct pollfd watch[] = {{.fd = self->finished, .events = POLLIN},
+                                 {.fd = self->signals, .events = POLLIN}};
+        bool idle = self->handler.waiting > 0 && self->handler.running == 0;
+        int ready = poll(watch, 2, stopping ? SETTLE_MS : -1);
+        if (watch[0].revents)
+            return;
+        if (ready == 0 && idle && self->handler.waiting > 0 && self->handler.running == 0)
+            give_up(self, "stopped while the program could not be started; the broker will deliver "
+                          "the waiting messages again");
+        struct signalfd_siginfo signal;
+        if (!watch[1].revents || read(self->signals, &signal, sizeof signal) != sizeof signal)
+            continue;
+        if (stopping && signal.ssi_signo == SIGINT && run_now_ms() - stopped_ms >= SETTLE_MS)
+            give_up(self, "interrupted; the broker will deliver the unfinished messages again");
+        if (stopping)
+            continue;
+        stopping = true;
+        stopped_ms = run_now_ms();
+        rmqr_worker_stop(self->worker);
+        run_log(self->args, "stopping", NULL, "letting running programs finish%s",
+                signal.ssi_signo == SIGINT ? "; Ctrl-C again kills them" : "");
+    }
+}
+
+static int consume_until_stopped(service *self) {
+    pthread_t thread;
+    int failure = pthread_create(&thread, NULL, consume, self);
+    if (failure)
+        return cli_fail("cannot start a thread: %s", strerror(failure));
+    obey_signals(self);
+    pthread_join(thread, NULL);
+    if (self->status)
+        give_up(self, self->error.text);
+    run_log(self->args, "stopped", NULL, "all that was started is settled");
+    return CLI_OK;
+}
+
+static int serve(service *self, const rmqr_options *options) {
+    run_problem problem;
+    if (!run_can_start(self->args->program[0], &problem))
+        return cli_fail("cannot start the program: %s", problem.text);
+    self->worker = rmqr_worker_new(options, &self->error);
+    if (!self->worker)
+        return cli_library_error(self->args, &self->error);
+    /* Only now, so that a signal during a slow connect ends us at once; no message is held yet. */
+    self->signals = open_stop_signals();
+    self->finished = eventfd(0, EFD_CLOEXEC);
+    if (self->signals < 0 || self->finished < 0)
+        return cli_fail("cannot open a descriptor: %s", strerror(errno));
+    int exit_code = run_metrics_serve(&self->metrics, self->args, rmqr_worker_engine(self->worker));
+    return exit_code ? exit_code : consume_until_stopped(self);
+}
+
+static int run_worker(const cli_args *args) {
+    if (!cli_integer(args, "breaker", 0) &&
+        (cli_has(args, "breaker-probe") || cli_has(args, "breaker-max-outage")))
+        return cli_usage_error(args, "--breaker-probe and --breaker-max-outage need --breaker N");
+    rmqr_options *options = cli_worker_options_new(args);
+    if (!options)
+        return CLI_USAGE;
+    service self = {.args = args, .handler = {.args = args}};
+    run_handler_install(&self.handler, options);
+    rmqr_options_set_event_callback(options, run_log_event, (void *)args);
+    rmqr_options_set_declare(options, !cli_has(args, "no-declare"));
+    cli_set_int(options, rmqr_options_set_threads, args, "workers");
+    cli_set_int(options, rmqr_options_set_prefetch, args, "prefetch");
+    cli_set_ms(options, rmqr_options_set_stop_timeout_ms, args, "stop-timeout");
+    cli_set_ms(options, rmqr_options_set_breaker_probe_ms, args, "breaker-probe");
+    cli_set_ms(options, rmqr_options_set_breaker_max_outage_ms, args, "breaker-max-outage");
+
+    int exit_code = run_metrics_listen(&self.metrics, args);
+    if (exit_code == CLI_OK)
+        exit_code = serve(&self, options);
+    run_metrics_close(&self.metrics);
+    rmqr_worker_free(self.worker);
+    rmqr_options_free(options);
+    return exit_code;
+}
+
+static const cli_flag_group flags = {
+    "Flags",
+    (const cli_flag[]){
+        {"workers", CLI_INTEGER, "N", "programs that may run at once (default 1)", 1, 1024,
+         "threads"},
+        {"prefetch", CLI_INTEGER, "N", "the most unacked messages (default: about a second's work)",
+         1, UINT16_MAX, "prefetch"},
+        {"timeout", CLI_DURATION, "D",
+         "kill a program and its process group after D, as a transient failure (default: never)", 1,
+         CLI_YEAR_MS, NULL},
+        {"stop-timeout", CLI_DURATION, "D",
+         "how long SIGTERM or Ctrl-C lets programs finish (default 20s)", 1, CLI_DAY_MS,
+         "stop_timeout_ms"},
+        {"breaker-probe", CLI_DURATION, "D",
+         "an open breaker's first wait, which then doubles (default 1s)", 1, 60000,
+         "breaker_probe_ms"},
+        {"breaker-max-outage", CLI_DURATION, "D",
+         "after this, an open breaker spends retries again (default 1h)", 1, CLI_YEAR_MS,
+         "breaker_max_outage_ms"},
+        {"no-declare", CLI_SWITCH,
+         .help = "create and bind nothing: the queues are set up already"},
+        {"metrics", CLI_TEXT, "HOST:PORT", "serve Prometheus metrics there, at /metrics",
+         .option = NULL},
+        {"json", CLI_SWITCH, .help = "log JSON objects"},
+        {"quiet", CLI_SWITCH, .help = "do not log successes"},
+        {0}}};
+
+const cli_command cli_run = {
+    .name = "run",
+    .operands = "QUEUE",
+    .takes_program = true,
+    .summary = "consume a queue, with any program as the handler",
+    .description =
+        "Runs PROGRAM for each message of QUEUE, with the body on stdin and no shell. Exit code 0 "
+        "is "
+        "success, 65 is poison and goes straight to the DLQ, and anything else is retried. The "
+        "last "
+        "line on stderr is the reason.\n\n"
+        "PROGRAM sees RMQRETRY_QUEUE, RMQRETRY_ATTEMPT, RMQRETRY_RETRY_COUNT, "
+        "RMQRETRY_LAST_ATTEMPT, "
+        "RMQRETRY_REPLAYED, RMQRETRY_EXCHANGE, RMQRETRY_ROUTING_KEY, RMQRETRY_MESSAGE_ID, "
+        "RMQRETRY_CORRELATION_ID and RMQRETRY_CONTENT_TYPE.",
+    .example = "rmqretry run orders --workers 4 --timeout 30s -- ./charge.py",
+    .groups = {&flags, &cli_policy_flags, &cli_queue_flags},
+    .run = run_worker};
