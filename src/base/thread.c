@@ -43,29 +43,29 @@ bool rmqr_cond_wait(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t de
     return pthread_cond_timedwait(condition, lock, &deadline) != ETIMEDOUT;
 }
 
-rmqr_status rmqr_bell_open(int *bell, rmqr_error *error) {
-    *bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return *bell < 0 ? rmqr_error_system(error, "open an eventfd", errno) : RMQR_OK;
+rmqr_status rmqr_wakeup_open(int *wakeup_fd, rmqr_error *error) {
+    *wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return *wakeup_fd < 0 ? rmqr_error_system(error, "open an eventfd", errno) : RMQR_OK;
 }
 
-void rmqr_bell_close(int bell) {
-    if (bell >= 0)
-        close(bell);
+void rmqr_wakeup_close(int wakeup_fd) {
+    if (wakeup_fd >= 0)
+        close(wakeup_fd);
 }
 
-void rmqr_bell_ring(int bell) {
+void rmqr_wakeup_send(int wakeup_fd) {
     int saved = errno;
-    (void)eventfd_write(bell, 1);
+    (void)eventfd_write(wakeup_fd, 1);
     errno = saved;
 }
 
-void rmqr_bell_clear(int bell) {
+void rmqr_wakeup_clear(int wakeup_fd) {
     eventfd_t rings = 0;
-    (void)eventfd_read(bell, &rings);
+    (void)eventfd_read(wakeup_fd, &rings);
 }
 
-bool rmqr_bell_wait(int bell, int64_t deadline_ms) {
-    struct pollfd watch = {.fd = bell, .events = POLLIN};
+bool rmqr_wakeup_wait(int wakeup_fd, int64_t deadline_ms) {
+    struct pollfd watch = {.fd = wakeup_fd, .events = POLLIN};
     while (poll(&watch, 1, rmqr_ms_until(deadline_ms)) <= 0)
         if (rmqr_now_ms() >= deadline_ms)
             return false;

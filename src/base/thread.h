@@ -18,14 +18,14 @@ void rmqr_cond_init(pthread_cond_t *condition);
 /* False once the deadline has passed. */
 bool rmqr_cond_wait(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t deadline_ms);
 
-/* A bell is a file descriptor that is readable from a ring until it is cleared. */
-rmqr_status rmqr_bell_open(int *bell, rmqr_error *error);
+/* A wakeup_fd is a file descriptor that is readable from a ring until it is cleared. */
+rmqr_status rmqr_wakeup_open(int *wakeup_fd, rmqr_error *error);
 /* Accepts -1. */
-void rmqr_bell_close(int bell);
+void rmqr_wakeup_close(int wakeup_fd);
 /* Safe in a signal handler. */
-void rmqr_bell_ring(int bell);
-void rmqr_bell_clear(int bell);
+void rmqr_wakeup_send(int wakeup_fd);
+void rmqr_wakeup_clear(int wakeup_fd);
 /* True if it has rung by the deadline. Does not clear it. */
-bool rmqr_bell_wait(int bell, int64_t deadline_ms);
+bool rmqr_wakeup_wait(int wakeup_fd, int64_t deadline_ms);
 
 #endif

@@ -106,10 +106,11 @@ static inline rmqr_error *rmqr_link_failure(rmqr_link *link) {
 }
 
 /*
- * Waits for frames, the `bell` (or -1), the deadline or, if asked, room to send. Gives the frames
- * to the listener and keeps heartbeats going. It may return early. True if the bell has rung.
+ * Waits for frames, the `wakeup_fd` (or -1), the deadline or, if asked, room to send. Gives the
+ * frames to the listener and keeps heartbeats going. It may return early. True if the wakeup_fd has
+ * rung.
  */
-bool rmqr_link_wait(rmqr_link *link, int bell, bool for_room, int64_t deadline_ms);
+bool rmqr_link_wait(rmqr_link *link, int wakeup_fd, bool for_room, int64_t deadline_ms);
 
 /*
  * Sends a method and waits, within the network timeout, for the reply. `*reply` (optional) is valid

@@ -170,14 +170,14 @@ static bool has_buffered(const rmqr_link *link) {
     return amqp_data_in_buffer(link->connection) || amqp_frames_enqueued(link->connection);
 }
 
-bool rmqr_link_wait(rmqr_link *link, int bell, bool for_room, int64_t deadline_ms) {
+bool rmqr_link_wait(rmqr_link *link, int wakeup_fd, bool for_room, int64_t deadline_ms) {
     rmqr_link_flush(link);
     if (!rmqr_link_ok(link))
         return false;
     bool buffered = has_buffered(link);
     struct pollfd watched[] = {
         {.fd = link->socket, .events = (short)(for_room ? POLLIN | POLLOUT : POLLIN)},
-        {.fd = bell, .events = POLLIN},
+        {.fd = wakeup_fd, .events = POLLIN},
     };
     (void)poll(watched, 2, buffered ? 0 : rmqr_ms_until(rmqr_min(deadline_ms, link->tick_at_ms)));
 

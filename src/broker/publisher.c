@@ -14,11 +14,11 @@ static rmqr_publication *publication_at(rmqr_list *node) {
     return RMQR_ITEM(node, rmqr_publication, node);
 }
 
-void rmqr_publisher_init(rmqr_publisher *publisher, rmqr_link *link, const char *exchange,
-                         rmqr_fate_callback on_fate, void *context) {
+void rmqr_publisher_init(rmqr_publisher *publisher, rmqr_link *link,
+                         rmqr_confirm_callback on_confirm, void *context) {
     *publisher = (rmqr_publisher){.link = link,
-                                  .exchange = amqp_cstring_bytes(exchange),
-                                  .on_fate = on_fate,
+
+                                  .on_confirm = on_confirm,
                                   .context = context};
     rmqr_list_init(&publisher->unconfirmed);
 }
@@ -32,7 +32,7 @@ rmqr_status rmqr_publisher_start(rmqr_publisher *publisher) {
 void rmqr_publisher_abandon(rmqr_publisher *publisher) {
     publisher->unsent.len = 0;
     for (rmqr_list *node; (node = rmqr_list_pop(&publisher->unconfirmed));)
-        publisher->on_fate(publisher->context, publication_at(node), RMQR_FATE_UNKNOWN);
+        publisher->on_confirm(publisher->context, publication_at(node), RMQR_UNCONFIRMED);
 }
 
 bool rmqr_publisher_continue(rmqr_publisher *publisher) {
@@ -67,8 +67,9 @@ void rmqr_publisher_send(rmqr_publisher *publisher, rmqr_publication *publicatio
     rmqr_list_append(&publisher->unconfirmed, &publication->node);
 
     /* Without `mandatory`, a message for a missing queue is confirmed and gone. */
-    amqp_basic_publish_t publish = {
-        .exchange = publisher->exchange, .routing_key = publication->queue, .mandatory = true};
+    amqp_basic_publish_t publish = {.exchange = publication->exchange,
+                                    .routing_key = publication->routing_key,
+                                    .mandatory = true};
     amqp_frame_t header = {AMQP_FRAME_HEADER,
                            RMQR_MAIN_CHANNEL,
                            {.properties = {.class_id = AMQP_BASIC_CLASS,
@@ -80,7 +81,7 @@ void rmqr_publisher_send(rmqr_publisher *publisher, rmqr_publication *publicatio
     rmqr_publisher_continue(publisher);
 }
 
-static void confirm(rmqr_publisher *publisher, uint64_t sequence, bool and_all_before, bool acked) {
+static void settle(rmqr_publisher *publisher, uint64_t sequence, bool and_all_before, bool acked) {
     publisher->progress_at_ms = rmqr_now_ms();
     RMQR_EACH(node, &publisher->unconfirmed) {
         rmqr_publication *publication = publication_at(node);
@@ -90,10 +91,10 @@ static void confirm(rmqr_publisher *publisher, uint64_t sequence, bool and_all_b
             continue;
         rmqr_list_remove(node);
         /* The broker acks what it has just returned, so an ack alone proves nothing. */
-        publisher->on_fate(publisher->context, publication,
-                           publication->returned ? RMQR_FATE_RETURNED
-                           : acked               ? RMQR_FATE_SAFE
-                                                 : RMQR_FATE_NACKED);
+        publisher->on_confirm(publisher->context, publication,
+                              publication->returned ? RMQR_RETURNED
+                              : acked               ? RMQR_CONFIRMED
+                                                    : RMQR_NACKED);
     }
 }
 
@@ -101,9 +102,9 @@ void rmqr_publisher_hear_notice(rmqr_publisher *publisher, const amqp_method_t *
     const amqp_basic_ack_t *ack = method->decoded;
     const amqp_basic_nack_t *nack = method->decoded;
     if (method->id == AMQP_BASIC_ACK_METHOD)
-        confirm(publisher, ack->delivery_tag, ack->multiple, true);
+        settle(publisher, ack->delivery_tag, ack->multiple, true);
     else if (method->id == AMQP_BASIC_NACK_METHOD)
-        confirm(publisher, nack->delivery_tag, nack->multiple, false);
+        settle(publisher, nack->delivery_tag, nack->multiple, false);
     else if (method->id == AMQP_CONNECTION_UNBLOCKED_METHOD)
         publisher->progress_at_ms = rmqr_now_ms();
 }
@@ -118,7 +119,7 @@ void rmqr_publisher_hear_message(rmqr_publisher *publisher, const rmqr_arrival *
     RMQR_EACH(node, &publisher->unconfirmed) {
         rmqr_publication *publication = publication_at(node);
         if (!publication->returned &&
-            rmqr_bytes_equal(publication->queue, arrival->content->routing_key) &&
+            rmqr_bytes_equal(publication->routing_key, arrival->content->routing_key) &&
             rmqr_bytes_equal(publication->body, arrival->content->body))
             publication->returned = true;
     }
@@ -133,11 +134,13 @@ void rmqr_publisher_check(rmqr_publisher *publisher) {
                        "the broker confirmed nothing for %" PRId64 " ms", limit_ms);
 }
 
-const char *rmqr_publisher_explain(const rmqr_publisher *publisher, rmqr_fate fate) {
-    if (fate == RMQR_FATE_RETURNED)
-        return publisher->exchange.len ? "the queue does not exist, or is not bound to the exchange"
-                                       : "the queue does not exist";
-    if (fate == RMQR_FATE_NACKED)
+const char *rmqr_publisher_explain(const rmqr_publisher *publisher,
+                                   const rmqr_publication *publication, rmqr_confirm confirm) {
+    if (confirm == RMQR_RETURNED)
+        return publication->exchange.len
+                   ? "the queue does not exist, or is not bound to the exchange"
+                   : "the queue does not exist";
+    if (confirm == RMQR_NACKED)
         return "the broker nacked it: the queue is full or unavailable";
     return publisher->link->error.text;
 }

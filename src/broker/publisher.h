@@ -5,28 +5,29 @@
 #include "base/list.h"
 #include "broker/link.h"
 
-/* The caller's, and untouched by it from rmqr_publisher_send until its fate is known. */
+/* The caller's, and untouched by it from rmqr_publisher_send until its confirm is known. */
 typedef struct {
     rmqr_list node;
-    amqp_bytes_t queue;
+    amqp_bytes_t exchange;
+    amqp_bytes_t routing_key;
     amqp_bytes_t body;
     uint64_t sequence;
     bool returned;
 } rmqr_publication;
 
 typedef enum {
-    RMQR_FATE_SAFE,     /* confirmed, and not returned */
-    RMQR_FATE_RETURNED, /* no such queue */
-    RMQR_FATE_NACKED,   /* the queue is full, or failed */
-    RMQR_FATE_UNKNOWN   /* the link failed first; it may have arrived */
-} rmqr_fate;
+    RMQR_CONFIRMED,  /* confirmed, and not returned */
+    RMQR_RETURNED,   /* no such queue */
+    RMQR_NACKED,     /* the queue is full, or failed */
+    RMQR_UNCONFIRMED /* the link failed first; it may have arrived */
+} rmqr_confirm;
 
-typedef void (*rmqr_fate_callback)(void *context, rmqr_publication *publication, rmqr_fate fate);
+typedef void (*rmqr_confirm_callback)(void *context, rmqr_publication *publication,
+                                      rmqr_confirm confirm);
 
 typedef struct {
     rmqr_link *link;
-    amqp_bytes_t exchange;
-    rmqr_fate_callback on_fate;
+    rmqr_confirm_callback on_confirm;
     void *context;
 
     rmqr_list unconfirmed; /* oldest first */
@@ -35,12 +36,12 @@ typedef struct {
     int64_t progress_at_ms;
 } rmqr_publisher;
 
-void rmqr_publisher_init(rmqr_publisher *publisher, rmqr_link *link, const char *exchange,
-                         rmqr_fate_callback on_fate, void *context);
+void rmqr_publisher_init(rmqr_publisher *publisher, rmqr_link *link,
+                         rmqr_confirm_callback on_confirm, void *context);
 
 /* Each time the link has opened. */
 rmqr_status rmqr_publisher_start(rmqr_publisher *publisher);
-/* Each time the link has failed: what is unconfirmed meets RMQR_FATE_UNKNOWN. */
+/* Each time the link has failed: what is unconfirmed meets RMQR_UNCONFIRMED. */
 void rmqr_publisher_abandon(rmqr_publisher *publisher);
 
 /* Sends more of an unfinished body. If it returns false, wait on the link for room. */
@@ -65,6 +66,7 @@ static inline bool rmqr_publisher_idle(const rmqr_publisher *publisher) {
 }
 
 /* Why a publication is not safe. */
-const char *rmqr_publisher_explain(const rmqr_publisher *publisher, rmqr_fate fate);
+const char *rmqr_publisher_explain(const rmqr_publisher *publisher,
+                                   const rmqr_publication *publication, rmqr_confirm confirm);
 
 #endif

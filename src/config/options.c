@@ -70,6 +70,8 @@ rmqr_options *rmqr_options_new(const char *url, const char *queue) {
     options->network_timeout_ms = 10000;
     options->settle_timeout_ms = 5000;
     options->threads = 1;
+    options->memory_budget_bytes = (int64_t)64 << 20;
+    options->max_kept = 256;
     options->stop_timeout_ms = 20000;
     options->crash_quarantine = true;
     options->breaker = (rmqr_breaker_policy){.probe_ms = 1000, .max_outage_ms = 3600000};
@@ -266,4 +268,69 @@ void rmqr_options_set_breaker_max_outage_ms(rmqr_options *options, int64_t max_m
     if (accept_ms(for_worker(options, "breaker_max_outage_ms"), "breaker_max_outage_ms", max_ms,
                   YEAR_MS))
         options->breaker.max_outage_ms = max_ms;
+}
+
+void rmqr_options_add_rule(rmqr_options *options, int code, int retries, const int64_t *delays_ms,
+                           size_t count) {
+    if (!options ||
+        !accept(options, "rule (their number)", (double)options->policy.rule_count + 1, 1,
+                RMQR_MAX_RULES) ||
+        !accept(options, "rule (its retries)", retries, 0, 1000000) ||
+        !accept(options, "rule (its number of delays)", delays_ms ? (double)count : 0, retries > 0,
+                RMQR_MAX_LISTED_DELAYS))
+        return;
+    rmqr_rule *rule = &options->policy.rules[options->policy.rule_count++];
+    *rule = (rmqr_rule){.code = code, .retries = retries, .list_length = delays_ms ? count : 0};
+    for (size_t i = 0; i < rule->list_length; i++)
+        if (accept_ms(options, "rule (a delay)", delays_ms[i], YEAR_MS))
+            rule->list_ms[i] = delays_ms[i];
+}
+
+void rmqr_options_add_poison_code(rmqr_options *options, int code) {
+    if (options && accept(options, "poison_codes (their number)",
+                          (double)options->poison_code_count + 1, 1, RMQR_MAX_POISON_CODES))
+        options->poison_codes[options->poison_code_count++] = code;
+}
+
+void rmqr_options_add_binding(rmqr_options *options, const char *exchange, const char *type,
+                              const char *routing_key) {
+    if (!options || !accept(options, "bind (their number)", (double)options->binding_count + 1, 1,
+                            RMQR_MAX_BINDINGS))
+        return;
+    rmqr_binding *binding = &options->bindings[options->binding_count++];
+    set_text(options, "bind (its exchange)", binding->exchange, sizeof binding->exchange, exchange);
+    set_text(options, "bind (its type)", binding->type, sizeof binding->type,
+             type ? type : "topic");
+    if (routing_key && *routing_key)
+        set_text(options, "bind (its key)", binding->routing_key, sizeof binding->routing_key,
+                 routing_key);
+}
+
+void rmqr_options_set_keep_routing_key(rmqr_options *options, bool keep) {
+    if (options)
+        options->keep_routing_key = keep;
+}
+
+void rmqr_options_set_memory_budget_bytes(rmqr_options *options, int64_t bytes) {
+    if (accept(for_worker(options, "memory_budget_bytes"), "memory_budget_bytes", (double)bytes,
+               1 << 16, 0x1p40))
+        options->memory_budget_bytes = bytes;
+}
+
+void rmqr_options_set_handler_timeout_ms(rmqr_options *options, int64_t timeout_ms) {
+    if (accept_ms(for_worker(options, "handler_timeout_ms"), "handler_timeout_ms", timeout_ms,
+                  YEAR_MS))
+        options->handler_timeout_ms = timeout_ms;
+}
+
+void rmqr_options_set_max_kept(rmqr_options *options, int messages) {
+    if (accept(for_worker(options, "max_kept"), "max_kept", messages, 1, 30000))
+        options->max_kept = messages;
+}
+
+void rmqr_options_set_wait_for_broker(rmqr_options *options, bool wait) {
+    if (wait)
+        for_worker(options, "wait_for_broker");
+    if (options)
+        options->wait_for_broker = wait;
 }

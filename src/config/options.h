@@ -15,6 +15,15 @@
 /* For a number whose default depends on other options. rmqr_config_init replaces it. */
 #define RMQR_UNSET (-1)
 
+#define RMQR_MAX_BINDINGS 32
+#define RMQR_MAX_POISON_CODES 64
+
+typedef struct {
+    char exchange[RMQR_NAME_SIZE];
+    char type[32];
+    char routing_key[RMQR_NAME_SIZE];
+} rmqr_binding;
+
 struct rmqr_options {
     rmqr_error problem;        /* the first bad value given to a setter */
     const char *worker_option; /* the name of one that was set and that an engine cannot honour */
@@ -27,6 +36,8 @@ struct rmqr_options {
     void *event_context;
 
     rmqr_policy policy;
+    int poison_codes[RMQR_MAX_POISON_CODES];
+    size_t poison_code_count;
 
     /* An empty name is the default. */
     char queue[RMQR_NAME_SIZE];
@@ -38,6 +49,9 @@ struct rmqr_options {
     int64_t dlq_ttl_ms; /* 0 for none */
     bool declare;
     bool quorum;
+    bool keep_routing_key;
+    rmqr_binding bindings[RMQR_MAX_BINDINGS];
+    size_t binding_count;
 
     char urls[RMQR_PATH_SIZE];
     char ca_file[RMQR_PATH_SIZE];
@@ -51,6 +65,10 @@ struct rmqr_options {
 
     int threads;
     int prefetch; /* 0 to follow the work */
+    int64_t memory_budget_bytes;
+    int64_t handler_timeout_ms; /* 0 for none */
+    int max_kept;
+    bool wait_for_broker;
     int64_t stop_timeout_ms;
     bool crash_quarantine;
     rmqr_breaker_policy breaker;

@@ -24,17 +24,18 @@ static void settle(rmqr_run *run, rmqr_item *item, rmqr_letter_outcome outcome, 
     run->settled_bytes += item->size;
 }
 
-void rmqr_act_on_fate(void *context, rmqr_publication *copy, rmqr_fate fate) {
+void rmqr_act_on_confirm(void *context, rmqr_publication *copy, rmqr_confirm confirm) {
     rmqr_run *run = context;
     rmqr_item *item = RMQR_ITEM(copy, rmqr_item, copy);
-    if (fate == RMQR_FATE_SAFE) {
+    if (confirm == RMQR_CONFIRMED) {
         settle(run, item, RMQR_LETTER_REPLAYED, "");
         return;
     }
     run->done--;
     settle(run, item, RMQR_LETTER_STUCK,
-           fate == RMQR_FATE_UNKNOWN ? "its copy was not confirmed, and may have arrived too"
-                                     : rmqr_publisher_explain(&run->sender.publisher, fate));
+           confirm == RMQR_UNCONFIRMED
+               ? "its copy was not confirmed, and may have arrived too"
+               : rmqr_publisher_explain(&run->sender.publisher, copy, confirm));
 }
 
 static void take(rmqr_run *run, rmqr_item *item) {
@@ -95,8 +96,8 @@ static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
                       "its headers cannot be sent whole: they are too large for one frame");
     if (run->scan->dry_run)
         return finish(run, item, RMQR_LETTER_SEEN, "");
-    item->copy =
-        (rmqr_publication){.queue = amqp_cstring_bytes(item->target), .body = item->content->body};
+    item->copy = (rmqr_publication){.routing_key = amqp_cstring_bytes(item->target),
+                                    .body = item->content->body};
     if (!is_turn(run) || !rmqr_sender_send(&run->sender, &item->copy))
         return false;
     spend_turn(run);

@@ -32,16 +32,16 @@ typedef struct {
     char bytes[]; /* the queue's name, then the body */
 } parcel;
 
-static void hear_fate(void *context, rmqr_publication *publication, rmqr_fate fate) {
+static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
     rmqr_import *import = context;
     parcel *sent = RMQR_ITEM(publication, parcel, publication);
     rmqr_error why = {RMQR_OK, ""};
-    import->broken |= fate == RMQR_FATE_UNKNOWN;
-    if (fate != RMQR_FATE_SAFE) {
+    import->broken |= confirm == RMQR_UNCONFIRMED;
+    if (confirm != RMQR_CONFIRMED) {
         rmqr_error_set(&why, import->broken ? import->sender.link.error.status : RMQR_E_REFUSED,
                        "%s queue '%.*s': %s", import->broken ? "may or may not be in" : "not in",
-                       RMQR_BYTES_ARGS(publication->queue),
-                       rmqr_publisher_explain(&import->sender.publisher, fate));
+                       RMQR_BYTES_ARGS(publication->routing_key),
+                       rmqr_publisher_explain(&import->sender.publisher, publication, confirm));
         if (import->unsafe++ == 0)
             import->first_refusal = why;
     }
@@ -63,7 +63,7 @@ rmqr_import *rmqr_import_new(const rmqr_options *options, rmqr_import_callback c
     import->callback = callback;
     import->context = context;
     rmqr_random_seed(&import->random);
-    rmqr_sender_init(&import->sender, &import->options, "importing", hear_fate, import);
+    rmqr_sender_init(&import->sender, &import->options, "importing", hear_confirm, import);
     if (!rmqr_sender_open(&import->sender, error))
         return import;
     rmqr_import_free(import);
@@ -137,7 +137,7 @@ static parcel *parcel_new(const char *queue, amqp_bytes_t body, uint64_t mark) {
     if (!made)
         return NULL;
     made->mark = mark;
-    made->publication = (rmqr_publication){.queue = {name_length, made->bytes},
+    made->publication = (rmqr_publication){.routing_key = {name_length, made->bytes},
                                            .body = {body.len, made->bytes + name_length + 1}};
     memcpy(made->bytes, queue, name_length + 1);
     if (body.len > 0)

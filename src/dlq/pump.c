@@ -81,12 +81,12 @@ static void wait_for_work(rmqr_run *run, bool at_once) {
     if (turn_ms >= now_ms)
         deadline_ms = rmqr_min(deadline_ms, turn_ms);
     struct pollfd watched[] = {
-        {.fd = run->outbox.bell, .events = POLLIN},
+        {.fd = run->outbox.wakeup_fd, .events = POLLIN},
         watch(&run->reader.link, rmqr_reader_is_listening(&run->reader), false, &deadline_ms),
         watch(&run->sender.link, true, rmqr_sender_awaits_room(&run->sender), &deadline_ms),
     };
     if (poll(watched, 3, rmqr_ms_until(deadline_ms)) > 0 && watched[0].revents)
-        rmqr_bell_clear(run->outbox.bell);
+        rmqr_wakeup_clear(run->outbox.wakeup_fd);
 }
 
 static void tend_sender(rmqr_run *run) {
@@ -132,7 +132,7 @@ void *rmqr_pump(void *context) {
     const rmqr_scan *scan = run->scan;
     rmqr_list_init(&run->settled);
     rmqr_reader_init(&run->reader, &scan->options, scan->dlq);
-    rmqr_sender_init(&run->sender, &scan->options, "replaying", rmqr_act_on_fate, run);
+    rmqr_sender_init(&run->sender, &scan->options, "replaying", rmqr_act_on_confirm, run);
     run->stopped = atomic_load(&scan->stopping);
     bool open = !run->stopped && !open_links(run);
     run->began_unix_ms = rmqr_unix_ms();

@@ -39,7 +39,7 @@ static bool collect(rmqr_outbox *outbox, rmqr_list *items, rmqr_scan_totals *tot
         rmqr_cond_wait(&outbox->changed, &outbox->lock, deadline_ms);
     rmqr_list_splice(items, &outbox->items);
     if (outbox->bytes >= RMQR_MAX_UNREPORTED_BYTES / 2)
-        rmqr_bell_ring(outbox->bell);
+        rmqr_wakeup_send(outbox->wakeup_fd);
     outbox->bytes = 0;
     totals->depth = outbox->depth;
     totals->examined = outbox->examined;
@@ -69,7 +69,7 @@ static void report_until_closed(rmqr_scan *scan, rmqr_outbox *outbox) {
 
 static rmqr_status run_and_report(rmqr_scan *scan, rmqr_run *run, rmqr_error *error) {
     pthread_t thread;
-    rmqr_status status = rmqr_bell_open(&run->outbox.bell, error);
+    rmqr_status status = rmqr_wakeup_open(&run->outbox.wakeup_fd, error);
     if (!status)
         status = rmqr_thread_start(&thread, RMQR_IO_STACK, rmqr_pump, run, error);
     if (!status) {
@@ -79,7 +79,7 @@ static rmqr_status run_and_report(rmqr_scan *scan, rmqr_run *run, rmqr_error *er
         scan->totals.vanished = run->reader.missing;
         status = run->error.status ? rmqr_error_copy(error, &run->error) : RMQR_OK;
     }
-    rmqr_bell_close(run->outbox.bell);
+    rmqr_wakeup_close(run->outbox.wakeup_fd);
     return status;
 }
 

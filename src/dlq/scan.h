@@ -34,7 +34,7 @@ typedef enum { RMQR_LOOK, RMQR_REPLAY, RMQR_DELETE } rmqr_action;
 typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    int bell; /* rung when the caller takes the items */
+    int wakeup_fd; /* rung when the caller takes the items */
     rmqr_list items;
     size_t bytes;
     uint64_t depth, examined;
@@ -67,6 +67,6 @@ void *rmqr_pump(void *context);
 
 /* Deals with the reader's next letter. False if there is none, or it must wait. */
 bool rmqr_act(rmqr_run *run);
-void rmqr_act_on_fate(void *context, rmqr_publication *copy, rmqr_fate fate);
+void rmqr_act_on_confirm(void *context, rmqr_publication *copy, rmqr_confirm confirm);
 
 #endif

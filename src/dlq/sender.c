@@ -27,19 +27,19 @@ static void hear_notice(void *context, const amqp_method_t *method) {
     rmqr_publisher_hear_notice(&sender->publisher, method);
 }
 
-static void hear_fate(void *context, rmqr_publication *publication, rmqr_fate fate) {
+static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
     rmqr_sender *sender = context;
     sender->unconfirmed--;
     sender->unconfirmed_bytes -= publication->body.len;
-    sender->on_fate(sender->context, publication, fate);
+    sender->on_confirm(sender->context, publication, confirm);
 }
 
 void rmqr_sender_init(rmqr_sender *sender, const rmqr_options *options, const char *purpose,
-                      rmqr_fate_callback on_fate, void *context) {
-    *sender = (rmqr_sender){.on_fate = on_fate, .context = context};
+                      rmqr_confirm_callback on_confirm, void *context) {
+    *sender = (rmqr_sender){.on_confirm = on_confirm, .context = context};
     rmqr_link_init(&sender->link, options, purpose,
                    (rmqr_listener){hear_message, hear_notice, sender});
-    rmqr_publisher_init(&sender->publisher, &sender->link, options->exchange, hear_fate, sender);
+    rmqr_publisher_init(&sender->publisher, &sender->link, hear_confirm, sender);
 }
 
 void rmqr_sender_destroy(rmqr_sender *sender) {
@@ -128,6 +128,7 @@ bool rmqr_sender_send(rmqr_sender *sender, rmqr_publication *publication) {
         !rmqr_publisher_ready(&sender->publisher, (size_t)rmqr_properties_size(properties));
     if (sender->found_no_room)
         return false;
+    publication->exchange = amqp_cstring_bytes(sender->link.options->exchange);
     sender->unconfirmed++;
     sender->unconfirmed_bytes += publication->body.len;
     rmqr_publisher_send(&sender->publisher, publication, properties);

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     rmqr_link link;
     rmqr_publisher publisher;
-    rmqr_fate_callback on_fate;
+    rmqr_confirm_callback on_confirm;
     void *context;
 
     rmqr_draft draft;
@@ -28,8 +28,8 @@ typedef struct {
 } rmqr_sender;
 
 void rmqr_sender_init(rmqr_sender *sender, const rmqr_options *options, const char *purpose,
-                      rmqr_fate_callback on_fate, void *context);
-/* What is unconfirmed meets RMQR_FATE_UNKNOWN. */
+                      rmqr_confirm_callback on_confirm, void *context);
+/* What is unconfirmed meets RMQR_UNCONFIRMED. */
 void rmqr_sender_destroy(rmqr_sender *sender);
 
 /* Connects, and checks the options' exchange. */

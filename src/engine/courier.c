@@ -64,19 +64,19 @@ static void refuse(rmqr_engine *engine, rmqr_copy *copy, const char *cause) {
 }
 
 /* The promise is kept here: nothing else lets a failed message be acked. */
-static void on_fate(void *context, rmqr_publication *publication, rmqr_fate fate) {
+static void on_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
     rmqr_engine *engine = context;
     rmqr_courier *courier = &engine->courier;
     rmqr_copy *copy = copy_at(&publication->node);
-    if (fate == RMQR_FATE_SAFE) {
+    if (confirm == RMQR_CONFIRMED) {
         if (copy->message)
             rmqr_report_safe(engine, copy);
         finish(engine, copy, copy->plan.queue == RMQR_DLQ ? RMQR_DEAD : RMQR_RETRIED);
         return;
     }
-    courier->repair_due |= fate == RMQR_FATE_RETURNED;
-    copy->alone = fate == RMQR_FATE_UNKNOWN;
-    refuse(engine, copy, rmqr_publisher_explain(&courier->publisher, fate));
+    courier->repair_due |= confirm == RMQR_RETURNED;
+    copy->alone = confirm == RMQR_UNCONFIRMED;
+    refuse(engine, copy, rmqr_publisher_explain(&courier->publisher, publication, confirm));
 }
 
 static void on_message(void *context, const rmqr_arrival *arrival) {
@@ -147,7 +147,8 @@ static bool send_first(rmqr_engine *engine) {
         refuse(engine, copy, fault->text);
     } else {
         courier->alone = copy->alone;
-        copy->publication.queue = amqp_cstring_bytes(engine->config.queues[copy->plan.queue]);
+        copy->publication.exchange = amqp_cstring_bytes(engine->config.options.exchange);
+        copy->publication.routing_key = amqp_cstring_bytes(engine->config.queues[copy->plan.queue]);
         copy->publication.body = copy->content->body;
         rmqr_publisher_send(&courier->publisher, &copy->publication, properties);
     }
@@ -271,13 +272,13 @@ static void serve(rmqr_engine *engine) {
         if (rmqr_link_ok(link))
             rung = rmqr_link_wait(link, engine->inbox_bell, needs_room, wake_at_ms);
         else if (!link->connection && rmqr_now_ms() < reconnect_at_ms)
-            rung = rmqr_bell_wait(engine->inbox_bell, rmqr_min(wake_at_ms, reconnect_at_ms));
+            rung = rmqr_wakeup_wait(engine->inbox_bell, rmqr_min(wake_at_ms, reconnect_at_ms));
         else if (!link->connection && open_link(engine, false))
             rmqr_report_reconnected(engine, link);
         else
             reconnect_at_ms = lose_link(engine);
         if (rung)
-            rmqr_bell_clear(engine->inbox_bell);
+            rmqr_wakeup_clear(engine->inbox_bell);
     }
 }
 
@@ -306,8 +307,7 @@ void *rmqr_courier_run(void *argument) {
     rmqr_engine *engine = argument;
     rmqr_courier *courier = &engine->courier;
     courier->link.listener = (rmqr_listener){on_message, on_notice, engine};
-    rmqr_publisher_init(&courier->publisher, &courier->link, engine->config.options.exchange,
-                        on_fate, engine);
+    rmqr_publisher_init(&courier->publisher, &courier->link, on_confirm, engine);
     rmqr_list_init(&courier->waiting);
     rmqr_list_init(&courier->resting);
     rmqr_list_init(&courier->finished);

@@ -23,8 +23,8 @@ static void name_process(rmqr_engine *engine) {
 
 static void destroy(rmqr_engine *engine) {
     rmqr_link_destroy(&engine->courier.link);
-    rmqr_bell_close(engine->inbox_bell);
-    rmqr_bell_close(engine->outbox_bell);
+    rmqr_wakeup_close(engine->inbox_bell);
+    rmqr_wakeup_close(engine->outbox_bell);
     pthread_cond_destroy(&engine->changed);
     pthread_mutex_destroy(&engine->lock);
     pthread_mutex_destroy(&engine->event_lock);
@@ -39,9 +39,9 @@ static rmqr_status launch(rmqr_engine *engine, const rmqr_options *options, bool
     if (!options->handler && (for_worker || options->policy.immediate_retries > 0))
         return rmqr_error_set(error, RMQR_E_INVALID, "%s needs option handler",
                               for_worker ? "a worker" : "option immediate_retries");
-    status = rmqr_bell_open(&engine->inbox_bell, error);
+    status = rmqr_wakeup_open(&engine->inbox_bell, error);
     if (!status)
-        status = rmqr_bell_open(&engine->outbox_bell, error);
+        status = rmqr_wakeup_open(&engine->outbox_bell, error);
     if (!status)
         status = rmqr_thread_start(&engine->thread, RMQR_IO_STACK, rmqr_courier_run, engine, error);
     return status;
@@ -92,7 +92,7 @@ void rmqr_engine_free(rmqr_engine *engine) {
     int64_t deadline_ms = rmqr_now_ms() + GOODBYE_MS;
     pthread_mutex_lock(&engine->lock);
     engine->state = RMQR_STOPPING;
-    rmqr_bell_ring(engine->inbox_bell);
+    rmqr_wakeup_send(engine->inbox_bell);
     for (bool in_time = true; in_time && engine->state != RMQR_STOPPED;)
         in_time = rmqr_cond_wait(&engine->changed, &engine->lock, deadline_ms);
     pthread_mutex_unlock(&engine->lock);

@@ -24,6 +24,8 @@ static const char *const names[] = {
     [RMQR_EVENT_BREAKER_OPENED] = "breaker_opened",
     [RMQR_EVENT_BREAKER_CLOSED] = "breaker_closed",
     [RMQR_EVENT_WARNING] = "warning",
+    [RMQR_EVENT_QUEUE_VANISHED] = "queue_vanished",
+    [RMQR_EVENT_STALLED] = "stalled",
 };
 
 void rmqr_tell(const rmqr_options *options, rmqr_event event) {

@@ -42,7 +42,7 @@ void rmqr_engine_post(rmqr_engine *engine, rmqr_list *batch) {
     rmqr_list_splice(&engine->inbox, batch);
     pthread_mutex_unlock(&engine->lock);
     if (ring)
-        rmqr_bell_ring(engine->inbox_bell);
+        rmqr_wakeup_send(engine->inbox_bell);
 }
 
 rmqr_status rmqr_engine_send(rmqr_engine *engine, rmqr_message *message, const rmqr_plan *plan,
@@ -90,7 +90,7 @@ bool rmqr_engine_exchange(rmqr_engine *engine) {
         }
     }
     if (was_empty && !rmqr_list_empty(&engine->outbox))
-        rmqr_bell_ring(engine->outbox_bell);
+        rmqr_wakeup_send(engine->outbox_bell);
     rmqr_list_splice(&courier->waiting, &engine->inbox);
     bool running = engine->state == RMQR_RUNNING;
     pthread_mutex_unlock(&engine->lock);
@@ -102,7 +102,7 @@ static void leave_outbox(rmqr_engine *engine, rmqr_message *message) {
     message->in_outbox = false;
     return_to_owner(message);
     if (rmqr_list_empty(&engine->outbox))
-        rmqr_bell_clear(engine->outbox_bell);
+        rmqr_wakeup_clear(engine->outbox_bell);
 }
 
 int rmqr_engine_fd(const rmqr_engine *engine) { return engine->outbox_bell; }

@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#define RMQR_COUNTER_COUNT (RMQR_COUNT_BREAKER_OPEN + 1)
+#define RMQR_COUNTER_COUNT (RMQR_COUNT_QUEUES_VANISHED + 1)
 #define RMQR_TIME_BOUND_COUNT 14
 
 /* The upper bounds of the buckets. One more bucket takes the rest. */

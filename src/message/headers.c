@@ -8,6 +8,7 @@
 
 const amqp_bytes_t rmqr_header_names[RMQR_HEADER_COUNT] = {
     [RMQR_H_RETRY_COUNT] = NAME("x-retry-count"),
+    [RMQR_H_RULE_COUNTS] = NAME("x-retry-counts-by-code"),
     [RMQR_H_CRASH_COUNT] = NAME("x-crash-count"),
     [RMQR_H_REPLAY_COUNT] = NAME("x-replay-count"),
     [RMQR_H_QUEUE] = NAME("x-original-queue"),
@@ -68,6 +69,7 @@ void rmqr_headers_replay(rmqr_headers *headers) {
     headers->values[RMQR_H_REPLAYED] = rmqr_bool_field(true);
     headers->values[RMQR_H_CLASS].kind = 0;
     headers->values[RMQR_H_RETRY_COUNT].kind = 0;
+    headers->values[RMQR_H_RULE_COUNTS].kind = 0;
     headers->values[RMQR_H_CRASH_COUNT].kind = 0;
 }
 
@@ -89,6 +91,8 @@ rmqr_history rmqr_history_of(const rmqr_content *content, amqp_bytes_t queue) {
                        rmqr_headers_count(&headers, RMQR_H_REPLAY_COUNT) > 0;
     int priority = rmqr_headers_count(&headers, RMQR_H_PRIORITY);
     history.priority = priority <= UINT8_MAX ? (uint8_t)priority : 0;
+    rmqr_field_text(&headers.values[RMQR_H_RULE_COUNTS], &history.rule_counts);
+    rmqr_field_text(&headers.values[RMQR_H_ID], &history.failure_id);
     rmqr_field_text(&headers.values[RMQR_H_EXCHANGE], &history.exchange);
     rmqr_field_text(&headers.values[RMQR_H_ROUTING_KEY], &history.routing_key);
     return history;

@@ -11,6 +11,7 @@
 typedef enum {
     /* Without these a message could loop or be stranded. */
     RMQR_H_RETRY_COUNT,
+    RMQR_H_RULE_COUNTS,
     RMQR_H_CRASH_COUNT,
     RMQR_H_REPLAY_COUNT,
     RMQR_H_QUEUE,
@@ -60,6 +61,8 @@ int rmqr_headers_count(const rmqr_headers *headers, rmqr_header header);
 
 typedef struct {
     int retry_count;
+    amqp_bytes_t rule_counts; /* the retries that each rule has spent, as in "75=2,9=1" */
+    amqp_bytes_t failure_id;  /* empty if it has never failed */
     int crash_count;
     bool replayed;
     uint8_t priority;      /* the producer's, if a lane lowered it; else 0 */

@@ -55,6 +55,9 @@ rmqr_draft_result rmqr_record_draft(rmqr_draft *draft, const rmqr_content *conte
     /* Every header that cannot be shed is written anew, so that its size is known. */
     values[RMQR_H_QUEUE] = rmqr_text_field(record->queue);
     values[RMQR_H_RETRY_COUNT] = rmqr_int_field(record->retry_count);
+    values[RMQR_H_RULE_COUNTS] = record->rule_counts && *record->rule_counts
+                                     ? rmqr_text_field(record->rule_counts)
+                                     : (amqp_field_value_t){0};
     set_count(&values[RMQR_H_CRASH_COUNT], record->crash_count);
     set_count(&values[RMQR_H_REPLAY_COUNT], rmqr_headers_count(&ours, RMQR_H_REPLAY_COUNT));
     amqp_bytes_t exchange = content->exchange;

@@ -8,6 +8,7 @@
 typedef struct {
     const char *queue;
     int retry_count;
+    const char *rule_counts; /* NULL or empty for none */
     int crash_count;
     rmqr_class failure_class; /* RMQR_ALIVE unless the copy is for the DLQ */
     int64_t delay_ms;         /* 0 unless the copy is for a lane */

@@ -7,6 +7,15 @@
 #include <stdint.h>
 
 #define RMQR_MAX_LISTED_DELAYS 64
+#define RMQR_MAX_RULES 16
+
+/* Retries for one error code. */
+typedef struct {
+    int code;
+    int retries;
+    int64_t list_ms[RMQR_MAX_LISTED_DELAYS];
+    size_t list_length;
+} rmqr_rule;
 
 typedef struct {
     int retries;
@@ -19,6 +28,8 @@ typedef struct {
     double jitter;
     int lanes_per_delay;
     int64_t max_retry_after_ms; /* 0 for none */
+    rmqr_rule rules[RMQR_MAX_RULES];
+    size_t rule_count;
 } rmqr_policy;
 
 /* Why a message is a dead letter. */

@@ -77,14 +77,14 @@ static void serve(rmqr_worker *worker) {
             return;
         wake_at_ms = rmqr_min(wake_at_ms, feed(worker, halted, busy));
         if (rmqr_link_wait(&worker->link, bell, false, wake_at_ms))
-            rmqr_bell_clear(bell);
+            rmqr_wakeup_clear(bell);
     }
 }
 
 /* Between connections there is only what stale handlers finish, to be thrown away. */
 static void idle_until(rmqr_worker *worker, int64_t deadline_ms) {
-    if (rmqr_bell_wait(worker->pool.bell, deadline_ms))
-        rmqr_bell_clear(worker->pool.bell);
+    if (rmqr_wakeup_wait(worker->pool.bell, deadline_ms))
+        rmqr_wakeup_clear(worker->pool.bell);
     rmqr_session_collect(worker);
 }
 
@@ -141,6 +141,6 @@ void *rmqr_loop_run(void *argument) {
         idle_until(worker, stop_deadline_ms(worker));
     if (!worker->view.quiet)
         time_out(worker);
-    rmqr_bell_ring(worker->finished_bell);
+    rmqr_wakeup_send(worker->finished_bell);
     return NULL;
 }

@@ -52,7 +52,7 @@ static void run_next(rmqr_pool *pool) {
     if (!pool->rung && !(pool->lingering && has_work(pool))) {
         pool->rung = true;
         pthread_mutex_unlock(&pool->lock);
-        rmqr_bell_ring(pool->bell);
+        rmqr_wakeup_send(pool->bell);
         pthread_mutex_lock(&pool->lock);
     }
 }

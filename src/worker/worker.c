@@ -29,8 +29,8 @@ rmqr_worker *rmqr_worker_new(const rmqr_options *options, rmqr_error *error) {
                    (rmqr_listener){rmqr_session_receive, rmqr_consumer_hear, worker});
     /* One bell wakes the loop for everything, and the loop looks at everything after each ring. */
     if (rmqr_pool_open(&worker->pool, worker->engine, rmqr_engine_fd(worker->engine), error) ||
-        rmqr_bell_open(&worker->stop_bell, error) ||
-        rmqr_bell_open(&worker->finished_bell, error)) {
+        rmqr_wakeup_open(&worker->stop_bell, error) ||
+        rmqr_wakeup_open(&worker->finished_bell, error)) {
         rmqr_worker_free(worker);
         return NULL;
     }
@@ -45,10 +45,10 @@ rmqr_status rmqr_worker_run(rmqr_worker *worker, rmqr_error *error) {
     if (rmqr_thread_start(&loop, RMQR_IO_STACK, rmqr_loop_run, worker, error))
         return RMQR_E_SYSTEM;
 
-    rmqr_bell_wait(worker->stop_bell, RMQR_NEVER);
+    rmqr_wakeup_wait(worker->stop_bell, RMQR_NEVER);
     if (worker->connected)
-        rmqr_bell_wait(worker->finished_bell,
-                       worker->stop_at_ms + worker->config->options.stop_timeout_ms + GOODBYE_MS);
+        rmqr_wakeup_wait(worker->finished_bell,
+                         worker->stop_at_ms + worker->config->options.stop_timeout_ms + GOODBYE_MS);
     rmqr_link_abort(&worker->link);
     pthread_join(loop, NULL);
     return worker->result.status ? rmqr_error_copy(error, &worker->result) : RMQR_OK;
@@ -58,9 +58,9 @@ void rmqr_worker_stop(rmqr_worker *worker) {
     int64_t never = RMQR_NEVER;
     if (!worker || !atomic_compare_exchange_strong(&worker->stop_at_ms, &never, rmqr_now_ms()))
         return;
-    rmqr_bell_ring(worker->pool.bell);
+    rmqr_wakeup_send(worker->pool.bell);
     /* Last, because the run cannot return, and the worker be freed, before this rings. */
-    rmqr_bell_ring(worker->stop_bell);
+    rmqr_wakeup_send(worker->stop_bell);
 }
 
 const rmqr_engine *rmqr_worker_engine(const rmqr_worker *worker) { return worker->engine; }
@@ -71,7 +71,7 @@ void rmqr_worker_free(rmqr_worker *worker) {
     rmqr_pool_close(&worker->pool);
     rmqr_link_destroy(&worker->link);
     rmqr_engine_free(worker->engine);
-    rmqr_bell_close(worker->stop_bell);
-    rmqr_bell_close(worker->finished_bell);
+    rmqr_wakeup_close(worker->stop_bell);
+    rmqr_wakeup_close(worker->finished_bell);
     free(worker);
 }
