@@ -270,9 +270,19 @@ void rmqr_options_set_breaker_max_outage_ms(rmqr_options *options, int64_t max_m
         options->breaker.max_outage_ms = max_ms;
 }
 
+static bool accept_code(rmqr_options *options, const char *name, int code) {
+    bool taken = false;
+    for (size_t i = 0; i < options->policy.rule_count; i++)
+        taken |= options->policy.rules[i].code == code;
+    if (code == 0 || taken)
+        rmqr_error_set(problem(options), RMQR_E_INVALID, "option %s names code %d, which %s", name,
+                       code, taken ? "has a rule already" : "means success");
+    return !options->problem.status;
+}
+
 void rmqr_options_add_rule(rmqr_options *options, int code, int retries, const int64_t *delays_ms,
                            size_t count) {
-    if (!options ||
+    if (!options || !accept_code(options, "rule", code) ||
         !accept(options, "rule (their number)", (double)options->policy.rule_count + 1, 1,
                 RMQR_MAX_RULES) ||
         !accept(options, "rule (its retries)", retries, 0, 1000000) ||

@@ -6,6 +6,14 @@
 
 extern const cli_flag_group cli_policy_flags, cli_queue_flags;
 
+/* A row for a table of flags. */
+#define CLI_KEEP_ROUTING_KEY_FLAG                                                                  \
+    {                                                                                              \
+        "keep-routing-key", CLI_SWITCH,                                                            \
+            .help = "retries and replays reach the queue with the producer's routing key",         \
+            .option = "keep_routing_key"                                                           \
+    }
+
 /* Options for the queue that is the first operand. NULL after a usage error has been printed. */
 rmqr_options *cli_worker_options_new(const cli_args *args);
 
