@@ -51,9 +51,12 @@ listening() {
     grep -qsE "^ *[0-9]+: [0-9A-F]+:$(printf %04X "$1") [0-9A-F:]+ 0A " /proc/net/tcp /proc/net/tcp6
 }
 
-# A broker owns a block of ports: epmd, then three for each node, then rabbitmqctl's.
+# A broker owns a block of ports: epmd, three for each node, the management plugin's, and
+# rabbitmqctl's.
 PORT_BLOCK=50
 amqp_port() { echo $(($1 + $2 * 3)); }
 tls_port() { echo $(($1 + $2 * 3 + 1)); }
 distribution_port() { echo $(($1 + $2 * 3 + 2)); }
+http_port() { echo $(($1 + 11 + $2)); }
+https_port() { echo $(($1 + 14 + $2)); }
 ctl_ports() { echo "$(($1 + 20)) $(($1 + PORT_BLOCK - 1))"; }
