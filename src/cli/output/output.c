@@ -33,6 +33,54 @@ void cli_output_init(void) {
     json_set_alloc_funcs(must_allocate, free);
 }
 
+char *cli_format(const char *format, ...) {
+    char *text = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return cli_must(length < 0 ? NULL : text);
+}
+
+bool cli_ends_with(const char *text, const char *ending) {
+    size_t length = strlen(text);
+    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
+}
+
+char *cli_shell_word(const char *text) {
+    const char *plain = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-./:@,";
+    if (*text && !text[strspn(text, plain)])
+        return cli_format("%s", text);
+    char *safe = cli_safe_text(amqp_cstring_bytes(text), 0);
+    bool printable = strcmp(safe, text) == 0;
+    free(safe);
+    char *word = NULL;
+    size_t size = 0;
+    FILE *stream = cli_must(open_memstream(&word, &size));
+    fputs(printable ? "'" : "$'", stream);
+    for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++)
+        if (!printable && (*byte < ' ' || *byte > '~' || *byte == '\'' || *byte == '\\'))
+            fprintf(stream, "\\%03o", *byte);
+        else if (*byte == '\'')
+            fputs("'\\''", stream);
+        else
+            fputc(*byte, stream);
+    fputc('\'', stream);
+    fclose(stream);
+    return cli_must(word);
+}
+
+static const char *first_url(const char *text) {
+    static const char *const schemes[] = {"amqp://", "amqps://", "http://", "https://"};
+    const char *first = NULL;
+    for (size_t i = 0; i < sizeof schemes / sizeof *schemes; i++) {
+        const char *url = strcasestr(text, schemes[i]);
+        if (url && (!first || url < first))
+            first = url;
+    }
+    return first;
+}
+
 /* A URL that was typed in the wrong place comes back in an error about that place. */
 static void print_message(const char *format, va_list arguments)
     __attribute__((format(printf, 1, 0)));
@@ -41,9 +89,7 @@ static void print_message(const char *format, va_list arguments) {
     if (vasprintf(&raw, format, arguments) < 0)
         raw = NULL;
     char *text = cli_safe_text(amqp_cstring_bytes(cli_must(raw)), 0);
-    const char *plain = strcasestr(text, "amqp://");
-    const char *secure = strcasestr(text, "amqps://");
-    const char *url = !plain || (secure && secure < plain) ? secure : plain;
+    const char *url = first_url(text);
     const char *host = url ? strrchr(url, '@') : NULL;
     if (host)
         fprintf(stderr, "rmqretry: %.*s***%s\n", (int)(strchr(url, '/') + 2 - text), text, host);

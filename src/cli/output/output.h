@@ -16,6 +16,11 @@ void cli_output_init(void);
  */
 void *cli_must(void *pointer);
 
+/* Formats into new memory, which you free. */
+char *cli_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+bool cli_ends_with(const char *text, const char *ending);
+
 /* Prints "rmqretry: TEXT" to stderr as one safe line, with any URL's password hidden. */
 void cli_message(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -39,6 +44,9 @@ void cli_print_safe_lines(FILE *stream, amqp_bytes_t bytes);
 
 /* What cli_print_safe writes, cut with "..." to `max_columns` unless that is 0. You free it. */
 char *cli_safe_text(amqp_bytes_t bytes, size_t max_columns);
+
+/* One word for a shell, quoted if need be, and safe to print as it is. You free it. */
+char *cli_shell_word(const char *text);
 
 /* The terminal columns that a safe text takes. */
 size_t cli_columns(const char *safe_text);

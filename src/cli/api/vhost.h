@@ -1,0 +1,50 @@
+/* The queues of a vhost as the management API lists them, and which of them belong together. */
+#ifndef CLI_VHOST_H
+#define CLI_VHOST_H
+
+#include "cli/api/api.h"
+
+typedef struct {
+    cli_api *api;
+    json_t *queues;       /* by name */
+    json_t *retry_queues; /* arrays of those, shortest TTL first, by the name of the main queue */
+    json_t *bindings;     /* arrays, by the name of the source; NULL until something needs them */
+} cli_vhost;
+
+/*
+ * Opens the API and lists the queues. `own_retry_queue`, unless NULL, is known to be a retry queue.
+ * Prints any error, and returns an exit code. Close it either way.
+ */
+int cli_vhost_open(cli_vhost *vhost, const cli_args *args, const char *own_retry_queue);
+void cli_vhost_close(cli_vhost *vhost);
+
+/* Fills in `bindings`. False if the API failed. */
+bool cli_vhost_load_bindings(cli_vhost *vhost);
+
+/* The queue named `stem` followed by `ending`, or NULL. */
+json_t *cli_vhost_queue(const cli_vhost *vhost, const char *stem, const char *ending);
+
+/* Fails, saying so, unless the queue exists or has left retry queues behind. */
+int cli_vhost_check_queue(const cli_vhost *vhost, const char *queue);
+
+/* These lag by some seconds. Each is CLI_UNKNOWN while the broker has no figure. */
+typedef struct {
+    int64_t ready, unacked, consumers;
+    int64_t held; /* neither of the first two: due but not yet taken by its target, or delayed */
+} cli_figures;
+
+cli_figures cli_figures_of(const json_t *queue);
+
+const json_t *cli_arguments_of(const json_t *queue);
+int64_t cli_ttl_ms_of(const json_t *queue);
+
+/* Whether it has the arguments and the kind of name that the library gives a retry queue. */
+bool cli_is_library_retry_queue(const json_t *queue);
+
+/*
+ * Replaces each quorum queue in the array by its figures of a moment after this call began, which
+ * takes up to three of the broker's statistics intervals. Prints any error, returns an exit code.
+ */
+int cli_vhost_refresh(const cli_vhost *vhost, json_t *queues);
+
+#endif
