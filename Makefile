@@ -23,7 +23,11 @@ LIB_LDLIBS = $(call pkg,--libs $(LIB_PKGS)) $(LDLIBS)
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
 BASE_CFLAGS = -std=c11 -D_GNU_SOURCE -Iinclude $(call pkg,--cflags $(LIB_PKGS)) $(WARNINGS)
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
-COMPILE = $(CC) $(BASE_CFLAGS) -pthread $(SANITIZER) $(if $(WERROR),-Werror) $(CPPFLAGS) $(CFLAGS)
+BUILD_FLAGS = -pthread $(SANITIZER) $(if $(WERROR),-Werror) $(CPPFLAGS) $(CFLAGS)
+COMPILE = $(CC) $(BASE_CFLAGS) $(BUILD_FLAGS)
+# Only tests and lint compile C++.
+BASE_CXXFLAGS = -std=c++17 -Iinclude $(call pkg,--cflags $(LIB_PKGS)) \
+	$(filter-out %-prototypes,$(WARNINGS))
 LINK = $(CC) -pthread $(SANITIZER) $(CFLAGS) $(LDFLAGS)
 
 CLI_SRC := $(wildcard src/cli/*.c src/cli/*/*.c)
@@ -33,10 +37,11 @@ LIB_OBJ := $(LIB_SRC:%.c=$(BUILD)/%.o)
 STATIC := $(BUILD)/librmqretry.a
 SHARED := $(BUILD)/librmqretry.so.$(VERSION)
 CLI := $(BUILD)/rmqretry
+HEADERS := $(wildcard include/*)
 MAN1 := $(wildcard docs/man/*.1)
 MAN3 := $(wildcard docs/man/*.3)
 
-.PHONY: all cli install install-cli uninstall dist clean FORCE
+.PHONY: all cli install install-cli uninstall amalgamation dist clean FORCE
 .DELETE_ON_ERROR:
 
 all: $(STATIC) $(SHARED)
@@ -74,17 +79,25 @@ $(CLI): $(CLI_OBJ) $(STATIC)
 under_prefix = $(patsubst $(PREFIX)/%,$${prefix}/%,$(1))
 install_man = $(if $(2),install -D -m 644 -t "$(DESTDIR)$(MANDIR)/$(1)" $(2))
 
+# Under LIBDIR. Each is made from the template of its name in pkgconfig/.
+PACKAGE_FILES := pkgconfig/rmqretry.pc cmake/rmqretry/rmqretry-config.cmake \
+	cmake/rmqretry/rmqretry-config-version.cmake
+FILL_IN = sed -e 's|@VERSION@|$(VERSION)|' -e 's|@MAJOR@|$(MAJOR)|' -e 's|@PREFIX@|$(PREFIX)|' \
+	-e 's|@LIBDIR@|$(call under_prefix,$(LIBDIR))|' \
+	-e 's|@INCLUDEDIR@|$(call under_prefix,$(INCLUDEDIR))|' \
+	-e 's|@ABSOLUTE_LIBDIR@|$(abspath $(LIBDIR))|' \
+	-e 's|@ABSOLUTE_INCLUDEDIR@|$(abspath $(INCLUDEDIR))|'
+
 install: all
-	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" $(wildcard include/*)
-	install -d "$(DESTDIR)$(LIBDIR)/pkgconfig"
+	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" $(HEADERS)
+	install -d "$(DESTDIR)$(LIBDIR)/pkgconfig" "$(DESTDIR)$(LIBDIR)/cmake/rmqretry"
 	install -m 644 $(STATIC) $(SHARED) "$(DESTDIR)$(LIBDIR)"
 	ln -sf $(notdir $(SHARED)) "$(DESTDIR)$(LIBDIR)/$(SONAME)"
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/librmqretry.so"
-	sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@VERSION@|$(VERSION)|' \
-		-e 's|@LIBDIR@|$(call under_prefix,$(LIBDIR))|' \
-		-e 's|@INCLUDEDIR@|$(call under_prefix,$(INCLUDEDIR))|' \
-		pkgconfig/rmqretry.pc.in >"$(DESTDIR)$(LIBDIR)/pkgconfig/rmqretry.pc"
-	chmod 644 "$(DESTDIR)$(LIBDIR)/pkgconfig/rmqretry.pc"
+	for file in $(PACKAGE_FILES); do \
+		$(FILL_IN) "pkgconfig/$${file##*/}.in" >"$(DESTDIR)$(LIBDIR)/$$file" && \
+		chmod 644 "$(DESTDIR)$(LIBDIR)/$$file" || exit; \
+	done
 	$(call install_man,man3,$(MAN3))
 	@# Without this the loader does not find a new library in /usr/local/lib.
 	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
@@ -93,16 +106,36 @@ install-cli: $(CLI)
 	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(CLI)
 	$(call install_man,man1,$(MAN1))
 
-INSTALLED = $(INCLUDEDIR)/rmqretry.h $(BINDIR)/rmqretry $(LIBDIR)/pkgconfig/rmqretry.pc \
-	$(addprefix $(LIBDIR)/,$(notdir $(STATIC) $(SHARED)) $(SONAME) librmqretry.so) \
+INSTALLED = $(HEADERS:include/%=$(INCLUDEDIR)/%) $(BINDIR)/rmqretry \
+	$(addprefix $(LIBDIR)/,$(notdir $(STATIC) $(SHARED)) $(SONAME) librmqretry.so $(PACKAGE_FILES)) \
 	$(MAN1:docs/man/%=$(MANDIR)/man1/%) $(MAN3:docs/man/%=$(MANDIR)/man3/%)
 
 uninstall:
 	rm -f $(INSTALLED:%="$(DESTDIR)%")
 
+AMALGAMATION := $(BUILD)/amalgamation
+AMALGAMATE := LC_ALL=C awk -f pkgconfig/amalgamate.awk
+
+# The whole library as one source file and its headers, for other projects to compile.
+amalgamation:
+	@rm -rf $(AMALGAMATION) && mkdir -p $(AMALGAMATION)
+	@for file in pkgconfig/amalgamation/*.in; do \
+		$(FILL_IN) $$file >$(AMALGAMATION)/$$(basename $$file .in) || exit; \
+	done
+	$(AMALGAMATE) include/rmqretry.h >$(AMALGAMATION)/rmqretry.h
+	@$(AMALGAMATE) -v shipped=rmqretry.h $(sort $(LIB_SRC)) >>$(AMALGAMATION)/rmqretry.c
+	cp LICENSE $(filter %.hpp,$(HEADERS)) $(AMALGAMATION)
+
+DIST := rmqretry-$(VERSION)
+
+# The last commit, and the amalgamation of that commit.
 dist:
-	@mkdir -p $(BUILD)
-	git archive --prefix=rmqretry-$(VERSION)/ -o $(BUILD)/rmqretry-$(VERSION).tar.gz HEAD
+	@rm -rf $(BUILD)/dist && mkdir -p $(BUILD)/dist
+	git archive --prefix=$(DIST)/ HEAD | tar -x -C $(BUILD)/dist
+	$(MAKE) -s -C $(BUILD)/dist/$(DIST) BUILD=. amalgamation
+	tar -czf $(BUILD)/$(DIST).tar.gz -C $(BUILD)/dist --owner=0 --group=0 --sort=name \
+		--mtime=@$$(git log -1 --format=%ct) $(DIST)
+	@rm -rf $(BUILD)/dist
 
 clean:
 	rm -rf $(BUILD)

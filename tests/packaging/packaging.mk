@@ -6,7 +6,8 @@ ABI_LIBRARY := $(BUILD)/abi/$(notdir $(SHARED))
 .PHONY: test-packaging abi-library abi-check abi-baseline
 
 test-packaging:
-	@$(SCRIPTS)/packages build cli broker git g++ clang cmake
+	@$(SCRIPTS)/packages build cli broker git g++ clang cmake meson
+	@tests/packaging/check-amalgamate
 	@+BUILD=$(BUILD) tests/packaging/check-install
 	@+tests/packaging/check-release
 
