@@ -4,22 +4,37 @@ CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
 
 CODE_DIRS := $(wildcard include src tests examples)
-FILES ?= $(sort $(shell find $(CODE_DIRS) -name '*.[ch]'))
+FILES ?= $(sort $(shell find $(CODE_DIRS) -name '*.[ch]' -o -name '*.[ch]pp'))
 SHELL_SCRIPTS = $(shell grep -rIlE '^.!.*[/ ](ba)?sh$$' .ci $(CODE_DIRS))
+PYTHON_SCRIPTS = $(sort $(shell find $(CODE_DIRS) -name '*.py'; grep -rIl '^.!.*python' $(CODE_DIRS)))
 HEADER_CHECK = -Iinclude $(call pkg,--cflags librabbitmq) -Wall -Wextra -Wpedantic -Werror -fsyntax-only
 
-.PHONY: lint lint-format lint-tidy lint-shell lint-header format
+.PHONY: lint lint-format lint-tidy lint-shell lint-python lint-header lint-layers format
 
 lint:
 	@$(SCRIPTS)/packages build cli test examples lint
-	@$(MAKE) --no-print-directory lint-format lint-shell lint-header lint-tidy
+	@$(MAKE) --no-print-directory lint-format lint-shell lint-python lint-header lint-layers lint-tidy
 
 lint-format:
 	@$(CLANG_FORMAT) --dry-run --Werror $(FILES)
 
+# tidy PATTERN, FLAGS
+tidy = printf '%s\n' $(filter $(1),$(FILES)) | xargs -r -P "$$(nproc)" -I{} $(CLANG_TIDY) --quiet {} -- \
+	$(2) -Isrc -Itests $(call pkg,--cflags cmocka $(CLI_PKGS)) -fno-caret-diagnostics
+
 lint-tidy:
-	@printf '%s\n' $(filter %.c,$(FILES)) | xargs -r -P "$$(nproc)" -I{} $(CLANG_TIDY) --quiet {} -- \
-		$(BASE_CFLAGS) -Isrc -Itests $(call pkg,--cflags cmocka $(CLI_PKGS)) -fno-caret-diagnostics
+	@$(call tidy,%.c,$(BASE_CFLAGS))
+	@$(call tidy,%.cpp,$(BASE_CXXFLAGS))
+
+lint-python:
+	@flake8 --max-line-length 100 --extend-ignore E203 $(PYTHON_SCRIPTS)
+
+# The command is a user of the public API, so whatever it can do, a program can. The compiler says
+# what was included, however the include was spelt.
+lint-layers:
+	@headers=$$($(CC) -MM $(BASE_CFLAGS) -Isrc $(call pkg,--cflags $(CLI_PKGS)) $(CLI_SRC)) && \
+	! printf '%s\n' $$headers | grep '\.h$$' | xargs realpath --relative-base=. | sort -u | \
+		grep -vE '^(/|include/|src/cli/)' | sed 's|^|src/cli must not include |' | grep .
 
 lint-shell:
 	shellcheck -x $(SHELL_SCRIPTS)
@@ -27,6 +42,8 @@ lint-shell:
 lint-header:
 	$(CC) -std=c99 $(HEADER_CHECK) -x c include/rmqretry.h
 	$(CXX) -std=c++11 $(HEADER_CHECK) -x c++ include/rmqretry.h
+	$(CXX) -std=c++17 $(HEADER_CHECK) -x c++ include/rmqretry.hpp
+	$(CXX) -std=c++20 $(HEADER_CHECK) -x c++ include/rmqretry.hpp
 
 format:
 	@$(CLANG_FORMAT) -i $(FILES)

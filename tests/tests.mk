@@ -5,7 +5,8 @@ TEST_PACKAGES := build cli broker test
 # A second make does the work, because the first may have started before there was a compiler.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-ALL_TESTS := $(basename $(wildcard $(foreach kind,unit broker faults,tests/$(kind)/*_test.c)))
+test_sources = $(wildcard $(foreach kind,unit broker faults,tests/$(kind)/*_test.$(1)))
+ALL_TESTS := $(basename $(call test_sources,c) $(call test_sources,cpp))
 # A word of ONLY is a folder, or a program with or without its folder and _test.
 only = $(or $(filter tests/$(1)/% %/$(1) %/$(1)_test,$(ALL_TESTS)),$(error no test is named $(1)))
 TESTS = $(addprefix $(BUILD)/,$(if $(ONLY),$(sort $(foreach o,$(ONLY),$(call only,$(o)))),$(ALL_TESTS)))
@@ -33,6 +34,13 @@ demo:
 	@$(TEST_ENV) $(SCRIPTS)/with-broker $(BUILD)/examples/demo
 
 $(BUILD)/tests/%.o: private OBJ_CFLAGS = -Isrc -Itests $(call pkg,--cflags cmocka $(CLI_PKGS))
+
+# The C compiler's driver takes C++ too, so a sanitizer's runtime is the same for both.
+$(BUILD)/tests/%.o: tests/%.cpp $(BUILD)/flags
+	@mkdir -p $(@D)
+	$(CC) $(BASE_CXXFLAGS) $(BUILD_FLAGS) $(OBJ_CFLAGS) -MMD -MP -c $< -o $@
+
+$(patsubst %.cpp,$(BUILD)/%,$(call test_sources,cpp)): private TEST_LDLIBS += -lstdc++
 
 $(SUPPORT): $(SUPPORT_OBJ)
 	rm -f $@

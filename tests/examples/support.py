@@ -22,20 +22,22 @@ NO_RETRIES_LEFT = {"x-retry-count": 5}
 ROOM_FOR_ONE = {"x-queue-type": "classic", "x-max-length": 1, "x-overflow": "reject-publish"}
 
 
-def compile_program(source):
+def compile_program(source, suffix=".c"):
     """Uses only the libraries that the source's own build line names."""
     named = re.search(r"\$\(pkg-config --cflags --libs (rmqretry[\w ]*)\)", source)
     folder = Path(tempfile.mkdtemp())
-    (folder / "x.c").write_text(source)
+    (folder / f"x{suffix}").write_text(source)
     flags = f"$(pkg-config --cflags --libs {named[1] if named else 'rmqretry'})"
+    compiler = {".c": "cc", ".cpp": "c++ -std=c++17"}[suffix]
     for extra in ("-O2 -Wall -Wextra -Werror", ""):
-        subprocess.run(f"cc {extra} x.c {flags}", shell=True, cwd=folder, check=True)
+        subprocess.run(f"{compiler} {extra} x{suffix} {flags}", shell=True, cwd=folder, check=True)
     return folder / "a.out"
 
 
 @functools.cache
 def build(name):
-    return compile_program((EXAMPLES / f"{name}.c").read_text())
+    path = EXAMPLES / (name if "." in name else f"{name}.c")
+    return compile_program(path.read_text(), path.suffix)
 
 
 def reserve_port():

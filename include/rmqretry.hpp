@@ -1,0 +1,244 @@
+/*
+ * rmqretry for C++17: objects that free themselves, lambdas as callbacks, and exceptions.
+ * SPDX-License-Identifier: MIT
+ *
+ * Each class converts to its C pointer, so every call of rmqretry.h works on it as it is:
+ *
+ *     rmqr::options options(url, "orders");
+ *     rmqr_options_set_threads(options, 8);
+ *     options.set_handler([&](rmqr::message message) { store(parse(message.body())); });
+ *     rmqr::worker(options).run();
+ *
+ * No exception from a callback that is set here reaches the C library.
+ */
+#ifndef RMQRETRY_HPP
+#define RMQRETRY_HPP
+
+#include "rmqretry.h"
+
+#include <cstdio>
+#include <exception>
+#include <memory>
+#include <stdexcept>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace rmqr {
+
+/* What a library call throws. */
+class error : public std::runtime_error {
+  public:
+    explicit error(const rmqr_error &cause) : runtime_error(cause.text), status_(cause.status) {}
+    rmqr_status status() const noexcept { return status_; }
+
+  private:
+    rmqr_status status_;
+};
+
+/* Valid as long as the bytes are. */
+inline std::string_view view(amqp_bytes_t bytes) noexcept {
+    return {static_cast<const char *>(bytes.bytes), bytes.len};
+}
+
+inline amqp_bytes_t bytes(std::string_view text) noexcept {
+    return {text.size(), const_cast<char *>(text.data())};
+}
+
+/* A delivery that a callback borrows. */
+class message {
+  public:
+    explicit message(rmqr_message *pointer) noexcept : pointer_(pointer) {}
+    operator rmqr_message *() const noexcept { return pointer_; }
+    std::string_view body() const noexcept { return view(rmqr_message_body(pointer_)); }
+
+  private:
+    rmqr_message *pointer_;
+};
+
+/* The error code of a handler that threw. Give it to rmqr_options_add_rule, if you like. */
+inline constexpr int exception_code = -1000;
+
+/* What a classifier judges. */
+struct failure {
+    int code;                     /* what the handler returned, or exception_code */
+    std::exception_ptr exception; /* null unless it threw */
+
+    /* Whether the handler threw an Exception, or something derived from it. */
+    template <class Exception> bool is() const noexcept {
+        try {
+            if (exception)
+                std::rethrow_exception(exception);
+        } catch (const Exception &) {
+            return true;
+        } catch (...) {
+            return false;
+        }
+        return false;
+    }
+};
+
+namespace detail {
+
+/* From a handler to its classifier, which runs next on the same thread. */
+inline thread_local std::exception_ptr thrown;
+
+/* Only inside a catch block, which keeps the text alive. */
+inline const char *what() noexcept {
+    try {
+        throw;
+    } catch (const std::exception &exception) {
+        return exception.what();
+    } catch (...) {
+        return "an exception that is not a std::exception";
+    }
+}
+
+template <class Handler> int handle(rmqr_message *pointer, void *context) noexcept {
+    using result = std::invoke_result_t<Handler &, message>;
+    static_assert(std::is_void_v<result> || std::is_same_v<result, int>,
+                  "a handler returns nothing, or an int that is 0 for success");
+    Handler &handler = *static_cast<Handler *>(context);
+    thrown = nullptr;
+    try {
+        if constexpr (std::is_void_v<result>)
+            return handler(message(pointer)), 0;
+        else
+            return handler(message(pointer));
+    } catch (...) {
+        thrown = std::current_exception();
+        return rmqr_fail(pointer, exception_code, "%s", what());
+    }
+}
+
+template <class Classifier>
+rmqr_verdict classify(rmqr_message *pointer, int code, void *context) noexcept {
+    const failure failed{code, code == exception_code ? std::exchange(thrown, nullptr) : nullptr};
+    try {
+        return (*static_cast<Classifier *>(context))(message(pointer), failed);
+    } catch (...) {
+        [[maybe_unused]] int same = rmqr_fail(pointer, code, "%s (and the classifier threw: %s)",
+                                              rmqr_message_reason(pointer), what());
+        return RMQR_TRANSIENT;
+    }
+}
+
+template <class Callback> void notify(const rmqr_event *event, void *context) noexcept {
+    try {
+        (*static_cast<Callback *>(context))(*event);
+    } catch (...) { // NOLINT(bugprone-empty-catch): this callback is where it would be reported
+    }
+}
+
+template <class Hook>
+amqp_connection_state_t connect(const amqp_table_t *client_properties, rmqr_error *cause,
+                                void *context) noexcept {
+    try {
+        return (*static_cast<Hook *>(context))(*client_properties);
+    } catch (...) {
+        cause->status = RMQR_E_CONNECTION;
+        std::snprintf(cause->text, sizeof cause->text, "%s", what());
+        return nullptr;
+    }
+}
+
+/* Owns a C object, and shares the callbacks that it may call until it has been freed. */
+template <class Object, void (*free_object)(Object *)> class owner {
+  public:
+    owner(owner &&) noexcept = default;
+    /* A swap, so that the old object too is freed before its callbacks are. */
+    owner &operator=(owner &&other) noexcept {
+        callbacks_.swap(other.callbacks_);
+        object_.swap(other.object_);
+        return *this;
+    }
+    operator Object *() const noexcept { return object_.get(); }
+
+  protected:
+    explicit owner(Object *object) noexcept : object_(object, free_object) {}
+
+    template <class Options>
+    owner(Object *(*create)(const rmqr_options *, rmqr_error *), const Options &options)
+        : object_(nullptr, free_object) {
+        rmqr_error cause{};
+        share_callbacks(options);
+        object_.reset(create(options, &cause));
+        if (!object_)
+            throw error(cause);
+    }
+
+    template <class Callback> void *keep(Callback callback) {
+        return callbacks_.emplace_back(std::make_shared<Callback>(std::move(callback))).get();
+    }
+
+    template <class Options> void share_callbacks(const Options &options) {
+        callbacks_.insert(callbacks_.end(), options.callbacks_.begin(), options.callbacks_.end());
+    }
+
+  private:
+    template <class Other, void (*)(Other *)> friend class owner;
+    std::vector<std::shared_ptr<void>> callbacks_;
+    std::unique_ptr<Object, void (*)(Object *)> object_;
+};
+
+} // namespace detail
+
+/*
+ * A worker or engine shares the callbacks of its options, which may then be changed or destroyed.
+ * An object that you create from them with a C call must not outlive them.
+ */
+class options : public detail::owner<rmqr_options, rmqr_options_free> {
+  public:
+    options(const char *url, const char *queue) noexcept : owner(rmqr_options_new(url, queue)) {}
+
+    /*
+     * void(message), or int(message) as in C. An exception is a failure whose reason is its what().
+     * With several threads, they all call this one object.
+     */
+    template <class Handler> void set_handler(Handler handler) {
+        rmqr_options_set_handler(*this, detail::handle<Handler>, keep(std::move(handler)));
+    }
+
+    /* rmqr_verdict(message, const failure &). If it throws, the failure is transient. */
+    template <class Classifier> void set_classifier(Classifier classifier) {
+        rmqr_options_set_classifier(*this, detail::classify<Classifier>,
+                                    keep(std::move(classifier)));
+    }
+
+    /* void(const rmqr_event &). What it throws is dropped. */
+    template <class Callback> void set_event_callback(Callback callback) {
+        rmqr_options_set_event_callback(*this, detail::notify<Callback>, keep(std::move(callback)));
+    }
+
+    /* amqp_connection_state_t(const amqp_table_t &client_properties). It fails by throwing. */
+    template <class Hook> void set_connect_hook(Hook hook) {
+        rmqr_options_set_connect_hook(*this, detail::connect<Hook>, keep(std::move(hook)));
+    }
+};
+
+/* For a loop of your own. Connects, or throws. */
+class engine : public detail::owner<rmqr_engine, rmqr_engine_free> {
+  public:
+    explicit engine(const options &from) : owner(rmqr_engine_new, from) {}
+};
+
+class worker : public detail::owner<rmqr_worker, rmqr_worker_free> {
+  public:
+    /* Connects, or throws. */
+    explicit worker(const options &from) : owner(rmqr_worker_new, from) {}
+
+    /* Returns after a clean stop, and otherwise throws. */
+    void run() {
+        rmqr_error cause{};
+        if (rmqr_worker_run(*this, &cause) != RMQR_OK)
+            throw error(cause);
+    }
+
+    /* Safe in a signal handler, and on any thread. */
+    void stop() noexcept { rmqr_worker_stop(*this); }
+};
+
+} // namespace rmqr
+
+#endif

@@ -1,0 +1,137 @@
+/* rmqretry.hpp: what becomes of exceptions, and how long callbacks live. */
+#include <rmqretry.hpp>
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include <setjmp.h>
+#include <stdarg.h>
+extern "C" {
+#include <cmocka.h>
+
+#include "support/broker.h"
+#include "support/client.h"
+}
+
+namespace {
+
+struct bad_order : std::invalid_argument {
+    using invalid_argument::invalid_argument;
+};
+
+/* A worker that runs until each of its messages is a dead letter. */
+struct scene {
+    test_name queue = unique_name("cpp");
+    rmqr::options options{broker_url(), queue.text};
+    std::map<std::string, std::string> dead; /* by body, as "class: reason" */
+    std::optional<rmqr::worker> worker;
+
+    void start(const std::vector<const char *> &bodies) {
+        rmqr_options_set_retries(options, 1);
+        rmqr_options_set_delay_ms(options, 10);
+        options.set_event_callback([this, count = bodies.size()](const rmqr_event &event) {
+            if (event.type == RMQR_EVENT_DEAD_LETTERED)
+                dead[std::string(rmqr::view(rmqr_message_body(event.message)))] =
+                    std::string(event.failure_class) + ": " + rmqr_message_reason(event.message);
+            if (dead.size() == count)
+                worker->stop();
+            throw std::runtime_error("every event callback throws");
+        });
+        worker.emplace(options);
+        test_client *client = client_connect(nullptr);
+        for (const char *body : bodies)
+            client_send(client, queue.text, body, amqp_empty_table);
+        client_close(client);
+    }
+};
+
+int fail_as_the_body_says(rmqr::message message) {
+    if (message.body() == "derived")
+        throw bad_order("100%s bad");
+    if (message.body() == "other")
+        throw std::runtime_error("the database is away");
+    if (message.body() == "number")
+        throw 7;
+    return rmqr_fail(message, 42, "no exception");
+}
+
+void exceptions_are_failures_that_are_judged_by_type(void **) {
+    scene s;
+    s.options.set_handler(fail_as_the_body_says);
+    s.options.set_classifier([](rmqr::message, const rmqr::failure &failure) {
+        bool poison = failure.is<std::logic_error>() || failure.is<int>() ||
+                      (failure.code == 42 && !failure.exception);
+        return poison ? RMQR_POISON : RMQR_TRANSIENT;
+    });
+    s.start({"derived", "other", "number", "code"});
+    s.worker->run();
+    assert_string_equal(s.dead["derived"].c_str(), "poison: 100%s bad");
+    assert_string_equal(s.dead["other"].c_str(), "exhausted: the database is away");
+    assert_string_equal(s.dead["number"].c_str(),
+                        "poison: an exception that is not a std::exception");
+    assert_string_equal(s.dead["code"].c_str(), "poison: no exception");
+}
+
+void a_classifier_that_throws_means_a_retry(void **) {
+    scene s;
+    s.options.set_handler(fail_as_the_body_says);
+    s.options.set_classifier([](rmqr::message, const rmqr::failure &) -> rmqr_verdict {
+        throw std::runtime_error("no idea");
+    });
+    s.start({"derived"});
+    s.worker->run();
+    assert_string_equal(s.dead["derived"].c_str(),
+                        "exhausted: 100%s bad (and the classifier threw: no idea)");
+}
+
+void callbacks_live_as_long_as_the_worker(void **) {
+    scene s;
+    auto text = std::make_shared<std::string>("still here");
+    std::weak_ptr<std::string> watch = text;
+    s.options.set_handler(
+        [text = std::move(text)](rmqr::message) { throw std::runtime_error(*text); });
+    s.start({"order"});
+    { rmqr::options gone = std::move(s.options); }
+    assert_false(watch.expired());
+    s.worker->run();
+    assert_string_equal(s.dead["order"].c_str(), "exhausted: still here");
+    s.worker.reset();
+    assert_true(watch.expired());
+}
+
+void assert_throws(const std::function<void()> &call, rmqr_status status, const char *text) {
+    std::optional<rmqr::error> caught;
+    try {
+        call();
+    } catch (const rmqr::error &error) {
+        caught = error;
+    }
+    assert_int_equal(caught ? caught->status() : RMQR_OK, status);
+    assert_true(caught && std::string(caught->what()).find(text) != std::string::npos);
+}
+
+void library_errors_are_thrown(void **) {
+    scene s;
+    assert_throws([&] { rmqr::worker worker(s.options); }, RMQR_E_INVALID, "handler");
+    assert_throws([&] { rmqr::engine engine(s.options); }, RMQR_E_NOT_FOUND, s.queue.text);
+
+    rmqr::options hooked(nullptr, s.queue.text);
+    hooked.set_connect_hook([](const amqp_table_t &) -> amqp_connection_state_t {
+        throw std::runtime_error("the vault is sealed");
+    });
+    assert_throws([&] { rmqr::engine engine(hooked); }, RMQR_E_CONNECTION, "the vault is sealed");
+}
+
+} // namespace
+
+int main() {
+    const CMUnitTest tests[] = {
+        cmocka_unit_test(exceptions_are_failures_that_are_judged_by_type),
+        cmocka_unit_test(a_classifier_that_throws_means_a_retry),
+        cmocka_unit_test(callbacks_live_as_long_as_the_worker),
+        cmocka_unit_test(library_errors_are_thrown),
+    };
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
+}
