@@ -9,11 +9,30 @@ typedef struct rmqr_options rmqr_options;
 
 /*
  * `url` is amqp[s]://user:password@host:port/vhost, or several separated by spaces, which are
- * tried in turn; NULL with a connect hook. `queue` is the main queue, the one that you consume; it
+ * tried in turn; NULL with a connect hook. RabbitMQ's query parameters, such as ?heartbeat=10, take
+ * the place of the options for that URL. `queue` is the main queue, the one that you consume; it
  * may be NULL if you only work on a DLQ, and name that with rmqr_options_set_dlq.
  */
 RMQR_API rmqr_options *rmqr_options_new(const char *url, const char *queue);
 RMQR_API void rmqr_options_free(rmqr_options *options);
+
+/*
+ * Sets an option from text, such as ("retries", "3") or ("delay", "5s"): see docs/options.md. A bad
+ * value is RMQR_E_INVALID, and is also remembered, as a setter's is. A name that is no option is
+ * RMQR_E_NOT_FOUND, and changes nothing.
+ */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_options_set(rmqr_options *options, const char *name,
+                                                    const char *value, rmqr_error *error);
+/*
+ * Sets options from the variables that begin with `prefix`, such as ORDERS_RETRIES for "ORDERS_".
+ * They replace what was set before. A variable that looks like a mistyped option counts as a bad
+ * value. Any other that is no option gets a warning event, on the calling thread.
+ */
+RMQR_API void rmqr_options_read_environment(rmqr_options *options, const char *prefix);
+/* Errors and events call the option `label`, such as your flag for it, and not "option <name>". */
+RMQR_API void rmqr_options_set_label(rmqr_options *options, const char *name, const char *label);
+/* Reads a duration as options do: 250ms, 1.5s, 1h30m. Returns NULL, or what is wrong with it. */
+RMQR_API const char *rmqr_parse_duration(const char *text, int64_t *duration_ms);
 
 /* Needed by the worker and by rmqr_dispatch. */
 RMQR_API void rmqr_options_set_handler(rmqr_options *options, rmqr_handler handler, void *context);
@@ -22,6 +41,14 @@ RMQR_API void rmqr_options_set_classifier(rmqr_options *options, rmqr_classifier
                                           void *context);
 RMQR_API void rmqr_options_set_event_callback(rmqr_options *options, rmqr_event_callback callback,
                                               void *context);
+/*
+ * Ready event callbacks. The context is a FILE *, or NULL for stderr. Each event is one line, which
+ * is written in one piece and flushed. Nothing in a message can break the line or drive a terminal.
+ *
+ *     rmqr_options_set_event_callback(options, rmqr_log_text, stderr);
+ */
+RMQR_API void rmqr_log_text(const rmqr_event *event, void *file);
+RMQR_API void rmqr_log_json(const rmqr_event *event, void *file);
 
 /* Policy. By default: 5 retries, after 1, 2, 4, 8 and 16 s, each lengthened by 0 to 20%. */
 
@@ -47,7 +74,8 @@ RMQR_API void rmqr_options_set_max_retry_after_ms(rmqr_options *options, int64_t
 RMQR_API void rmqr_options_set_immediate_retries(rmqr_options *options, int retries);
 /*
  * Gives transient failures with this error code their own count of retries, 0 to 1,000,000, and up
- * to 64 delays, of which the last repeats. They spend no other retries. Up to 16 rules.
+ * to 64 delays, of which the last repeats. They spend no other retries. Up to 16 rules, and one
+ * for each code.
  */
 RMQR_API void rmqr_options_add_rule(rmqr_options *options, int code, int retries,
                                     const int64_t *delays_ms, size_t count);
@@ -90,6 +118,29 @@ RMQR_API void rmqr_options_set_client_certificate(rmqr_options *options, const c
                                                   const char *key_path);
 RMQR_API void rmqr_options_set_connect_hook(rmqr_options *options, rmqr_connect_hook hook,
                                             void *context);
+
+/* It never grows. Each text ends with a NUL. */
+typedef struct {
+    char vhost[256];
+    char user[256];
+    char password[32768]; /* or an OAuth 2 token */
+    int64_t valid_for_ms; /* 0: until the password's "exp" if it is a JWT, and else for ever */
+} rmqr_login;
+
+/*
+ * Changes `login`, which holds what the URL says. Called at each connect, and again halfway to the
+ * password's expiry, so that the connection is given a new one in time. That connection waits
+ * meanwhile, so return soon. May be called on several threads at once.
+ */
+typedef rmqr_status (*rmqr_login_callback)(rmqr_login *login, rmqr_error *error, void *context);
+RMQR_API void rmqr_options_set_login_callback(rmqr_options *options, rmqr_login_callback callback,
+                                              void *context);
+/* The same from a file of one line, the password or token, or of two: the user and the password. */
+RMQR_API void rmqr_options_set_credentials_file(rmqr_options *options, const char *path);
+/* The login that a connection to the first URL would use now. It waits for the callback or file. */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_options_login(const rmqr_options *options,
+                                                      rmqr_login *login, rmqr_error *error);
+
 /* 1 to 3600. Two intervals of silence end a connection. Default 30. */
 RMQR_API void rmqr_options_set_heartbeat_s(rmqr_options *options, int seconds);
 /* For a connect, a login or a reply; three times it for a halt in confirms. Default 10000. */

@@ -2,13 +2,16 @@
 #ifndef RMQR_BROKER_DIAL_H
 #define RMQR_BROKER_DIAL_H
 
-#include "config/options.h"
+#include "broker/renewal.h"
+#include "broker/tls.h"
 
-/* One URL of the list, parsed. It points into itself, so it is not copied. */
+/* Where a connection goes. It points into itself, so it is not copied. */
 typedef struct {
-    char text[RMQR_PATH_SIZE];
-    struct amqp_connection_info parts;
-    int tls_verdict; /* OpenSSL's, on the broker's certificate */
+    rmqr_url url;
+    int heartbeat_s; /* these two are the options', unless the URL has its own */
+    int64_t timeout_ms;
+    rmqr_tls_peer tls;
+    rmqr_renewal renewal;
 } rmqr_address;
 
 /* Checks every URL, and that the TLS options go with them. A connect hook counts as one. */
@@ -18,8 +21,9 @@ rmqr_status rmqr_count_addresses(const rmqr_options *options, size_t *count, rmq
 rmqr_status rmqr_dial(amqp_connection_state_t connection, const rmqr_options *options, size_t index,
                       rmqr_address *address, rmqr_error *error);
 
+/* With the credentials as they are now. */
 rmqr_status rmqr_log_in(amqp_connection_state_t connection, const rmqr_options *options,
-                        const rmqr_address *address, const amqp_table_t *client_properties,
+                        rmqr_address *address, const amqp_table_t *client_properties,
                         rmqr_error *error);
 
 /* The status for the reply code with which the broker closed a channel or a connection. */

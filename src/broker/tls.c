@@ -13,9 +13,11 @@
 #include <openssl/x509v3.h>
 #include <string.h>
 
-static int verify_and_remember(X509_STORE_CTX *store, void *verdict) {
+static int verify_and_remember(X509_STORE_CTX *store, void *context) {
+    rmqr_tls_peer *peer = context;
     int trusted = X509_verify_cert(store);
-    *(int *)verdict = X509_STORE_CTX_get_error(store);
+    peer->verdict = X509_STORE_CTX_get_error(store);
+    peer->session = X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx());
     return trusted > 0;
 }
 
@@ -31,9 +33,9 @@ static bool expect_host(amqp_socket_t *socket, SSL_CTX *tls, const char *host) {
 }
 
 rmqr_status rmqr_tls_socket_new(amqp_socket_t **socket, amqp_connection_state_t connection,
-                                const rmqr_options *options, const char *host, int *verdict,
+                                const rmqr_options *options, const char *host, rmqr_tls_peer *peer,
                                 rmqr_error *error) {
-    *verdict = X509_V_OK;
+    *peer = (rmqr_tls_peer){X509_V_OK, NULL};
     ERR_clear_error();
     *socket = amqp_ssl_socket_new(connection);
     if (!*socket)
@@ -41,7 +43,7 @@ rmqr_status rmqr_tls_socket_new(amqp_socket_t **socket, amqp_connection_state_t 
     SSL_CTX *tls = amqp_ssl_socket_get_context(*socket);
     SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
     SSL_CTX_set_verify(tls, SSL_VERIFY_PEER, NULL);
-    SSL_CTX_set_cert_verify_callback(tls, verify_and_remember, verdict);
+    SSL_CTX_set_cert_verify_callback(tls, verify_and_remember, peer);
     /* Without a passphrase to try, OpenSSL would ask for one at the terminal. */
     SSL_CTX_set_default_passwd_cb_userdata(tls, "");
     if (!expect_host(*socket, tls, host))
@@ -55,13 +57,13 @@ rmqr_status rmqr_tls_socket_new(amqp_socket_t **socket, amqp_connection_state_t 
     if (*options->cert_file && !SSL_CTX_use_certificate_chain_file(tls, options->cert_file))
         return rmqr_error_set(error, RMQR_E_TLS, "cannot load the client certificate '%s': %s",
                               options->cert_file, rmqr_tls_cause(0));
-    if (*options->key_file &&
-        !(SSL_CTX_use_PrivateKey_file(tls, options->key_file, SSL_FILETYPE_PEM) &&
-          SSL_CTX_check_private_key(tls)))
+    const char *key_file = *options->key_file ? options->key_file : options->cert_file;
+    if (*key_file && !(SSL_CTX_use_PrivateKey_file(tls, key_file, SSL_FILETYPE_PEM) &&
+                       SSL_CTX_check_private_key(tls)))
         return rmqr_error_set(error, RMQR_E_TLS,
                               "cannot use the key '%s', which must be unencrypted PEM and match "
                               "the certificate: %s",
-                              options->key_file, rmqr_tls_cause(0));
+                              key_file, rmqr_tls_cause(0));
     return RMQR_OK;
 }
 

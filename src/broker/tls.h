@@ -4,9 +4,15 @@
 
 #include "config/options.h"
 
-/* The handshake writes its verdict on the peer to `*verdict`, which must outlive the socket. */
+/* What the handshake leaves behind. */
+typedef struct {
+    int verdict;            /* OpenSSL's, on the broker's certificate */
+    struct ssl_st *session; /* librabbitmq owns it */
+} rmqr_tls_peer;
+
+/* `peer` must outlive the socket. */
 rmqr_status rmqr_tls_socket_new(amqp_socket_t **socket, amqp_connection_state_t connection,
-                                const rmqr_options *options, const char *host, int *verdict,
+                                const rmqr_options *options, const char *host, rmqr_tls_peer *peer,
                                 rmqr_error *error);
 
 /* For a librabbitmq status. */

@@ -17,6 +17,12 @@
 
 #define RMQR_MAX_BINDINGS 32
 #define RMQR_MAX_POISON_CODES 64
+#define RMQR_MAX_LABELS 64
+
+/* What errors call an option. */
+typedef struct {
+    char text[96];
+} rmqr_label;
 
 typedef struct {
     char exchange[RMQR_NAME_SIZE];
@@ -27,6 +33,12 @@ typedef struct {
 struct rmqr_options {
     rmqr_error problem;        /* the first bad value given to a setter */
     const char *worker_option; /* the name of one that was set and that an engine cannot honour */
+    struct {
+        char name[32];
+        rmqr_label label;
+    } labels[RMQR_MAX_LABELS];
+    size_t label_count;
+    char unread_variables[RMQR_NAME_SIZE]; /* named like ours, and not yet warned of */
 
     rmqr_handler handler;
     void *handler_context;
@@ -59,6 +71,9 @@ struct rmqr_options {
     char key_file[RMQR_PATH_SIZE];
     rmqr_connect_hook connect_hook;
     void *connect_context;
+    char credentials_file[RMQR_PATH_SIZE];
+    rmqr_login_callback login_callback;
+    void *login_context;
     int heartbeat_s;
     int64_t network_timeout_ms;
     int64_t settle_timeout_ms;
@@ -76,5 +91,15 @@ struct rmqr_options {
 
 /* Reports NULL options, or a bad value that a setter was given. */
 rmqr_status rmqr_options_check(const rmqr_options *options, rmqr_error *error);
+
+/*
+ * For a "%s" in any sentence that names an option, since the user may know it by another name:
+ * "option threads", "ORDERS_THREADS" or "--workers". It lasts until the end of the statement.
+ */
+#define RMQR_OPTION(options, name) (rmqr_option_label(options, name).text)
+rmqr_label rmqr_option_label(const rmqr_options *options, const char *name);
+
+/* Warns of `unread_variables`, once there is an event callback. */
+void rmqr_options_report_unread(rmqr_options *options);
 
 #endif

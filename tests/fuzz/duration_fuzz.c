@@ -1,5 +1,6 @@
 /* Durations and numbers from the command line: what is accepted means what it says. */
 #include "cli/flags/values.h"
+#include "rmqretry.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -28,11 +29,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *text = strndup((const char *)data, size);
     int64_t duration_ms = 0;
     int64_t again_ms = 0;
-    if (!cli_parse_duration(text, &duration_ms)) {
+    if (!rmqr_parse_duration(text, &duration_ms)) {
         if (duration_ms < 0 || text[strspn(text, "0123456789.dhms")] ||
             fabsl(roughly_ms(text) - duration_ms) > 1e-15L * duration_ms)
             abort();
-        if (cli_parse_duration(cli_format_duration(duration_ms).text, &again_ms) ||
+        if (rmqr_parse_duration(cli_format_duration(duration_ms).text, &again_ms) ||
             again_ms != duration_ms)
             abort();
     }

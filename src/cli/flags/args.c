@@ -6,6 +6,7 @@
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* What getopt_long returns, beside ':' and '?'. */
 enum { OPERAND = 1, HELP = 'h', FIRST_FLAG = 256 };
@@ -44,13 +45,15 @@ int64_t cli_integer(const cli_args *args, const char *name, int64_t otherwise) {
 }
 
 static bool in_range(const cli_value *value) {
-    return value->number >= value->flag->least && value->number <= value->flag->most;
+    const cli_flag *flag = value->flag;
+    bool left_to_library = flag->option && flag->most == 0;
+    return left_to_library || (value->number >= flag->least && value->number <= flag->most);
 }
 
 static int read_duration(const cli_args *args, cli_value *value) {
     const cli_flag *flag = value->flag;
     int64_t duration_ms = 0;
-    const char *problem = cli_parse_duration(value->text, &duration_ms);
+    const char *problem = rmqr_parse_duration(value->text, &duration_ms);
     if (problem)
         return cli_usage_error(args, "--%s '%s': %s", flag->name, value->text, problem);
     value->number = (double)duration_ms;
@@ -120,20 +123,26 @@ static int check_operands(const cli_args *args) {
     const cli_command *command = args->command;
     const char *const *operand = args->operands;
     for (const char *name = command->operands; *name; operand++) {
-        int length = (int)strcspn(name, " ");
+        bool optional = *name == '[';
+        const char *word = name + optional;
+        int length = (int)strcspn(word, " .]");
+        if (optional && !*operand)
+            break;
         if (!*operand || !**operand)
-            return cli_usage_error(args, "%.*s is %s", length, name,
+            return cli_usage_error(args, "%.*s is %s", length, word,
                                    *operand ? "empty" : "missing");
         /* Else it could become the name of a queue, password and all. */
-        if (strncmp(*operand, "amqp://", 7) == 0 || strncmp(*operand, "amqps://", 8) == 0)
-            return cli_usage_error(args, "%.*s is a URL: give that with --url", length, name);
-        name += length + (name[length] == ' ');
+        if (strncasecmp(*operand, "amqp://", 7) == 0 || strncasecmp(*operand, "amqps://", 8) == 0)
+            return cli_usage_error(args, "%.*s is a URL: give that with --url", length, word);
+        if (word[length] != '.' || !operand[1])
+            name += strcspn(name, " ");
+        name += *name == ' ';
     }
     if (command->takes_program && !*args->program)
         return cli_usage_error(args, "the program is missing: write it last, after --");
     if (*operand)
         return cli_usage_error(args, "unexpected argument '%s': %s takes %s", *operand,
-                               command->name, command->operands);
+                               command->name, *command->operands ? command->operands : "none");
     return CLI_OK;
 }
 
@@ -161,7 +170,7 @@ static int parse(cli_args *args, const struct option *options, int argc, char **
     /* Not taken for localhost, which may well be some other broker. */
     if (url && !*url && !cli_has(args, "url"))
         return cli_usage_error(args, "RMQRETRY_URL is empty: set it, unset it or give --url");
-    return check_operands(args);
+    return check_operands(args) ? CLI_USAGE : cli_check_options(args);
 }
 
 static void add_flags(cli_args *args, const cli_flag_group *group) {

@@ -23,7 +23,11 @@ typedef struct {
     const char *placeholder; /* for the value in --help, such as "N" */
     const char *help;        /* wrapped when printed */
     double least, most;
-    const char *option; /* what the library's errors call it, if anything */
+    /*
+     * The library's option that it sets, if any. The library then checks the value, and its errors
+     * name the flag. A switch sets it to true, or to false if the flag begins with "no-".
+     */
+    const char *option;
 } cli_flag;
 
 typedef struct {
@@ -33,11 +37,11 @@ typedef struct {
 
 typedef struct cli_args cli_args;
 
-enum { CLI_MAX_GROUPS = 4 };
+enum { CLI_MAX_GROUPS = 6 };
 
 typedef struct {
     const char *name;
-    const char *operands;    /* one word for each, such as "DLQ ID" */
+    const char *operands;    /* such as "DLQ ID"; the last may be "[QUEUE]" or "QUEUE..." */
     bool takes_program;      /* the operands are followed by "-- PROGRAM [ARGUMENT]..." */
     const char *summary;     /* a few words for the list of commands */
     const char *description; /* wrapped when printed; "\n\n" parts paragraphs */
@@ -54,7 +58,7 @@ typedef struct {
 
 struct cli_args {
     const cli_command *command;
-    const char **operands; /* as many as the command names, and none is empty */
+    const char **operands; /* as the command names them; none is empty, and NULL follows */
     char **program;        /* ends with NULL */
     const cli_flag **flags;
     size_t flag_count;
@@ -90,10 +94,19 @@ extern const cli_flag_group cli_connection_flags;
 /* The URLs to use, separated by spaces. You free it. */
 char *cli_urls(const cli_args *args);
 
-/* Options with the connection flags applied. `queue` may be NULL. */
+/* Options with the flags applied, but for the policy and queue flags. `queue` may be NULL. */
 rmqr_options *cli_options_new(const cli_args *args, const char *queue);
 
-/* Prints the error, with flags for option names. RMQR_E_INVALID is CLI_USAGE, others CLI_FAILED. */
+/* Applies those flags of the group that were given and name an option. */
+void cli_apply_flags(rmqr_options *options, const cli_args *args, const cli_flag_group *group);
+
+/* Has the library check each value by itself. Prints what is wrong, and returns an exit code. */
+int cli_check_options(const cli_args *args);
+
+/* The login for the first URL, decoded. Prints what is wrong, and returns an exit code. */
+int cli_login_of(const cli_args *args, rmqr_login *login);
+
+/* Prints the error. RMQR_E_INVALID is CLI_USAGE, others CLI_FAILED. */
 int cli_library_error(const cli_args *args, const rmqr_error *error);
 
 /* The library's text with each "option name" replaced by its flag. You free it. */

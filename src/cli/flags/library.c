@@ -1,6 +1,5 @@
-/* The connection flags, and the library's errors in the words of the command. */
-#include "cli/flags/command.h"
-#include "cli/flags/values.h"
+/* The connection flags, and the way from flags to the library's options. */
+#include "cli/flags/policy.h"
 #include "cli/output/output.h"
 
 #include <stdlib.h>
@@ -13,6 +12,10 @@ const cli_flag_group cli_connection_flags = {
          "amqp[s]://user:password@host:port/vhost; repeat it for other nodes (default: "
          "$RMQRETRY_URL, which keeps the password out of ps, else amqp://localhost)",
          .option = "url"},
+        {"credentials-file", CLI_TEXT, "FILE",
+         "the password or OAuth 2 token, or the user and the password on two lines; read at each "
+         "connect, and again before a token expires",
+         .option = "credentials_file"},
         {"ca-file", CLI_TEXT, "FILE", "the authorities to trust, as PEM (default: the system's)",
          .option = "ca_file"},
         {"cert-file", CLI_TEXT, "FILE", "a client certificate, as PEM", .option = "cert_file"},
@@ -20,10 +23,10 @@ const cli_flag_group cli_connection_flags = {
          .option = "key_file"},
         {"exchange", CLI_TEXT, "NAME", "publish through this direct exchange, not the default one",
          .option = "copy_exchange"},
-        {"heartbeat", CLI_DURATION, "D", "rounded up to seconds (default 30s)", 1000, 3600000,
-         "heartbeat_s"},
-        {"network-timeout", CLI_DURATION, "D", "the limit on a connect or a reply (default 10s)", 1,
-         CLI_DAY_MS, "network_timeout_ms"},
+        {"heartbeat", CLI_DURATION, "D", "rounded up to seconds (default 30s)",
+         .option = "heartbeat"},
+        {"network-timeout", CLI_DURATION, "D", "the limit on a connect or a reply (default 10s)",
+         .option = "network_timeout"},
         {0}}};
 
 char *cli_urls(const cli_args *args) {
@@ -39,25 +42,82 @@ char *cli_urls(const cli_args *args) {
     return cli_must(urls);
 }
 
+static void label_option(rmqr_options *options, const char *option, const cli_flag *flag) {
+    char label[64];
+    snprintf(label, sizeof label, "--%s", flag->name);
+    rmqr_options_set_label(options, option, label);
+}
+
+/* A bad value is remembered in the options. Some names are not options, and get only a label. */
+static void set_option(rmqr_options *options, const char *option, const char *text) {
+    rmqr_status remembered = rmqr_options_set(options, option, text, NULL);
+    (void)remembered;
+}
+
+/* In the library, poison codes are an option of their own. */
+static void add_exit_rule(rmqr_options *options, const cli_flag *flag, const char *text) {
+    size_t length = strcspn(text, "=");
+    bool poison = length > 0 && strcmp(text + length, "=poison") == 0;
+    char *value = cli_must(strndup(text, poison ? length : SIZE_MAX));
+    label_option(options, "poison_codes", flag);
+    set_option(options, poison ? "poison_codes" : flag->option, value);
+    free(value);
+}
+
+static void apply_flag(rmqr_options *options, const cli_args *args, const cli_flag *flag) {
+    label_option(options, flag->option, flag);
+    if (flag->kind == CLI_SWITCH && cli_has(args, flag->name))
+        set_option(options, flag->option, strncmp(flag->name, "no-", 3) == 0 ? "false" : "true");
+    /* cli_urls has joined these. */
+    if (strcmp(flag->option, "url") == 0)
+        return;
+    const char *text = NULL;
+    for (size_t i = 0; (text = cli_text_at(args, flag->name, i)); i++) {
+        if (strcmp(flag->option, "rules") == 0)
+            add_exit_rule(options, flag, text);
+        else
+            set_option(options, flag->option, text);
+    }
+}
+
+void cli_apply_flags(rmqr_options *options, const cli_args *args, const cli_flag_group *group) {
+    for (const cli_flag *flag = group->flags; flag->name; flag++)
+        if (flag->option)
+            apply_flag(options, args, flag);
+}
+
 rmqr_options *cli_options_new(const cli_args *args, const char *queue) {
+    rmqr_options *options = cli_must(rmqr_options_new(NULL, queue));
+    cli_apply_flags(options, args, &cli_connection_flags);
     char *urls = cli_urls(args);
-    rmqr_options *options = rmqr_options_new(urls, queue);
+    set_option(options, "url", urls);
     free(urls);
-    const char *certificate = cli_text(args, "cert-file");
-    const char *key = cli_text(args, "key-file");
-    if (certificate || key)
-        rmqr_options_set_client_certificate(options, certificate ? certificate : "",
-                                            key ? key : certificate);
-    if (cli_has(args, "ca-file"))
-        rmqr_options_set_ca_file(options, cli_text(args, "ca-file"));
-    if (cli_has(args, "exchange"))
-        rmqr_options_set_copy_exchange(options, cli_text(args, "exchange"));
-    if (cli_has(args, "heartbeat"))
-        rmqr_options_set_heartbeat_s(options,
-                                     (int)((cli_integer(args, "heartbeat", 0) + 999) / 1000));
-    if (cli_has(args, "network-timeout"))
-        rmqr_options_set_network_timeout_ms(options, cli_integer(args, "network-timeout", 0));
+    for (size_t i = 0; i < CLI_MAX_GROUPS && args->command->groups[i]; i++) {
+        const cli_flag_group *group = args->command->groups[i];
+        if (group != &cli_policy_flags && group != &cli_queue_flags)
+            cli_apply_flags(options, args, group);
+    }
     return options;
+}
+
+int cli_check_options(const cli_args *args) {
+    rmqr_options *options = cli_must(rmqr_options_new(NULL, NULL));
+    for (size_t i = 0; i < args->flag_count; i++)
+        if (args->flags[i]->option)
+            apply_flag(options, args, args->flags[i]);
+    /* A good value, which brings out the first bad one. */
+    rmqr_error error;
+    rmqr_status status = rmqr_options_set(options, "retries", "0", &error);
+    rmqr_options_free(options);
+    return status ? cli_library_error(args, &error) : CLI_OK;
+}
+
+int cli_login_of(const cli_args *args, rmqr_login *login) {
+    rmqr_options *options = cli_options_new(args, NULL);
+    rmqr_error error;
+    rmqr_status status = rmqr_options_login(options, login, &error);
+    rmqr_options_free(options);
+    return status ? cli_library_error(args, &error) : CLI_OK;
 }
 
 static size_t word_length(const char *text) { return strspn(text, "abcdefghijklmnopqrstuvwxyz_"); }
@@ -66,7 +126,10 @@ static const cli_flag *flag_for(const cli_args *args, const char *word) {
     size_t length = word_length(word);
     for (size_t i = 0; i < args->flag_count; i++) {
         const char *option = args->flags[i]->option;
-        if (option && strlen(option) == length && strncmp(option, word, length) == 0)
+        size_t stem = option ? strlen(option) : 0;
+        if (option && strncmp(option, word, stem) == 0 &&
+            ((stem == length && args->flags[i]->kind != CLI_DURATION) ||
+             (stem + 3 == length && strncmp(word + stem, "_ms", 3) == 0)))
             return args->flags[i];
     }
     return NULL;
@@ -102,7 +165,7 @@ char *cli_name_flags(const cli_args *args, const char *text) {
 
 int cli_library_error(const cli_args *args, const rmqr_error *error) {
     bool invalid = error->status == RMQR_E_INVALID;
-    char *text = name_flags(args, error->text, invalid);
+    char *text = name_flags(args, error->text, invalid && *error->text != '-');
     int exit_code = invalid ? cli_usage_error(args, "%s", text) : cli_fail("%s", text);
     free(text);
     return exit_code;

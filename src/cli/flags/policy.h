@@ -14,13 +14,10 @@ extern const cli_flag_group cli_policy_flags, cli_queue_flags;
             .option = "keep_routing_key"                                                           \
     }
 
-/* Options for the queue that is the first operand. NULL after a usage error has been printed. */
-rmqr_options *cli_worker_options_new(const cli_args *args);
+/* Options with every flag applied. */
+rmqr_options *cli_queue_options_new(const cli_args *args, const char *queue);
 
-/* Each calls the setter if the flag was given. */
-void cli_set_int(rmqr_options *options, void (*set)(rmqr_options *, int), const cli_args *args,
-                 const char *name);
-void cli_set_ms(rmqr_options *options, void (*set)(rmqr_options *, int64_t), const cli_args *args,
-                const char *name);
+/* The same for the queue that is the first operand. */
+rmqr_options *cli_worker_options_new(const cli_args *args);
 
 #endif

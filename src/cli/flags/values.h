@@ -11,9 +11,6 @@
 /* Decimal, with nothing around it. One that is too large to hold reads as infinite. */
 bool cli_parse_number(const char *text, double *number);
 
-/* Such as 250ms, 1.5s or 1h30m. Returns NULL, or what is wrong with the text. */
-const char *cli_parse_duration(const char *text, int64_t *duration_ms);
-
 typedef struct {
     char text[48];
 } cli_duration_text;

@@ -119,17 +119,9 @@ static int run_worker(const cli_args *args) {
         (cli_has(args, "breaker-probe") || cli_has(args, "breaker-max-outage")))
         return cli_usage_error(args, "--breaker-probe and --breaker-max-outage need --breaker N");
     rmqr_options *options = cli_worker_options_new(args);
-    if (!options)
-        return CLI_USAGE;
     service self = {.args = args, .handler = {.args = args}};
     run_handler_install(&self.handler, options);
     rmqr_options_set_event_callback(options, run_log_event, (void *)args);
-    rmqr_options_set_declare(options, !cli_has(args, "no-declare"));
-    cli_set_int(options, rmqr_options_set_threads, args, "workers");
-    cli_set_int(options, rmqr_options_set_prefetch, args, "prefetch");
-    cli_set_ms(options, rmqr_options_set_stop_timeout_ms, args, "stop-timeout");
-    cli_set_ms(options, rmqr_options_set_breaker_probe_ms, args, "breaker-probe");
-    cli_set_ms(options, rmqr_options_set_breaker_max_outage_ms, args, "breaker-max-outage");
 
     int exit_code = run_metrics_listen(&self.metrics, args);
     if (exit_code == CLI_OK)
@@ -143,24 +135,30 @@ static int run_worker(const cli_args *args) {
 static const cli_flag_group flags = {
     "Flags",
     (const cli_flag[]){
-        {"workers", CLI_INTEGER, "N", "programs that may run at once (default 1)", 1, 1024,
-         "threads"},
+        {"workers", CLI_INTEGER, "N", "programs that may run at once (default 1)",
+         .option = "threads"},
         {"prefetch", CLI_INTEGER, "N", "the most unacked messages (default: about a second's work)",
-         1, UINT16_MAX, "prefetch"},
+         .option = "prefetch"},
+        {"memory-budget", CLI_TEXT, "SIZE",
+         "how much of a queue's messages may wait in memory (default 64MiB)",
+         .option = "memory_budget"},
         {"timeout", CLI_DURATION, "D",
          "kill a program and its process group after D, as a transient failure (default: never)", 1,
          CLI_YEAR_MS, NULL},
         {"stop-timeout", CLI_DURATION, "D",
-         "how long SIGTERM or Ctrl-C lets programs finish (default 20s)", 1, CLI_DAY_MS,
-         "stop_timeout_ms"},
+         "how long SIGTERM or Ctrl-C lets programs finish (default 20s)", .option = "stop_timeout"},
         {"breaker-probe", CLI_DURATION, "D",
-         "an open breaker's first wait, which then doubles (default 1s)", 1, 60000,
-         "breaker_probe_ms"},
+         "an open breaker's first wait, which then doubles (default 1s)",
+         .option = "breaker_probe"},
         {"breaker-max-outage", CLI_DURATION, "D",
-         "after this, an open breaker spends retries again (default 1h)", 1, CLI_YEAR_MS,
-         "breaker_max_outage_ms"},
-        {"no-declare", CLI_SWITCH,
-         .help = "create and bind nothing: the queues are set up already"},
+         "after this, an open breaker spends retries again (default 1h)",
+         .option = "breaker_max_outage"},
+        {"no-declare", CLI_SWITCH, .help = "create and bind nothing: the queues are set up already",
+         .option = "declare"},
+        {"wait-for-broker", CLI_SWITCH,
+         .help =
+             "if the broker or the queue's node is down at the start, wait for it and do not exit",
+         .option = "wait_for_broker"},
         {"metrics", CLI_TEXT, "HOST:PORT", "serve Prometheus metrics there, at /metrics",
          .option = NULL},
         {"json", CLI_SWITCH, .help = "log JSON objects"},
