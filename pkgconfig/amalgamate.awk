@@ -63,12 +63,15 @@ function brace_kind(i) {
     return is_tag(i) ? token[i - 1] : is_tag(i - 1) && is_name(i - 1) ? token[i - 2] : "other"
 }
 
-function is_pointer_name(i) { return token[i - 1] == "*" && token[i + 1] == ")" }
+function is_function_pointer(i,    star) {
+    star = i - 1 - (token[i - 1] == "const")
+    return token[star - 1] == "(" && token[star] == "*" && token[i + 1] ~ /^[)[]$/
+}
 
 # Whether token i is what a declaration declares, given how many parentheses are open.
 function is_declared(i, parens) {
     if (parens)
-        return parens == 1 && token[i - 2] == "(" && is_pointer_name(i)
+        return parens == 1 && is_function_pointer(i)
     return token[i + 1] ~ /^[;,=:[]$/ || (token[i + 1] == "(" && token[i + 2] != "*")
 }
 
