@@ -86,28 +86,33 @@ static void set_up_curl(cli_api *api, const cli_args *args, const char *password
     curl_easy_setopt(curl, CURLOPT_SSLKEY, cli_text(args, "key-file"));
 }
 
+static void warn_of_plain_text(const cli_api *api, const cli_args *args) {
+    char *urls = cli_urls(args);
+    if (strncasecmp(urls, "amqps:", 6) == 0 && strncasecmp(api->address, "http:", 5) == 0)
+        cli_message("warning: the password of the amqps URL goes to %s unencrypted: use https",
+                    api->address);
+    free(urls);
+}
+
 int cli_api_open(const cli_args *args, cli_api **opened) {
     *opened = NULL;
     if (!cli_api_given(args))
         return cli_usage_error(args, "this needs the management API: give its address with --api "
                                      "or RMQRETRY_API, such as http://localhost:15672");
-    char *urls = cli_urls(args);
-    struct amqp_connection_info login;
-    amqp_default_connection_info(&login);
-    urls[strcspn(urls, " ")] = '\0';
-    if (amqp_parse_url(urls, &login)) {
-        free(urls);
-        return cli_usage_error(args, "the URL is malformed");
-    }
+    rmqr_login login;
+    int exit_code = cli_login_of(args, &login);
+    if (exit_code)
+        return exit_code;
     cli_api *api = cli_must(calloc(1, sizeof *api));
-    api->vhost = cli_must(strdup(*login.vhost ? login.vhost : "/"));
+    api->vhost = cli_must(strdup(login.vhost));
     api->amqp_user = cli_must(strdup(login.user));
     char *password = NULL;
-    int exit_code = CLI_OK;
     if (read_url(api, given_url(args), &password)) {
         bool own_login = api->user;
         api->user = own_login ? api->user : cli_must(strdup(login.user));
         set_up_curl(api, args, own_login ? password : login.password);
+        if (!own_login)
+            warn_of_plain_text(api, args);
         *opened = api;
     } else {
         exit_code = cli_usage_error(
@@ -116,7 +121,6 @@ int cli_api_open(const cli_args *args, cli_api **opened) {
         cli_api_close(api);
     }
     free(password);
-    free(urls);
     return exit_code;
 }
 

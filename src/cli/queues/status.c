@@ -1,4 +1,7 @@
 /* rmqretry status */
+#include "cli/queues/status.h"
+
+#include "cli/api/policies.h"
 #include "cli/flags/policy.h"
 #include "cli/output/output.h"
 #include "cli/output/table.h"
@@ -12,7 +15,7 @@ typedef struct {
     bool json;
     rmqr_queue dlq; /* its pointers are stale */
     char *dlq_name;
-    bool lane_missing;
+    int retry_queues, retry_queues_missing;
 } report;
 
 static bool depth_is_known(const rmqr_queue *queue) { return queue->exists && !queue->scanning; }
@@ -45,7 +48,9 @@ static void see_queue(const rmqr_queue *queue, void *context) {
         seen->dlq = *queue;
         seen->dlq_name = cli_must(strdup(queue->name));
     }
-    seen->lane_missing |= !queue->exists && strcmp(queue->role, "retry") == 0;
+    bool retry = strcmp(queue->role, "retry") == 0;
+    seen->retry_queues += retry;
+    seen->retry_queues_missing += retry && !queue->exists;
     if (seen->json)
         print_object(queue);
     if (seen->table)
@@ -53,7 +58,8 @@ static void see_queue(const rmqr_queue *queue, void *context) {
 }
 
 /* A check that cannot see the letters must not report that all is well. */
-static int check_dead(const report *seen, int64_t most) {
+static int check_dead(const report *seen, int64_t hidden, int64_t most) {
+    int64_t dead = seen->dlq.messages + hidden;
     if (!seen->dlq.exists)
         return cli_fail("there is no DLQ '%s' to check: name it with --dlq, or create it with "
                         "'rmqretry declare'",
@@ -63,11 +69,22 @@ static int check_dead(const report *seen, int64_t most) {
             "a scan or a consumer holds the letters of '%s', so they cannot be counted: try again "
             "when it has ended",
             seen->dlq_name);
-    if (seen->dlq.messages > most)
-        return cli_fail("'%s' holds %" PRIu32 " dead letter%s, more than the %" PRId64 " allowed",
-                        seen->dlq_name, seen->dlq.messages, seen->dlq.messages == 1 ? "" : "s",
-                        most);
+    if (dead > most)
+        return cli_fail("'%s' holds %" PRId64 " dead letter%s, more than the %" PRId64 " allowed",
+                        seen->dlq_name, dead, dead == 1 ? "" : "s", most);
     return CLI_OK;
+}
+
+static void say_what_is_unseen(const report *seen, bool for_people, bool checking) {
+    if (seen->retry_queues > 0 && seen->retry_queues_missing == seen->retry_queues)
+        cli_message("the flags match no retry queues, so waiting retries are not counted: give the "
+                    "same policy flags as the worker has, or --api");
+    else if (for_people && seen->retry_queues_missing > 0)
+        cli_message("some retry queues are missing: if a worker has run, give the same policy "
+                    "flags, or --api");
+    else if (for_people && !checking)
+        cli_message("only --api counts retries that the broker holds back, and those in the retry "
+                    "queues of an earlier policy");
 }
 
 static int inspect(const cli_args *args, const rmqr_options *options) {
@@ -85,13 +102,12 @@ static int inspect(const cli_args *args, const rmqr_options *options) {
     fflush(stdout);
 
     int exit_code = CLI_OK;
-    if (for_people && seen.lane_missing)
-        cli_message(
-            "some retry queues are missing: if a worker has run, give the same policy flags");
+    if (!status)
+        say_what_is_unseen(&seen, for_people, cli_has(args, "max-dead"));
     if (status)
         exit_code = cli_library_error(args, &error);
     else if (cli_has(args, "max-dead"))
-        exit_code = check_dead(&seen, cli_integer(args, "max-dead", 0));
+        exit_code = check_dead(&seen, 0, cli_integer(args, "max-dead", 0));
     else if (for_people && seen.dlq.scanning)
         cli_message("a scan or a consumer holds the letters of '%s', so its depth is unknown",
                     seen.dlq_name);
@@ -105,17 +121,99 @@ static int print_metrics(const cli_args *args, const rmqr_options *options) {
     if (!text)
         return cli_library_error(args, &error);
     fputs(text, stdout);
+    bool has_retry_queue = strstr(text, ",role=\"retry\",");
     free(text);
-    return cli_has(args, "max-dead") ? inspect(args, options) : CLI_OK;
+    return cli_has(args, "max-dead") || !has_retry_queue ? inspect(args, options) : CLI_OK;
+}
+
+/*
+ * The API's figures lag, so the ready dead letters are counted over AMQP. That count leaves out
+ * those that a delayed retry hides after each read, and only fresh figures can tell of them.
+ */
+static int count_if_hidden(const cli_vhost *vhost, const cli_member *dlq, int64_t *all) {
+    cli_policies policies;
+    int exit_code = cli_policies_load(&policies, vhost->api) ? CLI_OK : cli_api_fail(vhost->api);
+    cli_setting delay = cli_setting_of(&policies, dlq->queue, "delayed-retry-type");
+    if (!exit_code &&
+        ((delay.value && !cli_setting_is(delay, "disabled")) || dlq->figures.held > 0 ||
+         dlq->figures.unacked > 0)) {
+        json_t *fresh = json_pack("[O]", dlq->queue);
+        exit_code = cli_vhost_refresh(vhost, fresh);
+        *all = cli_count_at(json_array_get(fresh, 0), "messages");
+        json_decref(fresh);
+    }
+    cli_policies_free(&policies);
+    return exit_code;
+}
+
+static int check_dead_by_api(const cli_args *args, const cli_vhost *vhost, const cli_member *dlq) {
+    int64_t listed = 0;
+    int exit_code = dlq->queue ? count_if_hidden(vhost, dlq, &listed) : CLI_OK;
+    if (exit_code)
+        return exit_code;
+    rmqr_options *options = cli_worker_options_new(args);
+    rmqr_options_set_dlq(options, dlq->name);
+    report seen = {0};
+    rmqr_error error;
+    if (rmqr_queues_inspect(options, see_queue, &seen, &error))
+        exit_code = cli_library_error(args, &error);
+    else
+        exit_code = check_dead(&seen, listed > seen.dlq.messages ? listed - seen.dlq.messages : 0,
+                               cli_integer(args, "max-dead", 0));
+    free(seen.dlq_name);
+    rmqr_options_free(options);
+    return exit_code;
+}
+
+static int show_family(const cli_args *args, const cli_vhost *vhost) {
+    int exit_code = cli_vhost_check_queue(vhost, args->operands[0]);
+    if (exit_code)
+        return exit_code;
+    cli_family family = cli_family_of(vhost, args->operands[0], cli_text(args, "dlq"),
+                                      cli_text(args, "suspect-queue"));
+    cli_print_family(args, &family);
+    if (!family.members[CLI_MAIN].queue)
+        exit_code = cli_fail("there is no queue '%s', only retry queues that lead to it",
+                             args->operands[0]);
+    else if (cli_has(args, "max-dead"))
+        exit_code = check_dead_by_api(args, vhost, &family.members[CLI_DLQ]);
+    cli_family_free(&family);
+    return exit_code;
+}
+
+static void show_vhost(const cli_args *args, const cli_vhost *vhost) {
+    size_t count = 0;
+    cli_family *families = cli_families_of(vhost, &count);
+    cli_print_overview(args, families, count);
+    for (size_t i = 0; i < count; i++)
+        cli_family_free(&families[i]);
+    free(families);
+}
+
+static int ask_api(const cli_args *args) {
+    cli_vhost vhost;
+    int exit_code = cli_vhost_open(&vhost, args, cli_text(args, "retry-queue"));
+    if (!exit_code && args->operands[0])
+        exit_code = show_family(args, &vhost);
+    else if (!exit_code)
+        show_vhost(args, &vhost);
+    cli_vhost_close(&vhost);
+    return exit_code;
 }
 
 static int run_status(const cli_args *args) {
     bool prometheus = cli_has(args, "prometheus");
     if (prometheus && cli_has(args, "json"))
         return cli_usage_error(args, "--json and --prometheus are two formats: choose one");
+    if (!args->operands[0] && !cli_api_given(args))
+        return cli_usage_error(args, "QUEUE is missing: name one, or give --api to see all");
+    const char *const for_one_queue[] = {"max-dead", "dlq", "suspect-queue"};
+    for (size_t i = 0; i < sizeof for_one_queue / sizeof *for_one_queue; i++)
+        if (!args->operands[0] && cli_has(args, for_one_queue[i]))
+            return cli_usage_error(args, "--%s is about one queue: name it", for_one_queue[i]);
+    if (cli_api_given(args))
+        return ask_api(args);
     rmqr_options *options = cli_worker_options_new(args);
-    if (!options)
-        return CLI_USAGE;
     int exit_code = prometheus ? print_metrics(args, options) : inspect(args, options);
     rmqr_options_free(options);
     return exit_code;
@@ -132,11 +230,17 @@ static const cli_flag_group flags = {
 
 const cli_command cli_status = {
     .name = "status",
-    .operands = "QUEUE",
-    .summary = "show the depths of a queue, its retry queues and its DLQ",
-    .description = "Shows the ready messages and the consumers of QUEUE, its retry queues and its "
-                   "DLQ, and creates nothing. The policy decides the names of the retry queues, so "
-                   "give the same flags as the worker has.",
-    .example = "rmqretry status orders\nrmqretry status orders --max-dead 0 >/dev/null",
-    .groups = {&flags, &cli_policy_flags, &cli_queue_flags},
+    .operands = "[QUEUE]",
+    .summary = "show the depths of a queue's retry queues and DLQ, or of all queues",
+    .description =
+        "Shows the ready messages and the consumers of QUEUE, its retry queues and its DLQ, and "
+        "creates nothing. The policy decides the names of the retry queues, so give the same "
+        "flags as the worker has.\n\n"
+        "With --api it needs no policy flags: it finds the retry queues itself, those of earlier "
+        "policies too, and also counts the retries that the broker holds back. Those figures lag "
+        "by some seconds. With --api and no QUEUE it gives a row for each queue of the vhost, "
+        "worst first.",
+    .example = "rmqretry status orders\nrmqretry status orders --max-dead 0 >/dev/null\n"
+               "rmqretry status --api http://localhost:15672",
+    .groups = {&flags, &cli_api_flags, &cli_policy_flags, &cli_queue_flags},
     .run = run_status};
