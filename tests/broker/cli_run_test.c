@@ -73,6 +73,60 @@ static void each_attempt_sees_its_count_and_the_first_routing_key(void **state) 
     run_rig_stop(rig);
 }
 
+static void the_program_sees_properties_and_headers(void **state) {
+    run_rig *rig = *state;
+    setenv("RMQRETRY_HEADER_STALE", "inherited", 1);
+    run_rig_start(rig, ARGS(RUN_BODIES));
+    unsetenv("RMQRETRY_HEADER_STALE");
+    amqp_field_value_t nested = {AMQP_FIELD_KIND_TABLE, {.table = TABLE(entry_bool("eu", true))}};
+    amqp_basic_properties_t properties = {
+        ._flags = AMQP_BASIC_CONTENT_ENCODING_FLAG | AMQP_BASIC_REPLY_TO_FLAG |
+                  AMQP_BASIC_TIMESTAMP_FLAG | AMQP_BASIC_HEADERS_FLAG,
+        .content_encoding = amqp_cstring_bytes("gzip"),
+        .reply_to = amqp_cstring_bytes("answers"),
+        .timestamp = 1700000000,
+        .headers = TABLE(entry_text("traceparent", "00-4b-01"), entry_int("x-Tenant", -7),
+                         entry_value("zone", nested), entry_text("a=b\nPATH", "/evil"))};
+    client_publish(
+        rig->client, "", rig->queue.text, &properties,
+        amqp_cstring_bytes("echo $RMQRETRY_CONTENT_ENCODING $RMQRETRY_REPLY_TO "
+                           "$RMQRETRY_TIMESTAMP \"<${RMQRETRY_TYPE-unset}>\" "
+                           "$RMQRETRY_OMITTED_HEADERS; env | grep -e _HEADER_ -e /evil | sort"));
+    run_rig_await_log(rig, "succeeded");
+    assert_string_equal(child_stdout(rig->worker), "gzip answers 1700000000 <> 0\n"
+                                                   "RMQRETRY_HEADER_A_B_PATH=/evil\n"
+                                                   "RMQRETRY_HEADER_TRACEPARENT=00-4b-01\n"
+                                                   "RMQRETRY_HEADER_X_TENANT=-7\n"
+                                                   "RMQRETRY_HEADER_ZONE={\"eu\":true}\n");
+    run_rig_stop(rig);
+}
+
+static void headers_that_would_overflow_the_environment_are_left_out(void **state) {
+    run_rig *rig = *state;
+    run_rig_start(rig, ARGS(RUN_BODIES));
+    /* Escaped, these NULs pass what the kernel allows in one variable. */
+    amqp_bytes_t zeros = {40000, must_alloc(40000)};
+    amqp_field_value_t huge = {AMQP_FIELD_KIND_BYTES, {.bytes = zeros}};
+    amqp_field_value_t large = {AMQP_FIELD_KIND_BYTES, {.bytes = {4000, zeros.bytes}}};
+    client_send(rig->client, rig->queue.text,
+                "echo $RMQRETRY_OMITTED_HEADERS ${RMQRETRY_HEADER_A-no} ${#RMQRETRY_HEADER_B} "
+                "$RMQRETRY_HEADER_Z",
+                TABLE(entry_value("a", huge), entry_value("b", large), entry_value("c", large),
+                      entry_value("d", large), entry_value("e", large), entry_value("f", large),
+                      entry_text("z", "small")));
+    free(zeros.bytes);
+    run_rig_await_output(rig, "2 no 16000 small\n");
+    run_rig_stop(rig);
+}
+
+static void an_uncaught_error_is_the_reason(void **state) {
+    run_rig *rig = *state;
+    run_rig_start(rig, ARGS(RUN_BODIES));
+    send_body(rig, "cat tests/unit/stderr/node-cause.txt >&2; exit 1");
+    run_rig_expect_dead(rig, "exhausted", 1, "Error: gateway down");
+    run_rig_stop(rig);
+}
+
 static void ids_and_arguments_stay_text(void **state) {
     run_rig *rig = *state;
     static char id[] = "$(echo no)\0;`x`\n\x1b[2J\xff";
@@ -202,6 +256,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         RUN_TEST(the_exit_code_decides_and_the_last_line_is_the_reason),
         RUN_TEST(each_attempt_sees_its_count_and_the_first_routing_key),
+        RUN_TEST(the_program_sees_properties_and_headers),
+        RUN_TEST(headers_that_would_overflow_the_environment_are_left_out),
+        RUN_TEST(an_uncaught_error_is_the_reason),
         RUN_TEST(ids_and_arguments_stay_text),
         RUN_TEST(the_program_inherits_no_password_descriptor_or_signal_state),
         RUN_TEST(a_large_body_arrives_whole_or_may_be_left_unread),

@@ -9,6 +9,7 @@
 #endif
 
 #include <netinet/in.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -48,6 +49,21 @@ static void a_malformed_url_is_not_repeated(void **state) {
         test_name url = format_name("%s@127.0.0.1:%d", logins[i], broker_node_port(1));
         expect_refusal(*state, url.text, RMQR_E_INVALID, ARGS("URL 1", "amqp[s]://"));
     }
+}
+
+static void a_url_may_have_parameters_and_utf8(void **state) {
+    test_scene *scene = *state;
+    test_name user = unique_name("ann");
+    broker_ctl(ARGS("add_user", user.text, "café"));
+    broker_ctl(ARGS("set_permissions", user.text, ".*", ".*", ".*"));
+    test_name url = format_name("amqp://%s:caf%%C3%%A9@127.0.0.1:%d//?heartbeat=7&channel_max=9",
+                                user.text, broker_node_port(1));
+    scene_reset_options(scene, url.text);
+    scene_start(scene);
+    char *connections = broker_ctl_output(ARGS("list_connections", "user", "timeout", "vhost"));
+    assert_contains(connections, format_name("%s\t7\t/\n", user.text).text);
+    free(connections);
+    scene_finish(scene);
 }
 
 static void an_unknown_vhost_is_named(void **state) {
@@ -176,6 +192,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         BOTH_CONSTRUCTORS(a_bad_option_is_named),
         BOTH_CONSTRUCTORS(a_malformed_url_is_not_repeated),
+        ONE_WAY(a_url_may_have_parameters_and_utf8, WAY_WORKER),
         BOTH_CONSTRUCTORS(an_unknown_vhost_is_named),
         BOTH_CONSTRUCTORS(a_wrong_password_names_the_user),
         BOTH_CONSTRUCTORS(an_unreachable_broker_is_named_and_the_next_url_is_tried),

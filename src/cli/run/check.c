@@ -39,7 +39,8 @@ static bool check_script(const char *path, char *line, int depth, run_problem *p
         return refuse(problem, "the #! line of '%s' names no interpreter", path);
     const char *argument = strtok_r(NULL, " \t", &rest);
     /* env itself would start, and then fail for every message. */
-    bool through_env = argument && strcmp(basename(interpreter), "env") == 0;
+    const char *slash = strrchr(interpreter, '/');
+    bool through_env = argument && strcmp(slash ? slash + 1 : interpreter, "env") == 0;
     if (through_env && strcmp(argument, "-S") == 0)
         argument = strtok_r(NULL, " \t", &rest);
     else if (through_env && *argument != '-' && strtok_r(NULL, " \t", &rest))

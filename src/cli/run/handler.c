@@ -3,13 +3,13 @@
 #include "cli/flags/values.h"
 #include "cli/run/check.h"
 #include "cli/run/log.h"
+#include "cli/run/reason.h"
 #include "cli/run/spawn.h"
 
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <sysexits.h>
 #include <time.h>
@@ -17,17 +17,19 @@
 
 /* Codes as timeout(1) and shells give them. */
 enum { CODE_TIMEOUT = 124, CODE_NOT_LOADED = 127, CODE_SIGNAL = 128 };
+enum { FIRST_PAUSE_US = 25 };
 enum { LINE_SIZE = 4096, TICK_MS = 100, RESTART_MS = 500, COMPLAIN_EVERY = 60000 / RESTART_MS };
 
 /* One run of the program. */
 typedef struct {
     run_handler *handler;
+    const char *queue;
     rmqr_message *message;
     run_child child;
     char line[LINE_SIZE]; /* a longer one is logged in pieces */
     size_t length;
     bool continued;
-    char last_line[LINE_SIZE]; /* its start, if it is longer */
+    run_reason reason; /* is given the start of each line */
     bool timed_out;
     int status;
 } attempt;
@@ -43,9 +45,9 @@ static void flush_line(attempt *run, bool ended) {
         run->length--;
     run->line[run->length] = '\0';
     if (run->length > 0)
-        run_log(run->handler->args, "stderr", run->message, "%s", run->line);
+        run_log_about(run->handler->args, run->queue, run->message, "stderr", "%s", run->line);
     if (run->length > 0 && !run->continued)
-        memcpy(run->last_line, run->line, run->length + 1);
+        run_reason_add(&run->reason, run->line);
     run->length = 0;
     run->continued = !ended;
 }
@@ -79,8 +81,8 @@ static void await_exit(attempt *run) {
     pid_t pid = run->child.pid;
     int64_t started_ms = run_now_ms();
     int64_t timeout_ms = cli_integer(run->handler->args, "timeout", INT64_MAX);
-    struct pollfd watch[] = {{.fd = run->child.errors, .events = POLLIN},
-                             {.fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN}};
+    struct pollfd errors = {.fd = run->child.errors, .events = POLLIN};
+    int64_t pause_us = (int64_t)TICK_MS * 1000;
     while (waitpid(pid, &run->status, WNOHANG) == 0) {
         int64_t left_ms = timeout_ms - (run_now_ms() - started_ms);
         run->timed_out = left_ms < 0;
@@ -89,12 +91,15 @@ static void await_exit(attempt *run) {
             waitpid(pid, &run->status, 0);
             break;
         }
-        if (poll(watch, 2, left_ms < TICK_MS ? (int)left_ms + 1 : TICK_MS) > 0 &&
-            watch[0].revents && read_errors(run) == 0)
-            watch[0].fd = -1;
+        int64_t wait_us = left_ms < pause_us / 1000 ? (left_ms + 1) * 1000 : pause_us;
+        if (ppoll(&errors, 1, &(struct timespec){.tv_nsec = (long)wait_us * 1000}, NULL) <= 0) {
+            pause_us *= pause_us < TICK_MS * 1000 / 2 ? 2 : 1;
+        } else if (read_errors(run) == 0) {
+            /* The end of stderr is nearly always the start of the program's exit. */
+            errors.fd = -1;
+            pause_us = FIRST_PAUSE_US;
+        }
     }
-    if (watch[1].fd >= 0)
-        close(watch[1].fd);
     read_remaining_errors(run);
 }
 
@@ -104,10 +109,10 @@ static bool has_really_run(const attempt *run, run_problem *problem) {
     int code = WIFEXITED(run->status) ? WEXITSTATUS(run->status) : 0;
     if (code == 0 || code == EX_DATAERR)
         return true;
-    const char *complaint = strstr(run->last_line, ": error while loading shared libraries");
-    if (code == CODE_NOT_LOADED && complaint == run->last_line + strlen(name) &&
-        strncmp(run->last_line, name, strlen(name)) == 0) {
-        snprintf(problem->text, sizeof problem->text, "%.1000s", run->last_line);
+    const char *complaint = strstr(run->reason.last, ": error while loading shared libraries");
+    if (code == CODE_NOT_LOADED && complaint == run->reason.last + strlen(name) &&
+        strncmp(run->reason.last, name, strlen(name)) == 0) {
+        snprintf(problem->text, sizeof problem->text, "%.1000s", run->reason.last);
         return false;
     }
     return run_can_start(name, problem);
@@ -119,7 +124,9 @@ static bool run_once(attempt *run, run_problem *problem) {
     const char *name = handler->args->program[0];
     /* Counted before the flag is read, so that run_handler_abandon misses no program. */
     handler->running++;
-    int failure = handler->abandoned ? -1 : run_spawn(&run->child, handler->args, run->message);
+    int failure = handler->abandoned
+                      ? -1
+                      : run_spawn(&run->child, handler->args->program, run->queue, run->message);
     if (!failure)
         await_exit(run);
     handler->running--;
@@ -130,24 +137,25 @@ static bool run_once(attempt *run, run_problem *problem) {
     return !failure && has_really_run(run, problem);
 }
 
-static int conclude(const attempt *run) {
+static int conclude(attempt *run) {
     const cli_args *args = run->handler->args;
-    const char *separator = *run->last_line ? ": " : "";
+    int code = WIFEXITED(run->status) ? WEXITSTATUS(run->status) : 0;
+    const char *reason = run_reason_finish(&run->reason, code);
+    const char *separator = *reason ? ": " : "";
     if (run->timed_out)
         return rmqr_fail(run->message, CODE_TIMEOUT, "timed out after %s%s%s",
                          cli_format_duration(cli_integer(args, "timeout", 0)).text, separator,
-                         run->last_line);
+                         reason);
     if (WIFSIGNALED(run->status))
         return rmqr_fail(run->message, CODE_SIGNAL + WTERMSIG(run->status),
                          "killed by signal %d (%s)%s%s", WTERMSIG(run->status),
-                         strsignal(WTERMSIG(run->status)), separator, run->last_line);
-    int code = WEXITSTATUS(run->status);
+                         strsignal(WTERMSIG(run->status)), separator, reason);
     if (code != 0)
-        return *run->last_line ? rmqr_fail(run->message, code, "%s", run->last_line)
-                               : rmqr_fail(run->message, code, "exit code %d", code);
+        return *reason ? rmqr_fail(run->message, code, "%s", reason)
+                       : rmqr_fail(run->message, code, "exit code %d", code);
     if (!cli_has(args, "quiet"))
-        run_log(args, "succeeded", run->message, "on attempt %d",
-                rmqr_message_attempt(run->message));
+        run_log_about(args, run->queue, run->message, "succeeded", "on attempt %d",
+                      rmqr_message_attempt(run->message));
     return 0;
 }
 
@@ -157,9 +165,10 @@ static int conclude(const attempt *run) {
  * crashes.
  */
 static int handle(rmqr_message *message, void *context) {
-    run_handler *handler = context;
+    const run_queue *queue = context;
+    run_handler *handler = queue->handler;
     for (uint64_t tries = 0;; tries++) {
-        attempt run = {.handler = handler, .message = message};
+        attempt run = {.handler = handler, .queue = queue->name, .message = message};
         run_problem problem;
         bool ran = run_once(&run, &problem);
         if (ran) {
@@ -168,8 +177,8 @@ static int handle(rmqr_message *message, void *context) {
         }
         handler->waiting += tries == 0;
         if (tries % COMPLAIN_EVERY == 0)
-            run_log(handler->args, "cannot_start", message,
-                    "messages wait until the program can be started: %s", problem.text);
+            run_log_about(handler->args, queue->name, message, "cannot_start",
+                          "messages wait until the program can be started: %s", problem.text);
         poll(NULL, 0, RESTART_MS);
     }
 }
@@ -180,10 +189,9 @@ static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
     return code == EX_DATAERR ? RMQR_POISON : RMQR_TRANSIENT;
 }
 
-void run_handler_install(run_handler *handler, rmqr_options *options) {
-    /* If our parent left it ignored, the kernel would throw the exit codes away. */
-    signal(SIGCHLD, SIG_DFL);
-    rmqr_options_set_handler(options, handle, handler);
+void run_handler_install(run_queue *queue, rmqr_options *options) {
+    rmqr_options_set_handler(options, handle, queue);
+    rmqr_options_add_poison_code(options, EX_DATAERR);
     rmqr_options_set_classifier(options, classify, NULL);
 }
 

@@ -13,8 +13,14 @@ typedef struct {
     atomic_bool abandoned;
 } run_handler;
 
-/* Sets the handler and the classifier. */
-void run_handler_install(run_handler *handler, rmqr_options *options);
+/* The handler's context. */
+typedef struct {
+    run_handler *handler;
+    const char *name;
+} run_queue;
+
+/* Sets the handler, and the exit code that means poison. */
+void run_handler_install(run_queue *queue, rmqr_options *options);
 
 /*
  * Kills the running programs and waits for their end. No handler returns afterwards, so that no

@@ -14,16 +14,17 @@ static void write_line(const cli_args *args, rmqr_event event) {
     (json ? rmqr_log_json : rmqr_log_text)(&event, stderr);
 }
 
-void run_log(const cli_args *args, const char *name, const rmqr_message *message,
-             const char *format, ...) {
+void run_log_about(const cli_args *args, const char *queue, const rmqr_message *message,
+                   const char *name, const char *format, ...) {
     char *text = NULL;
     va_list arguments;
     va_start(arguments, format);
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    write_line(
-        args,
-        (rmqr_event){.name = name, .message = message, .text = cli_must(length < 0 ? NULL : text)});
+    write_line(args, (rmqr_event){.name = name,
+                                  .queue = queue,
+                                  .message = message,
+                                  .text = cli_must(length < 0 ? NULL : text)});
     free(text);
 }
 

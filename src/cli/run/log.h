@@ -4,16 +4,14 @@
 
 #include "cli/flags/command.h"
 
-/* `message` may be NULL. */
-void run_log(const cli_args *args, const char *name, const rmqr_message *message,
-             const char *format, ...) __attribute__((format(printf, 4, 5)));
+/* About the worker as a whole. */
+#define run_log(args, name, ...) run_log_about(args, NULL, NULL, name, __VA_ARGS__)
+
+/* `queue` and `message` may be NULL. */
+void run_log_about(const cli_args *args, const char *queue, const rmqr_message *message,
+                   const char *name, const char *format, ...) __attribute__((format(printf, 5, 6)));
 
 /* An rmqr_event_callback, whose context is the cli_args. */
 void run_log_event(const rmqr_event *event, void *args);
-
-/* The property if `flag` is set for it, else empty. */
-#define RUN_PROPERTY(message, flag, field)                                                         \
-    (rmqr_message_properties(message)->_flags & (flag) ? rmqr_message_properties(message)->field   \
-                                                       : amqp_empty_bytes)
 
 #endif

@@ -102,7 +102,7 @@ static void log_address(const cli_args *args, int listener) {
                     NI_NUMERICHOST | NI_NUMERICSERV) != 0)
         return;
     bool ipv6 = strchr(host, ':');
-    run_log(args, "metrics", NULL, "serving http://%s%s%s:%s/metrics", ipv6 ? "[" : "", host,
+    run_log(args, "metrics", "serving http://%s%s%s:%s/metrics", ipv6 ? "[" : "", host,
             ipv6 ? "]" : "", port);
 }
 

@@ -6,6 +6,7 @@
 #include "cli/run/handler.h"
 #include "cli/run/log.h"
 #include "cli/run/metrics.h"
+#include "cli/run/spawn.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -33,7 +34,7 @@ typedef struct {
 /* Exits, since the handlers never return and so the worker cannot be freed. */
 static _Noreturn void give_up(service *self, const char *why) {
     run_handler_abandon(&self->handler);
-    run_log(self->args, "failed", NULL, "%s", why);
+    run_log(self->args, "failed", "%s", why);
     _exit(CLI_FAILED);
 }
 
@@ -80,7 +81,7 @@ static void obey_signals(service *self) {
         stopping = true;
         stopped_ms = run_now_ms();
         rmqr_worker_stop(self->worker);
-        run_log(self->args, "stopping", NULL, "letting running programs finish%s",
+        run_log(self->args, "stopping", "letting running programs finish%s",
                 signal.ssi_signo == SIGINT ? "; Ctrl-C again kills them" : "");
     }
 }
@@ -94,7 +95,7 @@ static int consume_until_stopped(service *self) {
     pthread_join(thread, NULL);
     if (self->status)
         give_up(self, self->error.text);
-    run_log(self->args, "stopped", NULL, "all that was started is settled");
+    run_log(self->args, "stopped", "all that was started is settled");
     return CLI_OK;
 }
 
@@ -120,7 +121,9 @@ static int run_worker(const cli_args *args) {
         return cli_usage_error(args, "--breaker-probe and --breaker-max-outage need --breaker N");
     rmqr_options *options = cli_worker_options_new(args);
     service self = {.args = args, .handler = {.args = args}};
-    run_handler_install(&self.handler, options);
+    run_spawn_prepare();
+    run_queue queue = {&self.handler, args->operands[0]};
+    run_handler_install(&queue, options);
     rmqr_options_set_event_callback(options, run_log_event, (void *)args);
 
     int exit_code = run_metrics_listen(&self.metrics, args);
@@ -172,14 +175,16 @@ const cli_command cli_run = {
     .summary = "consume a queue, with any program as the handler",
     .description =
         "Runs PROGRAM for each message of QUEUE, with the body on stdin and no shell. Exit code 0 "
-        "is "
-        "success, 65 is poison and goes straight to the DLQ, and anything else is retried. The "
-        "last "
-        "line on stderr is the reason.\n\n"
+        "is success, 65 is poison and goes straight to the DLQ, and anything else is retried. The "
+        "reason is the last line on stderr, or the error that ended a Node, Python, Java or Go "
+        "program.\n\n"
         "PROGRAM sees RMQRETRY_QUEUE, RMQRETRY_ATTEMPT, RMQRETRY_RETRY_COUNT, "
-        "RMQRETRY_LAST_ATTEMPT, "
-        "RMQRETRY_REPLAYED, RMQRETRY_EXCHANGE, RMQRETRY_ROUTING_KEY, RMQRETRY_MESSAGE_ID, "
-        "RMQRETRY_CORRELATION_ID and RMQRETRY_CONTENT_TYPE.",
+        "RMQRETRY_LAST_ATTEMPT, RMQRETRY_REPLAYED, RMQRETRY_EXCHANGE and RMQRETRY_ROUTING_KEY. "
+        "It sees the properties as RMQRETRY_MESSAGE_ID, RMQRETRY_CORRELATION_ID, "
+        "RMQRETRY_CONTENT_TYPE, RMQRETRY_CONTENT_ENCODING, RMQRETRY_REPLY_TO, RMQRETRY_TYPE, "
+        "RMQRETRY_APP_ID, RMQRETRY_USER_ID, RMQRETRY_EXPIRATION, RMQRETRY_PRIORITY, "
+        "RMQRETRY_TIMESTAMP and RMQRETRY_DELIVERY_MODE, and each header as RMQRETRY_HEADER_NAME. "
+        "RMQRETRY_OMITTED_HEADERS counts those that did not fit.",
     .example = "rmqretry run orders --workers 4 --timeout 30s -- ./charge.py",
     .groups = {&flags, &cli_policy_flags, &cli_queue_flags},
     .run = run_worker};

@@ -2,7 +2,7 @@
 #ifndef CLI_RUN_SPAWN_H
 #define CLI_RUN_SPAWN_H
 
-#include "cli/flags/command.h"
+#include "rmqretry.h"
 
 #include <sys/types.h>
 
@@ -11,7 +11,10 @@ typedef struct {
     int errors; /* reads its stderr; you close it */
 } run_child;
 
+/* Once, first: keeps what our parent left behind from reaching the programs. */
+void run_spawn_prepare(void);
+
 /* Returns 0 or an errno. */
-int run_spawn(run_child *child, const cli_args *args, const rmqr_message *message);
+int run_spawn(run_child *child, char **argv, const char *queue, const rmqr_message *message);
 
 #endif

@@ -1,0 +1,116 @@
+/* Tokens that expire, on a broker with the OAuth 2 plugin. */
+#include "harness/run_rig.h"
+#include "harness/scene.h"
+#include "harness/token.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { FIRST_LIFE_S = 6, LONG_TOKEN = 8000, LARGE_BODY = 300000 };
+
+static int trust_our_key(void **state) {
+    (void)state;
+    broker_ctl(ARGS("eval", "application:set_env(rabbitmq_auth_backend_oauth2, key_config, "
+                            "[{signing_keys, #{<<\"test\">> => {map, #{<<\"kty\">> => <<\"oct\">>, "
+                            "<<\"k\">> => base64:encode(<<\"" TOKEN_KEY "\">>)}}}}])."));
+    return 0;
+}
+
+static struct {
+    int64_t first_expiry_s;
+    atomic_int renewals;
+} issuer;
+
+/* Every connection starts with a short token. The later ones ask to be renewed without pause. */
+static rmqr_status issue(rmqr_login *login, rmqr_error *error, void *context) {
+    (void)error, (void)context;
+    bool first = time(NULL) < issuer.first_expiry_s - FIRST_LIFE_S + 2;
+    char *token = first ? token_valid_until(issuer.first_expiry_s, LONG_TOKEN)
+                        : token_valid_until(time(NULL) + 3600 + ++issuer.renewals, LONG_TOKEN);
+    snprintf(login->password, sizeof login->password, "%s", token);
+    login->valid_for_ms = first ? 0 : 400;
+    free(token);
+    return RMQR_OK;
+}
+
+static void settle_failures_past_the_expiry(test_scene *scene) {
+    issuer.first_expiry_s = time(NULL) + FIRST_LIFE_S;
+    issuer.renewals = 0;
+    rmqr_options_set_login_callback(scene->options, issue, NULL);
+    rmqr_options_set_retries(scene->options, 0);
+    scene_start(scene);
+    char *body = must_alloc(LARGE_BODY + 1);
+    memset(body, 'x', LARGE_BODY);
+    int sent = 0;
+    /* Bodies of several frames, so that some arrive while an answer is awaited. */
+    while (time(NULL) < issuer.first_expiry_s + 2) {
+        for (int i = 0; i < 3; i++, sent++)
+            scene_send(scene, body);
+        for (int i = 0; i < 3; i++) {
+            received *letter = scene_dead_letter(scene, "exhausted", 0);
+            assert_true(bytes_are(letter->body, body));
+            received_free(letter);
+        }
+    }
+    free(body);
+    assert_true(issuer.renewals >= 2);
+    assert_int_equal(journal_events(scene->journal, RMQR_EVENT_CONNECTION_LOST), 0);
+    scene_finish(scene);
+    assert_int_equal(journal_calls(scene->journal, NULL), sent);
+}
+
+static void a_token_is_renewed_on_the_same_connection(void **state) {
+    settle_failures_past_the_expiry(*state);
+}
+
+static void a_token_is_renewed_under_tls(void **state) {
+    test_scene *scene = *state;
+    test_name url = format_name("%s?verify=verify_peer&cacertfile=%s", broker_tls_url(),
+                                broker_tls_file("ca.pem").text);
+    scene_reset_options(scene, url.text);
+    settle_failures_past_the_expiry(scene);
+}
+
+static test_name write_token(run_rig *rig, int life_s, int padding) {
+    char *token = token_valid_until(time(NULL) + life_s, padding);
+    test_name fresh = run_rig_write(rig, "fresh", token, 0600);
+    test_name path = format_name("%s/token", rig->folder.text);
+    assert_int_equal(rename(fresh.text, path.text), 0);
+    free(token);
+    return path;
+}
+
+static void the_command_says_that_its_token_expired_and_takes_the_next(void **state) {
+    run_rig *rig = *state;
+    test_name path = write_token(rig, FIRST_LIFE_S, 0);
+    run_rig_start(rig, ARGS("--credentials-file", path.text, "--retries=0", "--", "false"));
+    run_rig_await_log(rig, "connection_lost");
+    assert_contains(child_stderr(rig->worker), "expired");
+    client_send(rig->client, rig->queue.text, "order", amqp_empty_table);
+    write_token(rig, 3600, 0);
+    run_rig_expect_dead(rig, "exhausted", 1, "exit code 1");
+    run_rig_stop(rig);
+    assert_lacks(child_stderr(rig->worker), "eyJ");
+}
+
+static void a_token_that_cannot_be_used_is_explained(void **state) {
+    run_rig *rig = *state;
+    test_name path = write_token(rig, 3600, 2 * LONG_TOKEN);
+    const char *const *status = ARGS("status", rig->queue.text, "--credentials-file", path.text);
+    command_expect(status, 1, "initial_frame_max");
+    remove(path.text);
+    command_expect(status, 1, "cannot use --credentials-file");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ONE_WAY(a_token_is_renewed_on_the_same_connection, WAY_WORKER),
+        ONE_WAY(a_token_is_renewed_under_tls, WAY_WORKER),
+        RUN_TEST(the_command_says_that_its_token_expired_and_takes_the_next),
+        RUN_TEST(a_token_that_cannot_be_used_is_explained),
+    };
+    return cmocka_run_group_tests(tests, trust_our_key, NULL);
+}
