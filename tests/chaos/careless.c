@@ -25,7 +25,6 @@ int main(int argc, char **argv) {
     test_name dlq = format_name("%s.dlq", queue);
 
     test_client *client = client_connect(argv[2]);
-    client_declare(client, dlq.text, QUEUE_QUORUM, amqp_empty_table);
     client_declare(client, retry_queue.text, QUEUE_CLASSIC,
                    TABLE(entry_int("x-message-ttl", RETRY_DELAY_MS),
                          entry_text("x-dead-letter-exchange", ""),

@@ -1,8 +1,9 @@
 /*
- * usage: chaos FOLDER SEED MESSAGES
+ * usage: chaos FOLDER SEED MESSAGES 'QUEUE_TYPE...' WORKER WORKER WORKER
  *
- * Runs under with-broker. Puts the library's worker through faults, and then a careless consumer,
- * to show that the ledger does notice a loss. FOLDER holds the other programs, and takes the logs.
+ * Runs under with-broker. Puts the workers through faults on each type of main queue, and then a
+ * careless consumer, to show that the ledger does notice a loss. FOLDER holds the programs, and
+ * takes the logs.
  */
 #include "chaos/faults.h"
 
@@ -14,6 +15,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { FAULTS_LIMIT_MS = 900000, CRASH_EVERY = 10000, EXAMPLES = 20 };
 enum { CONTROL_MESSAGES = 1000, STRANDED_COPIES = 30 };
@@ -26,15 +28,28 @@ static bool require(bool condition, const char *failure) {
     return condition;
 }
 
-static bool worker_loses_nothing(const trial_site *site, int messages) {
-    chaos_trial trial = trial_begin(site, "orders", CRASH_EVERY);
+static void declare(const char *queue, queue_type type) {
+    test_client *client = client_connect(NULL);
+    client_declare(client, queue, type, amqp_empty_table);
+    client_close(client);
+}
+
+/* The workers create a quorum queue themselves. The queue is named after its type. */
+static bool workers_lose_nothing(const trial_site *site, const char *type, char *const programs[],
+                                 int messages) {
+    if (strcmp(type, "classic") == 0)
+        declare(type, QUEUE_CLASSIC);
+    else if (strcmp(type, "quorum") != 0)
+        fail_test("a queue type is quorum or classic, not '%s'", type);
+    printf("A %s queue, with %s, %s and %s\n", type, programs[0], programs[1], programs[2]);
+    chaos_trial trial = trial_begin(site, type, CRASH_EVERY);
     fault_dealer dealer;
-    faults_begin(&dealer, &trial);
+    faults_begin(&dealer, &trial, programs);
     bool dealt = faults_deal(&dealer, messages, FAULTS_LIMIT_MS);
     bool drained = trial_drain(&trial);
     bool sound = faults_end(&dealer);
 
-    printf("The worker, after %lld s\n", (long long)(now_ms() - trial.started_ms) / 1000);
+    printf("The workers, after %lld s\n", (long long)(now_ms() - trial.started_ms) / 1000);
     ledger_print(trial.ledger, EXAMPLES);
     ledger_verdict verdict = ledger_judge(trial.ledger);
     bool passed = require(dealt, "time ran out before all the messages and faults were dealt");
@@ -80,17 +95,6 @@ static bool control_is_caught(const trial_site *site) {
            require(ledger_judge(ledger).lost > 0, "the control was not caught losing messages");
 }
 
-/* with-broker deletes the originals. */
-static void keep_broker_logs(const trial_site *site) {
-    for (int node = 1; node <= site->nodes; node++) {
-        test_name from = format_name("%s/node%d/log", must_getenv("RMQRETRY_BROKER_DIR"), node);
-        test_name to = format_name("%s/node%d.log", site->folder, node);
-        test_child *copy = child_spawn(ARGS("cp", from.text, to.text), NULL, NULL);
-        child_wait(copy, PATIENCE_MS);
-        child_free(copy);
-    }
-}
-
 static int whole_number(const char *name, const char *text, int least, int most) {
     char *end;
     long value = strtol(text, &end, 10);
@@ -100,8 +104,8 @@ static int whole_number(const char *name, const char *text, int least, int most)
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4)
-        fail_test("usage: chaos FOLDER SEED MESSAGES");
+    if (argc != 5 + WORKERS || !*argv[4])
+        fail_test("usage: chaos FOLDER SEED MESSAGES 'QUEUE_TYPE...' WORKER WORKER WORKER");
     setvbuf(stdout, NULL, _IOLBF, 0);
     const trial_site site = {.folder = argv[1],
                              .seed = (unsigned)whole_number("SEED", argv[2], 0, INT_MAX),
@@ -111,14 +115,16 @@ int main(int argc, char **argv) {
            WORKERS, must_getenv("RMQRETRY_BROKER_VERSION"),
            site.nodes == 1 ? "one node" : "three nodes");
 
-    /* Long before its trial, so that the control cannot lose messages by its queue's youth. */
-    test_client *client = client_connect(NULL);
-    client_declare(client, control_queue, QUEUE_QUORUM, amqp_empty_table);
-    client_close(client);
+    /*
+     * Long before their trial. A quorum queue whose only node is killed in its first second comes
+     * back empty and without a leader, and then answers nothing.
+     */
+    declare(control_queue, QUEUE_QUORUM);
+    declare(format_name("%s.dlq", control_queue).text, QUEUE_QUORUM);
 
-    bool passed = worker_loses_nothing(&site, messages);
+    bool passed = true;
+    for (char *rest = argv[4], *type; (type = strsep(&rest, " "));)
+        passed &= workers_lose_nothing(&site, type, argv + 5, messages);
     passed &= control_is_caught(&site);
-    keep_broker_logs(&site);
-    printf("%s; the logs are in %s\n", passed ? "PASSED" : "FAILED", site.folder);
     return passed ? 0 : 1;
 }

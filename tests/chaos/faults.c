@@ -9,7 +9,8 @@
 #include <sysexits.h>
 
 enum {
-    /* A quorum queue that is killed just after its declare can come back empty. */
+    /* A quorum queue that is killed just after its declare comes back empty and without a leader.
+     */
     QUEUE_SETTLING_MS = 4000,
     MOST_HOLD_MS = 1500
 };
@@ -142,7 +143,7 @@ static bool each_kind_struck(const fault_dealer *dealer) {
     return true;
 }
 
-void faults_begin(fault_dealer *dealer, const chaos_trial *trial) {
+void faults_begin(fault_dealer *dealer, const chaos_trial *trial, char *const programs[]) {
     const int nodes = trial->site->nodes;
     *dealer = (fault_dealer){.trial = trial, .random = trial->site->seed};
     for (int w = 0; w < WORKERS; w++) {
@@ -154,7 +155,7 @@ void faults_begin(fault_dealer *dealer, const chaos_trial *trial) {
             urls = format_name("%s%s%s", urls.text, i ? " " : "",
                                broker_url_via(proxy_port(worker->proxies[i])).text);
         }
-        worker->service = trial_start(trial, "worker", (const char *[MOST_NODES]){urls.text});
+        worker->service = trial_start(trial, programs[w], (const char *[MOST_NODES]){urls.text});
     }
 }
 

@@ -21,8 +21,8 @@ typedef struct {
     int injected[FAULT_KINDS]; /* only those whose effect was seen */
 } fault_dealer;
 
-/* Starts the workers. */
-void faults_begin(fault_dealer *dealer, const chaos_trial *trial);
+/* Starts the site's programs of these names, one for each worker. */
+void faults_begin(fault_dealer *dealer, const chaos_trial *trial, char *const programs[]);
 
 /*
  * Injects faults under traffic, in shuffled rounds of every kind, until `messages` are confirmed
