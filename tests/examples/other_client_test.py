@@ -104,7 +104,8 @@ class OtherClient(ExampleTest):
 
     def test_null_for_a_retried_message_is_reported(self):
         self.publish(b"order")
-        self.wait_for(lambda: self.fail_next(self.without_properties) and self.warnings, "a warning")
+        construct = self.without_properties
+        self.wait_for(lambda: self.fail_next(construct) and self.warnings, "a warning")
         self.assertIn(b"rmqr_message_from_wire", self.warnings[0])
 
     def test_wrong_bytes_are_refused(self):
