@@ -3,13 +3,23 @@ ABI_BASELINE := tests/packaging/librmqretry.abi
 ABI_BUILD := BUILD=$(BUILD)/abi CC=gcc CFLAGS='-O0 -g' LDFLAGS= SANITIZE=
 ABI_LIBRARY := $(BUILD)/abi/$(notdir $(SHARED))
 
-.PHONY: test-packaging abi-library abi-check abi-baseline
+.PHONY: test-packaging test-systems abi-library abi-check abi-baseline
 
 test-packaging:
 	@$(SCRIPTS)/packages build cli broker git g++ clang cmake meson
 	@tests/packaging/check-amalgamate
 	@+BUILD=$(BUILD) tests/packaging/check-install
 	@+tests/packaging/check-release
+
+# conda-forge's copy of glibc 2.28, which is RHEL 8's.
+OLD_GLIBC_PREFIX ?= $(abspath $(BUILD)/glibc-2.28)
+
+$(OLD_GLIBC_PREFIX):
+	micromamba create -q -y -p $@ -c conda-forge sysroot_linux-64=2.28
+
+test-systems: $(OLD_GLIBC_PREFIX)
+	@$(SCRIPTS)/packages build cli musl-tools
+	@+BUILD=$(BUILD) tests/packaging/check-systems $</x86_64-conda-linux-gnu/sysroot
 
 abi-library:
 	@$(SCRIPTS)/packages build abigail-tools python3
