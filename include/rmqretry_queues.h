@@ -1,5 +1,12 @@
 /* ---- Declaring and watching queues ---------------------------------------------------------- */
 
+/* An exchange, always durable, and the key by which a queue is bound to it. */
+typedef struct {
+    const char *exchange;
+    const char *type; /* what the exchange is created as, such as "topic" */
+    const char *routing_key;
+} rmqr_queue_binding;
+
 /* One of the queues that a worker with the same options uses. Valid during the callback. */
 typedef struct {
     const char *name;
@@ -12,9 +19,15 @@ typedef struct {
     bool scanning;     /* a scan or a consumer holds this DLQ's letters: `messages` is too low */
     uint32_t messages; /* ready ones, and not those that a consumer holds */
     uint32_t consumers;
+
+    const rmqr_queue_binding *bindings; /* all of them, the one to `exchange` too */
+    size_t binding_count;
 } rmqr_queue;
 
-/* Called for the main queue, the DLQ, the lanes from the shortest, and the suspect queue. */
+/*
+ * Called for the main queue, the DLQ, the retry queues from the shortest, and the suspect queue.
+ * rmqr_queues_inspect then adds the retry queues for high priorities, if they exist.
+ */
 typedef void (*rmqr_queue_callback)(const rmqr_queue *queue, void *context);
 
 /* Describes the queues without connecting. */
@@ -37,7 +50,33 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_inspect(const rmqr_options *optio
                                                        rmqr_queue_callback callback, void *context,
                                                        rmqr_error *error);
 
-/* The same depths as Prometheus text, which you free(). NULL on failure. */
+typedef enum {
+    RMQR_SEVERITY_LOSS = 0,     /* this can lose messages */
+    RMQR_SEVERITY_ADVICE = 1,   /* this loses nothing that you did not ask for */
+    RMQR_SEVERITY_UNCHECKED = 2 /* the check could not be made */
+} rmqr_severity;
+
+/* Valid during the callback. */
+typedef struct {
+    const char *check; /* a name that does not change, such as "auto-delete" */
+    const char *queue;
+    rmqr_severity severity;
+    const char *text; /* one printable line: what is wrong, and what would be lost */
+    const char *fix;  /* one printable line: what to do */
+} rmqr_finding;
+
+typedef void (*rmqr_finding_callback)(const rmqr_finding *finding, void *context);
+
+/*
+ * Checks the conditions of the guarantee, as far as AMQP shows them: it shows a queue's arguments,
+ * but not its policies. It takes no message and leaves nothing behind. Blocks as above. Findings do
+ * not fail the call; a missing main queue is RMQR_E_NOT_FOUND.
+ */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_check(const rmqr_options *options,
+                                                     rmqr_finding_callback callback, void *context,
+                                                     rmqr_error *error);
+
+/* The depths of rmqr_queues_inspect as Prometheus text, which you free(). NULL on failure. */
 RMQR_API char *rmqr_queues_metrics(const rmqr_options *options, rmqr_error *error);
 
 /*

@@ -176,7 +176,7 @@ rmqr_status rmqr_shape_learn(rmqr_link *link, const char *queue, const amqp_tabl
                              rmqr_shape *shape, rmqr_error *error) {
     *shape = (rmqr_shape){.major_version = link->major_version};
     rmqr_status status = RMQR_E_CONFLICT;
-    if (likely) {
+    if (likely && likely->num_entries > 0) {
         assume(shape, likely);
         status = try_guess(link, queue, shape);
         shape->count = status ? 0 : shape->count;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "broker/bindings.h"
 #include "message/wire.h"
 
 #include <string.h>
@@ -22,8 +23,11 @@ static void add(rmqr_arguments *arguments, const char *key, amqp_field_value_t v
  */
 static void dead_letter_to(rmqr_arguments *arguments, const rmqr_config *config, size_t target,
                            strength safety) {
-    add(arguments, "x-dead-letter-exchange", rmqr_text_field(config->options.exchange));
-    add(arguments, "x-dead-letter-routing-key", rmqr_text_field(config->queues[target]));
+    bool keyed = target == RMQR_MAIN_QUEUE && config->options.keep_routing_key;
+    add(arguments, "x-dead-letter-exchange",
+        rmqr_text_field(keyed ? config->return_exchange : config->options.exchange));
+    if (!keyed)
+        add(arguments, "x-dead-letter-routing-key", rmqr_text_field(config->queues[target]));
     if (safety <= PLAIN_QUORUM)
         add(arguments, "x-queue-type", rmqr_text_field("quorum"));
     if (safety == AT_LEAST_ONCE) {
@@ -37,12 +41,11 @@ static void describe(rmqr_arguments *arguments, const rmqr_config *config, size_
     arguments->table = (amqp_table_t){0, arguments->entries};
     if (queue == RMQR_MAIN_QUEUE) {
         /* With no arguments, a producer's own plain declare still matches. */
-        if (config->options.quorum)
+        if (safety != CLASSIC)
             dead_letter_to(arguments, config, RMQR_DLQ, safety);
-    } else if (rmqr_is_lane(config, queue)) {
+    } else if (rmqr_ttl_of(config, queue) > 0) {
         /* Never x-expires: it deletes a queue with its messages, however busy the queue is. */
-        add(arguments, "x-message-ttl",
-            rmqr_long_field(config->lanes.ttl_ms[queue - RMQR_FIRST_LANE]));
+        add(arguments, "x-message-ttl", rmqr_long_field(rmqr_ttl_of(config, queue)));
         dead_letter_to(arguments, config, RMQR_MAIN_QUEUE, safety);
     } else {
         add(arguments, "x-queue-type", rmqr_text_field("quorum"));
@@ -56,7 +59,8 @@ static void describe(rmqr_arguments *arguments, const rmqr_config *config, size_
 }
 
 void rmqr_queue_arguments(rmqr_arguments *arguments, const rmqr_config *config, size_t queue) {
-    describe(arguments, config, queue, AT_LEAST_ONCE);
+    bool plain = queue == RMQR_MAIN_QUEUE && !config->options.quorum;
+    describe(arguments, config, queue, plain ? CLASSIC : AT_LEAST_ONCE);
 }
 
 rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth,
@@ -85,14 +89,32 @@ rmqr_status rmqr_queue_count(rmqr_link *link, const char *name, rmqr_depth *dept
     return rmqr_error_set(error, RMQR_E_TIMEOUT, "it is too busy to say how many messages it has");
 }
 
+size_t rmqr_queues_in_use(rmqr_link *link, const rmqr_config *config) {
+    bool twins = link->major_version >= 4 && config->name_count > config->queue_count &&
+                 !rmqr_queue_look(link, config->queues[config->queue_count], NULL, NULL);
+    return twins ? config->name_count : config->queue_count;
+}
+
 static rmqr_status declare(rmqr_link *link, const rmqr_config *config, size_t queue,
                            strength safety, rmqr_error *error) {
     rmqr_arguments arguments;
     describe(&arguments, config, queue, safety);
+    /* Or it would get the vhost's default type. */
+    if (safety == CLASSIC && rmqr_ttl_of(config, queue) > 0)
+        add(&arguments, "x-queue-type", rmqr_text_field("classic"));
     amqp_queue_declare_t method = {.queue = amqp_cstring_bytes(config->queues[queue]),
                                    .durable = true,
                                    .arguments = arguments.table};
-    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method, NULL, error);
+    rmqr_status status =
+        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method, NULL, error);
+    /* The broker gives this the same code as other arguments, and may cut off the cause. */
+    if (status == RMQR_E_CONFLICT && strstr(error->text, "annot declare queue"))
+        return rmqr_error_set(error, RMQR_E_REFUSED,
+                              "the queue limit of the vhost or the cluster is reached, and these "
+                              "options need %zu queues. Raise it, or need fewer with option "
+                              "lanes_per_delay at 1, fewer retries or a fixed delay: %s",
+                              config->queue_count, error->text);
+    return status;
 }
 
 /*
@@ -101,7 +123,8 @@ static rmqr_status declare(rmqr_link *link, const rmqr_config *config, size_t qu
  */
 static rmqr_status ensure_lane(rmqr_link *link, const rmqr_config *config, size_t queue,
                                rmqr_error *warning, rmqr_error *error) {
-    strength weakest = *config->options.retry_queue ? CLASSIC : AT_LEAST_ONCE;
+    strength weakest =
+        *config->options.retry_queue && rmqr_is_lane(config, queue) ? CLASSIC : AT_LEAST_ONCE;
     strength safety = AT_LEAST_ONCE;
     rmqr_status status = declare(link, config, queue, safety, error);
     while (status == RMQR_E_CONFLICT && safety < weakest)
@@ -122,63 +145,99 @@ static rmqr_status ensure_lane(rmqr_link *link, const rmqr_config *config, size_
     return status;
 }
 
+/*
+ * Each of these arguments is invalid for some types, so nothing is created, and the broker names
+ * the first that the vhost's default type lacks.
+ */
+static bool default_type_is_classic(rmqr_link *link, const char *missing_queue) {
+    amqp_table_entry_t entries[] = {rmqr_entry("x-queue-mode", rmqr_text_field("default")),
+                                    rmqr_entry("x-delivery-limit", rmqr_int_field(1))};
+    amqp_queue_declare_t method = {
+        .queue = amqp_cstring_bytes(missing_queue), .durable = true, .arguments = {2, entries}};
+    rmqr_error refusal;
+    return !rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method, NULL,
+                           &refusal) ||
+           !strstr(refusal.text, "invalid arg 'x-queue-mode'");
+}
+
+/* A quorum queue with no dead-letter exchange would delete what reaches its delivery limit. */
+static rmqr_status create_main(rmqr_link *link, const rmqr_config *config, rmqr_error *warning,
+                               rmqr_error *error) {
+    const char *name = config->options.queue;
+    bool quorum = config->options.quorum || !default_type_is_classic(link, name);
+    rmqr_error_set(warning, RMQR_OK, "queue '%s' did not exist, and was created%s", name,
+                   quorum == config->options.quorum
+                       ? ""
+                       : " as a quorum queue that dead-letters to the DLQ, since the vhost's "
+                         "default type is not classic");
+    return declare(link, config, RMQR_MAIN_QUEUE, quorum ? AT_LEAST_ONCE : CLASSIC, error);
+}
+
 /* A queue that exists is used as it is. */
-static rmqr_status ensure_other(rmqr_link *link, const rmqr_config *config, size_t queue,
-                                bool may_create, rmqr_error *warning, rmqr_error *error) {
+static rmqr_status ensure_main(rmqr_link *link, const rmqr_config *config, bool we_consume,
+                               rmqr_error *warning, rmqr_error *error) {
+    rmqr_status status = rmqr_queue_look(link, config->options.queue, NULL, error);
+    if (status == RMQR_E_NOT_FOUND && we_consume && config->options.declare)
+        return create_main(link, config, warning, error);
+    if (status == RMQR_E_BUSY && we_consume)
+        return rmqr_error_set(error, status,
+                              "it is exclusive to another connection, and a worker has its own: "
+                              "use a durable queue that is not exclusive: %s",
+                              error->text);
+    /* A program with its own loop may consume from an exclusive queue of its own connection. */
+    return status == RMQR_E_BUSY ? RMQR_OK : status;
+}
+
+/* So are these. */
+static rmqr_status ensure_store(rmqr_link *link, const rmqr_config *config, size_t queue,
+                                rmqr_error *warning, rmqr_error *error) {
     rmqr_status status = rmqr_queue_look(link, config->queues[queue], NULL, error);
-    if (status == RMQR_E_NOT_FOUND && may_create)
+    if (status == RMQR_E_NOT_FOUND)
         return declare(link, config, queue, AT_LEAST_ONCE, error);
-    /* The host may consume from an exclusive queue of its own connection. */
-    if (status == RMQR_E_BUSY && queue == RMQR_MAIN_QUEUE && !config->for_worker)
-        return RMQR_OK;
     if (!status && queue == RMQR_DLQ && config->options.dlq_ttl_ms > 0 &&
         declare(link, config, queue, AT_LEAST_ONCE, error) == RMQR_E_CONFLICT)
-        rmqr_error_set(warning, RMQR_OK,
-                       "DLQ '%s' exists and is used as it is, so set its retention by a policy: %s",
-                       config->queues[queue], error->text);
+        rmqr_error_set(
+            warning, RMQR_OK,
+            "DLQ '%s' exists and is used as it is, so option dlq_ttl_ms has no effect. "
+            "For retention, run 'rmqretry purge --older-than' on a schedule; a TTL policy does not "
+            "expire what a quorum queue already holds: %s",
+            config->queues[queue], error->text);
     return status;
 }
 
-static rmqr_status ensure_exchange(rmqr_link *link, const char *name, rmqr_error *error) {
-    /* Actively, since a fanout or an alternate exchange would hide a missing queue. */
-    amqp_exchange_declare_t method = {.exchange = amqp_cstring_bytes(name),
-                                      .type = amqp_cstring_bytes("direct"),
-                                      .durable = true};
-    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DECLARE_METHOD, &method, NULL,
-                          error);
-}
-
-static rmqr_status bind_by_name(rmqr_link *link, const char *exchange, const char *queue,
-                                rmqr_error *error) {
-    amqp_queue_bind_t method = {.queue = amqp_cstring_bytes(queue),
-                                .exchange = amqp_cstring_bytes(exchange),
-                                .routing_key = amqp_cstring_bytes(queue)};
-    rmqr_status status = ensure_exchange(link, exchange, error);
-    return status ? status
-                  : rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_BIND_METHOD, &method, NULL,
-                                   error);
+static const char *way_out(const char *name, const rmqr_error *error) {
+    if (error->status != RMQR_E_ACCESS)
+        return "";
+    if (strncmp(name, "amq.", 4) == 0)
+        return "; only the broker may create such a name. A server-named queue does not outlast "
+               "its program, but its retries would: give the main queue a name of your own";
+    return strstr(error->text, "amq.default") ? "; grant write on it, or set option copy_exchange"
+                                              : "";
 }
 
 rmqr_status rmqr_queue_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
-                              bool create_main, rmqr_error *error) {
-    const rmqr_options *options = &config->options;
+                              bool we_consume, rmqr_error *error) {
+    bool declaring = config->options.declare;
     const char *name = config->queues[queue];
     bool is_main = queue == RMQR_MAIN_QUEUE;
     rmqr_error warning = {RMQR_OK, ""};
     rmqr_status status = RMQR_OK;
     if (is_main)
-        status = ensure_other(link, config, queue, create_main && options->declare, NULL, error);
-    else if (options->declare && rmqr_is_lane(config, queue))
+        status = ensure_main(link, config, we_consume, &warning, error);
+    else if (declaring && rmqr_ttl_of(config, queue) > 0)
         status = ensure_lane(link, config, queue, &warning, error);
-    else if (options->declare)
-        status = ensure_other(link, config, queue, true, &warning, error);
-    if (!status && options->declare && *options->exchange)
-        status = bind_by_name(link, options->exchange, name, error);
+    else if (declaring)
+        status = ensure_store(link, config, queue, &warning, error);
+    if (!status && declaring)
+        status = rmqr_bindings_ensure(link, config, queue, error);
 
     if (!status)
         return rmqr_error_copy(error, &warning);
-    bool needs_default = status == RMQR_E_ACCESS && strstr(error->text, "amq.default");
     return rmqr_error_set(error, status, "cannot %s queue '%s': %s%s",
                           is_main ? "use the main" : "set up", name, error->text,
-                          needs_default ? "; grant write on it, or set option copy_exchange" : "");
+                          way_out(name, error));
+}
+
+bool rmqr_says_deleted(rmqr_status status, const rmqr_error *refusal) {
+    return status == RMQR_E_NOT_FOUND && strstr(refusal->text, " - no queue '");
 }

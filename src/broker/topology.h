@@ -8,7 +8,7 @@
 /* `table` points into it and into the config. */
 typedef struct {
     amqp_table_t table;
-    amqp_table_entry_t entries[6];
+    amqp_table_entry_t entries[7];
 } rmqr_arguments;
 
 /* What config->queues[queue] is created with. */
@@ -36,12 +36,18 @@ rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth
 rmqr_status rmqr_queue_count(rmqr_link *link, const char *name, rmqr_depth *depth,
                              rmqr_error *error);
 
+/* How many of config->queues are in use: all, if anyone has needed the lanes' twins. */
+size_t rmqr_queues_in_use(rmqr_link *link, const rmqr_config *config);
+
+/* The broker also says "not found" of a queue whose node is down. */
+bool rmqr_says_deleted(rmqr_status status, const rmqr_error *refusal);
+
 /*
- * Makes sure of config->queues[queue], and of its binding if there is a named exchange. A missing
- * main queue is RMQR_E_NOT_FOUND unless `create_main`. On success, `error` may hold a warning: its
- * text is then not empty.
+ * Makes sure of config->queues[queue] and its bindings, and keeps no state. `we_consume` is for a
+ * worker's start: it creates a missing main queue, which is otherwise RMQR_E_NOT_FOUND, and refuses
+ * an exclusive one. On success, `error` may hold a warning: its text is then not empty.
  */
 rmqr_status rmqr_queue_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
-                              bool create_main, rmqr_error *error);
+                              bool we_consume, rmqr_error *error);
 
 #endif

@@ -40,7 +40,7 @@ static void fill_in_policy(rmqr_policy *policy, bool one_retry_queue) {
 /* Adds the queue `chosen`, or `stem` and `ending` if that is empty. */
 static rmqr_status add_queue(rmqr_config *config, const char *chosen, const char *stem,
                              const char *ending, rmqr_error *error) {
-    char *name = config->queues[config->queue_count];
+    char *name = config->queues[config->name_count];
     if (snprintf(name, RMQR_NAME_SIZE, "%s%s", *chosen ? chosen : stem, *chosen ? "" : ending) >=
         RMQR_NAME_SIZE)
         return rmqr_error_set(error, RMQR_E_INVALID,
@@ -50,32 +50,53 @@ static rmqr_status add_queue(rmqr_config *config, const char *chosen, const char
     /* The broker strips these when it declares a queue, so no copy would ever find it. */
     if (strpbrk(name, "\r\n"))
         return rmqr_error_set(error, RMQR_E_INVALID, "queue name '%s' has a line break", name);
-    for (size_t i = 0; i < config->queue_count; i++)
+    for (size_t i = 0; i < config->name_count; i++)
         if (strcmp(config->queues[i], name) == 0)
             return rmqr_error_set(error, RMQR_E_INVALID,
                                   "queue '%s' is named for two purposes: the main queue, retry "
                                   "queues, DLQ and suspect queue must differ",
                                   name);
-    config->queue_count++;
+    config->name_count++;
     return RMQR_OK;
+}
+
+/* A queue cannot change its arguments, so each kind of lane has names of its own. */
+static rmqr_status add_lanes(rmqr_config *config, bool twins, rmqr_error *error) {
+    const rmqr_options *options = &config->options;
+    const char *stem = *options->lane_prefix   ? options->lane_prefix
+                       : *options->retry_queue ? options->retry_queue
+                                               : options->queue;
+    const char *joint = *options->lane_prefix ? "" : *options->retry_queue ? "." : ".retry.";
+    rmqr_status status = RMQR_OK;
+    for (size_t lane = 0; !status && lane < config->lanes.count; lane++) {
+        char ending[48];
+        (void)snprintf(ending, sizeof ending, "%s%s%s%" PRId64, joint,
+                       options->keep_routing_key ? "keyed." : "", twins ? "high." : "",
+                       config->lanes.ttl_ms[lane]);
+        status = add_queue(config, twins ? "" : options->retry_queue, stem, ending, error);
+    }
+    return status;
 }
 
 static rmqr_status name_queues(rmqr_config *config, rmqr_error *error) {
     const rmqr_options *options = &config->options;
-    config->queue_count = 0;
+    config->name_count = 0;
     rmqr_status status = add_queue(config, options->queue, "", "", error);
     if (!status)
         status = add_queue(config, options->dlq, options->queue, RMQR_DLQ_SUFFIX, error);
-    for (size_t lane = 0; !status && lane < config->lanes.count; lane++) {
-        bool prefixed = *options->lane_prefix;
-        char ending[32];
-        (void)snprintf(ending, sizeof ending, "%s%" PRId64, prefixed ? "" : ".retry.",
-                       config->lanes.ttl_ms[lane]);
-        status = add_queue(config, options->retry_queue,
-                           prefixed ? options->lane_prefix : options->queue, ending, error);
-    }
+    if (!status)
+        status = add_lanes(config, false, error);
     if (!status && options->crash_quarantine)
         status = add_queue(config, options->suspect_queue, options->queue, ".suspect", error);
+    config->queue_count = config->name_count;
+    if (!status && add_lanes(config, true, NULL))
+        config->name_count = config->queue_count;
+    int length =
+        snprintf(config->return_exchange, RMQR_NAME_SIZE, "%s" RMQR_RETURN_SUFFIX, options->queue);
+    if (!status && options->keep_routing_key && length >= RMQR_NAME_SIZE)
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "option keep_routing_key adds '" RMQR_RETURN_SUFFIX
+                              "' to the queue's name, which then passes 255 bytes");
     return status;
 }
 

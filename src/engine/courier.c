@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "broker/topology.h"
 #include "engine/events.h"
 #include "message/wire.h"
 
@@ -102,11 +101,16 @@ static void on_notice(void *context, const amqp_method_t *method) {
     }
 }
 
+static rmqr_route route_of(rmqr_courier *courier, const rmqr_copy *copy) {
+    return rmqr_setup_route(&courier->setup, &courier->link, copy->plan.queue,
+                            copy->content->properties.priority, copy->message->history.routing_key);
+}
+
 static rmqr_draft_result draft(rmqr_engine *engine, rmqr_copy *copy) {
     rmqr_courier *courier = &engine->courier;
     rmqr_record *record = &copy->plan.record;
     size_t frame_max = courier->link.frame_max;
-    record->lanes_have_priorities = courier->link.major_version >= 4;
+    record->lanes_have_priorities = route_of(courier, copy).lowers_priority;
     rmqr_draft_result result = rmqr_record_draft(&courier->draft, copy->content, record, frame_max);
     /* It has not failed, so it does not belong in the DLQ; and the suspect queue has more room. */
     if (result == RMQR_DRAFT_TOO_BIG && copy->plan.purpose != RMQR_COPY_FAILURE &&
@@ -130,10 +134,15 @@ static rmqr_draft_result draft(rmqr_engine *engine, rmqr_copy *copy) {
 static bool send_first(rmqr_engine *engine) {
     rmqr_courier *courier = &engine->courier;
     rmqr_copy *copy = copy_at(courier->waiting.next);
+    if (route_of(courier, copy).repair_first) {
+        courier->repair_due = true;
+        courier->repair_at_ms = 0;
+        return true;
+    }
     rmqr_draft_result result = copy->message->abandoned ? RMQR_DRAFT_TOO_BIG : draft(engine, copy);
-    const rmqr_error *fault = &courier->faults[copy->plan.queue];
+    rmqr_route route = route_of(courier, copy);
     const amqp_basic_properties_t *properties = &courier->draft.properties;
-    if (result == RMQR_DRAFT_WHOLE && !fault->status &&
+    if (result == RMQR_DRAFT_WHOLE && !route.fault &&
         !rmqr_publisher_ready(&courier->publisher, (size_t)rmqr_properties_size(properties)))
         return false;
 
@@ -142,37 +151,35 @@ static bool send_first(rmqr_engine *engine) {
         finish(engine, copy, RMQR_UNSETTLED);
     } else if (result == RMQR_DRAFT_NO_MEMORY) {
         refuse(engine, copy, "out of memory");
-    } else if (fault->status) {
+    } else if (route.fault) {
         courier->repair_due = true;
-        refuse(engine, copy, fault->text);
+        refuse(engine, copy, route.fault);
     } else {
         courier->alone = copy->alone;
-        copy->publication.exchange = amqp_cstring_bytes(engine->config.options.exchange);
-        copy->publication.routing_key = amqp_cstring_bytes(engine->config.queues[copy->plan.queue]);
+        copy->publication.exchange = route.exchange;
+        copy->publication.routing_key = route.routing_key;
+        copy->target = route.queue;
         copy->publication.body = copy->content->body;
         rmqr_publisher_send(&courier->publisher, &copy->publication, properties);
     }
     return true;
 }
 
-/* Declares every queue. At the start any fault is fatal; later it bars only its own queue. */
+static void on_setup_event(void *context, rmqr_event_type type, const char *text) {
+    rmqr_engine *engine = context;
+    rmqr_stats_add(&engine->stats, RMQR_COUNT_QUEUES_VANISHED, type == RMQR_EVENT_QUEUE_VANISHED);
+    rmqr_report(engine, type, "%s", text);
+}
+
 static void declare_all(rmqr_engine *engine, bool starting) {
     rmqr_courier *courier = &engine->courier;
-    const rmqr_config *config = &engine->config;
-    for (size_t queue = 0; queue < config->queue_count && rmqr_link_ok(&courier->link); queue++) {
-        rmqr_error *fault = &courier->faults[queue];
-        bool create_main =
-            queue == RMQR_MAIN_QUEUE && starting && config->for_worker &&
-            rmqr_queue_look(&courier->link, config->queues[queue], NULL, NULL) == RMQR_E_NOT_FOUND;
-        if (!rmqr_queue_ensure(&courier->link, config, queue, create_main, fault) && create_main)
-            rmqr_error_set(fault, RMQR_OK, "queue '%s' did not exist, and was created",
-                           config->queues[queue]);
-        if (starting && fault->status) {
-            rmqr_link_close(&courier->link);
-            courier->link.error = *fault;
-        } else if (starting && *fault->text) {
-            rmqr_report(engine, RMQR_EVENT_WARNING, "%s", fault->text);
-        }
+    rmqr_error error;
+    if (!starting) {
+        rmqr_setup_repair(&courier->setup, &courier->link);
+    } else if (rmqr_setup_start(&courier->setup, &courier->link, engine->config.for_worker,
+                                &error)) {
+        rmqr_link_close(&courier->link);
+        courier->link.error = error;
     }
     courier->repair_due = false;
     courier->repair_at_ms = starting ? 0 : rmqr_now_ms() + REPAIR_MS;
@@ -265,6 +272,8 @@ static void serve(rmqr_engine *engine) {
     while (rmqr_engine_exchange(engine)) {
         int64_t wake_at_ms = sweep(engine);
         bool needs_room = send_waiting(engine);
+        if (rmqr_link_ok(link) && !link->blocked && !needs_room)
+            wake_at_ms = rmqr_min(wake_at_ms, rmqr_setup_tend(&courier->setup, link));
         if (!rmqr_list_empty(&courier->finished))
             wake_at_ms = 0;
 
@@ -294,6 +303,7 @@ static void give_everything_back(rmqr_engine *engine) {
         finish(engine, copy_at(node), RMQR_UNSETTLED);
     rmqr_engine_exchange(engine);
     rmqr_draft_release(&courier->draft);
+    rmqr_setup_release(&courier->setup);
 }
 
 static void announce(rmqr_engine *engine, rmqr_engine_state state) {
@@ -308,6 +318,7 @@ void *rmqr_courier_run(void *argument) {
     rmqr_courier *courier = &engine->courier;
     courier->link.listener = (rmqr_listener){on_message, on_notice, engine};
     rmqr_publisher_init(&courier->publisher, &courier->link, on_confirm, engine);
+    rmqr_setup_init(&courier->setup, &engine->config, on_setup_event, engine);
     rmqr_list_init(&courier->waiting);
     rmqr_list_init(&courier->resting);
     rmqr_list_init(&courier->finished);

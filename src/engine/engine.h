@@ -8,7 +8,7 @@
 #define RMQR_ENGINE_ENGINE_H
 
 #include "broker/publisher.h"
-#include "config/config.h"
+#include "broker/setup.h"
 #include "engine/message.h"
 #include "engine/stats.h"
 #include "message/record.h"
@@ -35,6 +35,7 @@ typedef struct {
     rmqr_plan plan;
     rmqr_message *message; /* NULL once that has been handed back, or freed */
     rmqr_content *content;
+    const char *target; /* the queue that it was last sent to */
     char id[RMQR_ID_SIZE];
     int refusals;
     bool alone; /* it was on a link that failed, and may have been the cause */
@@ -55,7 +56,7 @@ typedef struct {
     int64_t repair_at_ms;
     int64_t sweep_at_ms;
     int64_t complain_at_ms[RMQR_MAX_QUEUES];
-    rmqr_error faults[RMQR_MAX_QUEUES]; /* for each queue: why it is not fit to take a copy */
+    rmqr_setup setup;
 } rmqr_courier;
 
 typedef enum { RMQR_STARTING, RMQR_RUNNING, RMQR_STOPPING, RMQR_STOPPED } rmqr_engine_state;

@@ -84,7 +84,7 @@ static void describe_safe(rmqr_engine *engine, const rmqr_copy *copy) {
                    message_id.len ? ")" : "");
 
     rmqr_event event = {.message = copy->message,
-                        .target = engine->config.queues[plan->queue],
+                        .target = copy->target,
                         .failure_id = record->reason ? id : NULL,
                         .failure_class = rmqr_class_name(record->failure_class),
                         .code = record->code,

@@ -6,12 +6,6 @@
 #include <stdio.h>
 #include <time.h>
 
-/*
- * On RabbitMQ 4 a quorum queue puts a higher priority than this first, and expires only its first
- * message. A stream of such retries would keep the others in a lane long past their time.
- */
-#define NORMAL_PRIORITY 4
-
 /* RFC 3339, UTC, with milliseconds. */
 static void format_time(char out[32], int64_t unix_ms) {
     time_t seconds = (time_t)(unix_ms / 1000);
@@ -74,9 +68,9 @@ rmqr_draft_result rmqr_record_draft(rmqr_draft *draft, const rmqr_content *conte
     amqp_basic_properties_t properties = rmqr_properties_tidy(&content->properties);
     values[RMQR_H_PRIORITY].kind = 0;
     if (record->delay_ms > 0 && record->lanes_have_priorities &&
-        properties.priority > NORMAL_PRIORITY) {
+        properties.priority > RMQR_NORMAL_PRIORITY) {
         values[RMQR_H_PRIORITY] = rmqr_int_field(properties.priority);
-        properties.priority = NORMAL_PRIORITY;
+        properties.priority = RMQR_NORMAL_PRIORITY;
     }
 
     size_t budget = frame_max - RMQR_HEADER_FRAME_OVERHEAD -

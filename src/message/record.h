@@ -5,14 +5,17 @@
 #include "message/draft.h"
 #include "policy/policy.h"
 
+/* On RabbitMQ 4 a quorum queue puts a higher priority than this first. */
+#define RMQR_NORMAL_PRIORITY 4
+
 typedef struct {
     const char *queue;
     int retry_count;
     const char *rule_counts; /* NULL or empty for none */
     int crash_count;
-    rmqr_class failure_class; /* RMQR_ALIVE unless the copy is for the DLQ */
-    int64_t delay_ms;         /* 0 unless the copy is for a lane */
-    bool lanes_have_priorities;
+    rmqr_class failure_class;   /* RMQR_ALIVE unless the copy is for the DLQ */
+    int64_t delay_ms;           /* 0 unless the copy is for a lane */
+    bool lanes_have_priorities; /* so a high one moves to a header, or it would hold others up */
 
     /* With no reason there is no failure to record, and the last one's headers are kept. */
     const char *reason;

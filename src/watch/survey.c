@@ -9,7 +9,7 @@
 const char *rmqr_queue_role(const rmqr_config *config, size_t queue) {
     if (queue < RMQR_FIRST_LANE)
         return queue == RMQR_MAIN_QUEUE ? "main" : "dlq";
-    return rmqr_is_lane(config, queue) ? "retry" : "suspect";
+    return rmqr_ttl_of(config, queue) > 0 ? "retry" : "suspect";
 }
 
 static bool is_scanned(rmqr_link *link, const char *dlq) {
@@ -22,10 +22,17 @@ static rmqr_status look_at_all(rmqr_survey *survey, const rmqr_config *config, r
                                rmqr_error *error) {
     /* Before and after, since a scan may begin or end while the depths are read. */
     survey->scanning = is_scanned(link, config->queues[RMQR_DLQ]);
-    for (size_t queue = 0; queue < config->queue_count; queue++) {
+    size_t count = rmqr_queues_in_use(link, config);
+    for (size_t queue = 0; queue < count; queue++) {
         rmqr_error cause;
         const char *name = config->queues[queue];
         rmqr_status status = rmqr_queue_count(link, name, &survey->depths[queue], &cause);
+        if (status == RMQR_E_ACCESS && rmqr_link_ok(link))
+            return rmqr_error_set(error, status,
+                                  "cannot look at queue '%s': from RabbitMQ 4.2.6 that takes a "
+                                  "permission on it, so grant read (configure on 4.2.6 and 4.3.0) "
+                                  "on the main queue, its retry queues and its DLQ: %s",
+                                  name, cause.text);
         if (status && status != RMQR_E_NOT_FOUND)
             return rmqr_error_set(error, status, "cannot look at queue '%s': %s", name, cause.text);
         survey->exists[queue] = status == RMQR_OK;

@@ -29,6 +29,27 @@ static void add(definitions *all, json_t *list, json_t *definition) {
     all->unwritable |= json_array_append_new(list, definition) != 0;
 }
 
+static bool has_exchange(const definitions *all, const char *name) {
+    for (size_t i = 0; i < json_array_size(all->exchanges); i++)
+        if (strcmp(json_string_value(json_object_get(json_array_get(all->exchanges, i), "name")),
+                   name) == 0)
+            return true;
+    return false;
+}
+
+static void define_binding(definitions *all, const char *queue, const rmqr_queue_binding *binding) {
+    /* The broker's own exchanges may be used, but not defined. */
+    if (!has_exchange(all, binding->exchange) && strncmp(binding->exchange, "amq.", 4) != 0)
+        add(all, all->exchanges,
+            json_pack("{ss ss ss sb sb sb s{}}", "vhost", all->vhost, "name", binding->exchange,
+                      "type", binding->type, "durable", true, "auto_delete", false, "internal",
+                      false, "arguments"));
+    add(all, all->bindings,
+        json_pack("{ss ss ss ss ss s{}}", "vhost", all->vhost, "source", binding->exchange,
+                  "destination", queue, "destination_type", "queue", "routing_key",
+                  binding->routing_key, "arguments"));
+}
+
 static void define_queue(const rmqr_queue *queue, void *context) {
     definitions *all = context;
     json_t *arguments = json_object();
@@ -41,18 +62,8 @@ static void define_queue(const rmqr_queue *queue, void *context) {
     add(all, all->queues,
         json_pack("{ss ss sb sb so}", "vhost", all->vhost, "name", queue->name, "durable", true,
                   "auto_delete", false, "arguments", arguments));
-    if (!*queue->exchange)
-        return;
-    /* The broker's own exchanges may be used, but not defined. */
-    if (json_array_size(all->exchanges) == 0 && strncmp(queue->exchange, "amq.", 4) != 0)
-        add(all, all->exchanges,
-            json_pack("{ss ss ss sb sb sb s{}}", "vhost", all->vhost, "name", queue->exchange,
-                      "type", "direct", "durable", true, "auto_delete", false, "internal", false,
-                      "arguments"));
-    add(all, all->bindings,
-        json_pack("{ss ss ss ss ss s{}}", "vhost", all->vhost, "source", queue->exchange,
-                  "destination", queue->name, "destination_type", "queue", "routing_key",
-                  queue->name, "arguments"));
+    for (size_t i = 0; i < queue->binding_count; i++)
+        define_binding(all, queue->name, &queue->bindings[i]);
 }
 
 static int print_for_vhost(const cli_args *args, const rmqr_options *options, const char *vhost) {

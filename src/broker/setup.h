@@ -1,0 +1,103 @@
+/*
+ * One main queue's retry queues, DLQ and suspect queue, from the start for as long as they are
+ * used. It belongs to the thread of the link that publishes copies, and uses only its side channel.
+ * Several can share a link. The link's listener may be given a basic.deliver, and just releases it.
+ */
+#ifndef RMQR_BROKER_SETUP_H
+#define RMQR_BROKER_SETUP_H
+
+#include "broker/topology.h"
+#include "config/traits.h"
+
+/* For RMQR_EVENT_WARNING and RMQR_EVENT_QUEUE_VANISHED. The receiver counts the second. */
+typedef void (*rmqr_setup_callback)(void *context, rmqr_event_type type, const char *text);
+
+/* Where retries with a high priority wait on RabbitMQ 4. */
+typedef enum {
+    RMQR_PRIORITIES_UNSEEN,
+    RMQR_PRIORITIES_WANTED,   /* the next repair decides */
+    RMQR_PRIORITIES_IN_PLACE, /* the retry queue is classic, and ignores them */
+    RMQR_PRIORITIES_APART,    /* in the retry queues' twins */
+    RMQR_PRIORITIES_LOWERED   /* with the others, at a normal priority */
+} rmqr_priorities;
+
+typedef struct {
+    bool seen;    /* it existed when we last looked */
+    bool quorum;  /* or a retry queue, which may be */
+    bool hidden;  /* we may not look at it */
+    bool limited; /* it has a delivery limit of its own that reads could use up */
+    char *fault;  /* why it is not fit to take a copy, if `barred`; may be NULL */
+    bool barred;
+} rmqr_queue_state;
+
+typedef struct {
+    int64_t due_at_ms;
+    size_t turn;
+    bool tried;          /* the experiment with policies has been made */
+    bool reads_are_free; /* it found no delivery limit */
+    bool canary_seen;
+    bool expiry_seen;     /* the canary has vanished */
+    int64_t canary_at_ms; /* when we last created it */
+    int64_t retry_at_ms;  /* when to try again, if we could not */
+    int rounds_left;      /* of touching every queue */
+    size_t next_to_touch;
+} rmqr_upkeep;
+
+typedef struct {
+    const rmqr_config *config;
+    rmqr_setup_callback on_event;
+    void *context;
+    rmqr_queue_traits traits; /* of the main queue, from rmqr_setup_start */
+
+    /* The rest is private. */
+    bool main_ignores_priorities;
+    rmqr_priorities priorities;
+    rmqr_upkeep upkeep;
+    rmqr_queue_state queues[RMQR_MAX_QUEUES];
+} rmqr_setup;
+
+void rmqr_setup_init(rmqr_setup *setup, const rmqr_config *config, rmqr_setup_callback on_event,
+                     void *context);
+/* Accepts a zeroed one. */
+void rmqr_setup_release(rmqr_setup *setup);
+
+/*
+ * Declares everything, checks the queues and warns. If `we_consume`, on a connection of our own, a
+ * missing main queue is created and an exclusive one is refused. Any fault is an error; the link
+ * may still be sound. After a failure it may be called again.
+ */
+rmqr_status rmqr_setup_start(rmqr_setup *setup, rmqr_link *link, bool we_consume,
+                             rmqr_error *error);
+
+/* Declares again, after a reconnect or a returned copy. A fault bars only its own queue. */
+void rmqr_setup_repair(rmqr_setup *setup, rmqr_link *link);
+
+/*
+ * Does a little upkeep if any is due, and returns when to call it again. Call it only while the
+ * link is sound, is not blocked and has no half-sent message.
+ */
+int64_t rmqr_setup_tend(rmqr_setup *setup, rmqr_link *link);
+
+/* How to publish a copy. It points into the setup, the config and the key that was given. */
+typedef struct {
+    bool repair_first; /* nothing else is set: call rmqr_setup_repair now, and ask again */
+    const char *fault; /* if not NULL, refuse the copy with this, and repair in a while */
+    const char *queue;
+    amqp_bytes_t exchange;
+    amqp_bytes_t routing_key;
+    bool lowers_priority; /* for rmqr_record.lanes_have_priorities */
+} rmqr_route;
+
+/* No I/O. For a copy to config->queues[queue], of a message with that priority and first key. */
+rmqr_route rmqr_setup_route(rmqr_setup *setup, const rmqr_link *link, size_t queue,
+                            uint8_t priority, amqp_bytes_t producers_key);
+
+/* For upkeep.c. */
+void rmqr_setup_tell(const rmqr_setup *setup, rmqr_event_type type, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* Looks at one of our queues. True, with an event, if it has been deleted since the last look. */
+bool rmqr_setup_misses(rmqr_setup *setup, rmqr_link *link, size_t queue);
+/* How many of config->queues are in use. */
+size_t rmqr_setup_queue_count(const rmqr_setup *setup);
+
+#endif
