@@ -56,8 +56,8 @@ static void settle_failures_past_the_expiry(test_scene *scene) {
         }
     }
     free(body);
-    assert_true(issuer.renewals >= 2);
     assert_int_equal(journal_events(scene->journal, RMQR_EVENT_CONNECTION_LOST), 0);
+    assert_true(issuer.renewals >= 2);
     scene_finish(scene);
     assert_int_equal(journal_calls(scene->journal, NULL), sent);
 }

@@ -110,11 +110,11 @@ int run_metrics_serve(run_metrics *metrics, const cli_args *args, const rmqr_eng
     if (metrics->listener < 0)
         return CLI_OK;
     /* One thread, so that however many scrape, the broker sees one more connection at most. */
-    metrics->server =
-        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
-                         (void *)engine, MHD_OPTION_LISTEN_SOCKET, metrics->listener,
-                         MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CLIENTS,
-                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S, MHD_OPTION_END);
+    metrics->server = MHD_start_daemon(
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, (void *)engine,
+        MHD_OPTION_LISTEN_SOCKET, metrics->listener, MHD_OPTION_CONNECTION_LIMIT,
+        (unsigned)MAX_CLIENTS, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S,
+        MHD_OPTION_THREAD_STACK_SIZE, RUN_STACK_SIZE, MHD_OPTION_END);
     if (metrics->server)
         log_address(args, metrics->listener);
     metrics->listener = -1;

@@ -4,6 +4,9 @@
 
 #include "cli/flags/command.h"
 
+/* For our threads that call the library, since musl's default is only 128 KiB. */
+#define RUN_STACK_SIZE ((size_t)8 << 20)
+
 typedef struct {
     int listener; /* -1 without --metrics, and once the server owns it */
     struct MHD_Daemon *server;

@@ -88,7 +88,11 @@ static void obey_signals(service *self) {
 
 static int consume_until_stopped(service *self) {
     pthread_t thread;
-    int failure = pthread_create(&thread, NULL, consume, self);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, RUN_STACK_SIZE);
+    int failure = pthread_create(&thread, &attributes, consume, self);
+    pthread_attr_destroy(&attributes);
     if (failure)
         return cli_fail("cannot start a thread: %s", strerror(failure));
     obey_signals(self);
