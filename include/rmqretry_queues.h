@@ -69,7 +69,8 @@ typedef void (*rmqr_finding_callback)(const rmqr_finding *finding, void *context
 
 /*
  * Checks the conditions of the guarantee, as far as AMQP shows them: it shows a queue's arguments,
- * but not its policies. It takes no message and leaves nothing behind. Blocks as above. Findings do
+ * and of its policy only a low delivery limit, on a scratch queue. It takes none of your messages
+ * and leaves nothing behind. Blocks as above. Findings do
  * not fail the call; a missing main queue is RMQR_E_NOT_FOUND.
  */
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_check(const rmqr_options *options,

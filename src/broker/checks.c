@@ -125,13 +125,15 @@ static void check_dead_letter_route(const rmqr_checker *checker, const rmqr_shap
                           "queue '%s' dead-letters to exchange '%s', which does not exist, so a "
                           "message that expires or is rejected there is lost",
                           name, exchange);
+    char fix[256];
+    (void)snprintf(fix, sizeof fix,
+                   "Set %s, give the queue a dead-letter routing key, or bind the DLQ to that "
+                   "exchange by the queue's name too",
+                   RMQR_OPTION(&config->options, "keep_routing_key"));
     if (lacks(shape, DLX_KEY) && !config->options.keep_routing_key &&
         (found || !is_fanout(checker->link, exchange)))
         rmqr_check_report(
-            checker,
-            loss("dead-letter-routing-key", name,
-                 "Set option keep_routing_key, give the queue a dead-letter routing key, or bind "
-                 "the DLQ to that exchange by the queue's name too"),
+            checker, loss("dead-letter-routing-key", name, fix),
             "queue '%s' dead-letters to exchange '%s' with each message's own routing key. A "
             "retry or a replay has the routing key '%s' in place of the producer's, so if it then "
             "expires or is rejected, and no binding matches that key, the broker drops it",

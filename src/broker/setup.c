@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "broker/checks.h"
+#include "broker/claim.h"
 #include "message/record.h"
 
 #include <stdarg.h>
@@ -38,7 +38,7 @@ size_t rmqr_setup_queue_count(const rmqr_setup *setup) {
                                                       : setup->config->queue_count;
 }
 
-static void warn_of(const rmqr_finding *finding, void *setup) {
+void rmqr_setup_warn(const rmqr_finding *finding, void *setup) {
     if (finding->severity == RMQR_SEVERITY_LOSS)
         rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s. %s", finding->text, finding->fix);
 }
@@ -46,8 +46,8 @@ static void warn_of(const rmqr_finding *finding, void *setup) {
 static rmqr_status examine(rmqr_setup *setup, rmqr_link *link, size_t queue, rmqr_error *error) {
     const rmqr_config *config = setup->config;
     rmqr_shape shape;
-    rmqr_status status =
-        rmqr_check_queue(&(rmqr_checker){link, config, warn_of, setup}, queue, &shape, error);
+    rmqr_status status = rmqr_check_queue(&(rmqr_checker){link, config, rmqr_setup_warn, setup},
+                                          queue, &shape, error);
     rmqr_queue_traits traits = rmqr_shape_traits(&shape);
     setup->queues[queue].quorum = traits.quorum;
     setup->queues[queue].limited = !traits.known || rmqr_limit_is_low(traits.delivery_limit);
@@ -69,13 +69,12 @@ static rmqr_status start_queue(rmqr_setup *setup, rmqr_link *link, size_t queue,
     if (*outcome.text)
         rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s", outcome.text);
     setup->queues[queue].seen = config->options.declare;
-    setup->queues[queue].quorum = true;
     return rmqr_is_lane(config, queue) ? RMQR_OK : examine(setup, link, queue, error);
 }
 
 rmqr_status rmqr_setup_start(rmqr_setup *setup, rmqr_link *link, bool we_consume,
                              rmqr_error *error) {
-    rmqr_status status = RMQR_OK;
+    rmqr_status status = rmqr_claim_await_prune(link, setup->config, error);
     for (size_t queue = 0; !status && queue < setup->config->queue_count; queue++)
         status = start_queue(setup, link, queue, we_consume, error);
     return status;
@@ -118,7 +117,7 @@ static rmqr_status ensure_twins(rmqr_setup *setup, rmqr_link *link, rmqr_error *
     for (size_t twin = config->queue_count; !status && twin < config->name_count; twin++) {
         status = config->options.declare ? rmqr_queue_ensure(link, config, twin, false, error)
                                          : rmqr_queue_look(link, config->queues[twin], NULL, error);
-        setup->queues[twin].seen = setup->queues[twin].quorum = !status;
+        setup->queues[twin].seen = !status;
     }
     return status;
 }
@@ -147,6 +146,9 @@ static void decide_priorities(rmqr_setup *setup, rmqr_link *link) {
 }
 
 void rmqr_setup_repair(rmqr_setup *setup, rmqr_link *link) {
+    rmqr_error error;
+    if (rmqr_claim_await_prune(link, setup->config, &error))
+        rmqr_error_copy(rmqr_link_failure(link), &error);
     for (size_t queue = 0; queue < rmqr_setup_queue_count(setup) && rmqr_link_ok(link); queue++)
         repair_queue(setup, link, queue);
     if (setup->priorities == RMQR_PRIORITIES_WANTED)

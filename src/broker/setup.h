@@ -7,7 +7,7 @@
 #define RMQR_BROKER_SETUP_H
 
 #include "broker/topology.h"
-#include "config/traits.h"
+#include "broker/trial.h"
 
 /* For RMQR_EVENT_WARNING and RMQR_EVENT_QUEUE_VANISHED. The receiver counts the second. */
 typedef void (*rmqr_setup_callback)(void *context, rmqr_event_type type, const char *text);
@@ -23,24 +23,23 @@ typedef enum {
 
 typedef struct {
     bool seen;    /* it existed when we last looked */
-    bool quorum;  /* or a retry queue, which may be */
     bool hidden;  /* we may not look at it */
-    bool limited; /* it has a delivery limit of its own that reads could use up */
-    char *fault;  /* why it is not fit to take a copy, if `barred`; may be NULL */
-    bool barred;
+    bool quorum;  /* known only of a queue that is not a lane */
+    bool limited; /* it has, or may have, a delivery limit of its own that reads could use up */
+    bool barred;  /* it is not fit to take a copy */
+    char *fault;  /* why not; NULL if there was no memory to say */
 } rmqr_queue_state;
 
 typedef struct {
-    int64_t due_at_ms;
+    int64_t look_at_ms;
     size_t turn;
-    bool tried;          /* the experiment with policies has been made */
-    bool reads_are_free; /* it found no delivery limit */
-    bool canary_seen;
-    bool expiry_seen;     /* the canary has vanished */
-    int64_t canary_at_ms; /* when we last created it */
-    int64_t retry_at_ms;  /* when to try again, if we could not */
-    int rounds_left;      /* of touching every queue */
-    size_t next_to_touch;
+    rmqr_limit limit; /* that a policy puts on the DLQ */
+    bool sentinel_seen;
+    bool expiry_seen;    /* the sentinel has vanished */
+    int64_t watch_at_ms; /* when to try again, if it could not be created; else 0 */
+    int rounds_left;     /* of touching every queue */
+    int64_t round_at_ms;
+    size_t untouched; /* in this round: the queues from this place down to the DLQ */
 } rmqr_upkeep;
 
 typedef struct {
@@ -95,6 +94,7 @@ rmqr_route rmqr_setup_route(rmqr_setup *setup, const rmqr_link *link, size_t que
 /* For upkeep.c. */
 void rmqr_setup_tell(const rmqr_setup *setup, rmqr_event_type type, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+void rmqr_setup_warn(const rmqr_finding *finding, void *setup);
 /* Looks at one of our queues. True, with an event, if it has been deleted since the last look. */
 bool rmqr_setup_misses(rmqr_setup *setup, rmqr_link *link, size_t queue);
 /* How many of config->queues are in use. */

@@ -111,9 +111,10 @@ static rmqr_status declare(rmqr_link *link, const rmqr_config *config, size_t qu
     if (status == RMQR_E_CONFLICT && strstr(error->text, "annot declare queue"))
         return rmqr_error_set(error, RMQR_E_REFUSED,
                               "the queue limit of the vhost or the cluster is reached, and these "
-                              "options need %zu queues. Raise it, or need fewer with option "
-                              "lanes_per_delay at 1, fewer retries or a fixed delay: %s",
-                              config->queue_count, error->text);
+                              "options need %zu queues. Raise it, or need fewer with %s at 1, "
+                              "fewer retries or a fixed delay: %s",
+                              config->queue_count, RMQR_OPTION(&config->options, "lanes_per_delay"),
+                              error->text);
     return status;
 }
 
@@ -130,11 +131,11 @@ static rmqr_status ensure_lane(rmqr_link *link, const rmqr_config *config, size_
     while (status == RMQR_E_CONFLICT && safety < weakest)
         status = declare(link, config, queue, ++safety, error);
     if (status == RMQR_E_CONFLICT)
-        return rmqr_error_set(error, status,
-                              "it exists with other arguments, so a retry might not come back; "
-                              "match them in the options, drain and delete it, or vouch for it by "
-                              "switching option declare off: %s",
-                              error->text);
+        return rmqr_error_set(
+            error, status,
+            "it exists with other arguments, so a retry might not come back; "
+            "match them in the options, drain and delete it, or vouch for it (see %s): %s",
+            RMQR_OPTION(&config->options, "declare"), error->text);
     if (!status && safety != AT_LEAST_ONCE)
         rmqr_error_set(warning, RMQR_OK,
                        "retry queue '%s' is %s, so the broker can lose a retry when it restarts or "
@@ -196,33 +197,37 @@ static rmqr_status ensure_store(rmqr_link *link, const rmqr_config *config, size
         return declare(link, config, queue, AT_LEAST_ONCE, error);
     if (!status && queue == RMQR_DLQ && config->options.dlq_ttl_ms > 0 &&
         declare(link, config, queue, AT_LEAST_ONCE, error) == RMQR_E_CONFLICT)
-        rmqr_error_set(
-            warning, RMQR_OK,
-            "DLQ '%s' exists and is used as it is, so option dlq_ttl_ms has no effect. "
-            "For retention, run 'rmqretry purge --older-than' on a schedule; a TTL policy does not "
-            "expire what a quorum queue already holds: %s",
-            config->queues[queue], error->text);
+        rmqr_error_set(warning, RMQR_OK,
+                       "DLQ '%s' exists and is used as it is, so %s has no effect. For retention, "
+                       "run 'rmqretry purge --older-than' on a schedule; a TTL policy does not "
+                       "expire what a quorum queue already holds: %s",
+                       config->queues[queue], RMQR_OPTION(&config->options, "dlq_ttl_ms"),
+                       error->text);
     return status;
 }
 
-static const char *way_out(const char *name, const rmqr_error *error) {
-    if (error->status != RMQR_E_ACCESS)
-        return "";
-    if (strncmp(name, "amq.", 4) == 0)
-        return "; only the broker may create such a name. A server-named queue does not outlast "
-               "its program, but its retries would: give the main queue a name of your own";
-    return strstr(error->text, "amq.default") ? "; grant write on it, or set option copy_exchange"
-                                              : "";
+static rmqr_status explain(const rmqr_config *config, size_t queue, rmqr_error *error) {
+    const char *name = config->queues[queue];
+    rmqr_status status = error->status;
+    if (status == RMQR_E_ACCESS && queue != RMQR_MAIN_QUEUE && strncmp(name, "amq.", 4) == 0)
+        rmqr_error_set(error, status,
+                       "only the broker may create such a name. A server-named queue does not "
+                       "outlast its program, but its retries would: give the main queue a name of "
+                       "your own: %s",
+                       error->text);
+    else if (status == RMQR_E_ACCESS && strstr(error->text, "amq.default"))
+        rmqr_error_set(error, status, "%s; grant write on it, or set %s", error->text,
+                       RMQR_OPTION(&config->options, "copy_exchange"));
+    return rmqr_error_set(error, status, "cannot %s queue '%s': %s",
+                          queue == RMQR_MAIN_QUEUE ? "use the main" : "set up", name, error->text);
 }
 
 rmqr_status rmqr_queue_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
                               bool we_consume, rmqr_error *error) {
     bool declaring = config->options.declare;
-    const char *name = config->queues[queue];
-    bool is_main = queue == RMQR_MAIN_QUEUE;
     rmqr_error warning = {RMQR_OK, ""};
     rmqr_status status = RMQR_OK;
-    if (is_main)
+    if (queue == RMQR_MAIN_QUEUE)
         status = ensure_main(link, config, we_consume, &warning, error);
     else if (declaring && rmqr_ttl_of(config, queue) > 0)
         status = ensure_lane(link, config, queue, &warning, error);
@@ -230,12 +235,7 @@ rmqr_status rmqr_queue_ensure(rmqr_link *link, const rmqr_config *config, size_t
         status = ensure_store(link, config, queue, &warning, error);
     if (!status && declaring)
         status = rmqr_bindings_ensure(link, config, queue, error);
-
-    if (!status)
-        return rmqr_error_copy(error, &warning);
-    return rmqr_error_set(error, status, "cannot %s queue '%s': %s%s",
-                          is_main ? "use the main" : "set up", name, error->text,
-                          way_out(name, error));
+    return status ? explain(config, queue, error) : rmqr_error_copy(error, &warning);
 }
 
 bool rmqr_says_deleted(rmqr_status status, const rmqr_error *refusal) {

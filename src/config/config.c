@@ -7,21 +7,50 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *contradiction(const rmqr_options *options) {
+static rmqr_status clash(const rmqr_options *options, const char *first, const char *relation,
+                         const char *second, const char *rest, rmqr_error *error) {
+    return rmqr_error_set(error, RMQR_E_INVALID, "%s %s %s%s", RMQR_OPTION(options, first),
+                          relation, RMQR_OPTION(options, second), rest);
+}
+
+static const char *option_of_backoff(const rmqr_policy *policy) {
+    if (policy->delay_ms > 0)
+        return "delay_ms";
+    if (policy->factor > 0)
+        return "factor";
+    return policy->max_delay_ms > 0 ? "max_delay_ms" : NULL;
+}
+
+static const char *option_of_lanes(const rmqr_options *options) {
     const rmqr_policy *policy = &options->policy;
-    bool listed = policy->list_length > 0;
+    if (policy->list_length > 0)
+        return "delay_list_ms";
+    if (policy->factor > 1)
+        return "factor";
+    if (policy->jitter > 0)
+        return "jitter";
+    if (policy->max_retry_after_ms > 0)
+        return "max_retry_after_ms";
+    if (policy->rule_count > 0)
+        return "rule";
+    return *options->lane_prefix ? "lane_prefix" : NULL;
+}
+
+static rmqr_status check_together(const rmqr_options *options, rmqr_error *error) {
+    const char *backoff = option_of_backoff(&options->policy);
+    const char *lanes = option_of_lanes(options);
     if (!*options->queue)
-        return "option queue is missing";
-    if (listed && (policy->delay_ms > 0 || policy->factor > 0 || policy->max_delay_ms > 0))
-        return "option delay_list_ms replaces delay_ms, factor and max_delay_ms: set one or the "
-               "others";
-    if (*options->retry_queue && (listed || policy->factor > 1 || policy->jitter > 0 ||
-                                  policy->max_retry_after_ms > 0 || *options->lane_prefix))
-        return "option retry_queue is one queue with one fixed delay, so it cannot go with factor, "
-               "jitter, delay_list_ms, max_retry_after_ms or lane_prefix";
+        return rmqr_error_set(error, RMQR_E_INVALID, "option queue is missing");
+    if (options->policy.list_length > 0 && backoff)
+        return clash(options, "delay_list_ms", "replaces", backoff, ": set one or the other",
+                     error);
+    if (*options->retry_queue && lanes)
+        return clash(options, "retry_queue",
+                     "is one queue with one fixed delay, so it cannot go with", lanes, "", error);
     if (options->prefetch > 0 && options->prefetch < options->threads)
-        return "option prefetch is less than option threads, so some threads would never work";
-    return NULL;
+        return clash(options, "prefetch", "is less than", "threads",
+                     ", so some threads would never work", error);
+    return RMQR_OK;
 }
 
 static void fill_in_policy(rmqr_policy *policy, bool one_retry_queue) {
@@ -45,8 +74,10 @@ static rmqr_status add_queue(rmqr_config *config, const char *chosen, const char
         RMQR_NAME_SIZE)
         return rmqr_error_set(error, RMQR_E_INVALID,
                               "a queue name may have 255 bytes, and adding '%s' passes that: set "
-                              "shorter names with options dlq, lane_prefix and suspect_queue",
-                              ending);
+                              "shorter names with %s, %s and %s",
+                              ending, RMQR_OPTION(&config->options, "dlq"),
+                              RMQR_OPTION(&config->options, "lane_prefix"),
+                              RMQR_OPTION(&config->options, "suspect_queue"));
     /* The broker strips these when it declares a queue, so no copy would ever find it. */
     if (strpbrk(name, "\r\n"))
         return rmqr_error_set(error, RMQR_E_INVALID, "queue name '%s' has a line break", name);
@@ -91,12 +122,17 @@ static rmqr_status name_queues(rmqr_config *config, rmqr_error *error) {
     config->queue_count = config->name_count;
     if (!status && add_lanes(config, true, NULL))
         config->name_count = config->queue_count;
+    /* A DLQ of the user's own may be shared, or lie outside our permissions. */
+    if (snprintf(config->sentinel, RMQR_NAME_SIZE, "%s%s.sentinel", options->queue,
+                 *options->dlq ? "" : RMQR_DLQ_SUFFIX) >= RMQR_NAME_SIZE)
+        *config->sentinel = '\0';
     int length =
         snprintf(config->return_exchange, RMQR_NAME_SIZE, "%s" RMQR_RETURN_SUFFIX, options->queue);
     if (!status && options->keep_routing_key && length >= RMQR_NAME_SIZE)
         return rmqr_error_set(error, RMQR_E_INVALID,
-                              "option keep_routing_key adds '" RMQR_RETURN_SUFFIX
-                              "' to the queue's name, which then passes 255 bytes");
+                              "%s adds '" RMQR_RETURN_SUFFIX
+                              "' to the queue's name, which then passes 255 bytes",
+                              RMQR_OPTION(options, "keep_routing_key"));
     return status;
 }
 
@@ -107,11 +143,11 @@ rmqr_status rmqr_config_init(rmqr_config *config, const rmqr_options *options, b
         return status;
     if (!for_worker && options->worker_option)
         return rmqr_error_set(error, RMQR_E_INVALID,
-                              "option %s is for a worker, and an engine cannot honour it",
-                              options->worker_option);
-    const char *problem = contradiction(options);
-    if (problem)
-        return rmqr_error_set(error, RMQR_E_INVALID, "%s", problem);
+                              "%s is for a worker, and an engine cannot honour it",
+                              RMQR_OPTION(options, options->worker_option));
+    status = check_together(options, error);
+    if (status)
+        return status;
 
     config->options = *options;
     config->for_worker = for_worker;
@@ -120,17 +156,18 @@ rmqr_status rmqr_config_init(rmqr_config *config, const rmqr_options *options, b
     fill_in_policy(policy, *options->retry_queue);
     if (policy->max_delay_ms < policy->delay_ms)
         return rmqr_error_set(error, RMQR_E_INVALID,
-                              "option max_delay_ms is %" PRId64
-                              " ms, less than the first delay of %" PRId64 " ms",
-                              policy->max_delay_ms, policy->delay_ms);
+                              "%s is %" PRId64 " ms, less than the first delay of %" PRId64 " ms",
+                              RMQR_OPTION(options, "max_delay_ms"), policy->max_delay_ms,
+                              policy->delay_ms);
 
     bool short_lane = config->options.crash_quarantine || options->breaker.threshold > 0;
     if (*options->retry_queue)
         config->lanes = (rmqr_lanes){{policy->delay_ms}, 1};
     else if (!rmqr_lanes_plan(&config->lanes, policy, short_lane))
-        return rmqr_error_set(error, RMQR_E_INVALID,
-                              "the policy needs more than %d retry queues: use a larger factor, a "
-                              "smaller max_delay_ms or fewer lanes_per_delay",
-                              RMQR_MAX_LANES);
+        return rmqr_error_set(
+            error, RMQR_E_INVALID,
+            "the policy needs more than %d retry queues: raise %s, or lower %s or %s",
+            RMQR_MAX_LANES, RMQR_OPTION(options, "factor"), RMQR_OPTION(options, "max_delay_ms"),
+            RMQR_OPTION(options, "lanes_per_delay"));
     return name_queues(config, error);
 }

@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "broker/bindings.h"
-#include "broker/checks.h"
 #include "broker/setup.h"
 
 static void call_for_each(const rmqr_config *config, const rmqr_survey *survey,
@@ -62,7 +61,8 @@ rmqr_status rmqr_queues_declare(const rmqr_options *options, rmqr_error *error) 
     if (status)
         return status;
     if (!options->declare)
-        return rmqr_error_set(error, RMQR_E_INVALID, "option declare is off");
+        return rmqr_error_set(error, RMQR_E_INVALID, "declaring is off (see %s)",
+                              RMQR_OPTION(options, "declare"));
     rmqr_link link;
     rmqr_link_init(&link, &config.options, "declaring", (rmqr_listener){0});
     rmqr_setup setup;
@@ -111,6 +111,8 @@ rmqr_status rmqr_queues_check(const rmqr_options *options, rmqr_finding_callback
     size_t count = status ? 0 : rmqr_queues_in_use(&link, &config);
     for (size_t queue = 0; !status && queue < count; queue++)
         status = check_one(&checker, queue, error);
+    if (!status)
+        rmqr_try_policy(&checker);
     rmqr_link_destroy(&link);
     return status;
 }

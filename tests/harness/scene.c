@@ -60,9 +60,12 @@ void scene_free(test_scene *scene) {
         consumer_finish(scene->consumer, NULL);
     /* Idle quorum queues would slow the broker down for the tests that follow. */
     rmqr_config *config = must_alloc(sizeof *config);
-    if (rmqr_config_init(config, scene->options, scene->way == WAY_WORKER, NULL) == RMQR_OK)
-        for (size_t i = 0; i < config->queue_count; i++)
+    if (rmqr_config_init(config, scene->options, scene->way == WAY_WORKER, NULL) == RMQR_OK) {
+        for (size_t i = 0; i < config->name_count; i++)
             client_delete(scene->client, config->queues[i]);
+        if (*config->sentinel)
+            client_delete(scene->client, config->sentinel);
+    }
     free(config);
     client_close(scene->client);
     rmqr_options_free(scene->options);

@@ -100,10 +100,9 @@ static int print_definitions(const cli_args *args, const rmqr_options *options) 
     return exit_code;
 }
 
-static void print_warning(const rmqr_event *event, void *args) {
-    char *text = cli_name_flags(args, event->text);
-    cli_message("warning: %s", text);
-    free(text);
+static void print_warning(const rmqr_event *event, void *unused) {
+    (void)unused;
+    cli_message("warning: %s", event->text);
 }
 
 static void print_name(const rmqr_queue *queue, void *unused) {
@@ -113,7 +112,7 @@ static void print_name(const rmqr_queue *queue, void *unused) {
 }
 
 static int declare_queues(const cli_args *args, rmqr_options *options) {
-    rmqr_options_set_event_callback(options, print_warning, (void *)args);
+    rmqr_options_set_event_callback(options, print_warning, NULL);
     rmqr_error error;
     if (rmqr_queues_declare(options, &error) ||
         rmqr_queues_describe(options, print_name, NULL, &error))

@@ -1,0 +1,159 @@
+/*
+ * AMQP cannot show a policy, but a scratch queue that is named like ours gets the same one from a
+ * pattern that is not anchored at its end. Only a delivery limit shows itself quickly.
+ *
+ * The scratch queue holds two messages. The first is put back again and again, so a fresh delivery
+ * means that the broker has deleted it.
+ */
+#include "broker/trial.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "message/wire.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* A little past 20, the limit that RabbitMQ suggests. */
+#define MOST_DELIVERIES 24
+#define PATIENCE_MS 2000
+#define CONSUMER "rmqretry-trial"
+
+typedef struct {
+    rmqr_link *link;
+    rmqr_listener owner; /* hears all but the scratch queue's deliveries */
+    int deliveries;
+    rmqr_arrival last;
+} trial;
+
+static void on_message(void *context, const rmqr_arrival *arrival) {
+    trial *run = context;
+    if (arrival->method == AMQP_BASIC_DELIVER_METHOD) {
+        run->deliveries++;
+        run->last = *arrival;
+    }
+    if (arrival->method != AMQP_BASIC_DELIVER_METHOD && run->owner.on_message)
+        run->owner.on_message(run->owner.context, arrival);
+    else
+        rmqr_content_release(arrival->content);
+}
+
+static void on_notice(void *context, const amqp_method_t *method) {
+    const trial *run = context;
+    if (run->owner.on_notice)
+        run->owner.on_notice(run->owner.context, method);
+}
+
+static rmqr_status call(rmqr_link *link, amqp_method_number_t id, void *method, rmqr_error *error) {
+    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, id, method, NULL, error);
+}
+
+static rmqr_status create(rmqr_link *link, amqp_bytes_t queue, rmqr_error *error) {
+    amqp_table_entry_t arguments[] = {
+        rmqr_entry("x-queue-type", rmqr_text_field("quorum")),
+        rmqr_entry("x-delivery-limit", rmqr_int_field(INT32_MAX)),
+        /* Or a policy's dead-letter exchange would pass the messages on to the site's DLQ. */
+        rmqr_entry("x-dead-letter-exchange", rmqr_text_field("")),
+        rmqr_entry("x-dead-letter-routing-key", rmqr_text_field("amq.rmqretry.none")),
+        /* In case we never get to delete it. */
+        rmqr_entry("x-expires", rmqr_int_field(60000)),
+    };
+    amqp_queue_declare_t declare = {.queue = queue, .durable = true, .arguments = {5, arguments}};
+    return call(link, AMQP_QUEUE_DECLARE_METHOD, &declare, error);
+}
+
+static void publish(rmqr_link *link, amqp_bytes_t queue) {
+    amqp_basic_properties_t properties = {0};
+    amqp_frame_t header = {AMQP_FRAME_HEADER,
+                           RMQR_SIDE_CHANNEL,
+                           {.properties = {.class_id = AMQP_BASIC_CLASS, .decoded = &properties}}};
+    rmqr_link_send_method(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_PUBLISH_METHOD,
+                          &(amqp_basic_publish_t){.routing_key = queue});
+    rmqr_link_send(link, &header);
+}
+
+static rmqr_limit wear_out(trial *run, rmqr_error *error) {
+    rmqr_link *link = run->link;
+    for (int awaited = 1; awaited <= MOST_DELIVERIES; awaited++) {
+        int64_t deadline_ms = rmqr_now_ms() + PATIENCE_MS;
+        while (run->deliveries < awaited && rmqr_link_ok(link) && !link->blocked &&
+               rmqr_now_ms() < deadline_ms)
+            rmqr_link_wait(link, -1, false, deadline_ms);
+        if (run->deliveries < awaited) {
+            rmqr_error_set(error, RMQR_E_TIMEOUT, "the broker did not deliver a test message");
+            return RMQR_LIMIT_UNKNOWN;
+        }
+        if (awaited > 1 && !run->last.redelivered)
+            return RMQR_LIMIT_FOUND;
+        /* From RabbitMQ 4.3 a nack does not count, but a reject does. */
+        rmqr_link_send_method(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_REJECT_METHOD,
+                              &(amqp_basic_reject_t){run->last.tag, true});
+    }
+    return RMQR_LIMIT_NONE;
+}
+
+/* A blocked connection gets no answers. The broker reads this when the alarm is over. */
+static void clean_up(rmqr_link *link, amqp_bytes_t queue) {
+    amqp_basic_cancel_t cancel = {amqp_cstring_bytes(CONSUMER), link->blocked};
+    amqp_queue_delete_t deletion = {.queue = queue, .nowait = link->blocked};
+    if (cancel.nowait)
+        rmqr_link_send_method(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_CANCEL_METHOD, &cancel);
+    else
+        call(link, AMQP_BASIC_CANCEL_METHOD, &cancel, NULL);
+    rmqr_link_send_method(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_ACK_METHOD,
+                          &(amqp_basic_ack_t){0, true});
+    if (deletion.nowait)
+        rmqr_link_send_method(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DELETE_METHOD, &deletion);
+    else
+        call(link, AMQP_QUEUE_DELETE_METHOD, &deletion, NULL);
+}
+
+static rmqr_limit try_on(rmqr_link *link, amqp_bytes_t queue, int *limit, rmqr_error *error) {
+    if (create(link, queue, error))
+        return RMQR_LIMIT_UNKNOWN;
+    trial run = {.link = link, .owner = link->listener};
+    link->listener = (rmqr_listener){on_message, on_notice, &run};
+    amqp_basic_consume_t consume = {.queue = queue, .consumer_tag = amqp_cstring_bytes(CONSUMER)};
+    rmqr_limit result = RMQR_LIMIT_UNKNOWN;
+    if (!call(link, AMQP_BASIC_QOS_METHOD, &(amqp_basic_qos_t){.prefetch_count = 1}, error) &&
+        !call(link, AMQP_BASIC_CONSUME_METHOD, &consume, error)) {
+        publish(link, queue);
+        publish(link, queue);
+        result = wear_out(&run, error);
+    }
+    *limit = run.deliveries - 2;
+    clean_up(link, queue);
+    link->listener = run.owner;
+    return result;
+}
+
+rmqr_limit rmqr_try_policy(const rmqr_checker *checker) {
+    const char *dlq = checker->config->queues[RMQR_DLQ];
+    rmqr_random random;
+    rmqr_random_seed(&random);
+    char queue[RMQR_NAME_SIZE];
+    rmqr_error obstacle = {RMQR_E_INVALID, "the DLQ's name is too long"};
+    int limit = 0;
+    rmqr_limit result = RMQR_LIMIT_UNKNOWN;
+    if (snprintf(queue, sizeof queue, "%s.probe.%08" PRIx32, dlq,
+                 (uint32_t)rmqr_random_next(&random)) < (int)sizeof queue)
+        result = try_on(checker->link, amqp_cstring_bytes(queue), &limit, &obstacle);
+
+    rmqr_finding finding = {.check = "policy-delivery-limit", .queue = dlq};
+    if (result == RMQR_LIMIT_FOUND) {
+        finding.severity = RMQR_SEVERITY_LOSS;
+        finding.fix = "Narrow the policy's pattern, or give the library's queues a policy of their "
+                      "own with a higher priority";
+        rmqr_check_report(checker, finding,
+                          "a policy gives quorum queues named like '%s' a delivery limit of %d, so "
+                          "the broker deletes a dead letter that other tools read more often",
+                          dlq, limit);
+    } else if (result == RMQR_LIMIT_UNKNOWN) {
+        finding.severity = RMQR_SEVERITY_UNCHECKED;
+        finding.fix = "Read its policy in the management API";
+        rmqr_check_report(checker, finding,
+                          "the policy of '%s' could not be tried on a scratch queue: %s", dlq,
+                          obstacle.text);
+    }
+    return result;
+}

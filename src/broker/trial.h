@@ -1,0 +1,17 @@
+/* Finding a policy's delivery limit by experiment, on the side channel. */
+#ifndef RMQR_BROKER_TRIAL_H
+#define RMQR_BROKER_TRIAL_H
+
+#include "broker/checks.h"
+
+typedef enum {
+    RMQR_LIMIT_UNTRIED,
+    RMQR_LIMIT_UNKNOWN,
+    RMQR_LIMIT_FOUND,
+    RMQR_LIMIT_NONE
+} rmqr_limit;
+
+/* Reports a limit as a finding. It publishes, so an alarm blocks the link. Never UNTRIED. */
+rmqr_limit rmqr_try_policy(const rmqr_checker *checker);
+
+#endif
