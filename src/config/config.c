@@ -32,7 +32,7 @@ static const char *option_of_lanes(const rmqr_options *options) {
     if (policy->max_retry_after_ms > 0)
         return "max_retry_after_ms";
     if (policy->rule_count > 0)
-        return "rule";
+        return "rules";
     return *options->lane_prefix ? "lane_prefix" : NULL;
 }
 

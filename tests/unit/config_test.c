@@ -83,7 +83,7 @@ static void options_that_contradict_each_other_are_refused(void **state) {
     expect_refused(WITH_BOTH(delay_ms, 5, delay_list_ms, (int64_t[]){5}, 1), true, "replaces");
     expect_refused(WITH_BOTH(retry_queue, "r", jitter, 0.1), true, "one fixed delay");
     rmqr_options_add_rule(WITH(retry_queue, "r"), 75, 1, (int64_t[]){5}, 1);
-    expect_refused(held, true, "cannot go with option rule");
+    expect_refused(held, true, "cannot go with option rules");
     expect_refused(WITH_BOTH(threads, 4, prefetch, 3), true, "less than option threads");
     expect_refused(WITH(max_delay_ms, 999), true, "less than the first delay");
     expect_refused(WITH_BOTH(factor, 1.01, retries, 500), true, "more than 100 retry queues");
