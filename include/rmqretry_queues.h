@@ -77,6 +77,21 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_check(const rmqr_options *options
                                                      rmqr_finding_callback callback, void *context,
                                                      rmqr_error *error);
 
+/* Whether the queue may be deleted now. It may block for less than the heartbeat interval. */
+typedef bool (*rmqr_prune_callback)(const char *name, void *context);
+
+/*
+ * Deletes retry queues. First it marks them all, so that a worker or engine that connects from then
+ * on waits before it uses one. Then it asks `may_delete` about each in turn. You must answer from
+ * what you learn after the first call, since AMQP shows neither the retries that the broker holds
+ * back nor who is connected already: `rmqretry prune` asks the management API. It stops at the
+ * first failure, and with RMQR_E_BUSY if a message turns up. Blocks as above.
+ */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_prune(const rmqr_options *options,
+                                                     const char *const *names, size_t count,
+                                                     rmqr_prune_callback may_delete, void *context,
+                                                     rmqr_error *error);
+
 /* The depths of rmqr_queues_inspect as Prometheus text, which you free(). NULL on failure. */
 RMQR_API char *rmqr_queues_metrics(const rmqr_options *options, rmqr_error *error);
 
