@@ -147,18 +147,19 @@ static rmqr_status ensure_lane(rmqr_link *link, const rmqr_config *config, size_
 }
 
 /*
- * Each of these arguments is invalid for some types, so nothing is created, and the broker names
- * the first that the vhost's default type lacks.
+ * No type of queue has all of these arguments, so nothing is created, and the broker names the
+ * first that the vhost's default type lacks.
  */
 static bool default_type_is_classic(rmqr_link *link, const char *missing_queue) {
     amqp_table_entry_t entries[] = {rmqr_entry("x-queue-mode", rmqr_text_field("default")),
-                                    rmqr_entry("x-delivery-limit", rmqr_int_field(1))};
+                                    rmqr_entry("x-delivery-limit", rmqr_int_field(1)),
+                                    rmqr_entry("x-max-age", rmqr_text_field("1s"))};
     amqp_queue_declare_t method = {
-        .queue = amqp_cstring_bytes(missing_queue), .durable = true, .arguments = {2, entries}};
-    rmqr_error refusal;
-    return !rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method, NULL,
-                           &refusal) ||
-           !strstr(refusal.text, "invalid arg 'x-queue-mode'");
+        .queue = amqp_cstring_bytes(missing_queue), .durable = true, .arguments = {3, entries}};
+    rmqr_error refusal = {RMQR_OK, ""};
+    rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method, NULL, &refusal);
+    return !strstr(refusal.text, "invalid arg 'x-queue-mode'") &&
+           !strstr(refusal.text, "invalid arg 'x-max-age'");
 }
 
 /* A quorum queue with no dead-letter exchange would delete what reaches its delivery limit. */

@@ -1,6 +1,7 @@
 /* Set-ups that would lose messages: each is refused, or warned of and found by the check. */
 #include "harness/site.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static int open_site(void **state) {
@@ -150,6 +151,9 @@ static void an_auto_delete_queue_is_warned_of(void **state) {
 }
 
 static void a_transient_queue_is_warned_of(void **state) {
+    /* From 4.3 on, the broker refuses to create one. */
+    if (strverscmp(getenv("RMQRETRY_BROKER_VERSION"), "4.3") >= 0)
+        skip();
     declare(*state, (amqp_queue_declare_t){ORDERS});
     expect_warning(*state, "transient:orders ", "is transient");
 }
