@@ -6,6 +6,7 @@
 #include "dlq/letter.h"
 #include "message/wire.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +21,7 @@ static void settle(rmqr_run *run, rmqr_item *item, rmqr_letter_outcome outcome, 
         rmqr_reader_keep(&run->reader, item);
     item->outcome = outcome;
     item->why = why;
+    item->place = run->place;
     rmqr_list_append(&run->settled, &item->node);
     run->settled_bytes += item->size;
 }
@@ -76,33 +78,50 @@ static bool run_out_of_memory(rmqr_run *run) {
 }
 
 static bool aim(rmqr_item *item, const char *queue) {
-    size_t size = strlen(queue) + 1;
-    item->target = malloc(size);
+    item->target = malloc(RMQR_ADDRESS_SIZE(queue));
     if (item->target)
-        memcpy(item->target, queue, size);
+        memcpy(item->target, queue, strlen(queue) + 1);
     return item->target;
 }
 
-static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
+static rmqr_draft_result draft(rmqr_run *run, const rmqr_item *item, rmqr_reading *reading) {
+    if (run->place->has_retries)
+        return rmqr_sender_draft_retry(&run->sender, &item->content->properties);
     /* So that a letter which was known by its content is found by the same id if it fails again. */
     if (!reading->headers.values[RMQR_H_ID].kind)
         reading->headers.values[RMQR_H_ID] = rmqr_text_field(reading->id);
-    rmqr_draft_result result = rmqr_sender_draft(&run->sender, &item->content->properties,
-                                                 &reading->headers, item->target);
+    return rmqr_sender_draft(&run->sender, reading, item->target);
+}
+
+static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
+    rmqr_draft_result result = draft(run, item, reading);
     if (result == RMQR_DRAFT_NO_MEMORY)
         return run_out_of_memory(run);
     if (result == RMQR_DRAFT_TOO_BIG)
         return finish(run, item, RMQR_LETTER_STUCK,
                       "its headers cannot be sent whole: they are too large for one frame");
+    const rmqr_options *options = &run->scan->options;
+    bool keep_key =
+        run->place->has_retries ? run->reader.traits.keeps_keys : options->keep_routing_key;
+    if (!keep_key && !run->place->has_retries &&
+        rmqr_sender_finds_keys_kept(&run->sender, item->target))
+        rmqr_warn(run,
+                  "the workers of '%s' keep the producer's routing key, and without %s a replay "
+                  "replaces it with the queue's name",
+                  item->target, RMQR_OPTION(options, "keep_routing_key"));
     if (run->scan->dry_run)
         return finish(run, item, RMQR_LETTER_SEEN, "");
-    item->copy = (rmqr_publication){.routing_key = amqp_cstring_bytes(item->target),
-                                    .body = item->content->body};
+    item->copy = (rmqr_publication){.body = item->content->body};
+    if (rmqr_sender_address(&run->sender, &reading->letter, keep_key, item->target, &item->copy,
+                            &run->error))
+        return false;
     if (!is_turn(run) || !rmqr_sender_send(&run->sender, &item->copy))
         return false;
     spend_turn(run);
     take(run, item);
     run->done++;
+    if (*run->canary.mark)
+        (void)snprintf(run->canary.last_target, RMQR_NAME_SIZE, "%s", item->target);
     return true;
 }
 
@@ -110,9 +129,16 @@ static bool replay_letter(rmqr_run *run, rmqr_item *item, rmqr_reading *reading)
     const rmqr_scan *scan = run->scan;
     if (scan->max_replays > 0 && reading->letter.replay_count >= scan->max_replays)
         return finish(run, item, RMQR_LETTER_SKIPPED, "it has been replayed as often as allowed");
-    if (!*scan->target && !reading->queue_is_exact)
-        return finish(run, item, RMQR_LETTER_STUCK, "the queue where it failed is unknown");
-    if (!item->target && !aim(item, *scan->target ? scan->target : reading->queue))
+    const char *chosen = run->place->has_retries ? scan->options.queue : scan->target;
+    if (!*chosen && reading->guess)
+        chosen = reading->guess;
+    if (reading->obstacle && reading->framework && reading->framework->wrapped)
+        return finish(run, item, RMQR_LETTER_STUCK, reading->obstacle);
+    if (!*chosen && !reading->queue_is_exact)
+        return finish(run, item, RMQR_LETTER_STUCK,
+                      reading->obstacle ? reading->obstacle
+                                        : "the queue where it failed is unknown");
+    if (!item->target && !aim(item, *chosen ? chosen : reading->queue))
         return run_out_of_memory(run);
     if (strcmp(item->target, scan->dlq) == 0)
         return finish(run, item, RMQR_LETTER_STUCK, "the queue where it failed is this DLQ");
@@ -143,6 +169,7 @@ bool rmqr_act(rmqr_run *run) {
         return finish(run, item, RMQR_LETTER_SEEN, "");
     rmqr_reading reading;
     rmqr_letter_read(&reading, item->content, item->fingerprint);
+    rmqr_letter_place(&reading, run->place);
     if (!rmqr_filter_matches(run->scan->filters, &reading.letter, run->began_unix_ms)) {
         take(run, item);
         rmqr_reader_keep(&run->reader, item);

@@ -1,6 +1,7 @@
 #include "dlq/filter.h"
 
 #include "base/text.h"
+#include "message/headers.h"
 #include "message/wire.h"
 
 #include <inttypes.h>
@@ -11,7 +12,7 @@
 struct rmqr_filter {
     rmqr_filter *next;
     rmqr_filter_kind kind;
-    int64_t age_ms;
+    int64_t time_ms;
     amqp_bytes_t value;
     void *other_ids; /* a tsearch tree of filters, since ids may come by the million */
     char name[];     /* followed by the value's bytes */
@@ -38,13 +39,13 @@ static bool add_other_id(rmqr_filter *first, rmqr_filter *id) {
 }
 
 bool rmqr_filter_add(rmqr_filter **list, rmqr_filter_kind kind, const char *name,
-                     amqp_bytes_t value, int64_t age_ms) {
+                     amqp_bytes_t value, int64_t time_ms) {
     size_t name_size = strlen(name) + 1;
     rmqr_filter *filter = malloc(sizeof *filter + name_size + value.len);
     if (!filter)
         return false;
     filter->kind = kind;
-    filter->age_ms = age_ms;
+    filter->time_ms = time_ms;
     filter->other_ids = NULL;
     filter->value = (amqp_bytes_t){value.len, filter->name + name_size};
     memcpy(filter->name, name, name_size);
@@ -114,6 +115,16 @@ static bool has_id(const rmqr_filter *filter, const char *id) {
     return rmqr_bytes_equal(key.value, filter->value) || tfind(&key, &filter->other_ids, by_value);
 }
 
+static bool has_reason(const char *reason, amqp_bytes_t wanted) {
+    if (contains(amqp_cstring_bytes(reason), wanted))
+        return true;
+    if (!memchr(wanted.bytes, '#', wanted.len))
+        return false;
+    char pattern[RMQR_MAX_REASON + 1];
+    rmqr_reason_pattern(reason, pattern);
+    return rmqr_bytes_equal(amqp_cstring_bytes(pattern), wanted);
+}
+
 static bool matches(const rmqr_filter *filter, const rmqr_letter *letter, int64_t now_unix_ms) {
     switch (filter->kind) {
     case RMQR_BY_ID:
@@ -123,16 +134,24 @@ static bool matches(const rmqr_filter *filter, const rmqr_letter *letter, int64_
     case RMQR_BY_QUEUE:
         return rmqr_bytes_equal(amqp_cstring_bytes(letter->queue), filter->value);
     case RMQR_BY_REASON:
-        return contains(amqp_cstring_bytes(letter->reason), filter->value);
+        return has_reason(letter->reason, filter->value);
     case RMQR_BY_BODY:
         return contains(letter->body, filter->value);
     case RMQR_BY_HEADER:
         return header_is(rmqr_table_find(&letter->properties->headers, filter->name),
                          filter->value);
     case RMQR_BY_OLDER:
-        return letter->failed_at_ms && now_unix_ms - letter->failed_at_ms >= filter->age_ms;
+        return letter->failed_at_ms && now_unix_ms - letter->failed_at_ms >= filter->time_ms;
     case RMQR_BY_NEWER:
-        return letter->failed_at_ms && now_unix_ms - letter->failed_at_ms < filter->age_ms;
+        return letter->failed_at_ms && now_unix_ms - letter->failed_at_ms < filter->time_ms;
+    case RMQR_BY_SINCE:
+        return letter->failed_at_ms && letter->failed_at_ms >= filter->time_ms;
+    case RMQR_BY_UNTIL:
+        return letter->failed_at_ms && letter->failed_at_ms < filter->time_ms;
+    case RMQR_BY_MESSAGE_ID:
+        return rmqr_bytes_equal(letter->properties->message_id, filter->value);
+    case RMQR_BY_CORRELATION_ID:
+        return rmqr_bytes_equal(letter->properties->correlation_id, filter->value);
     }
     return false;
 }

@@ -12,7 +12,11 @@ typedef enum {
     RMQR_BY_BODY,
     RMQR_BY_HEADER,
     RMQR_BY_OLDER,
-    RMQR_BY_NEWER
+    RMQR_BY_NEWER,
+    RMQR_BY_SINCE,
+    RMQR_BY_UNTIL,
+    RMQR_BY_MESSAGE_ID,
+    RMQR_BY_CORRELATION_ID
 } rmqr_filter_kind;
 
 /* A list, in which alternatives are neighbours. NULL matches every letter. */
@@ -20,7 +24,7 @@ typedef struct rmqr_filter rmqr_filter;
 
 /* Copies `name` (a header's, else "") and `value`. False if out of memory. */
 bool rmqr_filter_add(rmqr_filter **list, rmqr_filter_kind kind, const char *name,
-                     amqp_bytes_t value, int64_t age_ms);
+                     amqp_bytes_t value, int64_t time_ms);
 void rmqr_filter_free(rmqr_filter *list);
 
 bool rmqr_filter_matches(const rmqr_filter *list, const rmqr_letter *letter, int64_t now_unix_ms);

@@ -19,7 +19,8 @@ struct rmqr_import {
     void *context;
     rmqr_sender sender;
     rmqr_random random;
-    char id[17]; /* the sender's draft borrows it */
+    char id[17];       /* the sender's draft borrows it */
+    rmqr_letter route; /* where the producer published the message that was last checked */
     int64_t tended_at_ms;
     uint64_t sent, unsafe;
     rmqr_error first_refusal;
@@ -29,7 +30,7 @@ struct rmqr_import {
 typedef struct {
     rmqr_publication publication;
     uint64_t mark;
-    char bytes[]; /* the queue's name, then the body */
+    char bytes[]; /* the queue's names, the producer's routing key, then the body */
 } parcel;
 
 static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
@@ -39,8 +40,8 @@ static void hear_confirm(void *context, rmqr_publication *publication, rmqr_conf
     import->broken |= confirm == RMQR_UNCONFIRMED;
     if (confirm != RMQR_CONFIRMED) {
         rmqr_error_set(&why, import->broken ? import->sender.link.error.status : RMQR_E_REFUSED,
-                       "%s queue '%.*s': %s", import->broken ? "may or may not be in" : "not in",
-                       RMQR_BYTES_ARGS(publication->routing_key),
+                       "%s queue '%s': %s", import->broken ? "may or may not be in" : "not in",
+                       sent->bytes,
                        rmqr_publisher_explain(&import->sender.publisher, publication, confirm));
         if (import->unsafe++ == 0)
             import->first_refusal = why;
@@ -109,14 +110,15 @@ rmqr_status rmqr_import_check(rmqr_import *import, const char *queue,
         content.properties = rmqr_properties_tidy(properties);
     rmqr_reading reading;
     rmqr_letter_read(&reading, &content, 0);
+    import->route = (rmqr_letter){.exchange = reading.letter.exchange,
+                                  .routing_key = reading.letter.routing_key};
     /* If it fails again, a purge of the original by its id must not take it too. */
     if (reading.headers.values[RMQR_H_ID].kind) {
         (void)snprintf(import->id, sizeof import->id, "%016" PRIx64,
                        rmqr_random_next(&import->random));
         reading.headers.values[RMQR_H_ID] = rmqr_text_field(import->id);
     }
-    rmqr_draft_result result =
-        rmqr_sender_draft(&import->sender, &content.properties, &reading.headers, queue);
+    rmqr_draft_result result = rmqr_sender_draft(&import->sender, &reading, queue);
     if (result != RMQR_DRAFT_TOO_BIG)
         return result == RMQR_DRAFT_WHOLE ? RMQR_OK : rmqr_error_no_memory(error);
     uint64_t size = rmqr_properties_size(&import->sender.draft.properties);
@@ -131,17 +133,24 @@ rmqr_status rmqr_import_check(rmqr_import *import, const char *queue,
                           size, import->sender.link.frame_max);
 }
 
-static parcel *parcel_new(const char *queue, amqp_bytes_t body, uint64_t mark) {
-    size_t name_length = strlen(queue);
-    parcel *made = malloc(sizeof *made + name_length + 1 + body.len);
+/* Copies the bytes to `*end`, and makes them point there. */
+static void pack(char **end, amqp_bytes_t *bytes) {
+    if (bytes->len > 0)
+        memcpy(*end, bytes->bytes, bytes->len);
+    bytes->bytes = *end;
+    *end += bytes->len;
+}
+
+static parcel *parcel_new(const char *queue, amqp_bytes_t *key, amqp_bytes_t body, uint64_t mark) {
+    parcel *made = malloc(sizeof *made + RMQR_ADDRESS_SIZE(queue) + key->len + body.len);
     if (!made)
         return NULL;
+    memcpy(made->bytes, queue, strlen(queue) + 1);
+    char *end = made->bytes + RMQR_ADDRESS_SIZE(queue);
+    pack(&end, key);
+    pack(&end, &body);
     made->mark = mark;
-    made->publication = (rmqr_publication){.routing_key = {name_length, made->bytes},
-                                           .body = {body.len, made->bytes + name_length + 1}};
-    memcpy(made->bytes, queue, name_length + 1);
-    if (body.len > 0)
-        memcpy(made->publication.body.bytes, body.bytes, body.len);
+    made->publication = (rmqr_publication){.body = body};
     return made;
 }
 
@@ -152,9 +161,15 @@ rmqr_status rmqr_import_send(rmqr_import *import, const char *queue,
     rmqr_status status = rmqr_import_check(import, queue, properties, error);
     if (status)
         return status;
-    parcel *made = parcel_new(queue, body, mark);
+    parcel *made = parcel_new(queue, &import->route.routing_key, body, mark);
     if (!made)
         return rmqr_error_no_memory(error);
+    status = rmqr_sender_address(sender, &import->route, import->options.keep_routing_key,
+                                 made->bytes, &made->publication, error);
+    if (status) {
+        free(made);
+        return status;
+    }
     while (!rmqr_sender_send(sender, &made->publication)) {
         rmqr_sender_wait(sender, rmqr_now_ms() + TICK_MS);
         if (!rmqr_link_ok(&sender->link)) {

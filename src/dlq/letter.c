@@ -4,9 +4,10 @@
 #include "base/text.h"
 #include "message/wire.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
 
 /* The end of the year 9999, which is the last that RFC 3339 can write. */
 #define LAST_SECOND 253402300799
@@ -32,30 +33,13 @@ static amqp_array_t array_of(const amqp_field_value_t *value) {
     return value && value->kind == AMQP_FIELD_KIND_ARRAY ? value->value.array : amqp_empty_array;
 }
 
-static int64_t parse_rfc3339_ms(amqp_bytes_t bytes) {
-    char text[48];
-    struct tm parts = {0};
-    rmqr_text_valid(text, sizeof text, bytes);
-    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &parts);
-    if (!rest)
-        return 0;
-    int ms = 0;
-    if (*rest == '.')
-        for (int weight = 100; isdigit((unsigned char)*++rest); weight /= 10)
-            ms += weight * (*rest - '0');
-    rest = strptime(rest, "%z", &parts);
-    if (!rest || *rest)
-        return 0;
-    int64_t offset_s = parts.tm_gmtoff;
-    int64_t seconds = timegm(&parts) - offset_s;
-    return seconds < 0 || seconds > LAST_SECOND ? 0 : seconds * 1000 + ms;
-}
-
 static int64_t time_ms(const amqp_field_value_t *value) {
     if (value && value->kind == AMQP_FIELD_KIND_TIMESTAMP)
         return value->value.u64 <= LAST_SECOND ? (int64_t)value->value.u64 * 1000 : 0;
-    amqp_bytes_t text = text_of(value);
-    return text.len > 0 ? parse_rfc3339_ms(text) : 0;
+    char text[48];
+    int64_t unix_ms = 0;
+    rmqr_text_valid(text, sizeof text, text_of(value));
+    return *text && rmqr_parse_time(text, &unix_ms) && unix_ms / 1000 <= LAST_SECOND ? unix_ms : 0;
 }
 
 static death death_in(const amqp_field_value_t *entry) {
@@ -133,7 +117,81 @@ static void adopt(rmqr_headers *ours, const death *found) {
     fill_in(&values[RMQR_H_ROUTING_KEY], found->routing_key);
 }
 
-static void keep_texts(rmqr_reading *reading, const death *found, uint64_t fingerprint) {
+/* What another framework wrote of the failure. Any part may be empty. */
+typedef struct {
+    amqp_bytes_t queue, reason, error_type;
+    int64_t time_ms;
+} account;
+
+/* The last part of the path in "rabbitmq://host/vhost/orders?durable=true" or "queue:orders". */
+static amqp_bytes_t queue_in_address(amqp_bytes_t address) {
+    const char *text = address.bytes;
+    size_t start = 0;
+    size_t end = 0;
+    for (; end < address.len && text[end] != '?'; end++)
+        if (text[end] == '/' || (text[end] == ':' && start == 0))
+            start = end + 1;
+    return end > start ? (amqp_bytes_t){end - start, (char *)address.bytes + start}
+                       : amqp_empty_bytes;
+}
+
+/*
+ * A framework's headers stay on a message when it moves on, so they count only if neither we nor
+ * the broker have recorded a later failure elsewhere. Clears `found` if they overrule it.
+ */
+static account hear_framework(rmqr_reading *reading, const amqp_table_t *table, death *found) {
+    const rmqr_framework *framework = reading->framework;
+    amqp_field_value_t *values = reading->headers.values;
+    if (!framework || (!framework->reason && !framework->obstacle))
+        return (account){0};
+    account told = {text_of(rmqr_framework_find(table, framework->queue)),
+                    text_of(rmqr_framework_find(table, framework->reason)),
+                    text_of(rmqr_framework_find(table, framework->error_type)),
+                    time_ms(rmqr_framework_find(table, framework->time))};
+    if (framework->queue_is_address)
+        told.queue = queue_in_address(told.queue);
+    if (values[RMQR_H_CLASS].kind || time_ms(&values[RMQR_H_FAILED_AT]) > told.time_ms)
+        return (account){0};
+    if (is(found->reason, "expired") || told.time_ms > time_ms(found->time) + 1000)
+        *found = (death){0};
+    if (found->queue.len > 0 && told.queue.len > 0 && !rmqr_bytes_equal(found->queue, told.queue))
+        return (account){0};
+    if (told.queue.len > 0)
+        values[RMQR_H_QUEUE] = rmqr_bytes_field(told.queue);
+    values[RMQR_H_CLASS] = rmqr_text_field("failed");
+    fill_in(&values[RMQR_H_ROUTING_KEY], rmqr_framework_find(table, framework->routing_key));
+    if (framework->obstacle)
+        reading->obstacle = framework->obstacle;
+    return told;
+}
+
+/*
+ * Symfony's default serializer keeps its record in the body. All that shows is an expiry in one of
+ * its delay queues, which it names so and lets expire too.
+ */
+static bool is_symfony_delay(const death *found) {
+    static const char start[] = "delay_";
+    return is(found->reason, "expired") && is(text_of(found->exchange), "delays") &&
+           found->queue.len >= strlen(start) &&
+           memcmp(found->queue.bytes, start, strlen(start)) == 0;
+}
+
+static void keep_reason(rmqr_reading *reading, const death *found, const account *told) {
+    amqp_bytes_t reason = text_of(&reading->headers.values[RMQR_H_REASON]);
+    char joined[2 * RMQR_MAX_REASON];
+    if (told->reason.len > 0 && told->error_type.len > 0) {
+        (void)snprintf(joined, sizeof joined, "%.*s: %.*s", RMQR_BYTES_ARGS(told->error_type),
+                       RMQR_BYTES_ARGS(told->reason));
+        reason = amqp_cstring_bytes(joined);
+    } else if (told->reason.len > 0 || told->error_type.len > 0) {
+        reason = told->reason.len > 0 ? told->reason : told->error_type;
+    } else if (reason.len == 0) {
+        reason = amqp_cstring_bytes(reading->obstacle ? reading->obstacle : explain(found->reason));
+    }
+    rmqr_text_valid(reading->reason, sizeof reading->reason, reason);
+}
+
+static void keep_texts(rmqr_reading *reading, uint64_t fingerprint) {
     const amqp_field_value_t *values = reading->headers.values;
     amqp_bytes_t id = text_of(&values[RMQR_H_ID]);
     rmqr_text_valid(reading->id, sizeof reading->id, id);
@@ -148,10 +206,6 @@ static void keep_texts(rmqr_reading *reading, const death *found, uint64_t finge
     amqp_bytes_t failure_class = text_of(&values[RMQR_H_CLASS]);
     rmqr_text_valid(reading->failure_class, sizeof reading->failure_class,
                     failure_class.len > 0 ? failure_class : amqp_cstring_bytes("unknown"));
-
-    amqp_bytes_t reason = text_of(&values[RMQR_H_REASON]);
-    rmqr_text_valid(reading->reason, sizeof reading->reason,
-                    reason.len > 0 ? reason : amqp_cstring_bytes(explain(found->reason)));
 }
 
 void rmqr_letter_read(rmqr_reading *reading, const rmqr_content *content, uint64_t fingerprint) {
@@ -159,13 +213,23 @@ void rmqr_letter_read(rmqr_reading *reading, const rmqr_content *content, uint64
     const amqp_field_value_t *values = ours->values;
     rmqr_headers_read(ours, &content->properties);
     death found = find_death(&content->properties.headers, ours);
+    reading->framework = rmqr_framework_of(&content->properties);
+    reading->obstacle = NULL;
+    reading->guess = NULL;
+    if (is_symfony_delay(&found)) {
+        reading->obstacle = RMQR_SYMFONY_OBSTACLE;
+        found = (death){0};
+    }
+    account told = hear_framework(reading, &content->properties.headers, &found);
     if (found.queue.len > 0)
         adopt(ours, &found);
-    keep_texts(reading, &found, fingerprint);
+    keep_texts(reading, fingerprint);
+    keep_reason(reading, &found, &told);
 
     int32_t code = 0;
     rmqr_field_int(&values[RMQR_H_CODE], &code);
     int64_t failed_at_ms = rmqr_max(time_ms(&values[RMQR_H_FAILED_AT]), time_ms(found.time));
+    failed_at_ms = rmqr_max(failed_at_ms, told.time_ms);
     int64_t first_failed_at_ms = time_ms(&values[RMQR_H_FIRST_FAILED_AT]);
     reading->letter = (rmqr_letter){
         .id = reading->id,
@@ -183,5 +247,50 @@ void rmqr_letter_read(rmqr_reading *reading, const rmqr_content *content, uint64
         .body = content->body,
         .target = "",
         .why = "",
+        .retry_queue = "",
     };
+}
+
+/* A retry's expiration is its delay, and its queue's TTL is the most that it can wait. */
+static int64_t due_at_ms(const rmqr_letter *retry, int64_t ttl_ms) {
+    char text[24];
+    rmqr_text_line(text, sizeof text, retry->properties->expiration);
+    int64_t delay_ms = rmqr_min(strtoll(text, NULL, 10), LAST_SECOND);
+    if (delay_ms <= 0 || (ttl_ms > 0 && ttl_ms < delay_ms))
+        delay_ms = ttl_ms;
+    return retry->failed_at_ms > 0 && delay_ms > 0 ? retry->failed_at_ms + delay_ms : 0;
+}
+
+/* With none, nothing shows that a consumer put it here: a producer may have sent it by mistake. */
+static bool has_own_headers(const rmqr_letter *letter) {
+    const amqp_table_t *table = &letter->properties->headers;
+    for (int i = 0; i < table->num_entries; i++)
+        if (!is(table->entries[i].key, "x-delivery-count") &&
+            !is(table->entries[i].key, "x-acquired-count"))
+            return true;
+    return false;
+}
+
+void rmqr_letter_place(rmqr_reading *reading, const rmqr_place *place) {
+    rmqr_letter *letter = &reading->letter;
+    if (place->has_retries) {
+        letter->failure_class = "waiting";
+        letter->retry_queue = place->name;
+        letter->due_at_ms = due_at_ms(letter, place->ttl_ms);
+    } else if (!*reading->queue && !reading->obstacle && *place->guess && has_own_headers(letter)) {
+        reading->guess = place->guess;
+        /* Of any other letter we know too little to let a filter, and so a purge, go by this. */
+        if (reading->framework)
+            letter->queue = place->guess;
+    }
+}
+
+bool rmqr_guess_queue(char guess[RMQR_NAME_SIZE], const char *dlq) {
+    static const char *const endings[] = {"dlq", "error"};
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
+        int stem = (int)strlen(dlq) - (int)strlen(endings[i]) - 1;
+        if (stem > 0 && strchr("._-", dlq[stem]) && strcasecmp(dlq + stem + 1, endings[i]) == 0)
+            return snprintf(guess, RMQR_NAME_SIZE, "%.*s", stem, dlq) > 0;
+    }
+    return false;
 }

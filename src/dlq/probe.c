@@ -1,181 +1,256 @@
-/*
- * AMQP has no way to read a queue's arguments. But a declare that differs is refused with the name
- * and value of one of them, so the declare is corrected until it matches.
- */
 #include "dlq/probe.h"
 
+#include "base/clock.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "broker/limit.h"
+#include "broker/shape.h"
+#include "config/config.h"
 #include "message/wire.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#define MAX_ARGUMENTS 24
-#define DEFAULT_LIMIT_FROM_4 20
-/* Nobody looks this often. */
+/* Nobody reads a DLQ this often. */
 #define HARMLESS_LIMIT 1000000
 
-typedef struct {
-    amqp_queue_declare_t method;
-    amqp_table_entry_t entries[MAX_ARGUMENTS];
-    char names[MAX_ARGUMENTS][64];
-    char values[MAX_ARGUMENTS][RMQR_NAME_SIZE];
-} guess;
+/* A letter keeps this many returns in hand, for scans that are killed. */
+#define SPARE_RETURNS 2
 
-static rmqr_status try_guess(rmqr_link *link, guess *shape, rmqr_error *refusal) {
-    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &shape->method, NULL,
-                          refusal);
+/* Each return that is tried costs a commit, so a policy's limit is sought only this far. */
+#define MOST_RETURNS_TRIED 1100
+
+#define FORCE(options) RMQR_OPTION(options, "force")
+#define LIFT "a policy of its own, with a higher priority and delivery-limit 2147483647"
+
+static int64_t number_at_end(const char *name) {
+    const char *digits = name + strlen(name);
+    while (digits > name && isdigit((unsigned char)digits[-1]))
+        digits--;
+    return strtoll(digits, NULL, 10);
 }
 
-static void add(guess *shape, const char *name, amqp_field_value_t value) {
-    shape->entries[shape->method.arguments.num_entries++] = rmqr_entry(name, value);
+/* Each wrong guess is an error in the broker's log, so a queue of our own making comes first. */
+static rmqr_status learn(rmqr_link *link, const rmqr_subject *subject, rmqr_shape *shape,
+                         rmqr_error *error) {
+    amqp_table_entry_t dlq[] = {rmqr_entry("x-overflow", rmqr_text_field("reject-publish")),
+                                rmqr_entry("x-delivery-limit", rmqr_int_field(INT32_MAX))};
+    if (!subject->returns_to)
+        return rmqr_shape_learn(link, subject->name, &(amqp_table_t){2, dlq}, shape, error);
+    amqp_table_entry_t retry[] = {
+        dlq[0], rmqr_entry("x-message-ttl", rmqr_long_field(number_at_end(subject->name))),
+        rmqr_entry("x-dead-letter-exchange", rmqr_text_field(link->options->exchange)),
+        rmqr_entry("x-dead-letter-routing-key", rmqr_text_field(subject->returns_to)),
+        rmqr_entry("x-dead-letter-strategy", rmqr_text_field("at-least-once"))};
+    return rmqr_shape_learn(link, subject->name, &(amqp_table_t){5, retry}, shape, error);
 }
 
-/* Finds V and its type in "... but current is 'V'" or "... is the value 'V' of type 'T'". */
-static bool read_current(const char *text, char value[RMQR_NAME_SIZE], bool *is_string) {
-    const char *start = strstr(text, " but current is ");
-    start = start ? strchr(start, '\'') : NULL;
-    if (!start || text[strlen(text) - 1] != '\'')
-        return false;
-    const char *end = strstr(++start, "' of type '");
-    *is_string = !end || strcmp(end, "' of type 'longstr'") == 0;
-    end = end ? end : text + strlen(text) - 1;
-    return end >= start && snprintf(value, RMQR_NAME_SIZE, "%.*s", (int)(end - start), start) >= 0;
-}
-
-/* False if the refusal teaches nothing new: the broker cuts its text at 255 bytes. */
-static bool correct(guess *shape, const char *refusal) {
-    int next = shape->method.arguments.num_entries;
-    const char *named = strstr(refusal, "inequivalent arg '");
-    if (next == MAX_ARGUMENTS || !named)
-        return false;
-    char *name = shape->names[next];
-    char *value = shape->values[next];
-    bool is_string = false;
-    if (sscanf(named, "inequivalent arg '%63[^']", name) != 1)
-        return false;
-    if (strcmp(name, "durable") == 0 && shape->method.durable) {
-        shape->method.durable = false;
-        return true;
-    }
-    if (strcmp(name, "auto_delete") == 0) {
-        shape->method.auto_delete = true;
-        return false;
-    }
-    if (!read_current(refusal, value, &is_string) ||
-        rmqr_table_find(&shape->method.arguments, name))
-        return false;
-    if (is_string)
-        add(shape, name, rmqr_text_field(value));
-    else if (strcmp(value, "true") == 0 || strcmp(value, "false") == 0)
-        add(shape, name, rmqr_bool_field(*value == 't'));
-    else
-        add(shape, name, rmqr_long_field(strtoll(value, NULL, 10)));
-    return true;
-}
-
-static rmqr_status learn(rmqr_link *link, guess *shape, rmqr_error *refusal) {
-    /* Each wrong guess is an error in the broker's log, so a DLQ of our own making comes first. */
-    add(shape, "x-queue-type", rmqr_text_field("quorum"));
-    add(shape, "x-overflow", rmqr_text_field("reject-publish"));
-    add(shape, "x-delivery-limit", rmqr_long_field(INT32_MAX));
-    rmqr_status status = try_guess(link, shape, refusal);
-    if (status != RMQR_E_CONFLICT)
-        return status;
-    shape->method.arguments.num_entries = 0;
-    do
-        status = try_guess(link, shape, refusal);
-    while (status == RMQR_E_CONFLICT && correct(shape, refusal->text));
-    return status;
-}
-
-static bool has_type(const guess *shape, const char *type) {
-    amqp_bytes_t found = amqp_cstring_bytes("classic");
-    rmqr_field_text(rmqr_table_find(&shape->method.arguments, "x-queue-type"), &found);
-    return rmqr_bytes_equal(found, amqp_cstring_bytes(type));
-}
-
-/* Whatever its prefix, a lane's name ends with its TTL, and it dead-letters at least once. */
-static bool is_lane(const guess *shape, const char *queue) {
-    const amqp_table_t *arguments = &shape->method.arguments;
-    const amqp_field_value_t *ttl = rmqr_table_find(arguments, "x-message-ttl");
-    if (!ttl || ttl->kind != AMQP_FIELD_KIND_I64 ||
-        !rmqr_table_find(arguments, "x-dead-letter-strategy"))
-        return false;
-    char ending[32];
-    size_t length = (size_t)snprintf(ending, sizeof ending, "%" PRId64, ttl->value.i64);
-    return strlen(queue) > length && strcmp(queue + strlen(queue) - length, ending) == 0;
-}
-
-static rmqr_status judge_limit(const rmqr_link *link, const guess *shape, const char *queue,
-                               bool force, rmqr_error *error) {
-    const amqp_field_value_t *argument =
-        rmqr_table_find(&shape->method.arguments, "x-delivery-limit");
-    if (!argument && (force || link->major_version < 4))
-        return RMQR_OK;
-    if (!argument)
-        return rmqr_error_set(
-            error, RMQR_E_CONFLICT,
-            "quorum queue '%s' has RabbitMQ 4's default delivery limit, which "
-            "deletes a letter that is looked at more than %d times. Lift it with "
-            "a policy that sets delivery-limit to 2147483647 (rabbitmqctl "
-            "set_policy); then use option force, because a client cannot see policies",
-            queue, DEFAULT_LIMIT_FROM_4);
-    /* A negative limit is none from 4.0 on. Before, it deletes at the first look. */
-    int64_t limit = argument->kind == AMQP_FIELD_KIND_I64 ? argument->value.i64 : 0;
-    if (limit >= HARMLESS_LIMIT || (limit < 0 && link->major_version >= 4))
-        return RMQR_OK;
-    if (limit <= 0)
-        return rmqr_error_set(error, RMQR_E_CONFLICT,
-                              "quorum queue '%s' has a delivery limit of %" PRId64
-                              ", so the first look would delete its letters. No policy raises it: "
-                              "shovel them to a queue with x-delivery-limit 2147483647",
-                              queue, limit);
-    if (force)
-        return RMQR_OK;
-    return rmqr_error_set(error, RMQR_E_CONFLICT,
-                          "quorum queue '%s' has a delivery limit of %" PRId64
-                          ", and deletes a letter that is looked at more often. No policy raises "
-                          "it: shovel the letters to a queue with x-delivery-limit 2147483647, or "
-                          "use option force to spend one look",
-                          queue, limit);
-}
-
-rmqr_status rmqr_probe(rmqr_link *link, const char *queue, bool force, rmqr_traits *traits,
-                       rmqr_error *error) {
-    guess shape = {.method = {.queue = amqp_cstring_bytes(queue), .durable = true}};
-    shape.method.arguments.entries = shape.entries;
-    rmqr_error refusal;
-    rmqr_status status = learn(link, &shape, &refusal);
-    if (!rmqr_link_ok(link))
-        return rmqr_error_copy(error, &link->error);
-    if (shape.method.auto_delete)
+static rmqr_status refuse_wrong_kind(const rmqr_subject *subject, const rmqr_shape *shape,
+                                     int64_t ttl_ms, rmqr_error *error) {
+    const char *queue = subject->name;
+    if (shape->auto_delete)
         return rmqr_error_set(error, RMQR_E_CONFLICT,
                               "queue '%s' is auto-delete, so the broker would delete it with its "
                               "letters when the scan ends; a DLQ must not be",
                               queue);
-    if (has_type(&shape, "stream"))
+    if (shape->type == RMQR_TYPE_STREAM)
         return rmqr_error_set(error, RMQR_E_CONFLICT,
                               "'%s' is a stream, and a DLQ must be a classic or quorum queue",
                               queue);
-    if (is_lane(&shape, queue))
+    /* Whatever its prefix, the name of one of ours ends with its TTL. */
+    if (!subject->returns_to && ttl_ms > 0 && number_at_end(queue) == ttl_ms &&
+        rmqr_shape_has(shape, "x-dead-letter-strategy"))
         return rmqr_error_set(error, RMQR_E_CONFLICT,
                               "'%s' is a retry queue and not a DLQ: its messages are on their way "
                               "back to a consumer",
                               queue);
-    traits->classic = !status && has_type(&shape, "classic");
-    traits->limited = rmqr_table_find(&shape.method.arguments, "x-delivery-limit") &&
-                      judge_limit(link, &shape, queue, false, NULL);
+    return RMQR_OK;
+}
+
+/* A delivery limit deletes nothing here: it sends a retry back to its queue early. */
+static rmqr_status judge_retry_queue(const rmqr_options *options, const rmqr_subject *subject,
+                                     const rmqr_shape *shape, rmqr_error *error) {
+    const char *key = rmqr_shape_text(shape, "x-dead-letter-routing-key");
+    const char *exchange = rmqr_shape_text(shape, "x-dead-letter-exchange");
+    if (key && exchange && !*exchange && strcmp(key, subject->returns_to) != 0)
+        return rmqr_error_set(error, RMQR_E_CONFLICT,
+                              "the messages of '%s' return to '%s', and not to '%s'", subject->name,
+                              key, subject->returns_to);
+    if (subject->force || rmqr_shape_has(shape, "x-dead-letter-exchange") ||
+        rmqr_shape_has(shape, "x-dead-letter-routing-key"))
+        return RMQR_OK;
+    return rmqr_error_set(error, RMQR_E_CONFLICT,
+                          "cannot tell that '%s' is a retry queue, and reading another kind can "
+                          "delete messages. Use %s only if it has a dead-letter "
+                          "exchange. %s%s",
+                          subject->name, FORCE(options),
+                          shape->complete ? "Its arguments name none"
+                                          : "Finding out takes configure permission: ",
+                          shape->obstacle.text);
+}
+
+static void warn_of_limit(const rmqr_subject *subject, rmqr_traits *traits) {
+    bool certain = subject->limit != RMQR_UNSET;
+    rmqr_error_set(
+        &traits->warning, RMQR_OK,
+        "%s'%s' %s a delivery limit of %" PRId64
+        ", and each read counts. A dead letter that nears it is replaced by a fresh copy "
+        "at the tail, but another tool can still delete it. Give the DLQ " LIFT "%s",
+        certain ? "" : "queues named like ", subject->name, certain ? "has" : "have", traits->limit,
+        certain ? "" : ", whose pattern takes any name that starts as the DLQ's does");
+}
+
+/* Returns true if the broker hides a letter that is put back. */
+static bool measure(const rmqr_options *options, const rmqr_subject *subject, rmqr_traits *traits,
+                    int64_t most) {
+    rmqr_measurement found;
+    rmqr_error cause;
+    traits->cleared = RMQR_NO_LIMIT;
+    if (rmqr_limit_measure(options, subject->name, traits->has_argument, most, &found, &cause)) {
+        if (!subject->force && subject->limit == RMQR_UNSET)
+            rmqr_error_set(&traits->warning, RMQR_OK,
+                           "cannot tell whether a policy gives '%s' a delivery limit, under which "
+                           "reading deletes dead letters; %s vouches that none does. "
+                           "The check uses a scratch queue, and failed: %s",
+                           subject->name, FORCE(options), cause.text);
+        return false;
+    }
+    traits->may_publish = true;
+    if (found.delayed || subject->limit != RMQR_UNSET)
+        return found.delayed;
+    if (found.returns == most) {
+        traits->cleared = most;
+    } else if (found.returns < traits->limit) {
+        traits->limit = found.returns;
+        warn_of_limit(subject, traits);
+    }
+    return false;
+}
+
+static rmqr_status refuse_hiding(const rmqr_link *link, const char *queue, rmqr_error *error) {
+    return rmqr_error_set(error, RMQR_E_CONFLICT,
+                          "queue '%s' has delayed retry, so the broker hides its dead letters for "
+                          "a while after each read, also from its depth. Give it a policy of its "
+                          "own, with a higher priority and delayed-retry-type disabled, or use "
+                          "%s to read those that it shows now",
+                          queue, FORCE(link->options));
+}
+
+/* Whether a declare that names no type makes a quorum queue, as then nobody chose its limit. */
+static bool is_quorum_by_default(rmqr_link *link, const char *queue) {
+    amqp_table_entry_t other_type = rmqr_entry("x-max-age", rmqr_text_field("1s"));
+    amqp_queue_declare_t method = {
+        .queue = amqp_cstring_bytes(queue), .durable = true, .arguments = {1, &other_type}};
+    return !rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method, NULL, NULL);
+}
+
+/* `own` is what the arguments or the broker's default say. */
+static rmqr_status judge_limit(rmqr_link *link, const rmqr_subject *subject,
+                               const rmqr_traits *traits, int64_t own, rmqr_error *error) {
+    const char *queue = subject->name;
+    bool by_own = traits->limit == own;
+    const char *cure = by_own && traits->has_argument
+                           ? "No policy raises it: shovel them to a queue with x-delivery-limit "
+                             "2147483647"
+                           : "Give it " LIFT;
+    if (traits->limit == 0)
+        return rmqr_error_set(error, RMQR_E_CONFLICT,
+                              "quorum queue '%s' has a delivery limit of 0, so the first look "
+                              "would delete its letters. %s",
+                              queue, cure);
+    bool renewable = traits->may_publish && traits->limit >= SPARE_RETURNS;
+    if (traits->limit == RMQR_NO_LIMIT || subject->force || (renewable && !by_own))
+        return RMQR_OK;
+    if (!by_own || traits->has_argument)
+        return rmqr_error_set(error, RMQR_E_CONFLICT,
+                              "quorum queue '%s' has a delivery limit of %" PRId64
+                              ", and deletes a letter that is read more often. %s; or use %s to "
+                              "spend one read",
+                              queue, traits->limit, cure, FORCE(link->options));
+    if (renewable && is_quorum_by_default(link, queue))
+        return RMQR_OK;
+    return rmqr_error_set(
+        error, RMQR_E_CONFLICT,
+        "quorum queue '%s' has RabbitMQ 4's default delivery limit, which deletes a letter that is "
+        "read more than %" PRId64 " times. Lift it with a policy that sets delivery-limit to "
+        "2147483647 (rabbitmqctl set_policy); then use %s, because a client cannot see "
+        "policies",
+        queue, own, FORCE(link->options));
+}
+
+static int64_t unless_harmless(int64_t limit) {
+    return limit < 0 || limit >= HARMLESS_LIMIT ? RMQR_NO_LIMIT : limit;
+}
+
+static rmqr_status judge_dlq(rmqr_link *link, const rmqr_subject *subject, const rmqr_shape *shape,
+                             rmqr_traits *traits, rmqr_error *error) {
+    int64_t own = traits->limit;
+    /* A classic queue has no limit, and the broker compares auto-delete before the arguments. */
     if (traits->classic)
         return RMQR_OK;
-    if (status && !force && !traits->limited)
+    if (!shape->complete && !subject->force && own == RMQR_NO_LIMIT)
         return rmqr_error_set(
             error, RMQR_E_CONFLICT,
             "cannot tell whether queue '%s' has a delivery limit or is auto-delete: either way "
-            "looking deletes letters. Use option force only if neither is so. Finding out takes "
+            "reading deletes letters. Use %s only if neither is so. Finding out takes "
             "configure permission, and the broker said: %s",
-            queue, refusal.text);
-    return judge_limit(link, &shape, queue, force, error);
+            subject->name, FORCE(link->options), shape->obstacle.text);
+    if (subject->limit != RMQR_UNSET)
+        traits->limit = unless_harmless(subject->limit);
+    const char *delay = rmqr_shape_text(shape, "x-delayed-retry-type");
+    bool hides = measure(link->options, subject, traits, 2 * SPARE_RETURNS);
+    if ((hides || (delay && strcmp(delay, "disabled") != 0)) && !subject->force)
+        return refuse_hiding(link, subject->name, error);
+    if (traits->limit != RMQR_NO_LIMIT && traits->may_publish && !subject->force)
+        warn_of_limit(subject, traits);
+    return judge_limit(link, subject, traits, own, error);
+}
+
+rmqr_status rmqr_probe(rmqr_link *link, const rmqr_subject *subject, rmqr_traits *traits,
+                       rmqr_error *error) {
+    rmqr_shape shape;
+    rmqr_status status = learn(link, subject, &shape, error);
+    if (status)
+        return status;
+    *traits = (rmqr_traits){.classic = shape.type == RMQR_TYPE_CLASSIC,
+                            .limit = unless_harmless(rmqr_shape_traits(&shape).delivery_limit),
+                            .cleared = RMQR_NO_LIMIT,
+                            .has_argument = rmqr_shape_has(&shape, "x-delivery-limit")};
+    rmqr_shape_number(&shape, "x-message-ttl", &traits->ttl_ms);
+    const char *exchange = rmqr_shape_text(&shape, "x-dead-letter-exchange");
+    traits->keeps_keys = shape.complete ? exchange && strstr(exchange, RMQR_RETURN_SUFFIX) &&
+                                              !rmqr_shape_has(&shape, "x-dead-letter-routing-key")
+                                        : link->options->keep_routing_key;
+    status = refuse_wrong_kind(subject, &shape, traits->ttl_ms, error);
+    if (status)
+        return status;
+    return subject->returns_to ? judge_retry_queue(link->options, subject, &shape, error)
+                               : judge_dlq(link, subject, &shape, traits, error);
+}
+
+rmqr_status rmqr_probe_empty(rmqr_link *link, const rmqr_subject *subject, rmqr_error *error) {
+    if (subject->force || subject->returns_to || !rmqr_may_delay_returns(link))
+        return RMQR_OK;
+    rmqr_shape shape;
+    rmqr_measurement found = {0};
+    if (learn(link, subject, &shape, NULL) || shape.type != RMQR_TYPE_QUORUM)
+        return RMQR_OK;
+    rmqr_limit_measure(link->options, subject->name, true, 1, &found, NULL);
+    return found.delayed ? refuse_hiding(link, subject->name, error) : RMQR_OK;
+}
+
+bool rmqr_may_be_worn(const rmqr_traits *traits, int64_t returns) {
+    int64_t needed = returns + SPARE_RETURNS;
+    return traits->may_publish &&
+           (needed >= traits->limit || (needed >= traits->cleared && needed < MOST_RETURNS_TRIED));
+}
+
+bool rmqr_is_worn(const rmqr_options *options, const rmqr_subject *subject, rmqr_traits *traits,
+                  int64_t returns) {
+    int64_t needed = returns + SPARE_RETURNS;
+    if (needed < traits->limit && rmqr_may_be_worn(traits, returns))
+        measure(options, subject, traits, needed + needed / 8 + 2);
+    return needed >= traits->limit;
 }

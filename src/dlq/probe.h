@@ -1,20 +1,45 @@
-/* Finding out, before the first delivery, whether looking at a queue can delete from it. */
+/* Finding out, before the first delivery, whether reading a queue can delete from it. */
 #ifndef RMQR_DLQ_PROBE_H
 #define RMQR_DLQ_PROBE_H
 
 #include "broker/link.h"
 
-/* Each is true only if that is certain. */
+#define RMQR_NO_LIMIT INT64_MAX
+
+/* What a scan knows of a queue beforehand. */
 typedef struct {
-    bool classic;
-    bool limited; /* it has a low delivery limit that no policy can lift */
+    const char *name;
+    const char *returns_to; /* the main queue of a retry queue; NULL for a DLQ */
+    bool force;
+    int64_t limit; /* the delivery limit in effect, RMQR_NO_LIMIT or RMQR_UNSET */
+} rmqr_subject;
+
+typedef struct {
+    bool classic;    /* for certain */
+    bool keeps_keys; /* a retry queue that returns its messages with their own routing keys */
+    int64_t ttl_ms;  /* its x-message-ttl, or 0 */
+    int64_t limit;   /* the lowest delivery limit found so far, or RMQR_NO_LIMIT */
+    int64_t cleared; /* no policy is known to set a limit below this */
+    bool has_argument;
+    bool may_publish;
+    rmqr_error warning; /* due when a letter is put back, unless the text is empty */
 } rmqr_traits;
 
 /*
- * For a queue that exists. RMQR_E_CONFLICT if looking is unsafe, or it is a lane. `force` accepts a
- * delivery limit that allows one look, or not knowing, and nothing else.
+ * For a queue that exists. RMQR_E_CONFLICT if reading is unsafe, or the queue is of the wrong kind.
+ * Force accepts a delivery limit that allows one read, or not knowing, and nothing else.
  */
-rmqr_status rmqr_probe(rmqr_link *link, const char *queue, bool force, rmqr_traits *traits,
+rmqr_status rmqr_probe(rmqr_link *link, const rmqr_subject *subject, rmqr_traits *traits,
                        rmqr_error *error);
+
+/* For a DLQ that reads as empty: RMQR_E_CONFLICT if the broker may be hiding its letters. */
+rmqr_status rmqr_probe_empty(rmqr_link *link, const rmqr_subject *subject, rmqr_error *error);
+
+/* False only if a letter that has been put back `returns` times is far from any limit. */
+bool rmqr_may_be_worn(const rmqr_traits *traits, int64_t returns);
+
+/* Decides that. It may block for seconds, to look for a higher limit than before. */
+bool rmqr_is_worn(const rmqr_options *options, const rmqr_subject *subject, rmqr_traits *traits,
+                  int64_t returns);
 
 #endif

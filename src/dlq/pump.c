@@ -6,9 +6,15 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "base/thread.h"
 
+#include <inttypes.h>
 #include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* The longest wait, and so how soon a stop is noticed. */
 #define TICK_MS 50
@@ -16,14 +22,38 @@
 /* Between two looks at the sockets. */
 #define MAX_LETTERS_AT_ONCE 256
 
+void rmqr_warn(rmqr_run *run, const char *format, ...) {
+    char text[sizeof run->error.text];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    rmqr_item *item = calloc(1, sizeof *item);
+    char *line = item ? malloc(sizeof text) : NULL;
+    if (!line) {
+        free(item);
+        rmqr_error_no_memory(run->error.status ? NULL : &run->error);
+        return;
+    }
+    rmqr_text_line(line, sizeof text, amqp_cstring_bytes(text));
+    item->target = line;
+    rmqr_list_append(&run->settled, &item->node);
+}
+
 static void hand_over(rmqr_run *run, bool last) {
-    rmqr_outbox *outbox = &run->outbox;
+    rmqr_reports *outbox = &run->outbox;
+    char *warning = run->reader.traits.warning.text;
+    if (*warning && run->reader.has_kept) {
+        rmqr_warn(run, "%s", warning);
+        *warning = '\0';
+    }
     pthread_mutex_lock(&outbox->lock);
     if (last || !rmqr_list_empty(&run->settled))
         pthread_cond_signal(&outbox->changed);
     rmqr_list_splice(&outbox->items, &run->settled);
     outbox->bytes += run->settled_bytes;
-    outbox->depth = run->reader.depth;
+    outbox->depth = run->depth;
+    outbox->watching = !last && run->canary.wait_until_ms > 0;
     outbox->examined = run->examined;
     outbox->closed = last;
     run->settled_bytes = 0;
@@ -36,13 +66,15 @@ static bool wants_letters(const rmqr_run *run) {
 }
 
 static bool may_act(const rmqr_run *run) {
-    return wants_letters(run) && run->outbox_bytes + run->settled_bytes < RMQR_MAX_UNREPORTED_BYTES;
+    return wants_letters(run) && rmqr_canary_allows_more(run) &&
+           run->outbox_bytes + run->settled_bytes < RMQR_MAX_UNREPORTED_BYTES;
 }
 
 /* A letter whose copy is safe is worth one more connection, even after a stop. */
 static bool needs_reader(const rmqr_run *run) {
-    return !rmqr_reader_at_end(&run->reader) && !run->error.status &&
-           (wants_letters(run) || run->reader.ledger.owed > 0);
+    return !run->error.status &&
+           (rmqr_canary_is_busy(run) || (!rmqr_reader_at_end(&run->reader) &&
+                                         (wants_letters(run) || run->reader.ledger.owed > 0)));
 }
 
 static void feed(rmqr_run *run) {
@@ -56,7 +88,7 @@ static void feed(rmqr_run *run) {
         return;
     }
     /* Each resumption looks at the letters again, so it waits until there is work to do. */
-    bool due = may_act(run) && rmqr_now_ns() >= run->next_turn_ns;
+    bool due = run->canary.checking || (may_act(run) && rmqr_now_ns() >= run->next_turn_ns);
     if (run->sender.unconfirmed == 0 && (due || !wants_letters(run)))
         rmqr_reader_resume(reader, &run->error);
 }
@@ -80,12 +112,14 @@ static void wait_for_work(rmqr_run *run, bool at_once) {
     int64_t turn_ms = run->next_turn_ns / 1000000 + 1;
     if (turn_ms >= now_ms)
         deadline_ms = rmqr_min(deadline_ms, turn_ms);
+    const rmqr_sender *renewer = &run->reader.renewer;
     struct pollfd watched[] = {
         {.fd = run->outbox.wakeup_fd, .events = POLLIN},
         watch(&run->reader.link, rmqr_reader_is_listening(&run->reader), false, &deadline_ms),
         watch(&run->sender.link, true, rmqr_sender_awaits_room(&run->sender), &deadline_ms),
+        watch(&renewer->link, true, rmqr_sender_awaits_room(renewer), &deadline_ms),
     };
-    if (poll(watched, 3, rmqr_ms_until(deadline_ms)) > 0 && watched[0].revents)
+    if (poll(watched, 4, rmqr_ms_until(deadline_ms)) > 0 && watched[0].revents)
         rmqr_wakeup_clear(run->outbox.wakeup_fd);
 }
 
@@ -110,6 +144,7 @@ static void work(rmqr_run *run) {
         int acted = 0;
         while (acted < MAX_LETTERS_AT_ONCE && may_act(run) && rmqr_act(run))
             acted++;
+        rmqr_canary_tend(run);
         feed(run);
         if (!needs_reader(run) && run->sender.unconfirmed == 0)
             return;
@@ -117,32 +152,64 @@ static void work(rmqr_run *run) {
     }
 }
 
-static rmqr_status open_links(rmqr_run *run) {
+static rmqr_status open_sender(rmqr_run *run) {
     const rmqr_scan *scan = run->scan;
-    rmqr_status status = RMQR_OK;
-    if (run->action == RMQR_REPLAY)
-        status = rmqr_sender_open(&run->sender, &run->error);
-    if (!status && run->action == RMQR_REPLAY && *scan->target)
-        status = rmqr_sender_find(&run->sender, scan->target, &run->error);
-    return status ? status : rmqr_reader_open(&run->reader, scan->force, &run->error);
+    const char *target = run->places->has_retries ? scan->options.queue : scan->target;
+    run->sender.dropped = scan->dropped_headers;
+    rmqr_status status = rmqr_sender_open(&run->sender, &run->error);
+    return status || !*target ? status : rmqr_sender_find(&run->sender, target, &run->error);
+}
+
+static void settle_place(rmqr_reader *reader, rmqr_place *place) {
+    place->ttl_ms = reader->traits.ttl_ms;
+    if (!place->has_retries && reader->depth > 0 && rmqr_guess_queue(place->guess, place->name) &&
+        rmqr_queue_look(&reader->link, place->guess, NULL, NULL))
+        *place->guess = '\0';
+}
+
+static void read_queue(rmqr_run *run, rmqr_place *place) {
+    const rmqr_scan *scan = run->scan;
+    rmqr_reader *reader = &run->reader;
+    rmqr_reader_init(reader, &scan->options,
+                     (rmqr_subject){.name = place->name,
+                                    .returns_to = place->has_retries ? scan->options.queue : NULL,
+                                    .force = scan->force,
+                                    .limit = scan->delivery_limit});
+    bool open = !rmqr_reader_open(reader, &run->error);
+    run->depth += reader->depth;
+    if (place == run->places)
+        run->began_unix_ms = rmqr_unix_ms();
+    if (open) {
+        settle_place(reader, place);
+        run->place = place;
+        rmqr_canary_start(run);
+        work(run);
+        hand_over(run, false);
+        rmqr_reader_close(reader, &scan->stopping, run->error.status ? NULL : &run->error);
+    }
+    run->vanished += reader->missing;
+    if (reader->hastened > 0)
+        rmqr_warn(run,
+                  "%" PRIu64 " retries in '%s' have been read more than %" PRId64
+                  " times, so the broker sends them back early",
+                  reader->hastened, place->name, reader->traits.limit);
+    rmqr_reader_destroy(reader);
+    hand_over(run, false);
 }
 
 void *rmqr_pump(void *context) {
     rmqr_run *run = context;
     const rmqr_scan *scan = run->scan;
     rmqr_list_init(&run->settled);
-    rmqr_reader_init(&run->reader, &scan->options, scan->dlq);
     rmqr_sender_init(&run->sender, &scan->options, "replaying", rmqr_act_on_confirm, run);
-    run->stopped = atomic_load(&scan->stopping);
-    bool open = !run->stopped && !open_links(run);
-    run->began_unix_ms = rmqr_unix_ms();
-    if (open)
-        work(run);
+    if (run->action == RMQR_REPLAY && !atomic_load(&scan->stopping))
+        open_sender(run);
+    for (size_t i = 0; i < run->place_count && wants_letters(run); i++) {
+        run->stopped = atomic_load(&scan->stopping);
+        if (!run->stopped)
+            read_queue(run, &run->places[i]);
+    }
     rmqr_sender_destroy(&run->sender);
-    hand_over(run, false);
-    if (open)
-        rmqr_reader_close(&run->reader, &scan->stopping, run->error.status ? NULL : &run->error);
-    rmqr_reader_destroy(&run->reader);
     hand_over(run, true);
     return NULL;
 }

@@ -54,8 +54,19 @@ static void note(rmqr_reader *reader, const rmqr_item *item, rmqr_ledger_state s
         rmqr_error_no_memory(&reader->link.error);
 }
 
-void rmqr_reader_keep(rmqr_reader *reader, const rmqr_item *item) {
+void rmqr_reader_hold(rmqr_reader *reader, const rmqr_item *item) {
     hold(reader, item->consumer);
+    reader->hastened += reader->subject.returns_to && item->returns >= reader->traits.limit;
+}
+
+static void leave(rmqr_reader *reader, const rmqr_item *item) {
+    reader->has_kept = true;
+    if (!rmqr_renewal_offer(reader, item))
+        rmqr_reader_hold(reader, item);
+}
+
+void rmqr_reader_keep(rmqr_reader *reader, const rmqr_item *item) {
+    leave(reader, item);
     note(reader, item, RMQR_LEDGER_KEPT);
 }
 
@@ -74,21 +85,47 @@ static void count_arrival(rmqr_pass *pass, const rmqr_arrival *arrival, size_t s
     pass->window.bytes += size;
 }
 
+/* On a first delivery the header is the producer's own. */
+static int32_t returns_of(const rmqr_arrival *arrival) {
+    int32_t returns = 0;
+    if (arrival->redelivered)
+        rmqr_field_int(rmqr_table_find(&arrival->content->properties.headers, "x-delivery-count"),
+                       &returns);
+    return returns;
+}
+
+static void count_uncovered(rmqr_reader *reader, rmqr_ledger_state state) {
+    if (state == RMQR_LEDGER_KEPT)
+        return;
+    reader->ledger.surplus -= reader->ledger.surplus > 0;
+    reader->pass.wanted -= reader->pass.wanted > 0;
+    reader->pass.newcomers += state == RMQR_LEDGER_NEW;
+}
+
 /* True if the inbox has taken the arrival's content. */
 static bool admit(rmqr_reader *reader, const rmqr_arrival *arrival, size_t size) {
-    uint64_t fingerprint = rmqr_fingerprint(arrival->content);
-    rmqr_ledger_state state = rmqr_ledger_meet(&reader->ledger, fingerprint, arrival->redelivered);
+    rmqr_item seen = {.content = arrival->content,
+                      .fingerprint = rmqr_fingerprint(arrival->content),
+                      .size = size,
+                      .tag = arrival->tag,
+                      .consumer = arrival->consumer,
+                      .returns = returns_of(arrival)};
+    reader->most_returns = rmqr_max(reader->most_returns, seen.returns);
+    rmqr_ledger_state state =
+        rmqr_ledger_meet(&reader->ledger, seen.fingerprint, arrival->redelivered);
     if (state == RMQR_LEDGER_OWED) {
         ack(reader, arrival->tag, arrival->consumer);
         return false;
     }
-    bool covered = state == RMQR_LEDGER_NEW && reader->unarrived > 0;
-    reader->unarrived -= covered;
-    if (!covered && state != RMQR_LEDGER_KEPT && reader->ledger.surplus > 0)
-        reader->ledger.surplus--;
-    if (!covered || reader->closing) {
-        reader->pass.passed_over += covered;
+    if (state != RMQR_LEDGER_NEW || reader->unarrived == 0) {
+        count_uncovered(reader, state);
         hold(reader, arrival->consumer);
+        return false;
+    }
+    reader->unarrived--;
+    if (reader->closing) {
+        reader->pass.passed_over++;
+        leave(reader, &seen);
         return false;
     }
     rmqr_item *item = malloc(sizeof *item);
@@ -96,11 +133,7 @@ static bool admit(rmqr_reader *reader, const rmqr_arrival *arrival, size_t size)
         rmqr_error_no_memory(&reader->link.error);
         return false;
     }
-    *item = (rmqr_item){.content = arrival->content,
-                        .fingerprint = fingerprint,
-                        .size = size,
-                        .tag = arrival->tag,
-                        .consumer = arrival->consumer};
+    *item = seen;
     rmqr_list_append(&reader->inbox, &item->node);
     reader->inbox_bytes += size;
     return true;
@@ -113,6 +146,8 @@ static void hear_message(void *context, const rmqr_arrival *arrival) {
                   (size_t)(rmqr_properties_size(&content->properties) % RMQR_UNSENDABLE);
     count_arrival(&reader->pass, arrival, size);
     reader->pass.window.look_at_ms = 0;
+    if (reader->on_arrival)
+        reader->on_arrival(reader->context, content);
     if (!admit(reader, arrival, size))
         rmqr_content_release(content);
 }
@@ -121,7 +156,7 @@ static void hear_notice(void *context, const amqp_method_t *method) {
     rmqr_reader *reader = context;
     if (method->id == AMQP_BASIC_CANCEL_METHOD)
         rmqr_error_set(rmqr_link_failure(&reader->link), RMQR_E_CONNECTION,
-                       "the broker cancelled the scan of queue '%s'", reader->dlq);
+                       "the broker cancelled the scan of queue '%s'", reader->subject.name);
 }
 
 rmqr_listener rmqr_reader_listener(rmqr_reader *reader) {
@@ -143,7 +178,7 @@ void rmqr_reader_take(rmqr_reader *reader, rmqr_item *item) {
 void rmqr_reader_drop_inbox(rmqr_reader *reader) {
     for (rmqr_list *node; (node = rmqr_list_pop(&reader->inbox));) {
         rmqr_item *item = RMQR_ITEM(node, rmqr_item, node);
-        hold(reader, item->consumer);
+        leave(reader, item);
         if (rmqr_link_ok(&reader->link))
             reader->pass.passed_over++;
         else
@@ -154,12 +189,14 @@ void rmqr_reader_drop_inbox(rmqr_reader *reader) {
 }
 
 bool rmqr_reader_at_end(const rmqr_reader *reader) {
-    uint64_t awaited = reader->unarrived + reader->ledger.owed + reader->ledger.surplus;
+    uint64_t awaited =
+        reader->unarrived + reader->ledger.owed + reader->ledger.surplus + reader->pass.wanted;
     return rmqr_list_empty(&reader->inbox) && (reader->pass.exhausted || awaited == 0);
 }
 
 static int64_t letters_to_come(const rmqr_reader *reader) {
-    return (int64_t)(reader->unarrived + reader->ledger.expected + reader->ledger.surplus);
+    return (int64_t)(reader->unarrived + reader->ledger.expected + reader->ledger.surplus +
+                     reader->pass.wanted);
 }
 
 static uint32_t next_prefetch(const rmqr_reader *reader) {
@@ -177,7 +214,7 @@ static uint32_t next_prefetch(const rmqr_reader *reader) {
 
 /* On the consumers' channel, so that the answer comes after their deliveries. */
 static rmqr_depth ask_depth(rmqr_reader *reader) {
-    amqp_queue_declare_t ask = {.queue = amqp_cstring_bytes(reader->dlq), .passive = true};
+    amqp_queue_declare_t ask = {.queue = amqp_cstring_bytes(reader->subject.name), .passive = true};
     amqp_method_t reply = {0};
     rmqr_link_call(&reader->link, RMQR_MAIN_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &ask, &reply, NULL);
     const amqp_queue_declare_ok_t *found = reply.decoded;
@@ -207,7 +244,7 @@ static bool has_run_dry(rmqr_reader *reader) {
         rmqr_error_set(rmqr_link_failure(&reader->link), RMQR_E_BUSY,
                        "queue '%s' delivers no letters: it is unavailable, or another consumer is "
                        "its single active one",
-                       reader->dlq);
+                       reader->subject.name);
     return empty && ++window->empty_looks >= EMPTY_LOOKS;
 }
 
@@ -226,7 +263,8 @@ static void open_window(rmqr_reader *reader) {
     pass->window = (rmqr_window){.number = FIRST_CONSUMER + (uint32_t)pass->windows++,
                                  .active = true,
                                  .prefetch = (uint32_t)prefetch};
-    rmqr_link_consume(&reader->link, reader->dlq, pass->window.number, (int)pass->window.prefetch);
+    rmqr_link_consume(&reader->link, reader->subject.name, pass->window.number,
+                      (int)pass->window.prefetch);
 }
 
 void rmqr_reader_fetch(rmqr_reader *reader) {
@@ -245,6 +283,32 @@ void rmqr_reader_fetch(rmqr_reader *reader) {
         open_window(reader);
 }
 
+uint64_t rmqr_reader_count_newcomers(rmqr_reader *reader) {
+    uint64_t found = ask_depth(reader).messages;
+    found += reader->pass.newcomers;
+    uint64_t known = reader->unarrived + reader->ledger.expected;
+    return found > known ? found - known : 0;
+}
+
+bool rmqr_reader_skim(rmqr_reader *reader) {
+    rmqr_pass *pass = &reader->pass;
+    reader->closing = true;
+    rmqr_reader_drop_inbox(reader);
+    if (!rmqr_link_ok(&reader->link) || !rmqr_reader_at_end(reader))
+        return false;
+    rmqr_depth depth;
+    if (pass->skimmed)
+        return true;
+    if (rmqr_queue_count(&reader->link, reader->subject.name, &depth, NULL))
+        return false;
+    pass->skimmed = true;
+    pass->exhausted = false;
+    reader->unarrived = 0;
+    pass->wanted =
+        depth.messages - (uint64_t)rmqr_min(depth.messages, (int64_t)reader->ledger.expected);
+    return false;
+}
+
 bool rmqr_reader_is_listening(const rmqr_reader *reader) {
     return rmqr_link_ok(&reader->link) && reader->inbox_bytes < MAX_INBOX_BYTES;
 }
@@ -258,4 +322,5 @@ void rmqr_reader_tend(rmqr_reader *reader) {
     }
     if (!rmqr_link_ok(&reader->link))
         rmqr_reader_drop_inbox(reader);
+    rmqr_renewal_tend(reader);
 }

@@ -15,10 +15,11 @@
 /* Letters that are not back after this long, and a second more for each 100,000, have expired. */
 #define RETURN_MS 1000
 
-void rmqr_reader_init(rmqr_reader *reader, const rmqr_options *options, const char *dlq) {
-    *reader = (rmqr_reader){.dlq = dlq};
+void rmqr_reader_init(rmqr_reader *reader, const rmqr_options *options, rmqr_subject subject) {
+    *reader = (rmqr_reader){.subject = subject, .traits = {.limit = RMQR_NO_LIMIT}};
     rmqr_list_init(&reader->inbox);
     rmqr_link_init(&reader->link, options, "scanning", rmqr_reader_listener(reader));
+    rmqr_renewal_init(reader);
 }
 
 void rmqr_reader_destroy(rmqr_reader *reader) {
@@ -30,19 +31,21 @@ void rmqr_reader_destroy(rmqr_reader *reader) {
                        NULL);
     rmqr_link_destroy(&reader->link);
     rmqr_reader_drop_inbox(reader);
+    rmqr_renewal_destroy(reader);
     rmqr_ledger_release(&reader->ledger);
 }
 
 static rmqr_status look(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *error) {
     rmqr_error cause;
-    rmqr_status status = depth ? rmqr_queue_count(&reader->link, reader->dlq, depth, &cause)
-                               : rmqr_queue_look(&reader->link, reader->dlq, NULL, &cause);
+    rmqr_status status = depth
+                             ? rmqr_queue_count(&reader->link, reader->subject.name, depth, &cause)
+                             : rmqr_queue_look(&reader->link, reader->subject.name, NULL, &cause);
     if (status == RMQR_E_NOT_FOUND)
         return rmqr_error_set(error, status,
                               "there is no queue '%s': check its name, and the vhost in the URL",
-                              reader->dlq);
-    return status ? rmqr_error_set(error, status, "cannot look at queue '%s': %s", reader->dlq,
-                                   cause.text)
+                              reader->subject.name);
+    return status ? rmqr_error_set(error, status, "cannot look at queue '%s': %s",
+                                   reader->subject.name, cause.text)
                   : RMQR_OK;
 }
 
@@ -63,7 +66,8 @@ static void pause_briefly(rmqr_reader *reader) {
 static rmqr_status claim(rmqr_reader *reader, rmqr_error *error) {
     rmqr_link *link = &reader->link;
     char lock[RMQR_NAME_SIZE];
-    if (snprintf(lock, sizeof lock, "%s" RMQR_SCAN_SUFFIX, reader->dlq) >= (int)sizeof lock)
+    if (snprintf(lock, sizeof lock, "%s" RMQR_SCAN_SUFFIX, reader->subject.name) >=
+        (int)sizeof lock)
         return RMQR_OK;
     amqp_queue_declare_t declare = {.queue = amqp_cstring_bytes(lock), .exclusive = true};
     rmqr_status status =
@@ -79,7 +83,7 @@ static rmqr_status claim(rmqr_reader *reader, rmqr_error *error) {
     return rmqr_error_set(error, status,
                           "another scan holds the letters of queue '%s': try again when it has "
                           "ended, and '%s' is gone",
-                          reader->dlq, lock);
+                          reader->subject.name, lock);
 }
 
 static rmqr_status connect_to_dlq(rmqr_reader *reader, rmqr_error *error) {
@@ -91,18 +95,18 @@ static rmqr_status connect_to_dlq(rmqr_reader *reader, rmqr_error *error) {
 /* With its workers down, a main queue has no consumers to give it away. */
 static rmqr_status refuse_main_queue(rmqr_reader *reader, rmqr_error *error) {
     char own[RMQR_NAME_SIZE];
-    if (snprintf(own, sizeof own, "%s" RMQR_DLQ_SUFFIX, reader->dlq) >= (int)sizeof own ||
+    if (snprintf(own, sizeof own, "%s" RMQR_DLQ_SUFFIX, reader->subject.name) >= (int)sizeof own ||
         rmqr_queue_look(&reader->link, own, NULL, NULL))
         return RMQR_OK;
     return rmqr_error_set(error, RMQR_E_CONFLICT,
                           "'%s' is a work queue and not a DLQ: its dead letters are in '%s'",
-                          reader->dlq, own);
+                          reader->subject.name, own);
 }
 
-rmqr_status rmqr_reader_open(rmqr_reader *reader, bool force, rmqr_error *error) {
+rmqr_status rmqr_reader_open(rmqr_reader *reader, rmqr_error *error) {
     rmqr_depth depth = {0, 0};
     rmqr_status status = connect_to_dlq(reader, error);
-    if (!status)
+    if (!status && !reader->subject.returns_to)
         status = refuse_main_queue(reader, error);
     if (!status)
         status = claim(reader, error);
@@ -113,10 +117,12 @@ rmqr_status rmqr_reader_open(rmqr_reader *reader, bool force, rmqr_error *error)
                                 "queue '%s' has consumers (%" PRIu32
                                 "), whose letters a scan cannot see: check that it is the DLQ, "
                                 "and stop them",
-                                reader->dlq, depth.consumers);
+                                reader->subject.name, depth.consumers);
     /* An empty queue is never consumed from. */
-    if (!status && depth.messages > 0)
-        status = rmqr_probe(&reader->link, reader->dlq, force, &reader->traits, error);
+    if (!status)
+        status = depth.messages > 0
+                     ? rmqr_probe(&reader->link, &reader->subject, &reader->traits, error)
+                     : rmqr_probe_empty(&reader->link, &reader->subject, error);
     reader->depth = reader->unarrived = depth.messages;
     return status;
 }
@@ -128,6 +134,8 @@ rmqr_status rmqr_reader_open(rmqr_reader *reader, bool force, rmqr_error *error)
 static rmqr_status await_return(rmqr_reader *reader, uint64_t due, uint64_t *found,
                                 rmqr_error *error) {
     uint32_t most = 0;
+    /* Retries leave all the time. */
+    due = reader->subject.returns_to ? 0 : due;
     int64_t deadline_ms = 0;
     for (;; pause_briefly(reader)) {
         rmqr_depth depth = {0, 0};
@@ -147,15 +155,29 @@ static rmqr_status await_return(rmqr_reader *reader, uint64_t due, uint64_t *fou
     }
 }
 
+static void begin_pass(rmqr_reader *reader) {
+    rmqr_ledger_rewind(&reader->ledger);
+    reader->unarrived += reader->pass.passed_over;
+    reader->pass = (rmqr_pass){0};
+}
+
+/* One more pass is one more read of every letter, and those that were kept are not renewed in it.
+ */
+static bool may_read_again(rmqr_reader *reader) {
+    if (reader->subject.returns_to)
+        return true;
+    return !rmqr_renewal_has_begun(reader) &&
+           !rmqr_is_worn(reader->link.options, &reader->subject, &reader->traits,
+                         reader->most_returns + 1);
+}
+
 /* Starts a new pass, and counts what the last one has left in the DLQ. */
 static rmqr_status reconnect(rmqr_reader *reader, rmqr_error *error) {
     rmqr_link *link = &reader->link;
     rmqr_error cause = link->error;
     rmqr_reader_drop_inbox(reader);
     rmqr_link_close(link);
-    rmqr_ledger_rewind(&reader->ledger);
-    reader->unarrived += reader->pass.passed_over;
-    reader->pass = (rmqr_pass){0};
+    begin_pass(reader);
 
     rmqr_error next;
     rmqr_status status = connect_to_dlq(reader, &next);
@@ -171,7 +193,7 @@ static rmqr_status reconnect(rmqr_reader *reader, rmqr_error *error) {
     if (status)
         return rmqr_error_set(error, status, "%s; then: %s", cause.text, next.text);
     rmqr_ledger_audit(&reader->ledger, found, due);
-    reader->missing = found < due ? due - found : 0;
+    reader->missing = found < due && !reader->subject.returns_to ? due - found : 0;
     return RMQR_OK;
 }
 
@@ -180,9 +202,9 @@ rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error) {
     bool passing = has_timed_out(reader) || cause->status == RMQR_E_CONNECTION;
     if (!passing || !reader->pass.progressed)
         return rmqr_error_copy(error, cause);
-    if (reader->traits.limited)
+    if (!may_read_again(reader))
         return rmqr_error_set(error, cause->status,
-                              "not resuming, since each look counts towards the delivery limit: %s",
+                              "not resuming, since each read counts towards the delivery limit: %s",
                               cause->text);
     return reconnect(reader, error);
 }
@@ -196,13 +218,21 @@ static void take_the_rest(rmqr_reader *reader, const atomic_bool *hurry) {
     int64_t deadline_ms = RMQR_NEVER;
     while (pass->windows > 0 && rmqr_link_ok(&reader->link) && !rmqr_reader_at_end(reader) &&
            rmqr_now_ms() < deadline_ms) {
-        if (pass->window.unacked >= pass->window.prefetch &&
-            (reader->traits.classic || !pass->redelivered))
+        if (pass->window.unacked >= pass->window.prefetch && !rmqr_renewal_is_busy(reader) &&
+            !rmqr_link_ok(&reader->renewer.link) && (reader->traits.classic || !pass->redelivered))
             return;
-        if (deadline_ms == RMQR_NEVER && atomic_load(hurry))
+        if (deadline_ms == RMQR_NEVER && atomic_load(hurry) && !reader->subject.returns_to)
             deadline_ms = rmqr_now_ms() + HURRY_MS;
         rmqr_reader_fetch(reader);
         pause_briefly(reader);
+        rmqr_renewal_tend(reader);
+    }
+}
+
+static void finish_renewing(rmqr_reader *reader) {
+    for (rmqr_renewal_tend(reader); rmqr_renewal_is_busy(reader); rmqr_renewal_tend(reader)) {
+        rmqr_sender_wait(&reader->renewer, rmqr_now_ms() + POLL_MS);
+        rmqr_link_wait(&reader->link, -1, false, 0);
     }
 }
 
@@ -213,11 +243,19 @@ static rmqr_status put_back(rmqr_reader *reader, const atomic_bool *hurry, rmqr_
     take_the_rest(reader, hurry);
     if (reader->pass.window.active)
         rmqr_link_cancel(link, reader->pass.window.number);
-    rmqr_link_land_acks(link, reader->dlq);
+    finish_renewing(reader);
+    rmqr_link_land_acks(link, reader->subject.name);
+    finish_renewing(reader);
     rmqr_depth depth = {0, 0};
     rmqr_status status = look(reader, &depth, error);
 
-    /* Closing the channel keeps the letters' order, and a nack does not. */
+    /*
+     * Closing the channel keeps the letters' order, and on RabbitMQ 3 a nack does not. But RabbitMQ
+     * 4 counts a close as a failed delivery, and a retry would take that mark along to its worker.
+     */
+    amqp_basic_nack_t all = {.multiple = true, .requeue = true};
+    if (reader->subject.returns_to && link->major_version >= 4 && reader->pass.unacked > 0)
+        rmqr_link_send_method(link, RMQR_MAIN_CHANNEL, AMQP_BASIC_NACK_METHOD, &all);
     amqp_channel_close_t close = {.reply_code = AMQP_REPLY_SUCCESS};
     amqp_channel_open_t open = {amqp_empty_bytes};
     rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_CHANNEL_CLOSE_METHOD, &close, NULL, NULL);
@@ -229,9 +267,27 @@ static rmqr_status put_back(rmqr_reader *reader, const atomic_bool *hurry, rmqr_
     uint64_t due = depth.messages + reader->pass.unacked;
     uint64_t found = due;
     status = await_return(reader, due, &found, error);
-    if (!status && found < due)
+    if (!status && found < due && !reader->subject.returns_to)
         reader->missing += due - found;
     return status;
+}
+
+rmqr_status rmqr_reader_restart(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error) {
+    if (!may_read_again(reader))
+        return rmqr_error_set(error, RMQR_E_CONFLICT,
+                              "stopped: watching a replay takes further reads of '%s', which count "
+                              "towards its delivery limit. Lift that, or replay in steps with "
+                              "%s",
+                              reader->subject.name, RMQR_OPTION(reader->link.options, "limit"));
+    rmqr_status status = put_back(reader, hurry, error);
+    if (status)
+        return status;
+    rmqr_pass last = reader->pass;
+    begin_pass(reader);
+    memcpy(reader->pass.claim, last.claim, sizeof last.claim);
+    reader->pass.progressed = true;
+    reader->closing = false;
+    return RMQR_OK;
 }
 
 rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error) {
@@ -241,6 +297,13 @@ rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmq
         status = reconnect(reader, &cause);
     if (status)
         return rmqr_error_copy(error, &cause);
+    if (reader->unrenewed > 0)
+        return rmqr_error_set(error, RMQR_E_REFUSED,
+                              "%" PRIu64 " dead letters are near the delivery limit of '%s', and "
+                              "could not be replaced by fresh copies: lift the limit before you "
+                              "read it again. %s",
+                              reader->unrenewed, reader->subject.name,
+                              reader->renewer.link.error.text);
     uint64_t unsure = reader->ledger.unsure + (reader->pass.exhausted ? 0 : reader->ledger.surplus);
     if (unsure == 0)
         return RMQR_OK;
@@ -248,5 +311,5 @@ rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmq
                           "acks may have been lost when the scan's channel closed: up to %" PRIu64
                           " of the letters counted as done may still be in '%s'. They were left "
                           "there, since each could also be an identical letter that is not done",
-                          unsure, reader->dlq);
+                          unsure, reader->subject.name);
 }

@@ -11,7 +11,19 @@
 
 #define PROGRESS_MS 200
 
-static void report(rmqr_scan *scan, const rmqr_item *item) {
+static void warn(const rmqr_scan *scan, const char *text) {
+    const rmqr_options *options = &scan->options;
+    rmqr_event event = {
+        .type = RMQR_EVENT_WARNING, .name = "warning", .text = text, .queue = options->queue};
+    if (options->on_event)
+        options->on_event(&event, options->event_context);
+}
+
+static void report(rmqr_scan *scan, rmqr_run *run, const rmqr_item *item) {
+    if (!item->content) {
+        warn(scan, item->target);
+        return;
+    }
     /* After a stop, only what has changed still needs telling. */
     bool changed = item->outcome == RMQR_LETTER_REPLAYED || item->outcome == RMQR_LETTER_DELETED;
     if (item->outcome == RMQR_LETTER_SEEN && atomic_load(&scan->stopping)) {
@@ -21,18 +33,28 @@ static void report(rmqr_scan *scan, const rmqr_item *item) {
     scan->totals.done += changed || item->outcome == RMQR_LETTER_SEEN;
     scan->totals.skipped += item->outcome == RMQR_LETTER_SKIPPED;
     scan->totals.stuck += item->outcome == RMQR_LETTER_STUCK;
-    if (!scan->callback)
-        return;
     rmqr_reading reading;
     rmqr_letter_read(&reading, item->content, item->fingerprint);
+    rmqr_letter_place(&reading, item->place);
+    if (reading.guess && (item->target || *reading.letter.queue) && !*scan->target &&
+        !run->told_of_guess) {
+        rmqr_error note;
+        rmqr_error_set(&note, RMQR_OK,
+                       "dead letters that name no queue are taken to be from '%s', going by the "
+                       "name '%s'",
+                       reading.guess, item->place->name);
+        warn(scan, note.text);
+        run->told_of_guess = true;
+    }
     reading.letter.outcome = item->outcome;
     reading.letter.target = item->target ? item->target : "";
     reading.letter.why = item->why;
-    scan->callback(&reading.letter, scan->context);
+    if (scan->callback)
+        scan->callback(&reading.letter, scan->context);
 }
 
 /* False once nothing more will come. */
-static bool collect(rmqr_outbox *outbox, rmqr_list *items, rmqr_scan_totals *totals,
+static bool collect(rmqr_reports *outbox, rmqr_list *items, rmqr_scan_totals *totals,
                     int64_t deadline_ms) {
     pthread_mutex_lock(&outbox->lock);
     if (rmqr_list_empty(&outbox->items) && !outbox->closed)
@@ -43,20 +65,21 @@ static bool collect(rmqr_outbox *outbox, rmqr_list *items, rmqr_scan_totals *tot
     outbox->bytes = 0;
     totals->depth = outbox->depth;
     totals->examined = outbox->examined;
+    totals->watching = outbox->watching;
     bool open = !outbox->closed;
     pthread_mutex_unlock(&outbox->lock);
     return open;
 }
 
-static void report_until_closed(rmqr_scan *scan, rmqr_outbox *outbox) {
+static void report_until_closed(rmqr_scan *scan, rmqr_run *run) {
     rmqr_list items;
     rmqr_list_init(&items);
     int64_t progress_at_ms = rmqr_now_ms() + PROGRESS_MS;
     for (bool open = true; open;) {
-        open = collect(outbox, &items, &scan->totals, progress_at_ms);
+        open = collect(&run->outbox, &items, &scan->totals, progress_at_ms);
         for (rmqr_list *node; (node = rmqr_list_pop(&items));) {
             rmqr_item *item = RMQR_ITEM(node, rmqr_item, node);
-            report(scan, item);
+            report(scan, run, item);
             rmqr_item_free(item);
         }
         if (open && rmqr_now_ms() >= progress_at_ms) {
@@ -73,10 +96,11 @@ static rmqr_status run_and_report(rmqr_scan *scan, rmqr_run *run, rmqr_error *er
     if (!status)
         status = rmqr_thread_start(&thread, RMQR_IO_STACK, rmqr_pump, run, error);
     if (!status) {
-        report_until_closed(scan, &run->outbox);
+        report_until_closed(scan, run);
         pthread_join(thread, NULL);
         scan->totals.stopped |= run->stopped;
-        scan->totals.vanished = run->reader.missing;
+        scan->totals.vanished = run->vanished;
+        scan->totals.returned = run->canary.returned;
         status = run->error.status ? rmqr_error_copy(error, &run->error) : RMQR_OK;
     }
     rmqr_wakeup_close(run->outbox.wakeup_fd);
@@ -84,11 +108,8 @@ static rmqr_status run_and_report(rmqr_scan *scan, rmqr_run *run, rmqr_error *er
 }
 
 /* `dlq` is the name that the caller gave to confirm a delete. */
-static rmqr_status run_scan(rmqr_scan *scan, rmqr_action action, const char *dlq,
-                            rmqr_error *error) {
-    if (!scan)
-        return rmqr_error_no_memory(error);
-    scan->totals = (rmqr_scan_totals){0};
+static rmqr_status check(const rmqr_scan *scan, rmqr_scan_kind action, const char *dlq,
+                         rmqr_error *error) {
     rmqr_status status = rmqr_options_check(&scan->options, error);
     if (status)
         return status;
@@ -100,9 +121,32 @@ static rmqr_status run_scan(rmqr_scan *scan, rmqr_action action, const char *dlq
         return rmqr_error_set(error, RMQR_E_INVALID,
                               "nothing is deleted: a target and max_replays are for a replay, and "
                               "do not narrow a delete");
-    rmqr_run *run = calloc(1, sizeof *run);
+    if (scan->retry_queues.count > 0 &&
+        (action == RMQR_DELETE || *scan->target || scan->canary > 0 || scan->max_replays > 0 ||
+         scan->dropped_headers.count > 0))
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "waiting retries can be listed or sent back as they are: a delete, a "
+                              "target, a canary, max_replays and dropping headers are for a DLQ");
+    return RMQR_OK;
+}
+
+static rmqr_status run_scan(rmqr_scan *scan, rmqr_scan_kind action, const char *dlq,
+                            rmqr_error *error) {
+    if (!scan)
+        return rmqr_error_no_memory(error);
+    scan->totals = (rmqr_scan_totals){0};
+    rmqr_status status = check(scan, action, dlq, error);
+    if (status)
+        return status;
+    size_t count = scan->retry_queues.count > 0 ? scan->retry_queues.count : 1;
+    rmqr_run *run = calloc(1, sizeof *run + count * sizeof(rmqr_place));
     if (!run)
         return rmqr_error_no_memory(error);
+    run->places = (rmqr_place *)(run + 1);
+    run->place_count = count;
+    run->places[0].name = scan->dlq;
+    for (size_t i = 0; i < scan->retry_queues.count; i++)
+        run->places[i] = (rmqr_place){.name = scan->retry_queues.list[i], .has_retries = true};
     run->scan = scan;
     run->action = action;
     rmqr_list_init(&run->outbox.items);

@@ -39,14 +39,18 @@ rmqr_scan *rmqr_scan_new(const rmqr_options *options) {
         return NULL;
     scan->options = *options;
     scan->limit = UINT64_MAX;
+    scan->delivery_limit = RMQR_UNSET;
     atomic_init(&scan->stopping, false);
     name_dlq(scan);
     return scan;
 }
 
 void rmqr_scan_free(rmqr_scan *scan) {
-    if (scan)
-        rmqr_filter_free(scan->filters);
+    if (!scan)
+        return;
+    rmqr_filter_free(scan->filters);
+    free(scan->dropped_headers.list);
+    free(scan->retry_queues.list);
     free(scan);
 }
 
@@ -105,6 +109,60 @@ void rmqr_scan_match_older_than_ms(rmqr_scan *scan, int64_t age_ms) {
 
 void rmqr_scan_match_newer_than_ms(rmqr_scan *scan, int64_t age_ms) {
     match_age(scan, RMQR_BY_NEWER, age_ms);
+}
+
+void rmqr_scan_match_since_ms(rmqr_scan *scan, int64_t unix_ms) {
+    add_filter(scan, RMQR_BY_SINCE, "", amqp_empty_bytes, unix_ms);
+}
+
+void rmqr_scan_match_until_ms(rmqr_scan *scan, int64_t unix_ms) {
+    add_filter(scan, RMQR_BY_UNTIL, "", amqp_empty_bytes, unix_ms);
+}
+
+void rmqr_scan_match_message_id(rmqr_scan *scan, const char *id) {
+    match_text(scan, RMQR_BY_MESSAGE_ID, "message id", id);
+}
+
+void rmqr_scan_match_correlation_id(rmqr_scan *scan, const char *id) {
+    match_text(scan, RMQR_BY_CORRELATION_ID, "correlation id", id);
+}
+
+static void add_name(rmqr_scan *scan, rmqr_names *names, const char *name) {
+    if (!require(scan, name && *name && strlen(name) < RMQR_NAME_SIZE,
+                 "the name of a header or a queue must have 1 to 255 bytes"))
+        return;
+    void *grown = realloc(names->list, (names->count + 1) * sizeof *names->list);
+    if (!grown) {
+        rmqr_error_no_memory(problem(scan));
+        return;
+    }
+    names->list = grown;
+    (void)snprintf(names->list[names->count++], RMQR_NAME_SIZE, "%s", name);
+}
+
+void rmqr_scan_drop_header(rmqr_scan *scan, const char *name) {
+    if (scan)
+        add_name(scan, &scan->dropped_headers, name);
+}
+
+void rmqr_scan_add_retry_queue(rmqr_scan *scan, const char *name) {
+    if (scan && require(scan, *scan->options.queue, "a scan of retry queues needs option queue") &&
+        require(scan, !name || strcmp(name, scan->options.queue) != 0,
+                "the main queue is given as a retry queue"))
+        add_name(scan, &scan->retry_queues, name);
+}
+
+void rmqr_scan_set_canary(rmqr_scan *scan, uint64_t letters, int64_t wait_ms) {
+    if (!require(scan, letters > 0 && wait_ms > 0 && wait_ms <= INT32_MAX,
+                 "a canary needs at least 1 letter, and a wait of 1 ms to 24 days"))
+        return;
+    scan->canary = letters;
+    scan->canary_wait_ms = wait_ms;
+}
+
+void rmqr_scan_set_delivery_limit(rmqr_scan *scan, int64_t limit) {
+    if (scan)
+        scan->delivery_limit = limit < 0 ? RMQR_NO_LIMIT : limit;
 }
 
 void rmqr_scan_set_callback(rmqr_scan *scan, rmqr_letter_callback callback, void *context) {

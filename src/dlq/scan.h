@@ -2,9 +2,9 @@
 #ifndef RMQR_DLQ_SCAN_H
 #define RMQR_DLQ_SCAN_H
 
+#include "broker/topology.h"
 #include "dlq/filter.h"
 #include "dlq/reader.h"
-#include "dlq/sender.h"
 
 struct rmqr_scan {
     rmqr_options options; /* whose `problem` also takes the scan's first bad value */
@@ -20,6 +20,11 @@ struct rmqr_scan {
     char target[RMQR_NAME_SIZE];
     bool dry_run;
     bool force;
+    int64_t delivery_limit; /* or RMQR_UNSET */
+    uint64_t canary;        /* 0 for none */
+    int64_t canary_wait_ms;
+    rmqr_names dropped_headers;
+    rmqr_names retry_queues; /* read in place of the DLQ, if there are any */
 
     atomic_bool stopping;
     rmqr_scan_totals totals; /* the caller's thread's */
@@ -28,7 +33,7 @@ struct rmqr_scan {
 /* With this much waiting for the callback, a run pauses. */
 #define RMQR_MAX_UNREPORTED_BYTES ((size_t)1 << 20)
 
-typedef enum { RMQR_LOOK, RMQR_REPLAY, RMQR_DELETE } rmqr_action;
+typedef enum { RMQR_LOOK, RMQR_REPLAY, RMQR_DELETE } rmqr_scan_kind;
 
 /* What passes from a run's own thread, which does the I/O, to the caller's, which may block. */
 typedef struct {
@@ -38,17 +43,36 @@ typedef struct {
     rmqr_list items;
     size_t bytes;
     uint64_t depth, examined;
+    bool watching;
     bool closed;
-} rmqr_outbox;
+} rmqr_reports;
+
+typedef struct {
+    char mark[17];         /* "" unless the replay watches */
+    uint64_t watched;      /* letters that stayed away for a whole wait */
+    int64_t wait_until_ms; /* 0 while there are letters to replay */
+    bool checking;
+    int64_t checked_at_ms, ask_at_ms;
+    uint64_t newcomers; /* known to be none of ours */
+    uint64_t returned;
+    char reason[256]; /* of the first */
+    char last_target[RMQR_NAME_SIZE];
+} rmqr_canary;
 
 typedef struct {
     const rmqr_scan *scan;
-    rmqr_action action;
-    rmqr_outbox outbox;
+    rmqr_scan_kind action;
+    rmqr_reports outbox;
+    rmqr_place *places; /* one for each queue; settled before its first item is handed over */
+    size_t place_count;
+    bool told_of_guess; /* the caller's thread's */
 
     /* The rest is the run's own thread's, until the outbox is closed. */
     rmqr_reader reader;
     rmqr_sender sender;
+    rmqr_canary canary;
+    const rmqr_place *place;
+    uint64_t depth, vanished;
     rmqr_error error;
     bool stopped;
     int64_t began_unix_ms;
@@ -62,6 +86,17 @@ typedef struct {
 
 /* pump.c: the run's own thread. Here and below, `context` is the run. */
 void *rmqr_pump(void *context);
+
+/* For the event callback. It travels as an item with no content, whose `target` is the text. */
+void rmqr_warn(rmqr_run *run, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* canary.c */
+
+void rmqr_canary_start(rmqr_run *run);
+void rmqr_canary_tend(rmqr_run *run);
+bool rmqr_canary_allows_more(const rmqr_run *run);
+/* True until every letter that was replayed has been watched. */
+bool rmqr_canary_is_busy(const rmqr_run *run);
 
 /* act.c: what becomes of a letter. */
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "broker/bindings.h"
 #include "broker/topology.h"
 #include "message/wire.h"
 
@@ -11,6 +12,8 @@
 /* Enough to hide a quorum queue's commits. It is also the most that a crash can duplicate. */
 #define MAX_UNCONFIRMED 1024
 #define MAX_UNCONFIRMED_BYTES ((size_t)16 << 20)
+
+#define POOL_PAGE 16384
 
 /* How long a queue is believed to be missing. */
 #define MISSING_MS 1000
@@ -37,6 +40,7 @@ static void hear_confirm(void *context, rmqr_publication *publication, rmqr_conf
 void rmqr_sender_init(rmqr_sender *sender, const rmqr_options *options, const char *purpose,
                       rmqr_confirm_callback on_confirm, void *context) {
     *sender = (rmqr_sender){.on_confirm = on_confirm, .context = context};
+    init_amqp_pool(&sender->pool, POOL_PAGE);
     rmqr_link_init(&sender->link, options, purpose,
                    (rmqr_listener){hear_message, hear_notice, sender});
     rmqr_publisher_init(&sender->publisher, &sender->link, hear_confirm, sender);
@@ -50,6 +54,7 @@ void rmqr_sender_destroy(rmqr_sender *sender) {
     rmqr_publisher_abandon(&sender->publisher);
     rmqr_link_destroy(&sender->link);
     rmqr_draft_release(&sender->draft);
+    empty_amqp_pool(&sender->pool);
 }
 
 /* Any other type of exchange could confirm a copy that its queue never got. */
@@ -105,14 +110,51 @@ rmqr_status rmqr_sender_find(rmqr_sender *sender, const char *queue, rmqr_error 
                                           "there is no queue '%s' to send to", queue);
 }
 
-rmqr_draft_result rmqr_sender_draft(rmqr_sender *sender, const amqp_basic_properties_t *properties,
-                                    const rmqr_headers *ours, const char *queue) {
-    rmqr_headers headers = *ours;
-    rmqr_headers_replay(&headers);
-    /* A consumer ignores our headers unless this names its own queue. */
-    headers.values[RMQR_H_QUEUE] = rmqr_text_field(queue);
-    size_t budget = sender->link.frame_max - RMQR_HEADER_FRAME_OVERHEAD - RMQR_QUEUE_MARGIN;
-    return rmqr_draft_write(&sender->draft, properties, &headers, 0, budget, false);
+static rmqr_status ensure_return_route(rmqr_link *link, const char *queue, const char *exchange,
+                                       rmqr_error *error) {
+    rmqr_error cause;
+    rmqr_status status = RMQR_E_ACCESS;
+    if (link->options->declare)
+        status = rmqr_return_route_ensure(link, queue, &cause);
+    /* Whoever may not declare it can use the one that the workers have made. */
+    if (status == RMQR_E_ACCESS)
+        status = rmqr_exchange_declare(link, exchange, NULL, &cause);
+    if (!status)
+        return RMQR_OK;
+    return rmqr_error_set(error, status,
+                          "cannot keep routing keys without the fanout exchange '%s', bound to "
+                          "'%s': %s",
+                          exchange, queue, cause.text);
+}
+
+rmqr_status rmqr_sender_address(rmqr_sender *sender, const rmqr_letter *letter, bool keep_key,
+                                char *names, rmqr_publication *publication, rmqr_error *error) {
+    publication->exchange = amqp_cstring_bytes(sender->link.options->exchange);
+    publication->routing_key = amqp_cstring_bytes(names);
+    size_t length = publication->routing_key.len;
+    bool key_known = letter->exchange.len > 0 || letter->routing_key.len > 0;
+    if (!keep_key || !key_known || letter->routing_key.len >= RMQR_NAME_SIZE)
+        return RMQR_OK;
+    char *exchange = names + length + 1;
+    memcpy(exchange, names, length);
+    memcpy(exchange + length, RMQR_RETURN_SUFFIX, sizeof RMQR_RETURN_SUFFIX);
+    publication->exchange = amqp_cstring_bytes(exchange);
+    publication->routing_key = letter->routing_key;
+    rmqr_known_queue *known = recall(sender, names);
+    rmqr_status status =
+        known->routed ? RMQR_OK : ensure_return_route(&sender->link, names, exchange, error);
+    known->routed = !status;
+    return status;
+}
+
+bool rmqr_sender_finds_keys_kept(rmqr_sender *sender, const char *queue) {
+    rmqr_known_queue *known = recall(sender, queue);
+    char exchange[RMQR_NAME_SIZE];
+    if (known->routed)
+        return false;
+    known->routed = true;
+    return snprintf(exchange, sizeof exchange, "%s" RMQR_RETURN_SUFFIX, queue) < RMQR_NAME_SIZE &&
+           !rmqr_exchange_declare(&sender->link, exchange, NULL, NULL);
 }
 
 bool rmqr_sender_is_full(const rmqr_sender *sender) {
@@ -128,7 +170,6 @@ bool rmqr_sender_send(rmqr_sender *sender, rmqr_publication *publication) {
         !rmqr_publisher_ready(&sender->publisher, (size_t)rmqr_properties_size(properties));
     if (sender->found_no_room)
         return false;
-    publication->exchange = amqp_cstring_bytes(sender->link.options->exchange);
     sender->unconfirmed++;
     sender->unconfirmed_bytes += publication->body.len;
     rmqr_publisher_send(&sender->publisher, publication, properties);

@@ -3,13 +3,26 @@
 #define RMQR_DLQ_SENDER_H
 
 #include "broker/publisher.h"
+#include "config/config.h"
+#include "dlq/letter.h"
 #include "message/draft.h"
 
+#include <string.h>
+
 #define RMQR_KNOWN_QUEUES 64
+
+/* Names the watched replay that sent a message. */
+#define RMQR_MARK_HEADER "x-replay-id"
+
+typedef struct {
+    char (*list)[RMQR_NAME_SIZE];
+    size_t count;
+} rmqr_names;
 
 typedef struct {
     char name[RMQR_NAME_SIZE];
     bool exists;
+    bool routed; /* its exchange for keep_routing_key has been seen to */
     int64_t ask_again_at_ms;
 } rmqr_known_queue;
 
@@ -19,7 +32,12 @@ typedef struct {
     rmqr_confirm_callback on_confirm;
     void *context;
 
+    /* For the owner to set. */
+    rmqr_names dropped; /* headers that a replay leaves out */
+    const char *mark;   /* the value of RMQR_MARK_HEADER, or NULL */
+
     rmqr_draft draft;
+    amqp_pool_t pool; /* for tables that the draft borrows */
     bool found_no_room;
     size_t unconfirmed, unconfirmed_bytes;
     int64_t blocked_at_ms;
@@ -38,9 +56,30 @@ rmqr_status rmqr_sender_open(rmqr_sender *sender, rmqr_error *error);
 /* RMQR_E_NOT_FOUND, or the link's failure. Answers are remembered. */
 rmqr_status rmqr_sender_find(rmqr_sender *sender, const char *queue, rmqr_error *error);
 
-/* Drafts the replay to `queue` of a message that has `ours`. The draft borrows the arguments. */
-rmqr_draft_result rmqr_sender_draft(rmqr_sender *sender, const amqp_basic_properties_t *properties,
-                                    const rmqr_headers *ours, const char *queue);
+/* The bytes that rmqr_sender_address needs for a queue's names. */
+#define RMQR_ADDRESS_SIZE(queue) (2 * strlen(queue) + 1 + sizeof RMQR_RETURN_SUFFIX)
+
+/*
+ * Fills in the way to a queue. `names` starts with its name, has RMQR_ADDRESS_SIZE bytes and must
+ * outlive the publication. With `keep_key`, a letter that knows the producer's routing key gets it
+ * again, through the queue's return exchange, which this makes sure of.
+ */
+rmqr_status rmqr_sender_address(rmqr_sender *sender, const rmqr_letter *letter, bool keep_key,
+                                char *names, rmqr_publication *publication, rmqr_error *error);
+
+/* True, once for each queue, if its workers keep routing keys. */
+bool rmqr_sender_finds_keys_kept(rmqr_sender *sender, const char *queue);
+
+/*
+ * drafts.c: drafts for the next send, which borrow their arguments: the replay of a letter to
+ * `queue`; a retry as it would have come back by itself; and a letter unchanged.
+ */
+rmqr_draft_result rmqr_sender_draft(rmqr_sender *sender, const rmqr_reading *reading,
+                                    const char *queue);
+rmqr_draft_result rmqr_sender_draft_retry(rmqr_sender *sender,
+                                          const amqp_basic_properties_t *properties);
+rmqr_draft_result rmqr_sender_draft_twin(rmqr_sender *sender,
+                                         const amqp_basic_properties_t *properties);
 
 /* True while an alarm is on, or too much is unconfirmed. */
 bool rmqr_sender_is_full(const rmqr_sender *sender);

@@ -111,12 +111,58 @@ static void a_delivery_limit_needs_force(void **state) {
     desk_expect_output(ARGS("purge", desk->dlq.text, "--force", "--yes"), 0, "Deleted 1 of 1");
 }
 
-static void letters_that_a_look_has_cost_are_reported(void **state) {
+static void force_spends_no_letter_that_can_be_renewed(void **state) {
     test_desk *desk = *state;
     bury_under_delivery_limit(desk, 1);
-    desk_script(desk, "echo [$(rmqretry list $DLQ --force 2>&1 >f)]", 0, "[]");
-    command_expect(ARGS("list", desk->dlq.text, "--force"), 0, "1 letter did not return");
-    assert_int_equal(client_depth(desk->client, desk->dlq.text), 0);
+    for (int i = 0; i < 4; i++)
+        desk_expect_output(ARGS("list", desk->dlq.text, "--force"), 0, "rare");
+    desk_expect_depth(desk, desk->dlq.text, 1);
+}
+
+static void ids_and_times_select_letters(void **state) {
+    test_desk *desk = *state;
+    static const char *const letters[][4] = {
+        {"aaaa111111111111", "4711", "flow", "2026-01-02T03:00:00Z"},
+        {"aaaa222222222222", "47110", "flow", "2026-01-02T04:00:00Z"},
+        {"order-123", "4712", "other", "2026-01-03T00:00:00Z"}};
+    for (size_t i = 0; i < 3; i++) {
+        amqp_basic_properties_t properties = {
+            ._flags = AMQP_BASIC_HEADERS_FLAG | AMQP_BASIC_MESSAGE_ID_FLAG |
+                      AMQP_BASIC_CORRELATION_ID_FLAG,
+            .headers = TABLE(entry_text("x-failure-id", letters[i][0]),
+                             entry_text("x-original-queue", desk->queue.text),
+                             entry_text("x-failed-at", letters[i][3])),
+            .message_id = amqp_cstring_bytes(letters[i][1]),
+            .correlation_id = amqp_cstring_bytes(letters[i][2])};
+        client_publish(desk->client, "", desk->dlq.text, &properties, amqp_empty_bytes);
+    }
+    desk_script(desk,
+                "for filter in '--message-id 4711' '--correlation-id flow' '--since 2026-01-03' "
+                "'--since 2026-01-02T05:00+01:00' '--until 2026-01-02T04:00:00Z' '--id aaaa2' "
+                "'--id order-1'; do rmqretry list $DLQ --json $filter | jq -j '.message_id, \" \"'"
+                " || exit; echo -n ,; done",
+                0, "4711 ,4711 47110 ,4712 ,47110 4712 ,4711 ,47110 ,4712 ,");
+    const char *dlq = desk->dlq.text;
+    desk_expect_output(ARGS("list", dlq, "--json"), 0, "\"correlation_id\":\"other\"");
+    desk_expect_output(ARGS("show", dlq, "aaaa1"), 0, "Id:           aaaa111111111111");
+    command_expect(ARGS("list", dlq, "--since", "2026-01-02 03:00"), 2, "with its zone");
+    command_expect(ARGS("list", dlq, "--until", "2026-02-30"), 2, "with its zone");
+    command_expect(ARGS("purge", dlq, "--yes", "--id", "aaaa"), 1, "several ids start with");
+    command_expect(ARGS("purge", dlq, "--yes", "--id", "order-12"), 1, "has the id 'order-12'");
+    desk_expect_output(ARGS("purge", dlq, "--yes", "--id", "aaaa2"), 0, "Deleted 1 of 3");
+    desk_expect_ids(desk, "aaaa111111111111 order-123 ");
+}
+
+static void a_summarys_reason_selects_its_group(void **state) {
+    test_desk *desk = *state;
+    desk_bury(desk, "a", "exhausted", "HTTP 503 from billing for order 1");
+    desk_bury(desk, "b", "exhausted", "HTTP 401 from billing for order 2");
+    desk_bury(desk, "c", "exhausted", "HTTP 503 from billing for order 33");
+    desk_bury(desk, "d", "exhausted", "HTTP 503 from billing for order 4, twice");
+    desk_script(desk,
+                "rmqretry summary $DLQ --json | jq -r .reason | while read -r reason; do "
+                "rmqretry list $DLQ --json --reason \"$reason\" | jq -j .id; echo -n ,; done",
+                0, "ac,b,d,");
 }
 
 int main(void) {
@@ -127,7 +173,9 @@ int main(void) {
         ON_EACH_DLQ(a_closed_pipe_loses_nothing),
         AT_DESK(a_mistyped_name_is_an_error_and_creates_nothing, QUEUE_CLASSIC),
         AT_DESK(a_delivery_limit_needs_force, QUEUE_CLASSIC),
-        AT_DESK(letters_that_a_look_has_cost_are_reported, QUEUE_CLASSIC),
+        AT_DESK(force_spends_no_letter_that_can_be_renewed, QUEUE_CLASSIC),
+        AT_DESK(ids_and_times_select_letters, QUEUE_QUORUM),
+        AT_DESK(a_summarys_reason_selects_its_group, QUEUE_CLASSIC),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

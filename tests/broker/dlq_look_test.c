@@ -213,7 +213,7 @@ static void log_in_with(dlq_rig *rig, const char *configure, const char *write, 
     scene_reset_options(rig->scene, url.text);
 }
 
-static void the_runbooks_permissions_are_enough(void **state) {
+static void the_permissions_of_release_1_are_enough(void **state) {
     dlq_rig *rig = *state;
     log_in_with(rig, format_name("^%s([.]scan)?$", rig->dlq).text, "^amq[.]default$",
                 format_name("^%s$", rig->dlq).text);
@@ -274,7 +274,7 @@ int main(void) {
         EACH_DLQ(another_consumer_is_reported),
         EACH_DLQ(it_ends_when_letters_vanish_meanwhile),
         ONE_DLQ(a_queue_too_busy_to_count_is_not_taken_for_empty, QUEUE_QUORUM),
-        ONE_DLQ(the_runbooks_permissions_are_enough, QUEUE_QUORUM),
+        ONE_DLQ(the_permissions_of_release_1_are_enough, QUEUE_QUORUM),
         ONE_DLQ(a_user_who_may_only_read_needs_force, QUEUE_QUORUM),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

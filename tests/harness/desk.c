@@ -46,6 +46,39 @@ void desk_expect_depth(test_desk *desk, const char *queue, int64_t depth) {
     WAIT_UNTIL(client_depth(desk->client, queue) == depth, PATIENCE_MS);
 }
 
+/* Asking about another connection's exclusive queue closes the channel. */
+static bool is_scanned(const char *queue) {
+    amqp_connection_state_t connection = plain_connect(NULL);
+    amqp_queue_declare(connection, CLIENT_CHANNEL,
+                       amqp_cstring_bytes(format_name("%s.scan", queue).text), true, false, false,
+                       false, amqp_empty_table);
+    amqp_rpc_reply_t reply = amqp_get_rpc_reply(connection);
+    bool gone = reply.reply.id == AMQP_CHANNEL_CLOSE_METHOD &&
+                ((amqp_channel_close_t *)reply.reply.decoded)->reply_code == AMQP_NOT_FOUND;
+    amqp_connection_close(connection, AMQP_REPLY_SUCCESS);
+    amqp_destroy_connection(connection);
+    return !gone;
+}
+
+void desk_await_scan_end(test_desk *desk, const char *queue) {
+    WAIT_UNTIL(!is_scanned(queue) && client_consumers(desk->client, queue) == 0 &&
+                   client_depth(desk->client, queue) > 0,
+               PATIENCE_MS);
+}
+
+void desk_expect_numbers(test_desk *desk, const char *queue, int count) {
+    bool *seen = must_alloc((size_t)count);
+    for (int missing = count; missing > 0;) {
+        received *message = client_get(desk->client, queue, PATIENCE_MS);
+        long number = strtol(message->body.bytes, NULL, 10);
+        assert_in_range(number, 0, count - 1);
+        missing -= !seen[number];
+        seen[number] = true;
+        received_free(message);
+    }
+    free(seen);
+}
+
 void desk_expect_ids(test_desk *desk, const char *ids) {
     test_child *list = command_run(ARGS("list", desk->dlq.text, "--json"), 0);
     json_t *letters = parse_json_lines(child_stdout(list));

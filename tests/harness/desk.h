@@ -21,6 +21,12 @@ void desk_bury(test_desk *desk, const char *id, const char *failure_class, const
 /* Waits until the queue has that many ready messages. */
 void desk_expect_depth(test_desk *desk, const char *queue, int64_t depth);
 
+/* Waits until the broker has noticed that a killed command's scan of the queue is over. */
+void desk_await_scan_end(test_desk *desk, const char *queue);
+
+/* Takes messages until it has seen each of the bodies "0" to "<count - 1>". */
+void desk_expect_numbers(test_desk *desk, const char *queue, int count);
+
 /* Lists the DLQ, and checks its ids, as in "a b c ". */
 void desk_expect_ids(test_desk *desk, const char *ids);
 

@@ -181,10 +181,23 @@ static void a_record_past_the_limits_is_refused(void **state) {
     free(text);
 }
 
+static void null_is_absent_wherever_something_may_be(void **state) {
+    (void)state;
+    expect_same("{'format': 1, 'body': '', 'properties': {'message_id': null, 'priority': null, "
+                "'timestamp': null, 'type': 't', 'headers': null}}",
+                "{'format': 1, 'body': '', 'properties': {'type': 't'}}");
+    expect_same("{'format': 1, 'body': '', 'queue': null, 'properties': null, 'headers': null, "
+                "'message_id': null}",
+                "{'format': 1, 'body': ''}");
+    expect_refusal("{'format': 1, 'body': null}", ".body: expected a string");
+    expect_refusal("{'format': 1, 'body': '', 'message_id': 'm'}", "unknown key");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_version_1_fixture_keeps_its_meaning_and_its_spelling),
         cmocka_unit_test(files_as_editors_and_jq_save_them_read_like_a_clean_one),
+        cmocka_unit_test(null_is_absent_wherever_something_may_be),
         cmocka_unit_test(a_mistake_is_refused_with_its_line_and_key),
         cmocka_unit_test(a_record_past_the_limits_is_refused),
     };

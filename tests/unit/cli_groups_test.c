@@ -1,5 +1,6 @@
 /* How `rmqretry summary` groups reasons. */
 #include "cli/dlq/groups.h"
+#include "rmqretry.h"
 #include "support/test.h"
 
 static void numbers_and_ids_are_masked_and_words_are_not(void **state) {
@@ -18,10 +19,17 @@ static void numbers_and_ids_are_masked_and_words_are_not(void **state) {
         {"NullPointerException in getUserById", "NullPointerException in getUserById"},
         {"ERR_CONNECTION_REFUSED: missing \"clé\"", "ERR_CONNECTION_REFUSED: missing \"clé\""},
         {"- -", "- -"},
+        {"HTTP 401 from billing for order 503", "HTTP 401 from billing for order #"},
+        {"HTTP/1.1 503 after 200 ms", "HTTP/1.1 503 after # ms"},
+        {"order 7: 404 Not Found", "order #: 404 Not Found"},
+        {"exit status 75: order 12", "exit status 75: order #"},
+        {"statusCode=429, zip code 90210", "statusCode=429, zip code #"},
+        {"SQLSTATE 40P01 in row 9", "SQLSTATE 40P01 in row #"},
+        {"got 199.99, error 1234", "got #, error #"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         char pattern[100];
-        dlq_reason_pattern(cases[i][0], pattern);
+        rmqr_reason_pattern(cases[i][0], pattern);
         assert_string_equal(pattern, cases[i][1]);
     }
 }
@@ -33,7 +41,8 @@ static void a_group_has_one_queue_and_class_and_spans_its_times(void **state) {
     assert_true(dlq_groups_add(&groups, "q2", "poison", "HTTP 500", 5));
     const int64_t times[] = {0, 20, 10, 30, 0};
     for (size_t i = 0; i < 5; i++)
-        assert_true(dlq_groups_add(&groups, "q1", "poison", i ? "HTTP 500" : "HTTP 503", times[i]));
+        assert_true(
+            dlq_groups_add(&groups, "q1", "poison", i ? "order 500" : "order 503", times[i]));
     dlq_groups_keep(&groups, DLQ_MAX_GROUPS);
     assert_int_equal(groups.count, 3);
     assert_memory_equal(&groups.list[0]->tally, (&(dlq_tally){5, 10, 30}), sizeof(dlq_tally));

@@ -1,85 +1,10 @@
 #include "cli/dlq/groups.h"
 
-#include <ctype.h>
+#include "rmqretry.h"
+
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* Not strspn, which builds a table at each call, and was a fifth of a summary's work. */
-static size_t span(const char *text, int (*belongs)(int)) {
-    size_t length = 0;
-    while (belongs((unsigned char)text[length]))
-        length++;
-    return length;
-}
-
-static int is_in_host(int c) { return isalnum(c) || c == '.' || c == '-'; }
-static int is_in_user(int c) { return is_in_host(c) || c == '_' || c == '+'; }
-
-static size_t uuid_length(const char *text) {
-    static const size_t parts[] = {8, 4, 4, 4, 12};
-    size_t length = 0;
-    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
-        if (i > 0 && text[length++] != '-')
-            return 0;
-        if (span(text + length, isxdigit) != parts[i])
-            return 0;
-        length += parts[i];
-    }
-    return length;
-}
-
-static size_t email_length(const char *text) {
-    size_t user = 0;
-    while (user < 64 && is_in_user((unsigned char)text[user]))
-        user++;
-    size_t host = user > 0 && text[user] == '@' ? span(text + user + 1, is_in_host) : 0;
-    return host ? user + 1 + host : 0;
-}
-
-/* One random id in ten has no digit. It has far more capitals than a name in CamelCase. */
-static bool looks_random(const char *word, size_t length) {
-    size_t capitals = 0;
-    size_t humps = 0;
-    for (size_t i = 0; i < length; i++) {
-        if (isupper((unsigned char)word[i])) {
-            capitals++;
-            humps += i > 0 && !isupper((unsigned char)word[i - 1]);
-        }
-    }
-    return length >= 12 && capitals * 3 >= length && humps >= 2;
-}
-
-/* The length of the number or id that `text` starts with, or 0. */
-static size_t id_length(const char *text) {
-    size_t length = uuid_length(text);
-    if (length || (length = email_length(text)))
-        return length;
-    length = span(text, isalnum);
-    bool has_digit = span(text, isalpha) < length;
-    bool is_hash = length >= 8 && span(text, isxdigit) == length;
-    return has_digit || is_hash || looks_random(text, length) ? length : 0;
-}
-
-void dlq_reason_pattern(const char *reason, char *pattern) {
-    const char *at = reason;
-    while (*at) {
-        bool is_sign = *at == '-' && (at == reason || !isalnum((unsigned char)at[-1]));
-        size_t length = id_length(at + is_sign);
-        if (length) {
-            /* 19.99, 1,000, 10.0.0.1:80, a date or a list of ids is one value. */
-            for (at += is_sign; length; length = id_length(at + strspn(at, " .,:/+-")))
-                at += strspn(at, " .,:/+-") + length;
-            *pattern++ = '#';
-        } else {
-            length = span(at, isalnum);
-            length += length == 0;
-            pattern = mempcpy(pattern, at, length);
-            at += length;
-        }
-    }
-    *pattern = '\0';
-}
 
 static int compare_keys(const void *left, const void *right) {
     const dlq_group *a = left;
@@ -130,7 +55,7 @@ static dlq_group *group_new(const char *queue, const char *failure_class, const 
     group->queue = append(&end, queue);
     group->failure_class = append(&end, failure_class);
     group->example = append(&end, reason);
-    dlq_reason_pattern(reason, end);
+    rmqr_reason_pattern(reason, end);
     group->pattern = end;
     return group;
 }

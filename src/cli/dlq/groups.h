@@ -33,9 +33,6 @@ typedef struct {
     void *index;
 } dlq_groups;
 
-/* `pattern` needs as much room as `reason`. */
-void dlq_reason_pattern(const char *reason, char *pattern);
-
 /* False if out of memory. */
 bool dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_class,
                     const char *reason, int64_t failed_at_ms);

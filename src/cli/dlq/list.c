@@ -4,13 +4,11 @@
 
 #include <inttypes.h>
 
-static const cli_flag_group json_flags = {
-    "Output",
-    (const cli_flag[]){{"json", CLI_SWITCH, NULL, "one JSON object a line", .option = NULL}, {0}}};
-
 static bool print_json(const rmqr_letter *letter, void *unused) {
     (void)unused;
-    cli_print_json(stdout, dlq_letter_brief(letter));
+    json_t *brief = dlq_letter_brief(letter);
+    dlq_add_message_ids(brief, letter);
+    cli_print_json(stdout, brief);
     return cli_stdout_ok();
 }
 
@@ -45,7 +43,7 @@ const cli_command cli_list = {
     .description = "Lists the letters in a DLQ, in the queue's order, and leaves them there.",
     .example = "rmqretry list orders.dlq --class poison --newer-than 1h\n"
                "rmqretry list orders.dlq --json | jq -r .id",
-    .groups = {&json_flags, &dlq_filter_flags},
+    .groups = {&dlq_json_flags, &dlq_filter_flags, &cli_api_flags},
     .run = list,
 };
 
@@ -94,10 +92,12 @@ const cli_command cli_summary = {
     .description =
         "Groups the letters in a DLQ by queue, class and reason, largest group first, and leaves "
         "them there. Reasons that differ only in numbers or ids are one group, with '#' in those "
-        "places.\n\n"
+        "places; status codes are kept apart. To select a group in another command, give its "
+        "reason, as it is printed, to --reason, with --queue and --class if other groups share "
+        "it.\n\n"
         "The table has up to 50 groups and --json up to 4096; a last row counts all others. If "
         "there are more than 4096, that row may include early letters of a listed group.",
     .example = "rmqretry summary orders.dlq",
-    .groups = {&json_flags, &dlq_filter_flags},
+    .groups = {&dlq_json_flags, &dlq_filter_flags, &cli_api_flags},
     .run = summary,
 };

@@ -34,6 +34,14 @@ json_t *dlq_letter_brief(const rmqr_letter *letter) {
                               dlq_time_json(letter->failed_at_ms)));
 }
 
+void dlq_add_message_ids(json_t *object, const rmqr_letter *letter) {
+    const amqp_basic_properties_t *properties = letter->properties;
+    if (properties->_flags & AMQP_BASIC_MESSAGE_ID_FLAG)
+        json_object_set_new(object, "message_id", cli_json_string(properties->message_id));
+    if (properties->_flags & AMQP_BASIC_CORRELATION_ID_FLAG)
+        json_object_set_new(object, "correlation_id", cli_json_string(properties->correlation_id));
+}
+
 json_t *dlq_letter_record(const rmqr_letter *letter) {
     json_t *object = json_pack("{s:i}", "format", DLQ_FORMAT_VERSION);
     json_object_update_new(object, dlq_letter_brief(letter));

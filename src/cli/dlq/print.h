@@ -21,10 +21,13 @@ json_t *dlq_time_json(int64_t time_ms);
 /* Adds a cell, with "-" for "". */
 void dlq_table_text(cli_table *table, const char *text);
 
-/* What `list --json` prints. */
+/* What `list --json` prints, with the next. */
 json_t *dlq_letter_brief(const rmqr_letter *letter);
 
-/* The same and the whole message: a record of the export format. */
+/* Adds "message_id" and "correlation_id", if the letter has them. */
+void dlq_add_message_ids(json_t *object, const rmqr_letter *letter);
+
+/* The brief and the whole message: a record of the export format. */
 json_t *dlq_letter_record(const rmqr_letter *letter);
 
 /* A scan's on_letter, whose context is a dlq_groups. */

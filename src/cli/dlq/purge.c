@@ -5,20 +5,16 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 static const cli_flag_group purge_flags = {
-    "Purge", (const cli_flag[]){
-                 {"yes", CLI_SWITCH, NULL, "do not ask; needed without a terminal, or with --force",
-                  .option = NULL},
-                 {"dry-run", CLI_SWITCH, NULL,
-                  "summarise what would be deleted, and delete nothing", .option = NULL},
-                 {"ids-from", CLI_TEXT, "FILE",
-                  "only letters whose ids are in this file, one a line, and no more letters than "
-                  "it has ids; an empty file deletes nothing",
-                  .option = NULL},
-                 {0}}};
+    "Purge",
+    (const cli_flag[]){{"yes", CLI_SWITCH, NULL,
+                        "do not ask; needed without a terminal, or with --force", .option = NULL},
+                       {"dry-run", CLI_SWITCH, NULL,
+                        "summarise what would be deleted, and delete nothing", .option = NULL},
+                       DLQ_IDS_FROM_FLAG,
+                       {0}}};
 
 /* Which letters a look found, in constant memory. */
 typedef struct {
@@ -34,12 +30,6 @@ static bool select_letter(const rmqr_letter *letter, void *context) {
         hash = (hash ^ (unsigned char)*c) * UINT64_C(0x100000001b3);
     found->fingerprint += hash ^ hash >> 32;
     return dlq_count_letter(letter, &found->groups);
-}
-
-static int64_t wall_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
 static bool user_agrees(const char *dlq, rmqr_scan_totals totals) {
@@ -58,8 +48,12 @@ static bool user_agrees(const char *dlq, rmqr_scan_totals totals) {
 /* A `limit` of 0 leaves it to the flags. */
 static int delete_letters(const cli_args *args, dlq_names *listed, uint64_t limit,
                           int64_t aged_ms) {
-    dlq_scan scan = {
-        .args = args, .progress = "Deleted", .limit = limit, .listed = listed, .aged_ms = aged_ms};
+    dlq_scan scan = {.args = args,
+                     .progress = "Deleted",
+                     .removes = true,
+                     .limit = limit,
+                     .listed = listed,
+                     .aged_ms = aged_ms};
     int exit_code = dlq_scan_prepare(&scan);
     if (exit_code == CLI_OK)
         exit_code = dlq_scan_run(&scan, DLQ_DELETE);
@@ -84,9 +78,10 @@ static int delete_if_unchanged(const cli_args *args, dlq_names *listed, uint64_t
                      .on_letter = select_letter,
                      .context = &now,
                      .progress = "Checked",
+                     .removes = true,
                      .limit = count,
                      .listed = listed,
-                     .aged_ms = wall_ms() - asked_at_ms};
+                     .aged_ms = dlq_unix_ms() - asked_at_ms};
     int exit_code = dlq_scan_look(&scan);
     dlq_groups_keep(&now.groups, 0);
     if (exit_code != CLI_OK)
@@ -95,7 +90,7 @@ static int delete_if_unchanged(const cli_args *args, dlq_names *listed, uint64_t
         return cli_fail("the letters in '%s' have changed since the question; nothing was "
                         "deleted: run purge again",
                         args->operands[0]);
-    return delete_letters(args, listed, count, wall_ms() - asked_at_ms);
+    return delete_letters(args, listed, count, dlq_unix_ms() - asked_at_ms);
 }
 
 /* `listed` is NULL without --ids-from. */
@@ -105,18 +100,19 @@ static int purge_letters(const cli_args *args, dlq_names *listed) {
     if (!dry_run && cli_has(args, "yes"))
         return delete_letters(args, listed, 0, 0);
     if (!dry_run && cli_has(args, "force"))
-        return cli_usage_error(args, "asking takes further looks, which count towards a delivery "
+        return cli_usage_error(args, "asking takes further reads, which count towards a delivery "
                                      "limit: with --force, add --yes");
     if (!dry_run && !(isatty(STDIN_FILENO) && isatty(STDERR_FILENO)))
         return cli_usage_error(args, "purge deletes for good, and there is no terminal to ask on: "
                                      "add --yes, or --dry-run to see what it would delete");
 
-    int64_t asked_at_ms = wall_ms();
+    int64_t asked_at_ms = dlq_unix_ms();
     selection found = {0};
     dlq_scan scan = {.args = args,
                      .on_letter = select_letter,
                      .context = &found,
                      .progress = "Counted",
+                     .removes = true,
                      .listed = listed};
     int exit_code = dlq_scan_look(&scan);
     if (exit_code == CLI_OK) {
@@ -136,22 +132,7 @@ static int purge_letters(const cli_args *args, dlq_names *listed) {
     return delete_if_unchanged(args, listed, scan.totals.done, found.fingerprint, asked_at_ms);
 }
 
-static int purge(const cli_args *args) {
-    const char *path = cli_text(args, "ids-from");
-    if (!path)
-        return purge_letters(args, NULL);
-    if (cli_has(args, "id"))
-        return cli_usage_error(args, "--id and --ids-from both name the letters: choose one");
-    dlq_names listed = {0};
-    int exit_code = dlq_names_read(&listed, path);
-    /* A scan with no id to match would take every letter. */
-    if (exit_code == CLI_OK && listed.count == 0)
-        cli_message("'%s' has no ids, so nothing was deleted", path);
-    else if (exit_code == CLI_OK)
-        exit_code = purge_letters(args, &listed);
-    dlq_names_release(&listed);
-    return exit_code;
-}
+static int purge(const cli_args *args) { return dlq_with_listed_ids(args, purge_letters); }
 
 const cli_command cli_purge = {
     .name = "purge",
@@ -163,6 +144,6 @@ const cli_command cli_purge = {
                    "--ids-from.",
     .example = "rmqretry purge orders.dlq --class poison\n"
                "jq -r .id old.jsonl >old.ids && rmqretry purge orders.dlq --ids-from old.ids --yes",
-    .groups = {&purge_flags, &dlq_filter_flags},
+    .groups = {&purge_flags, &dlq_filter_flags, &cli_api_flags},
     .run = purge,
 };

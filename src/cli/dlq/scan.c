@@ -1,5 +1,6 @@
 #include "cli/dlq/scan.h"
 
+#include "cli/flags/policy.h"
 #include "cli/flags/values.h"
 #include "cli/output/output.h"
 
@@ -8,16 +9,22 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 static const cli_flag filter_flags[] = {
-    {"id", CLI_TEXTS, "ID", "the id that list shows; one that matches nothing is a failure",
+    {"id", CLI_TEXTS, "ID",
+     "the id that list shows, or its first 4 or more characters if no other id starts so; one that "
+     "matches nothing is a failure",
      .option = NULL},
     {"class", CLI_TEXTS, "CLASS",
      "poison, exhausted, crash or oversize; the broker's rejected, expired, maxlen or "
-     "delivery_limit; or unknown",
+     "delivery_limit; another framework's failed; or unknown",
      .option = NULL},
-    {"reason", CLI_TEXTS, "TEXT", "the reason contains this", .option = NULL},
+    {"reason", CLI_TEXTS, "TEXT", "the reason contains this, or is this in a summary, with its '#'",
+     .option = NULL},
+    {"message-id", CLI_TEXTS, "ID", "the producer gave it this message_id", .option = NULL},
+    {"correlation-id", CLI_TEXTS, "ID", "the producer gave it this correlation_id", .option = NULL},
     {"queue", CLI_TEXTS, "NAME", "it failed in this queue", .option = NULL},
     {"header", CLI_TEXTS, "K=V", "it has this header with this value; each K must match",
      .option = NULL},
@@ -26,9 +33,14 @@ static const cli_flag filter_flags[] = {
      NULL},
     {"newer-than", CLI_DURATION, "D", "it last failed less than this long ago", 1, 50 * CLI_YEAR_MS,
      NULL},
+    {"since", CLI_TEXT, "TIME",
+     "it last failed at or after this time, such as 2026-01-02T03:04:05Z, '2026-01-02 03:04+01:00' "
+     "or, in UTC, 2026-01-02",
+     .option = NULL},
+    {"until", CLI_TEXT, "TIME", "it last failed before this time", .option = NULL},
     {"limit", CLI_INTEGER, "N", "only the first N", 1, UINT32_MAX, "limit"},
     {"force", CLI_SWITCH, NULL,
-     "go on although the DLQ has, or may have, a delivery limit under which looking too often "
+     "go on although the DLQ has, or may have, a delivery limit under which reading too often "
      "deletes letters",
      .option = "force"},
     {0}};
@@ -36,6 +48,16 @@ static const cli_flag filter_flags[] = {
 #define FILTER_TITLE "Which letters (each filter must match; repeat one to give alternatives)"
 const cli_flag_group dlq_filter_flags = {FILTER_TITLE, filter_flags};
 const cli_flag_group dlq_filter_flags_but_id = {FILTER_TITLE, filter_flags + 1};
+
+const cli_flag_group dlq_json_flags = {
+    "Output",
+    (const cli_flag[]){{"json", CLI_SWITCH, NULL, "one JSON object a line", .option = NULL}, {0}}};
+
+int64_t dlq_unix_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static _Atomic(rmqr_scan *) running;
@@ -112,26 +134,66 @@ static void on_letter(const rmqr_letter *letter, void *context) {
 static void on_progress(const rmqr_scan_totals *totals, void *context) {
     const dlq_scan *scan = context;
     dlq_progress("%s %" PRIu64 "; examined %" PRIu64 " of %" PRIu64 "%s", scan->progress,
-                 totals->done, totals->examined, totals->depth, interrupted ? "; stopping" : "");
+                 totals->done, totals->examined, totals->depth,
+                 interrupted        ? "; stopping"
+                 : totals->watching ? "; watching for returns"
+                                    : "");
 }
 
-static void match_ids(dlq_scan *scan) {
+static void on_event(const rmqr_event *event, void *context) {
+    (void)context;
+    dlq_progress_clear();
+    if (event->type == RMQR_EVENT_WARNING)
+        cli_message("warning: %s", event->text);
+}
+
+static int match_ids(dlq_scan *scan) {
     const char *id = scan->id;
     if (id)
         dlq_names_add(&scan->ids, id);
     for (size_t i = 0; !scan->id && (id = cli_text_at(scan->args, "id", i)); i++)
         dlq_names_add(&scan->ids, id);
+    int exit_code = dlq_complete_ids(scan);
     const dlq_names *ids = scan->listed ? scan->listed : &scan->ids;
     for (size_t i = 0; i < ids->count; i++)
         rmqr_scan_match_id(scan->scan, ids->list[i].text);
+    return exit_code;
 }
 
-int dlq_scan_prepare(dlq_scan *scan) {
+static int match_times(const dlq_scan *scan) {
+    const cli_args *args = scan->args;
+    static const char *const flags[] = {"since", "until"};
+    int64_t times_ms[] = {0, INT64_MAX};
+    for (size_t i = 0; i < 2; i++)
+        if (cli_has(args, flags[i]) && !rmqr_parse_time(cli_text(args, flags[i]), &times_ms[i]))
+            return cli_usage_error(args,
+                                   "--%s '%s': write a time with its zone, such as "
+                                   "2026-01-02T03:04:05Z or '2026-01-02 03:04+01:00'. For an age, "
+                                   "use --%s-than",
+                                   flags[i], cli_text(args, flags[i]), i ? "older" : "newer");
+    if (times_ms[0] >= times_ms[1])
+        return cli_usage_error(args, "--since must be before --until");
+    if (cli_has(args, "since"))
+        rmqr_scan_match_since_ms(scan->scan, times_ms[0]);
+    if (cli_has(args, "until"))
+        rmqr_scan_match_until_ms(scan->scan, times_ms[1]);
+    if (cli_has(args, "older-than"))
+        rmqr_scan_match_older_than_ms(scan->scan,
+                                      cli_integer(args, "older-than", 0) + scan->aged_ms);
+    if (cli_has(args, "newer-than"))
+        rmqr_scan_match_newer_than_ms(scan->scan,
+                                      cli_integer(args, "newer-than", 0) + scan->aged_ms);
+    return CLI_OK;
+}
+
+static int apply_filters(dlq_scan *scan) {
     static const struct {
         const char *flag;
         void (*match)(rmqr_scan *, const char *);
     } filters[] = {{"class", rmqr_scan_match_class},
                    {"reason", rmqr_scan_match_reason},
+                   {"message-id", rmqr_scan_match_message_id},
+                   {"correlation-id", rmqr_scan_match_correlation_id},
                    {"queue", rmqr_scan_match_queue},
                    {"header", match_header},
                    {"body", match_body}};
@@ -140,39 +202,74 @@ int dlq_scan_prepare(dlq_scan *scan) {
     for (size_t i = 0; (value = cli_text_at(args, "header", i)); i++)
         if (*value == '=' || !strchr(value, '='))
             return cli_usage_error(args, "--header takes NAME=VALUE, not '%s'", value);
-
-    rmqr_options *options = cli_options_new(args, NULL);
-    rmqr_options_set_dlq(options, args->operands[0]);
-    scan->scan = rmqr_scan_new(options);
-    rmqr_options_free(options);
-
     for (size_t f = 0; f < sizeof filters / sizeof *filters; f++)
         for (size_t i = 0; (value = cli_text_at(args, filters[f].flag, i)); i++)
             filters[f].match(scan->scan, value);
     for (size_t i = 0; (value = cli_text_at(args, "class", i)); i++)
         dlq_names_add(&scan->classes, value);
-    match_ids(scan);
-    if (cli_has(args, "older-than"))
-        rmqr_scan_match_older_than_ms(scan->scan,
-                                      cli_integer(args, "older-than", 0) + scan->aged_ms);
-    if (cli_has(args, "newer-than"))
-        rmqr_scan_match_newer_than_ms(scan->scan,
-                                      cli_integer(args, "newer-than", 0) + scan->aged_ms);
     /* An identical letter that came after the list was made has the same id, and is behind. */
     uint64_t most = scan->listed ? scan->listed->count : UINT64_MAX;
     if (scan->limit == 0)
         scan->limit = (uint64_t)cli_integer(args, "limit", INT64_MAX);
     rmqr_scan_set_limit(scan->scan, scan->limit < most ? scan->limit : most);
+    int exit_code = match_times(scan);
+    return exit_code == CLI_OK ? match_ids(scan) : exit_code;
+}
+
+static void release(dlq_scan *scan) {
+    rmqr_scan_free(scan->scan);
+    scan->scan = NULL;
+    dlq_names_release(&scan->ids);
+    dlq_names_release(&scan->classes);
+}
+
+int dlq_scan_prepare(dlq_scan *scan) {
+    const cli_args *args = scan->args;
+    const dlq_names *retry_queues = scan->retry_queues;
+    rmqr_options *options =
+        retry_queues ? cli_worker_options_new(args) : cli_options_new(args, NULL);
+    if (!retry_queues)
+        rmqr_options_set_dlq(options, args->operands[0]);
+    if (!scan->unfiltered)
+        rmqr_options_set_event_callback(options, on_event, NULL);
+    scan->scan = rmqr_scan_new(options);
+    rmqr_options_free(options);
+    for (size_t i = 0; retry_queues && i < retry_queues->count; i++)
+        rmqr_scan_add_retry_queue(scan->scan, retry_queues->list[i].text);
     rmqr_scan_set_force(scan->scan, cli_has(args, "force"));
     rmqr_scan_set_callback(scan->scan, on_letter, scan);
     rmqr_scan_set_progress_callback(scan->scan, scan->progress ? on_progress : NULL, scan);
-    return CLI_OK;
+
+    int exit_code = scan->unfiltered ? CLI_OK : apply_filters(scan);
+    if (exit_code == CLI_OK && !retry_queues && cli_api_given(args))
+        exit_code = dlq_apply_policies(scan);
+    if (exit_code != CLI_OK)
+        release(scan);
+    return exit_code;
+}
+
+int dlq_with_listed_ids(const cli_args *args,
+                        int (*command)(const cli_args *args, dlq_names *listed)) {
+    const char *path = cli_text(args, "ids-from");
+    if (!path)
+        return command(args, NULL);
+    if (cli_has(args, "id"))
+        return cli_usage_error(args, "--id and --ids-from both name the letters: choose one");
+    dlq_names listed = {0};
+    int exit_code = dlq_names_read(&listed, path);
+    /* A scan with no id to match would take every letter. */
+    if (exit_code == CLI_OK && listed.count == 0)
+        cli_message("'%s' has no ids, so there is nothing to %s", path, args->command->name);
+    else if (exit_code == CLI_OK)
+        exit_code = command(args, &listed);
+    dlq_names_release(&listed);
+    return exit_code;
 }
 
 static bool is_known_class(const char *name) {
-    static const char *const known[] = {"poison",   "exhausted",      "crash",
-                                        "oversize", "rejected",       "expired",
-                                        "maxlen",   "delivery_limit", "unknown"};
+    static const char *const known[] = {"poison",   "exhausted", "crash",  "oversize",
+                                        "rejected", "expired",   "maxlen", "delivery_limit",
+                                        "failed",   "unknown"};
     for (size_t i = 0; i < sizeof known / sizeof *known; i++)
         if (strcmp(known[i], name) == 0)
             return true;
@@ -213,12 +310,12 @@ int dlq_scan_run(dlq_scan *scan, dlq_action action) {
     dlq_progress_clear();
     rmqr_scan_totals totals = scan->totals = *rmqr_scan_get_totals(scan->scan);
     scan->started = status == RMQR_OK || totals.examined > 0;
-    rmqr_scan_free(scan->scan);
-    scan->scan = NULL;
     if (totals.vanished > 0)
-        cli_message("warning: %" PRIu64 " letter%s did not return to '%s'. If it has no TTL, look "
-                    "for a delivery limit, which a policy can set: each look counts towards it",
-                    totals.vanished, dlq_plural(totals.vanished), dlq);
+        cli_message(
+            "warning: %" PRIu64
+            " letter%s did not return to '%s'. If it has no TTL, do not read it again before you "
+            "know why: a policy may set a delivery limit or delayed retry, which --api would find",
+            totals.vanished, dlq_plural(totals.vanished), dlq);
 
     int exit_code = CLI_OK;
     if (status != RMQR_OK)
@@ -228,8 +325,7 @@ int dlq_scan_run(dlq_scan *scan, dlq_action action) {
                              totals.examined, totals.depth);
     else if (!totals.stopped && totals.done < scan->limit)
         exit_code = report_unmet(scan);
-    dlq_names_release(&scan->ids);
-    dlq_names_release(&scan->classes);
+    release(scan);
     return exit_code;
 }
 

@@ -2,14 +2,26 @@
 #ifndef CLI_DLQ_SCAN_H
 #define CLI_DLQ_SCAN_H
 
+#include "cli/api/api.h"
 #include "cli/dlq/names.h"
 #include "cli/flags/command.h"
 
 /* With --limit and --force. The second is for a command whose operand is the id. */
 extern const cli_flag_group dlq_filter_flags, dlq_filter_flags_but_id;
+extern const cli_flag_group dlq_json_flags;
+
+/* A row for a table of flags. */
+#define DLQ_IDS_FROM_FLAG                                                                          \
+    {                                                                                              \
+        "ids-from", CLI_TEXT, "FILE",                                                              \
+            "only letters whose whole ids are in this file, one a line, and no more letters than " \
+            "it has ids; an empty file selects nothing",                                           \
+            .option = NULL                                                                         \
+    }
 
 typedef struct {
-    const cli_args *args; /* its first operand is the DLQ */
+    const cli_args *args;          /* its first operand is the DLQ, or the main queue of: */
+    const dlq_names *retry_queues; /* to read in place of a DLQ, or NULL */
     /* False ends the scan; the caller then knows why. May be NULL. */
     bool (*on_letter)(const rmqr_letter *letter, void *context);
     void *context;
@@ -18,6 +30,8 @@ typedef struct {
     dlq_names *listed;    /* likewise, and not empty; each entry allows for one letter */
     uint64_t limit;       /* in place of --limit, or 0 */
     int64_t aged_ms;      /* added to --older-than and --newer-than, to keep an earlier cut-off */
+    bool removes;         /* the command takes letters away */
+    bool unfiltered;      /* it ignores the filter flags, and keeps warnings to itself */
 
     /* The results. */
     rmqr_scan_totals totals;
@@ -38,6 +52,17 @@ int dlq_scan_run(dlq_scan *scan, dlq_action action);
 /* Both at once. */
 int dlq_scan_look(dlq_scan *scan);
 
+/* send.c: prepares and runs a replay, and reports on it. `configure` may be NULL. */
+int dlq_send(dlq_scan *scan, void (*configure)(rmqr_scan *scan, const cli_args *args));
+
+/* Runs the command with the ids of --ids-from, or NULL; but not at all if the file is empty. */
+int dlq_with_listed_ids(const cli_args *args,
+                        int (*command)(const cli_args *args, dlq_names *listed));
+
+/* For dlq_scan_prepare, in prefix.c and policies.c. Each returns an exit code. */
+int dlq_complete_ids(dlq_scan *scan);
+int dlq_apply_policies(const dlq_scan *scan);
+
 /* While caught, the first SIGINT, SIGTERM or SIGHUP stops `scan`, if any. A second one kills. */
 void dlq_catch_signals(rmqr_scan *scan);
 void dlq_release_signals(void);
@@ -46,6 +71,8 @@ bool dlq_interrupted(void);
 /* Rewrites one line on stderr, if that is a terminal. */
 void dlq_progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void dlq_progress_clear(void);
+
+int64_t dlq_unix_ms(void);
 
 static inline const char *dlq_plural(uint64_t count) { return count == 1 ? "" : "s"; }
 

@@ -136,6 +136,6 @@ const cli_command cli_show = {
                    (const cli_flag[]){{"json", CLI_SWITCH, NULL, "one line in the format of export",
                                        .option = NULL},
                                       {0}}},
-               &dlq_filter_flags_but_id},
+               &dlq_filter_flags_but_id, &cli_api_flags},
     .run = show,
 };

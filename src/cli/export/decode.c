@@ -38,6 +38,12 @@ static json_t *member(decoder *d, size_t base, json_t *object, const char *key) 
     return json_object_get(object, key);
 }
 
+/* jq and most serializers write null for what is absent. */
+static json_t *optional(decoder *d, json_t *object, const char *key) {
+    json_t *value = member(d, 0, object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
 static void *allocate(decoder *d, size_t size) {
     void *memory = amqp_pool_alloc(d->pool, size + 1);
     if (!memory)
@@ -52,7 +58,7 @@ static bool has_only(decoder *d, json_t *object, const char *const *keys) {
         const char *const *known = keys;
         while (*known && strcmp(*known, json_object_iter_key(at)) != 0)
             known++;
-        if (!*known)
+        if (!*known && !json_is_null(json_object_iter_value(at)))
             return refuse(d, "unknown key \"%.60s\"", json_object_iter_key(at));
     }
     return true;
@@ -242,6 +248,8 @@ static bool decode_properties(decoder *d, json_t *json, amqp_basic_properties_t 
         while (property->name && strcmp(property->name, name) != 0)
             property++;
         json_t *value = member(d, base, json, name);
+        if (json_is_null(value))
+            continue;
         if (!property->name)
             return refuse(d, "unknown property");
         amqp_field_value_t field = {.kind = property->kind};
@@ -287,13 +295,13 @@ bool dlq_record_from_json(json_t *object, amqp_pool_t *pool, dlq_record *record,
         !decode_bytes(&d, member(&d, 0, object, "body"), &record->body))
         return false;
 
-    json_t *json = member(&d, 0, object, "queue");
-    if (json && !json_is_null(json) && !decode_queue(&d, json, &record->queue))
+    json_t *json = optional(&d, object, "queue");
+    if (json && !decode_queue(&d, json, &record->queue))
         return false;
-    if ((json = member(&d, 0, object, "properties")) &&
+    if ((json = optional(&d, object, "properties")) &&
         !decode_properties(&d, json, &record->properties))
         return false;
-    if ((json = member(&d, 0, object, "headers"))) {
+    if ((json = optional(&d, object, "headers"))) {
         amqp_field_value_t headers = {.kind = AMQP_FIELD_KIND_TABLE};
         if (!decode_list(&d, json, &headers))
             return false;

@@ -102,6 +102,6 @@ const cli_command cli_export = {
         "A FILE of - is stdout.",
     .example = "rmqretry export orders.dlq poison.jsonl --class poison\n"
                "rmqretry export orders.dlq - | gzip >letters.jsonl.gz",
-    .groups = {&dlq_filter_flags},
+    .groups = {&dlq_filter_flags, &cli_api_flags},
     .run = export_letters,
 };

@@ -1,6 +1,7 @@
 /* rmqretry import: reads the file once to check it, and once more to publish it. */
 #include "cli/dlq/scan.h"
 #include "cli/export/reader.h"
+#include "cli/flags/policy.h"
 #include "cli/output/output.h"
 
 #include <errno.h>
@@ -17,6 +18,7 @@ static const cli_flag_group import_flags = {
                         .option = NULL},
                        {"dry-run", CLI_SWITCH, NULL,
                         "check the file and its queues, and publish nothing", .option = NULL},
+                       CLI_KEEP_ROUTING_KEY_FLAG,
                        {0}}};
 
 typedef struct {
