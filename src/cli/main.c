@@ -1,19 +1,17 @@
 /* The rmqretry command: finds the command that was asked for. */
-#include "cli/flags/command.h"
+#include "cli/commands.h"
 #include "cli/output/output.h"
 
 #include <string.h>
-
-static const cli_command *const *const groups[] = {cli_queue_commands, cli_message_commands, NULL};
 
 static int print_overview(FILE *stream) {
     fputs("Usage: rmqretry COMMAND [FLAG]... [ARGUMENT]...\n\n"
           "Retries, backoff and a dead-letter queue (DLQ) for RabbitMQ consumers.\n\n"
           "Commands:\n",
           stream);
-    for (size_t group = 0; groups[group]; group++)
-        for (const cli_command *const *command = groups[group]; *command; command++)
-            fprintf(stream, "  %-9s %s\n", (*command)->name, (*command)->summary);
+    const cli_command *command = NULL;
+    for (size_t i = 0; (command = cli_command_at(i)); i++)
+        fprintf(stream, "  %-10s %s\n", command->name, command->summary);
     fputs("\n'rmqretry COMMAND --help' shows its flags, 'rmqretry --version' the version.\n"
           "The exit code is 0, 1 for a failure, or 2 for wrong usage.\n\n"
           "Example:\n"
@@ -35,18 +33,18 @@ static int dispatch(int argc, char **argv) {
     if (help && argc == 1)
         return print_overview(stdout);
     const char *name = argv[help];
-    for (size_t group = 0; groups[group]; group++)
-        for (const cli_command *const *command = groups[group]; *command; command++) {
-            if (strcmp((*command)->name, name) != 0)
-                continue;
-            if (!help)
-                return cli_invoke(*command, argc, argv);
-            cli_print_help(*command);
-            return CLI_OK;
-        }
+    const cli_command *command = cli_command_named(name);
+    if (command && !help)
+        return cli_invoke(command, argc, argv);
+    if (command) {
+        cli_print_help(command);
+        return CLI_OK;
+    }
     if (*name == '-')
         cli_message("the command comes first, and flags such as %.*s after it",
                     (int)strcspn(name, "="), name);
+    else if ((command = cli_command_like(name)))
+        cli_message("there is no command '%s': did you mean '%s'?", name, command->name);
     else
         cli_message("there is no command '%s'", name);
     fputs("Try 'rmqretry --help'.\n", stderr);

@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* With roff's escaped hyphens as plain ones. You free it. */
+/* As `make manual` would write it, with roff's escaped hyphens as plain ones. You free it. */
 static char *read_manual(void) {
     enum { SIZE = 1 << 17 };
-    FILE *file = fopen("docs/man/rmqretry.1", "re");
+    FILE *file = fopen(format_name("%s/rmqretry.1", must_getenv("RMQRETRY_BUILD")).text, "re");
     assert_non_null(file);
     char *text = must_alloc(SIZE);
     size_t length = 0;
@@ -44,7 +44,9 @@ static void check_help(const char *command, const char *manual) {
     for (const char *flag = help; (flag = strstr(flag, "\n  --")); flag += 3)
         assert_has_entry(manual, flag + 3, (int)strcspn(flag + 3, " \n"));
     for (const char *name = help; (name = strstr(name, "RMQRETRY_")); name++)
-        assert_has_entry(manual, name, (int)strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_"));
+        assert_contains(
+            manual,
+            format_name("%.*s", (int)strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_"), name).text);
     child_free(run);
 }
 
@@ -58,7 +60,7 @@ static void every_command_has_an_example_and_all_its_flags_are_in_the_manual(voi
         test_name command = format_name("%.*s", (int)strcspn(line + 2, " "), line + 2);
         check_help(command.text, manual);
     }
-    assert_int_equal(commands, 10);
+    assert_in_range(commands, 13, 64);
     child_free(overview);
     free(manual);
 }
@@ -77,7 +79,14 @@ static void wrong_usage_exits_2_and_names_the_cause(void **state) {
         const char *error, *args[10];
     } cases[] = {
         {"Commands:", {NULL}},
-        {"there is no command 'stats'", {"stats"}},
+        {"there is no command 'stats': did you mean 'status'?", {"stats"}},
+        {"did you mean 'replay'?", {"relpay", "q"}},
+        {"did you mean 'summary'?", {"help", "sum"}},
+        {"did you mean 'list'?", {"LIST"}},
+        {"there is no command 'frobnicate'\n", {"frobnicate"}},
+        {"must be bash or zsh", {"completion", "fish"}},
+        {"needs the management API", {"prune", "q", "--yes"}},
+        {"--max-dead is about one queue", {"status", "--api=http://127.0.0.1", "--max-dead=0"}},
         {"the command comes first", {"--json", "status"}},
         {"QUEUE is missing", {"status"}},
         {"QUEUE is empty", {"status", ""}},

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* The broker allows no larger page. */
-enum { PAGE_SIZE = 500, LISTING_TRIES = 3, DEFAULT_TIMEOUT_MS = 10000 };
+enum { ITEMS_A_PAGE = 500, LISTING_TRIES = 3, DEFAULT_TIMEOUT_MS = 10000 };
 
 struct cli_api {
     CURL *curl;
@@ -216,15 +216,16 @@ json_t *cli_api_get(cli_api *api, const char *path, const char *name) {
     curl_easy_getinfo(api->curl, CURLINFO_RESPONSE_CODE, &status);
     fclose(stream);
     /* Another client's arguments may hold a NUL, or an integer of more than 63 bits. */
-    json_t *reply = json_loadb(cli_must(body), size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *reply =
+        json_loadb(cli_must(body), size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
     free(body);
     free(url);
     api->past_last_page = cli_string_is(reply, "error", "page_out_of_range");
     if (!result && status == 200)
         return reply ? reply : fail_as_foreign(api, path);
-    fail(api, result ? explain_transfer(api, result)
-                     : explain_status(api, status, cli_string_at(reply, "reason"),
-                                      strchr(path, '@')));
+    fail(api, result
+                  ? explain_transfer(api, result)
+                  : explain_status(api, status, cli_string_at(reply, "reason"), strchr(path, '@')));
     json_decref(reply);
     return NULL;
 }
@@ -241,7 +242,7 @@ json_t *cli_api_list(cli_api *api, const char *path, const char *name) {
 static bool add_pages(cli_api *api, const char *path, json_t *all, bool *shrank) {
     int64_t total = 0;
     for (int64_t page = 1, pages = 1; page <= pages; page++) {
-        char *paged = cli_format("%s&page=%lld&page_size=%d", path, (long long)page, PAGE_SIZE);
+        char *paged = cli_format("%s&page=%lld&page_size=%d", path, (long long)page, ITEMS_A_PAGE);
         json_t *reply = cli_api_get(api, paged, NULL);
         free(paged);
         if (!reply)
@@ -281,6 +282,13 @@ const char *cli_string_at(const json_t *object, const char *key) {
 
 bool cli_string_is(const json_t *object, const char *key, const char *text) {
     return strcmp(cli_string_at(object, key), text) == 0;
+}
+
+bool cli_array_holds(const json_t *array, const json_t *value) {
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_equal(json_array_get(array, i), value))
+            return true;
+    return false;
 }
 
 int64_t cli_count_at(const json_t *object, const char *key) {

@@ -45,5 +45,6 @@ const char *cli_string_at(const json_t *object, const char *key);
 int64_t cli_count_at(const json_t *object, const char *key);
 
 bool cli_string_is(const json_t *object, const char *key, const char *text);
+bool cli_array_holds(const json_t *array, const json_t *value);
 
 #endif

@@ -9,9 +9,9 @@
 static void add(cli_family *family, const cli_vhost *vhost, char *name, const char *role) {
     const json_t *queue = json_object_get(vhost->queues, name);
     cli_figures figures = cli_figures_of(queue);
-    bool scanning = strcmp(role, "dlq") == 0 &&
-                    (figures.consumers > 0 || figures.unacked > 0 || figures.held > 0 ||
-                     cli_vhost_queue(vhost, name, ".scan"));
+    bool scanning =
+        strcmp(role, "dlq") == 0 && (figures.consumers > 0 || figures.unacked > 0 ||
+                                     figures.held > 0 || cli_vhost_queue(vhost, name, ".scan"));
     family->members[family->count++] = (cli_member){name, role, queue, figures, scanning};
 }
 
@@ -30,7 +30,8 @@ static char *name_dlq(const cli_vhost *vhost, const char *queue) {
 cli_family cli_family_of(const cli_vhost *vhost, const char *queue, const char *dlq,
                          const char *suspect_queue) {
     const json_t *retry_queues = json_object_get(vhost->retry_queues, queue);
-    cli_family family = {cli_must(calloc(json_array_size(retry_queues) + 3, sizeof(cli_member))), 0};
+    cli_family family = {cli_must(calloc(json_array_size(retry_queues) + 3, sizeof(cli_member))),
+                         0};
     add(&family, vhost, cli_format("%s", queue), "main");
     add(&family, vhost, dlq ? cli_format("%s", dlq) : name_dlq(vhost, queue), "dlq");
     for (size_t i = 0; i < json_array_size(retry_queues); i++)
@@ -49,14 +50,20 @@ void cli_family_free(cli_family *family) {
     free(family->members);
 }
 
+/* The library's queues that hold no messages of anyone's. */
+static bool is_scratch(const char *name, const json_t *queue) {
+    return cli_count_at(queue, "messages") <= 0 &&
+           (cli_ends_with(name, ".scan") || strstr(name, ".probe") ||
+            cli_ends_with(name, ".sentinel"));
+}
+
 /* The names of the candidates for a main queue, as the keys of an object. */
 static json_t *name_main_queues(const cli_vhost *vhost) {
     json_t *names = json_copy(vhost->retry_queues);
     const char *name = NULL;
     json_t *queue = NULL;
     json_object_foreach(vhost->queues, name, queue) {
-        bool lock = json_is_true(json_object_get(queue, "exclusive")) && cli_ends_with(name, ".scan");
-        if (!lock)
+        if (!is_scratch(name, queue))
             json_object_set_new(names, name, json_null());
         if (cli_ends_with(name, ".dlq") && strlen(name) > 4) {
             char *stem = cli_format("%.*s", (int)strlen(name) - 4, name);

@@ -1,5 +1,6 @@
 #include "cli/api/vhost.h"
 
+#include "cli/flags/policy.h"
 #include "cli/output/output.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 /* enable_queue_totals keeps the depths on a broker whose statistics are switched off. */
 #define QUEUE_QUERY                                                                                \
     "?enable_queue_totals=true&columns=name,type,durable,auto_delete,exclusive,arguments,state,"   \
-    "messages,messages_ready,messages_unacknowledged,consumers,publishers,members,online,policy,"  \
+    "messages,messages_ready,messages_unacknowledged,consumers,members,online,policy,"             \
     "operator_policy,reductions"
 
 enum { REFRESH_POLL_MS = 250, REFRESH_POLLS = 160 };
@@ -43,7 +44,7 @@ static void append_under(json_t *arrays, const char *key, json_t *value) {
     json_array_append(json_object_get(arrays, key), value);
 }
 
-bool cli_vhost_load_bindings(cli_vhost *vhost) {
+static bool load_bindings(cli_vhost *vhost) {
     json_t *list = vhost->bindings ? NULL : cli_api_list(vhost->api, "bindings/@", NULL);
     if (list)
         vhost->bindings = json_object();
@@ -52,6 +53,28 @@ bool cli_vhost_load_bindings(cli_vhost *vhost) {
                      json_array_get(list, i));
     json_decref(list);
     return vhost->bindings;
+}
+
+bool cli_vhost_load_routes(cli_vhost *vhost) {
+    if (!vhost->exchanges)
+        vhost->exchanges = cli_api_pages(
+            vhost->api, "exchanges/@?disable_stats=true&columns=name,type,arguments,policy");
+    return vhost->exchanges && load_bindings(vhost);
+}
+
+bool cli_group_has(const cli_flag_group *group, const char *flag) {
+    const cli_flag *found = group->flags;
+    while (found->name && strcmp(found->name, flag) != 0)
+        found++;
+    return found->name;
+}
+
+bool cli_names_retry_queues(const cli_args *args) {
+    for (size_t i = 0; i < args->value_count; i++)
+        if (cli_group_has(&cli_policy_flags, args->values[i].flag->name))
+            return true;
+    return cli_has(args, "lane-prefix") || cli_has(args, "retry-queue") ||
+           cli_has(args, "keep-routing-key");
 }
 
 static bool is_at_least_once(const json_t *queue) {
@@ -122,7 +145,7 @@ int cli_vhost_open(cli_vhost *vhost, const cli_args *args, const char *own_retry
         const json_t *exchange = json_object_get(cli_arguments_of(queue), "x-dead-letter-exchange");
         if (!exchange || cli_ttl_ms_of(queue) < 0)
             continue;
-        if (json_string_length(exchange) > 0 && !cli_vhost_load_bindings(vhost))
+        if (json_string_length(exchange) > 0 && !load_bindings(vhost))
             return cli_api_fail(vhost->api);
         const char *target = target_of(vhost, queue);
         bool named = own_retry_queue && strcmp(name, own_retry_queue) == 0;
@@ -136,6 +159,7 @@ void cli_vhost_close(cli_vhost *vhost) {
     json_decref(vhost->queues);
     json_decref(vhost->retry_queues);
     json_decref(vhost->bindings);
+    json_decref(vhost->exchanges);
     cli_api_close(vhost->api);
 }
 
@@ -171,8 +195,8 @@ int cli_vhost_refresh(const cli_vhost *vhost, json_t *queues) {
             const json_t *old = json_array_get(queues, i);
             if (reports[i] == 2 || !cli_string_is(old, "type", "quorum"))
                 continue;
-            json_t *now = cli_api_get(vhost->api, "queues/@/$" QUEUE_QUERY,
-                                      cli_string_at(old, "name"));
+            json_t *now =
+                cli_api_get(vhost->api, "queues/@/$" QUEUE_QUERY, cli_string_at(old, "name"));
             if (!now) {
                 free(reports);
                 return cli_api_fail(vhost->api);

@@ -9,6 +9,7 @@ typedef struct {
     json_t *queues;       /* by name */
     json_t *retry_queues; /* arrays of those, shortest TTL first, by the name of the main queue */
     json_t *bindings;     /* arrays, by the name of the source; NULL until something needs them */
+    json_t *exchanges;    /* by name; likewise */
 } cli_vhost;
 
 /*
@@ -18,14 +19,19 @@ typedef struct {
 int cli_vhost_open(cli_vhost *vhost, const cli_args *args, const char *own_retry_queue);
 void cli_vhost_close(cli_vhost *vhost);
 
-/* Fills in `bindings`. False if the API failed. */
-bool cli_vhost_load_bindings(cli_vhost *vhost);
+/* Fills in `bindings` and `exchanges`. False if the API failed. */
+bool cli_vhost_load_routes(cli_vhost *vhost);
 
 /* The queue named `stem` followed by `ending`, or NULL. */
 json_t *cli_vhost_queue(const cli_vhost *vhost, const char *stem, const char *ending);
 
 /* Fails, saying so, unless the queue exists or has left retry queues behind. */
 int cli_vhost_check_queue(const cli_vhost *vhost, const char *queue);
+
+bool cli_group_has(const cli_flag_group *group, const char *flag);
+
+/* Whether any flag was given that decides the names of the retry queues. */
+bool cli_names_retry_queues(const cli_args *args);
 
 /* These lag by some seconds. Each is CLI_UNKNOWN while the broker has no figure. */
 typedef struct {

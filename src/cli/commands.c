@@ -1,0 +1,69 @@
+#include "cli/commands.h"
+
+#include <ctype.h>
+#include <string.h>
+
+enum { LONGEST_NAME = 24 };
+
+extern const cli_command cli_completion;
+
+const cli_command *cli_command_at(size_t index) {
+    const cli_command *const *const lists[] = {cli_queue_commands, cli_message_commands};
+    for (size_t list = 0; list < sizeof lists / sizeof *lists; list++)
+        for (const cli_command *const *command = lists[list]; *command; command++)
+            if (index-- == 0)
+                return *command;
+    return index == 0 ? &cli_completion : NULL;
+}
+
+const cli_command *cli_command_named(const char *name) {
+    const cli_command *command = NULL;
+    for (size_t i = 0; (command = cli_command_at(i)) && strcmp(command->name, name) != 0; i++)
+        ;
+    return command;
+}
+
+static size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+/* The fewest letters to add, drop, change or swap with a neighbour. */
+static size_t distance(const char *typed, const char *name) {
+    size_t rows = strnlen(typed, LONGEST_NAME);
+    size_t columns = strnlen(name, LONGEST_NAME);
+    size_t cost[LONGEST_NAME + 1][LONGEST_NAME + 1] = {{0}};
+    for (size_t i = 0; i <= rows; i++)
+        for (size_t j = 0; j <= columns; j++) {
+            if (i == 0 || j == 0) {
+                cost[i][j] = i + j;
+                continue;
+            }
+            bool differ = tolower((unsigned char)typed[i - 1]) != name[j - 1];
+            cost[i][j] =
+                least(least(cost[i - 1][j], cost[i][j - 1]) + 1, cost[i - 1][j - 1] + differ);
+            if (i > 1 && j > 1 && typed[i - 1] == name[j - 2] && typed[i - 2] == name[j - 1])
+                cost[i][j] = least(cost[i][j], cost[i - 2][j - 2] + 1);
+        }
+    return cost[rows][columns];
+}
+
+const cli_command *cli_command_like(const char *name) {
+    size_t length = strlen(name);
+    size_t best = length <= 4 ? 2 : 3;
+    const cli_command *closest = NULL;
+    const cli_command *command = NULL;
+    for (size_t i = 0; (command = cli_command_at(i)); i++) {
+        bool begins = length >= 3 && strncmp(command->name, name, length) == 0;
+        size_t cost = begins ? 1 : distance(name, command->name);
+        if (cost < best) {
+            best = cost;
+            closest = command;
+        }
+    }
+    return closest;
+}
+
+const cli_flag_group *cli_group_at(const cli_command *command, size_t index) {
+    size_t count = 0;
+    while (count < CLI_MAX_GROUPS && command->groups[count])
+        count++;
+    return index < count ? command->groups[index] : index == count ? &cli_connection_flags : NULL;
+}

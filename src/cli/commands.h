@@ -1,0 +1,19 @@
+/* All commands, for the overview, the completions and the manual. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+#include "cli/flags/command.h"
+
+/* NULL after the last. */
+const cli_command *cli_command_at(size_t index);
+
+/* NULL if there is none. */
+const cli_command *cli_command_named(const char *name);
+
+/* The command that a mistyped name most likely meant, or NULL. */
+const cli_command *cli_command_like(const char *name);
+
+/* The command's groups of flags, the connection's last, and then NULL. */
+const cli_flag_group *cli_group_at(const cli_command *command, size_t index);
+
+#endif

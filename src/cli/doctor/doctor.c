@@ -1,0 +1,278 @@
+/* rmqretry doctor */
+#include "cli/doctor/exam.h"
+#include "cli/flags/policy.h"
+#include "cli/output/output.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+json_t *cli_report(cli_exam *exam, const cli_subject *subject, rmqr_severity severity,
+                   const char *check, const char *fix, char *text_to_free) {
+    rmqr_finding finding = {.check = check, .queue = subject->name, .severity = severity};
+    finding.fix = fix ? fix : "Give it a policy of its own, which shuts out any other";
+    json_t *added = cli_add_finding(exam->findings, finding, "%s", text_to_free);
+    free(text_to_free);
+    return added;
+}
+
+/* ---- The queues to examine ---- */
+
+static const cli_subject *find_subject(const cli_exam *exam, const char *name) {
+    for (size_t i = 0; i < exam->count; i++)
+        if (strcmp(exam->subjects[i].name, name) == 0)
+            return &exam->subjects[i];
+    return NULL;
+}
+
+/* Takes over `queue` and `bindings`. */
+static void add_subject(cli_exam *exam, json_t *queue, cli_role role, json_t *bindings) {
+    exam->subjects = cli_must(reallocarray(exam->subjects, exam->count + 1, sizeof(cli_subject)));
+    const char *name = cli_string_at(queue, "name");
+    exam->subjects[exam->count++] =
+        (cli_subject){.name = name,
+                      .role = role,
+                      .exists = json_object_get(exam->vhost.queues, name),
+                      .queue = queue,
+                      .bindings = bindings};
+}
+
+static json_t *as_created(const rmqr_queue *queue) {
+    json_t *arguments = json_object();
+    for (int i = 0; i < queue->arguments->num_entries; i++) {
+        const amqp_table_entry_t *entry = &queue->arguments->entries[i];
+        const amqp_field_value_t *field = &entry->value;
+        char *key = cli_must(strndup(entry->key.bytes, entry->key.len));
+        json_object_set_new(arguments, key,
+                            field->kind == AMQP_FIELD_KIND_UTF8
+                                ? cli_json_string(field->value.bytes)
+                            : field->kind == AMQP_FIELD_KIND_I32 ? json_integer(field->value.i32)
+                                                                 : json_integer(field->value.i64));
+        free(key);
+    }
+    return json_pack("{so ss so}", "name", cli_json_text(queue->name), "type",
+                     cli_string_at(arguments, "x-queue-type"), "arguments", arguments);
+}
+
+static void add_planned(const rmqr_queue *queue, void *context) {
+    cli_exam *exam = context;
+    cli_role role = !strcmp(queue->role, "main")    ? ROLE_MAIN
+                    : !strcmp(queue->role, "dlq")   ? ROLE_DLQ
+                    : !strcmp(queue->role, "retry") ? ROLE_RETRY
+                                                    : ROLE_SUSPECT;
+    json_t *found = json_object_get(exam->vhost.queues, queue->name);
+    /* With no policy flags, the retry queues that the broker has are the ones that are meant. */
+    if (role == ROLE_RETRY && !found && !cli_names_retry_queues(exam->args) &&
+        json_object_get(exam->vhost.retry_queues, exam->args->operands[0]))
+        return;
+    json_t *bindings = json_array();
+    for (size_t i = 0; i < queue->binding_count; i++)
+        json_array_append_new(bindings, cli_json_text(queue->bindings[i].exchange));
+    add_subject(exam, found ? json_incref(found) : as_created(queue), role, bindings);
+}
+
+static int find_subjects(cli_exam *exam, const rmqr_options *options) {
+    rmqr_error error;
+    if (rmqr_queues_describe(options, add_planned, exam, &error))
+        return cli_library_error(exam->args, &error);
+    const json_t *others = json_object_get(exam->vhost.retry_queues, exam->args->operands[0]);
+    for (size_t i = 0; i < json_array_size(others); i++)
+        if (!find_subject(exam, cli_string_at(json_array_get(others, i), "name")))
+            add_subject(exam, json_incref(json_array_get(others, i)), ROLE_RETRY, NULL);
+    return CLI_OK;
+}
+
+/* ---- What AMQP shows ---- */
+
+static bool is_one_of(const char *check, const char *const checks[]) {
+    while (*checks && strcmp(*checks, check) != 0)
+        checks++;
+    return *checks;
+}
+
+/* The command for these flags. It leaves out the connection's, which may hold a password. */
+static void add_declare_command(const cli_args *args, json_t *finding) {
+    char *pattern = cli_format("rmqretry declare");
+    const char **words = cli_must(calloc(args->value_count + 1, sizeof *words));
+    size_t count = 0;
+    for (const cli_value *value = args->values; value < args->values + args->value_count; value++) {
+        const char *name = value->flag->name;
+        if (!cli_group_has(&cli_policy_flags, name) && !cli_group_has(&cli_queue_flags, name) &&
+            strcmp(name, "exchange") != 0)
+            continue;
+        char *longer = cli_format("%s --%s%s", pattern, name, value->text ? "=$" : "");
+        free(pattern);
+        pattern = longer;
+        if (value->text)
+            words[count++] = value->text;
+    }
+    words[count] = args->operands[0];
+    char *whole = cli_format("%s%s $", pattern, *words[count] == '-' ? " --" : "");
+    cli_add_command(finding, whole, words);
+    free(whole);
+    free(pattern);
+    free(words);
+}
+
+/* Blind to any policy that applies now, which this one would shut out. */
+static void add_blind_policy(const cli_exam *exam, json_t *finding, const char *queue) {
+    const char *dlq = cli_text(exam->args, "dlq");
+    char *default_dlq = cli_format("%s.dlq", queue);
+    json_t *definition =
+        json_pack("{ss so ss}", "dead-letter-exchange", "", "dead-letter-routing-key",
+                  cli_json_text(dlq ? dlq : default_dlq), "overflow", "reject-publish");
+    char *text = cli_must(json_dumps(definition, JSON_COMPACT));
+    char *name = cli_format("rmqretry-%s", queue);
+    char *pattern = cli_pattern_for(queue, false);
+    json_object_set_new(finding, "fix",
+                        json_string("A policy may have mended this already, which only --api "
+                                    "shows. If no policy applies to the queue, give it this one"));
+    cli_add_command(finding, "rabbitmqctl set_policy --vhost=$ --apply-to queues $ $ $",
+                    CLI_WORDS(exam->vhost_name, name, pattern, text));
+    free(pattern);
+    free(name);
+    free(text);
+    free(default_dlq);
+    json_decref(definition);
+}
+
+static void take_finding(const rmqr_finding *finding, void *context) {
+    /* The API shows these too, together with the policies that change them. */
+    static const char *const better_by_api[] = {"arguments",
+                                                "auto-delete",
+                                                "dead-letter-cycle",
+                                                "dead-letter-exchange-missing",
+                                                "dead-letter-routing-key",
+                                                "delivery-limit",
+                                                "drop-head",
+                                                "expires",
+                                                "message-ttl",
+                                                "no-dead-letter-exchange",
+                                                "policy-delivery-limit",
+                                                "retry-queue-type",
+                                                "stream",
+                                                "transient",
+                                                NULL};
+    static const char *const mended_by_dlq[] = {"drop-head", "message-ttl",
+                                                "no-dead-letter-exchange", NULL};
+    cli_exam *exam = context;
+    bool by_api = exam->count > 0;
+    if (by_api && (is_one_of(finding->check, better_by_api) || !find_subject(exam, finding->queue)))
+        return;
+    if (strcmp(finding->check, "missing") == 0) {
+        rmqr_finding missing = *finding;
+        missing.fix = "If the worker has these flags, declare the queues before the first traffic";
+        add_declare_command(
+            exam->args, cli_add_finding(exam->findings, missing,
+                                        "it does not exist yet, and a quorum queue whose node "
+                                        "is killed just after its declare can come back empty"));
+        return;
+    }
+    json_t *added = cli_add_finding(exam->findings, *finding, "%s", finding->text);
+    if (is_one_of(finding->check, mended_by_dlq) &&
+        !strcmp(finding->queue, exam->args->operands[0]))
+        add_blind_policy(exam, added, finding->queue);
+}
+
+static void say_unchecked(cli_exam *exam, const char *check, const char *text, const char *fix) {
+    cli_add_finding(exam->findings,
+                    (rmqr_finding){.check = check,
+                                   .queue = exam->args->operands[0],
+                                   .severity = RMQR_SEVERITY_UNCHECKED,
+                                   .fix = fix},
+                    "%s", text);
+}
+
+/* ---- The command ---- */
+
+static int check_by_api(cli_exam *exam) {
+    if (!cli_policies_load(&exam->policies, exam->vhost.api))
+        return cli_api_fail(exam->vhost.api);
+    for (cli_subject *one = exam->subjects; one < exam->subjects + exam->count; one++) {
+        cli_check_queue(exam, one);
+        if (!cli_check_route(exam, one))
+            return cli_api_fail(exam->vhost.api);
+        cli_add_policy_commands(exam, one);
+    }
+    cli_check_replicas(exam);
+    cli_check_permissions(exam);
+    cli_check_limits(exam);
+    return CLI_OK;
+}
+
+static int examine(cli_exam *exam, const rmqr_options *options) {
+    const cli_args *args = exam->args;
+    int exit_code = CLI_OK;
+    if (cli_api_given(args) &&
+        ((exit_code = cli_vhost_open(&exam->vhost, args, cli_text(args, "retry-queue"))) ||
+         (exit_code = cli_vhost_check_queue(&exam->vhost, args->operands[0])) ||
+         (exit_code = find_subjects(exam, options))))
+        return exit_code;
+    /* The API's findings come first, since a declare may need their permissions and limits. */
+    if (cli_api_given(args) && (exit_code = check_by_api(exam)))
+        return exit_code;
+    rmqr_error error;
+    if (rmqr_queues_check(options, take_finding, exam, &error))
+        return cli_library_error(args, &error);
+    if (!cli_api_given(args))
+        say_unchecked(exam, "api",
+                      "AMQP does not show policies, operator policies, bindings, replicas, "
+                      "permissions or limits. A policy can make any of these queues delete "
+                      "messages, and can mend some of the findings above",
+                      "Give the management API's address with --api or RMQRETRY_API");
+    say_unchecked(exam, "producers",
+                  "a message that is not persistent, or is published without confirms, can be lost "
+                  "before it is ever delivered",
+                  "See that the producers set delivery_mode 2 and wait for confirms");
+    say_unchecked(
+        exam, "resend-interval",
+        "the broker does not show how long it holds a retry that falls due while the main "
+        "queue is full, missing or without a leader. By default that is 180 s",
+        CLI_RESEND_FIX);
+    return exit_code;
+}
+
+static int run_doctor(const cli_args *args) {
+    rmqr_login login;
+    int exit_code = cli_login_of(args, &login);
+    if (exit_code)
+        return exit_code;
+    cli_exam exam = {.args = args, .findings = json_array(), .vhost_name = login.vhost};
+    rmqr_options *options = cli_worker_options_new(args);
+    exit_code = examine(&exam, options);
+    if (!exit_code && cli_print_findings(exam.findings, cli_has(args, "json")) > 0)
+        exit_code = CLI_FAILED;
+    for (cli_subject *one = exam.subjects; one && one < exam.subjects + exam.count; one++) {
+        json_t *owned[] = {one->queue,     one->bindings,  one->wanted[0],
+                           one->wanted[1], one->mended[0], one->mended[1]};
+        for (size_t i = 0; i < sizeof owned / sizeof(json_t *); i++)
+            json_decref(owned[i]);
+    }
+    free(exam.subjects);
+    cli_policies_free(&exam.policies);
+    cli_vhost_close(&exam.vhost);
+    json_decref(exam.findings);
+    rmqr_options_free(options);
+    return exit_code;
+}
+
+static const cli_flag_group flags = {
+    "Flags", (const cli_flag[]){
+                 {"json", CLI_SWITCH, .help = "one JSON object for each finding"},
+                 {"no-declare", CLI_SWITCH,
+                  .help = "the worker creates and binds nothing, so it needs fewer permissions",
+                  .option = "declare"},
+                 {0}}};
+
+const cli_command cli_doctor = {
+    .name = "doctor",
+    .operands = "QUEUE",
+    .summary = "find what in the broker's set-up could lose a queue's messages",
+    .description =
+        "Checks QUEUE, its retry queues and its DLQ against the conditions under which no message "
+        "is lost. For each finding it prints what would be lost and the command that mends it. It "
+        "changes nothing. Give it the worker's URL and flags.\n\n"
+        "Policies, bindings, replicas, permissions and limits can be checked only with --api. The "
+        "exit code is 1 if something can lose messages, and 0 if there is only advice.",
+    .example = "rmqretry doctor orders --api http://localhost:15672",
+    .groups = {&flags, &cli_api_flags, &cli_policy_flags, &cli_queue_flags},
+    .run = run_doctor};

@@ -1,0 +1,152 @@
+/* `rmqretry status` with the management API, and the API client against a real broker. */
+#include "harness/api_rig.h"
+#include "support/test.h"
+
+#include <string.h>
+
+/* One figure of the row with this name: -1 for null, and -2 if there is no such row. */
+static long figure(const char *output, const char *name, const char *key) {
+    json_t *rows = parse_json_lines(output);
+    long found = -2;
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        const json_t *value = json_object_get(row, key);
+        if (strcmp(json_string_value(json_object_get(row, "name")), name) == 0)
+            found = json_is_integer(value) ? (long)json_integer_value(value) : -1;
+    }
+    json_decref(rows);
+    return found;
+}
+
+static void it_finds_old_and_oddly_named_retry_queues_and_counts_held_retries(void **state) {
+    api_rig *rig = *state;
+    api_rig_declare_full_queue(rig);
+    api_rig_run(rig, ARGS("declare", "orders", "--delays", "1h", "--lane-prefix", "w-"), 0);
+    api_rig_run(rig, ARGS("declare", "orders", "--delays", "2h", "--keep-routing-key"), 0);
+    api_rig_run(rig, ARGS("declare", "orders", "--delays", "50ms", "--exchange", "copies"), 0);
+    /* These two have a retry queue's arguments, and are none. */
+    client_declare(rig->client, "scheduled", QUEUE_CLASSIC,
+                   TABLE(entry_int("x-message-ttl", 9), entry_text("x-dead-letter-exchange", ""),
+                         entry_text("x-dead-letter-routing-key", "orders")));
+    client_declare(rig->client, "retry-me", QUEUE_CLASSIC,
+                   TABLE(entry_int("x-message-ttl", 9), entry_text("x-dead-letter-exchange", ""),
+                         entry_text("x-dead-letter-routing-key", "orders.dlq")));
+    client_send_numbered(rig->client, "w-3600000", 35);
+    client_send_numbered(rig->client, "orders.retry.keyed.7200000", 2);
+    client_send_numbered(rig->client, "orders.retry.50", 22);
+    api_rig_await(rig, "w-3600000", "messages", 35);
+    api_rig_await(rig, "orders.retry.keyed.7200000", "messages", 2);
+
+#define STATUS(...) api_rig_run(rig, ARGS("status", __VA_ARGS__), 0)
+    WAIT_UNTIL(figure(STATUS("orders", "--json"), "orders.retry.50", "held") == 22, PATIENCE_MS);
+    const char *output = child_stdout(rig->last);
+    assert_int_equal(figure(output, "w-3600000", "messages"), 35);
+    assert_int_equal(figure(output, "orders.retry.keyed.7200000", "messages"), 2);
+    assert_int_equal(figure(output, "scheduled", "messages"), -2);
+    assert_contains(STATUS("orders"), "MESSAGES  UNACKED  HELD  CONSUMERS\n");
+    assert_contains(child_stderr(rig->last), "every 180 s");
+    assert_contains(STATUS("orders", "--prometheus"),
+                    "rmqretry_queue_held_messages{queue=\"orders\",role=\"retry\","
+                    "name=\"orders.retry.50\"} 22\n");
+    WAIT_UNTIL(figure(STATUS("--json"), "orders", "waiting") == 37, PATIENCE_MS);
+    output = child_stdout(rig->last);
+    assert_int_equal(figure(output, "retry-me", "retry_queues"), 0);
+    assert_int_equal(figure(output, "scheduled", "retry_queues"), 0);
+
+    /* Without the API, the default flags see none of this, and say so in every format. */
+    const char *const formats[] = {"--json", "--prometheus", "--quorum"};
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+        command_expect(ARGS("status", "orders", "--url", rig->url.text, formats[i]), 0,
+                       "the flags match no retry queues");
+}
+
+static void the_vhost_has_a_row_for_each_main_queue_worst_first(void **state) {
+    api_rig *rig = *state;
+    const char *const queues[] = {"a \"calm\"\\", "bad", "c-worst"};
+    for (size_t i = 0; i < 3; i++)
+        api_rig_run(rig, ARGS("declare", queues[i], "--retries", "0", "--no-quarantine"), 0);
+    client_send_numbered(rig->client, "bad.dlq", 2);
+    client_send_numbered(rig->client, "c-worst.dlq", 9);
+    api_rig_await(rig, "bad.dlq", "messages", 2);
+    api_rig_await(rig, "c-worst.dlq", "messages", 9);
+    WAIT_UNTIL(figure(STATUS("--json"), "c-worst", "dead") == 9 &&
+                   figure(child_stdout(rig->last), "bad", "dead") == 2,
+               PATIENCE_MS);
+    json_t *rows = parse_json_lines(child_stdout(rig->last));
+    assert_int_equal(json_array_size(rows), 3);
+    for (size_t i = 0; i < 3; i++)
+        assert_string_equal(json_string_value(json_object_get(json_array_get(rows, i), "name")),
+                            queues[2 - i]);
+    json_decref(rows);
+    test_child *check =
+        child_spawn(ARGS("promtool", "check", "metrics"), NULL, STATUS("--prometheus"));
+    command_finish(check, 0);
+    child_free(check);
+    api_rig_run(rig, ARGS("status", "bad.dlq"), 2);
+    api_rig_run(rig, ARGS("status", "dab"), 1);
+}
+
+static void max_dead_does_not_wait_for_the_statistics(void **state) {
+    api_rig *rig = *state;
+    api_rig_run(rig, ARGS("declare", "orders", "--retries", "0", "--no-quarantine"), 0);
+    api_rig_await(rig, "orders.dlq", "messages", 0);
+    STATUS("orders", "--max-dead", "0");
+    client_send_numbered(rig->client, "orders.dlq", 1);
+    api_rig_run(rig, ARGS("status", "orders", "--max-dead", "0"), 1);
+    assert_contains(child_stderr(rig->last), "holds 1 dead letter,");
+}
+
+static void the_login_is_that_of_either_url_and_no_error_shows_a_password(void **state) {
+    api_rig *rig = *state;
+    test_name user = unique_name("user");
+    const char *host = api_url() + strlen("http://");
+    api_set_user(user.text, "hunter2/é@", "");
+    api_set_permissions(rig->vhost.text, user.text, "", "", "");
+    test_name url = broker_url_as(user.text, "hunter2%2F%C3%A9%40", rig->vhost.text);
+    test_name own = format_name("http://%s:hunter2%%2F%%C3%%A9%%40@%s/api/", user.text, host);
+    test_name wrong = format_name("http://%s:hunter2@%s", user.text, host);
+    test_name unescaped = format_name("http://%s:5/hunter2@%s", user.text, host);
+    test_name elsewhere = broker_url_as("guest", "guest", "no-such-vhost");
+    api_rig_run(rig, ARGS("status", "--url", url.text), 1);
+    assert_contains(child_stderr(rig->last), "the tag 'monitoring'");
+    api_set_user(user.text, "hunter2/é@", "management");
+    const struct {
+        int exit_code;
+        const char *message, *args[4];
+    } cases[] = {
+        {0, "no queues", {"status", "--url", url.text}},
+        {0, "no queues", {"status", "--api", own.text}},
+        {1, "HTTP 401", {"status", "--api", wrong.text}},
+        {2, "must be of the form", {"status", "--api", unescaped.text}},
+        {2, "must be of the form", {"status", "--api", wrong.text + strlen("http://")}},
+        {1, "check the vhost", {"status", "--url", elsewhere.text}},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        assert_lacks(api_rig_run(rig, cases[i].args, cases[i].exit_code), "hunter2");
+        assert_contains(child_stderr(rig->last), cases[i].message);
+        assert_lacks(child_stderr(rig->last), "hunter2");
+    }
+}
+
+static void https_is_verified_against_the_ca_file(void **state) {
+    api_rig *rig = *state;
+    test_name ca = broker_tls_file("ca.pem");
+    test_name other = broker_tls_file("other-ca.pem");
+    STATUS("--api", api_tls_url(), "--ca-file", ca.text);
+    api_rig_run(rig, ARGS("status", "--api", api_tls_url(), "--ca-file", other.text), 1);
+    api_rig_run(rig, ARGS("status", "--api", api_tls_url()), 1);
+    assert_contains(child_stderr(rig->last), "--ca-file");
+    STATUS("--url", format_name("%s/%s", broker_tls_url(), rig->vhost.text).text);
+    assert_contains(child_stderr(rig->last), "unencrypted");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        API_TEST(it_finds_old_and_oddly_named_retry_queues_and_counts_held_retries),
+        API_TEST(the_vhost_has_a_row_for_each_main_queue_worst_first),
+        API_TEST(max_dead_does_not_wait_for_the_statistics),
+        API_TEST(the_login_is_that_of_either_url_and_no_error_shows_a_password),
+        API_TEST(https_is_verified_against_the_ca_file),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
