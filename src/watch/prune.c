@@ -1,0 +1,82 @@
+/* Deleting retry queues, in step with the workers that claim them: see broker/claim.h. */
+#include "base/error.h"
+#include "broker/claim.h"
+#include "broker/topology.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    rmqr_link link;
+    const char *const *names;
+    size_t count;
+    bool *not_empty; /* for each: a message came from it */
+} pruning;
+
+/* The message is never acked, so it goes back when the connection closes. */
+static void on_message(void *context, const rmqr_arrival *arrival) {
+    pruning *state = context;
+    size_t queue = arrival->consumer / RMQR_PRUNE_CONSUMERS;
+    if (queue < state->count)
+        state->not_empty[queue] = true;
+    rmqr_content_release(arrival->content);
+}
+
+static rmqr_status mark_all(pruning *state, rmqr_error *error) {
+    for (size_t consumer = 0; consumer < state->count * RMQR_PRUNE_CONSUMERS; consumer++) {
+        const char *name = state->names[consumer / RMQR_PRUNE_CONSUMERS];
+        if (rmqr_link_consume(&state->link, name, (uint32_t)consumer, 1))
+            return rmqr_error_set(error, state->link.error.status, "cannot mark queue '%s': %s",
+                                  name, state->link.error.text);
+    }
+    return RMQR_OK;
+}
+
+/* On the connection that holds the marks, so that nothing is deleted once they are gone. */
+static rmqr_status delete_one(pruning *state, size_t queue, rmqr_error *error) {
+    const char *name = state->names[queue];
+    rmqr_depth depth = {0, 0};
+    rmqr_error cause;
+    rmqr_status status = rmqr_queue_count(&state->link, name, &depth, &cause);
+    if (!status && (state->not_empty[queue] || depth.messages > 0))
+        return rmqr_error_set(error, RMQR_E_BUSY,
+                              "a message has come to '%s', so something still uses it", name);
+    if (!status && depth.consumers != RMQR_PRUNE_CONSUMERS)
+        return rmqr_error_set(error, RMQR_E_BUSY, "something else is reading '%s'", name);
+    amqp_queue_delete_t method = {.queue = amqp_cstring_bytes(name)};
+    if (!status)
+        status = rmqr_link_call(&state->link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DELETE_METHOD, &method,
+                                NULL, &cause);
+    if (status)
+        return rmqr_error_set(error, status, "cannot delete queue '%s': %s", name, cause.text);
+    /* With keep_routing_key, an exchange of the queue's own name feeds it. */
+    amqp_exchange_delete_t feeder = {.exchange = method.queue, .if_unused = true};
+    if (strstr(name, "keyed."))
+        rmqr_link_call(&state->link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DELETE_METHOD, &feeder, NULL,
+                       NULL);
+    if (state->not_empty[queue])
+        return rmqr_error_set(error, RMQR_E_BUSY,
+                              "a message came to '%s' while it was being deleted, and is lost",
+                              name);
+    return RMQR_OK;
+}
+
+rmqr_status rmqr_queues_prune(const rmqr_options *options, const char *const *names, size_t count,
+                              rmqr_prune_callback may_delete, void *context, rmqr_error *error) {
+    rmqr_status status = rmqr_options_check(options, error);
+    if (status)
+        return status;
+    pruning state = {.names = names, .count = count, .not_empty = calloc(count + 1, sizeof(bool))};
+    if (!state.not_empty)
+        return rmqr_error_no_memory(error);
+    rmqr_link_init(&state.link, options, "pruning",
+                   (rmqr_listener){.on_message = on_message, .context = &state});
+    status = rmqr_link_open(&state.link) ? rmqr_error_copy(error, &state.link.error)
+                                         : mark_all(&state, error);
+    for (size_t i = 0; !status && i < count; i++)
+        if (may_delete(names[i], context))
+            status = delete_one(&state, i, error);
+    rmqr_link_destroy(&state.link);
+    free(state.not_empty);
+    return status;
+}
