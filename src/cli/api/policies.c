@@ -42,14 +42,14 @@ bool cli_pattern_matches(const char *pattern, const char *name) {
 static bool type_supports(const char *type, const json_t *definition) {
     static const struct {
         const char *type, *keys[12];
-    } lacking[] = {{"quorum",
-                    {"max-priority", "queue-mode", "ha-mode", "ha-params", "ha-sync-mode",
-                     "ha-promote-on-shutdown", "ha-promote-on-failure", "queue-master-locator",
-                     "max-age", "stream-max-segment-size-bytes", "initial-cluster-size"}},
-                   {"classic",
-                    {"delivery-limit", "dead-letter-strategy", "target-group-size",
-                     "delayed-retry-type", "max-age", "stream-max-segment-size-bytes",
-                     "initial-cluster-size"}}};
+    } lacking[] = {
+        {"quorum",
+         {"max-priority", "queue-mode", "ha-mode", "ha-params", "ha-sync-mode",
+          "ha-promote-on-shutdown", "ha-promote-on-failure", "queue-master-locator", "max-age",
+          "stream-max-segment-size-bytes", "initial-cluster-size"}},
+        {"classic",
+         {"delivery-limit", "dead-letter-strategy", "target-group-size", "delayed-retry-type",
+          "max-age", "stream-max-segment-size-bytes", "initial-cluster-size"}}};
     for (size_t i = 0; i < sizeof lacking / sizeof *lacking; i++)
         for (const char *const *key = lacking[i].keys; *key; key++)
             if (strcmp(type, lacking[i].type) == 0 && json_object_get(definition, *key))
@@ -61,7 +61,8 @@ bool cli_policy_matches(const json_t *policy, const json_t *queue) {
     const char *type = cli_string_at(queue, "type");
     const char *kind = cli_string_at(policy, "apply-to");
     /* The kinds for one type are classic_queues, quorum_queues and streams. */
-    return (!strcmp(kind, "all") || !strcmp(kind, "queues") || !strncmp(kind, type, strlen(type))) &&
+    return (!strcmp(kind, "all") || !strcmp(kind, "queues") ||
+            !strncmp(kind, type, strlen(type))) &&
            type_supports(type, json_object_get(policy, "definition")) &&
            cli_pattern_matches(cli_string_at(policy, "pattern"), cli_string_at(queue, "name"));
 }
@@ -110,8 +111,9 @@ cli_setting cli_setting_of(const cli_policies *all, const json_t *queue, const c
     char *argument_key = cli_format("x-%s", key);
     cli_setting argument = {json_object_get(cli_arguments_of(queue), argument_key), NULL, false};
     free(argument_key);
-    cli_setting policy = merge(all, set_by(cli_policy_for(all->operator_policies, queue), key, true),
-                               set_by(cli_policy_for(all->policies, queue), key, false));
+    cli_setting policy =
+        merge(all, set_by(cli_policy_for(all->operator_policies, queue), key, true),
+              set_by(cli_policy_for(all->policies, queue), key, false));
     bool policy_wins = strcmp(key, "overflow") == 0 && cli_string_is(queue, "type", "quorum");
     cli_setting setting = policy_wins ? merge(all, policy, argument) : merge(all, argument, policy);
     return setting.value ? setting : (cli_setting){NULL, NULL, false};

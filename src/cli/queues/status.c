@@ -134,9 +134,8 @@ static int count_if_hidden(const cli_vhost *vhost, const cli_member *dlq, int64_
     cli_policies policies;
     int exit_code = cli_policies_load(&policies, vhost->api) ? CLI_OK : cli_api_fail(vhost->api);
     cli_setting delay = cli_setting_of(&policies, dlq->queue, "delayed-retry-type");
-    if (!exit_code &&
-        ((delay.value && !cli_setting_is(delay, "disabled")) || dlq->figures.held > 0 ||
-         dlq->figures.unacked > 0)) {
+    if (!exit_code && ((delay.value && !cli_setting_is(delay, "disabled")) ||
+                       dlq->figures.held > 0 || dlq->figures.unacked > 0)) {
         json_t *fresh = json_pack("[O]", dlq->queue);
         exit_code = cli_vhost_refresh(vhost, fresh);
         *all = cli_count_at(json_array_get(fresh, 0), "messages");

@@ -88,13 +88,13 @@ static void print_metrics(const cli_family *families, size_t count) {
 
 static void print_member(const cli_member *member) {
     const cli_figures *figures = &member->figures;
-    cli_print_json(stdout, json_pack("{so ss sb sb so so so so}", "name",
-                                     cli_json_text(member->name), "role", member->role, "exists",
-                                     member->queue != NULL, "scanning", member->scanning, "messages",
-                                     json_count(member->scanning ? CLI_UNKNOWN : figures->ready),
-                                     "consumers", json_count(figures->consumers), "unacked",
-                                     json_count(figures->unacked), "held",
-                                     json_count(figures->held)));
+    cli_print_json(stdout,
+                   json_pack("{so ss sb sb so so so so}", "name", cli_json_text(member->name),
+                             "role", member->role, "exists", member->queue != NULL, "scanning",
+                             member->scanning, "messages",
+                             json_count(member->scanning ? CLI_UNKNOWN : figures->ready),
+                             "consumers", json_count(figures->consumers), "unacked",
+                             json_count(figures->unacked), "held", json_count(figures->held)));
 }
 
 static void add_member(cli_table *table, const cli_member *member) {
@@ -197,20 +197,24 @@ static int worst_first(const void *first, const void *second) {
 
 static void print_totals(const totals *sum) {
     const cli_figures *figures = &sum->main->figures;
-    cli_print_json(stdout,
-                   json_pack("{so sb so so so so so so so so}", "name",
-                             cli_json_text(sum->main->name), "exists", sum->main->queue != NULL,
-                             "messages", json_count(figures->ready), "unacked",
-                             json_count(figures->unacked), "consumers",
-                             json_count(figures->consumers), "waiting", json_count(sum->waiting),
-                             "held", json_count(sum->held), "suspects", json_count(sum->suspects),
-                             "dead", json_count(sum->dead), "retry_queues",
-                             json_count(sum->retry_queues)));
+    cli_print_json(
+        stdout,
+        json_pack("{so sb so so so so so so so so}", "name", cli_json_text(sum->main->name),
+                  "exists", sum->main->queue != NULL, "messages", json_count(figures->ready),
+                  "unacked", json_count(figures->unacked), "consumers",
+                  json_count(figures->consumers), "waiting", json_count(sum->waiting), "held",
+                  json_count(sum->held), "suspects", json_count(sum->suspects), "dead",
+                  json_count(sum->dead), "retry_queues", json_count(sum->retry_queues)));
 }
 
 static void add_totals(cli_table *table, const totals *sum) {
-    const int64_t counts[] = {sum->main->figures.ready, sum->main->figures.consumers, sum->waiting,
-                              sum->held, sum->suspects, sum->dead, sum->retry_queues};
+    const int64_t counts[] = {sum->main->figures.ready,
+                              sum->main->figures.consumers,
+                              sum->waiting,
+                              sum->held,
+                              sum->suspects,
+                              sum->dead,
+                              sum->retry_queues};
     cli_table_format(table, "%s", sum->main->name);
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
         if (i < 2 && !sum->main->queue)
