@@ -39,6 +39,7 @@ typedef struct {
     int64_t watch_at_ms; /* when to try again, if it could not be created; else 0 */
     int rounds_left;     /* of touching every queue */
     int64_t round_at_ms;
+    bool gentle;      /* this round delivers nothing */
     size_t untouched; /* in this round: the queues from this place down to the DLQ */
 } rmqr_upkeep;
 

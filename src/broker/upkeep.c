@@ -5,6 +5,9 @@
  * queues are touched as seldom as can be. An empty queue, the sentinel, is never touched, and ours
  * are touched a few seconds after it is created: under any `expires` it goes first, and then all of
  * this is repeated. Where there is no such policy, it happens once in the queues' life.
+ *
+ * A policy that is added later restarts every queue's clock, and the lead is gone. So a gentle
+ * round now and then touches the queues for which that delivers nothing.
  */
 #include "broker/setup.h"
 
@@ -16,6 +19,8 @@
 
 /* The broker checks a queue's expiry every 5 s, and we may need another look to notice it. */
 #define LEAD_MS 7000
+
+#define GENTLE_EVERY_MS 60000
 
 /* For a sentinel that could not be created. */
 #define RETRY_MS 600000
@@ -57,9 +62,14 @@ static bool may_deliver(const rmqr_setup *setup, size_t queue) {
 static void renew(rmqr_setup *setup, rmqr_link *link, size_t queue) {
     const char *name = setup->config->queues[queue];
     bool quorum = setup->queues[queue].quorum || rmqr_ttl_of(setup->config, queue) > 0;
+    bool gentle = setup->upkeep.gentle;
+    bool delivers = link->major_version >= 4;
     rmqr_depth depth;
+    /* A suspect could arrive between the look and the touch. */
+    if (gentle && delivers && queue == rmqr_suspect_queue(setup->config))
+        return;
     if (!rmqr_queue_count(link, name, &depth, NULL) && quorum && depth.consumers == 0 &&
-        (depth.messages == 0 || link->major_version < 4 || may_deliver(setup, queue)))
+        (depth.messages == 0 || !delivers || (!gentle && may_deliver(setup, queue))))
         touch(link, name);
 }
 
@@ -90,7 +100,8 @@ static void begin_round(rmqr_setup *setup, rmqr_link *link) {
     int64_t gap_ms = upkeep->expiry_seen ? LEAD_MS / 2 : LEAD_MS;
     if (--upkeep->rounds_left * gap_ms == LEAD_MS)
         create_sentinel(setup, link);
-    upkeep->round_at_ms = rmqr_now_ms() + gap_ms;
+    upkeep->gentle = false;
+    upkeep->round_at_ms = rmqr_now_ms() + (upkeep->rounds_left > 0 ? gap_ms : GENTLE_EVERY_MS);
     upkeep->untouched = rmqr_now_ms() < upkeep->watch_at_ms
                             ? 0
                             : rmqr_queues_in_use(link, setup->config) - RMQR_DLQ;
@@ -114,8 +125,14 @@ static void watch_sentinel(rmqr_setup *setup, rmqr_link *link) {
     }
     upkeep->sentinel_seen = !status || (upkeep->sentinel_seen && !missing);
     /* One that has expired stays away for a round, so that every worker notices. */
-    if (missing)
+    if (missing) {
         upkeep->rounds_left = upkeep->expiry_seen ? 4 : 2;
+        upkeep->round_at_ms = 0;
+    } else if (!status && rmqr_now_ms() >= upkeep->round_at_ms) {
+        upkeep->gentle = true;
+        upkeep->untouched = rmqr_setup_queue_count(setup) - RMQR_DLQ;
+        upkeep->round_at_ms = rmqr_now_ms() + GENTLE_EVERY_MS;
+    }
 }
 
 /* At the DLQ each time, and at the other queues in turn. */
@@ -138,8 +155,10 @@ int64_t rmqr_setup_tend(rmqr_setup *setup, rmqr_link *link) {
     const rmqr_config *config = setup->config;
     rmqr_upkeep *upkeep = &setup->upkeep;
     int64_t now_ms = rmqr_now_ms();
-    if (!upkeep->look_at_ms)
+    if (!upkeep->look_at_ms) {
         upkeep->look_at_ms = now_ms + LOOK_EVERY_MS;
+        upkeep->round_at_ms = now_ms + LEAD_MS;
+    }
 
     if (upkeep->untouched > 0) {
         renew(setup, link, upkeep->untouched);

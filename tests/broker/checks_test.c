@@ -152,7 +152,8 @@ static void an_auto_delete_queue_is_warned_of(void **state) {
 
 static void a_transient_queue_is_warned_of(void **state) {
     /* From 4.3 on, the broker refuses to create one. */
-    if (strverscmp(getenv("RMQRETRY_BROKER_VERSION"), "4.3") >= 0)
+    const char *version = getenv("RMQRETRY_BROKER_VERSION");
+    if (version && strverscmp(version, "4.3") >= 0)
         skip();
     declare(*state, (amqp_queue_declare_t){ORDERS});
     expect_warning(*state, "transient:orders ", "is transient");
