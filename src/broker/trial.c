@@ -1,6 +1,6 @@
 /*
  * AMQP cannot show a policy, but a scratch queue that is named like ours gets the same one from a
- * pattern that is not anchored at its end. Only a delivery limit shows itself quickly.
+ * pattern for the start or the end of the name. Only a delivery limit shows itself quickly.
  *
  * The scratch queue holds two messages. The first is put back again and again, so a fresh delivery
  * means that the broker has deleted it.
@@ -135,7 +135,7 @@ rmqr_limit rmqr_try_policy(const rmqr_checker *checker) {
     rmqr_error obstacle = {RMQR_E_INVALID, "the DLQ's name is too long"};
     int limit = 0;
     rmqr_limit result = RMQR_LIMIT_UNKNOWN;
-    if (snprintf(queue, sizeof queue, "%s.probe.%08" PRIx32, dlq,
+    if (snprintf(queue, sizeof queue, "%s.probe.%08" PRIx32 RMQR_DLQ_SUFFIX, dlq,
                  (uint32_t)rmqr_random_next(&random)) < (int)sizeof queue)
         result = try_on(checker->link, amqp_cstring_bytes(queue), &limit, &obstacle);
 
