@@ -123,9 +123,11 @@ void rmqr_options_read_environment(rmqr_options *options, const char *prefix) {
     if (!options)
         return;
     /* Without one, URL or THREADS would be taken from whoever set them. */
-    if (!prefix || !*prefix)
+    if (!prefix || !*prefix) {
         rmqr_error_set(options->problem.status ? NULL : &options->problem, RMQR_E_INVALID,
                        "the environment is read with a prefix, such as \"ORDERS_\"");
+        return;
+    }
     /* All are collected first, so that the order of the variables does not matter. */
     setting settings[RMQR_MAX_LABELS] = {0};
     for (char **entry = environ; entry && *entry && !options->problem.status; entry++)

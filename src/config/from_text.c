@@ -75,7 +75,7 @@ static rmqr_label limit_text(const rmqr_option *option, double limit) {
         unit = "s";
     } else if (option->kind == RMQR_KIND_MILLISECONDS) {
         unit = limit >= RMQR_DAY_MS ? "d" : limit >= 1000 ? "s" : "ms";
-        size = limit >= RMQR_DAY_MS ? RMQR_DAY_MS : limit >= 1000 ? 1000 : 1;
+        size = limit >= RMQR_DAY_MS ? (double)RMQR_DAY_MS : limit >= 1000 ? 1000 : 1;
     } else if (option->kind == RMQR_KIND_BYTES) {
         unit = limit >= 0x1p30 ? "GiB" : "KiB";
         size = limit >= 0x1p30 ? 0x1p30 : 0x1p10;

@@ -3,6 +3,7 @@
 #include "support/test.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -72,7 +73,7 @@ static void promtool_accepts_the_text_of_run_and_status(void **state) {
 
     test_name taken = format_name("127.0.0.1:%d", port);
     command_expect(ARGS("run", rig->queue.text, "--metrics", taken.text, "--", "true"), 1,
-                   "Address already in use");
+                   strerror(EADDRINUSE));
     run_rig_stop(rig);
     close(silent_client);
 }

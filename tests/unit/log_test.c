@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define HOSTILE "a\"\\\n\x1b[2J\xc2\x9b\xe2\x80\xae\xff\xe2\x80 é😀 %s"
+#define HOSTILE "a\"\\\n\x1b[2J\xc2\x9b\xe2\x80\xa8\xff\xe2\x80 é😀 %s"
 
 static struct {
     int writes;
@@ -15,6 +15,8 @@ static struct {
 
 static ssize_t record(void *cookie, const char *bytes, size_t size) {
     (void)cookie;
+    if (size == 0) /* musl's flush */
+        return 0;
     written.writes++;
     snprintf(written.text, sizeof written.text, "%.*s", (int)size, bytes);
     return (ssize_t)size;
@@ -37,14 +39,14 @@ static void text_is_one_harmless_line_in_one_write(void **state) {
     log_with(rmqr_log_text, _IOFBF);
     log_with(rmqr_log_text, _IONBF);
     assert_string_equal(written.text + strlen("2026-01-02T03:04:05.678"),
-                        "Z retried [or\\tders] a\"\\\\n\\x1b[2J\\xc2\\x9b\\xe2\\x80\\xae\\xff\\xe2"
+                        "Z retried [or\\tders] a\"\\\\n\\x1b[2J\\xc2\\x9b\\xe2\\x80\\xa8\\xff\\xe2"
                         "\\x80 é😀 %s\n");
 }
 
 static void json_parses_to_the_same_text(void **state) {
     (void)state;
     log_with(rmqr_log_json, _IONBF);
-    assert_contains(written.text, "\\u001B[2J\\u009B\\u202E");
+    assert_contains(written.text, "\\u001B[2J\\u009B\\u2028");
     json_t *lines = parse_json_lines(written.text);
     const char *time = "", *event = "", *queue = "", *text = "";
     int code = 0, delay_ms = 0;
@@ -53,7 +55,7 @@ static void json_parses_to_the_same_text(void **state) {
                                  &delay_ms),
                      0);
     assert_string_equal(queue, "or\tders");
-    assert_string_equal(text, "a\"\\\n\x1b[2J\xc2\x9b\xe2\x80\xae\uFFFD\uFFFD\uFFFD é😀 %s");
+    assert_string_equal(text, "a\"\\\n\x1b[2J\xc2\x9b\xe2\x80\xa8\uFFFD\uFFFD\uFFFD é😀 %s");
     assert_true(code == -3 && delay_ms == 1200);
     json_decref(lines);
 }

@@ -151,6 +151,11 @@ static int parse(cli_args *args, const struct option *options, int argc, char **
     opterr = 0;
     for (;;) {
         const char *word = argv[optind];
+        /* musl's getopt stops at this operand. */
+        if (word && strcmp(word, "-") == 0) {
+            *operand++ = argv[optind++];
+            continue;
+        }
         optarg = NULL;
         /* The leading '-' keeps argv in order, so that what follows "--" can be told apart. */
         int found = getopt_long(argc, argv, "-:h", options, NULL);

@@ -109,7 +109,4 @@ int cli_login_of(const cli_args *args, rmqr_login *login);
 /* Prints the error. RMQR_E_INVALID is CLI_USAGE, others CLI_FAILED. */
 int cli_library_error(const cli_args *args, const rmqr_error *error);
 
-/* The library's text with each "option name" replaced by its flag. You free it. */
-char *cli_name_flags(const cli_args *args, const char *text);
-
 #endif

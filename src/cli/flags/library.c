@@ -120,53 +120,7 @@ int cli_login_of(const cli_args *args, rmqr_login *login) {
     return status ? cli_library_error(args, &error) : CLI_OK;
 }
 
-static size_t word_length(const char *text) { return strspn(text, "abcdefghijklmnopqrstuvwxyz_"); }
-
-static const cli_flag *flag_for(const cli_args *args, const char *word) {
-    size_t length = word_length(word);
-    for (size_t i = 0; i < args->flag_count; i++) {
-        const char *option = args->flags[i]->option;
-        size_t stem = option ? strlen(option) : 0;
-        if (option && strncmp(option, word, stem) == 0 &&
-            ((stem == length && args->flags[i]->kind != CLI_DURATION) ||
-             (stem + 3 == length && strncmp(word + stem, "_ms", 3) == 0)))
-            return args->flags[i];
-    }
-    return NULL;
-}
-
-/* A text about options lists them without saying "option" before each. Quoted names are kept. */
-static char *name_flags(const cli_args *args, const char *text, bool about_options) {
-    char *result = NULL;
-    size_t size = 0;
-    FILE *stream = cli_must(open_memstream(&result, &size));
-    while (*text) {
-        size_t prefix = strncmp(text, "option ", 7) == 0    ? 7
-                        : strncmp(text, "options ", 8) == 0 ? 8
-                                                            : 0;
-        const cli_flag *flag = prefix || about_options ? flag_for(args, text + prefix) : NULL;
-        if (flag) {
-            fprintf(stream, "--%s", flag->name);
-            text += prefix + word_length(text + prefix);
-        }
-        size_t length = *text == '\'' ? 1 + strcspn(text + 1, "'") : 0;
-        length += strcspn(text + length, " ");
-        length += text[length] == ' ';
-        fwrite(text, 1, length, stream);
-        text += length;
-    }
-    fclose(stream);
-    return cli_must(result);
-}
-
-char *cli_name_flags(const cli_args *args, const char *text) {
-    return name_flags(args, text, false);
-}
-
 int cli_library_error(const cli_args *args, const rmqr_error *error) {
-    bool invalid = error->status == RMQR_E_INVALID;
-    char *text = name_flags(args, error->text, invalid && *error->text != '-');
-    int exit_code = invalid ? cli_usage_error(args, "%s", text) : cli_fail("%s", text);
-    free(text);
-    return exit_code;
+    return error->status == RMQR_E_INVALID ? cli_usage_error(args, "%s", error->text)
+                                           : cli_fail("%s", error->text);
 }

@@ -28,11 +28,4 @@ void run_log_about(const cli_args *args, const char *queue, const rmqr_message *
     free(text);
 }
 
-void run_log_event(const rmqr_event *event, void *args) {
-    /* The text about a message quotes the program, whose words are not ours to change. */
-    char *reworded = event->message ? NULL : cli_name_flags(args, event->text);
-    rmqr_event shown = *event;
-    shown.text = reworded ? reworded : event->text;
-    write_line(args, shown);
-    free(reworded);
-}
+void run_log_event(const rmqr_event *event, void *args) { write_line(args, *event); }
