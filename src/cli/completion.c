@@ -105,7 +105,7 @@ static void print_specification(const cli_flag *flag) {
     if (flag->kind != CLI_SWITCH) {
         putchar(':');
         print_brief(flag->placeholder, ":\\");
-        fputs(takes_file(flag) ? ":_files" : ": ", stdout);
+        fputs(takes_file(flag) ? ":_files" : ":()", stdout);
     }
     putchar('\'');
 }
@@ -143,7 +143,7 @@ static void print_zsh(void) {
         printf(" \\\n            '*:%s:%s'\n        ;;\n", command->operands,
                strstr(command->operands, "FILE")    ? "_files"
                : strstr(command->operands, "SHELL") ? "(bash zsh)"
-                                                    : " ");
+                                                    : "()");
     }
     fputs("    esac\n"
           "}\n"

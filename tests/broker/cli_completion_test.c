@@ -46,12 +46,12 @@ static void bash_completes(void **state) {
 
 static void zsh_completes_when_sourced(void **state) {
     (void)state;
-    check("zsh -fi", "autoload compinit; compinit -uD; source ./_rmqretry");
+    check("zsh -fi", "autoload compinit; compinit -u -D; source ./_rmqretry");
 }
 
 static void zsh_completes_when_installed(void **state) {
     (void)state;
-    check("zsh -fi", "fpath=($PWD $fpath); autoload compinit; compinit -uD");
+    check("zsh -fi", "fpath=($PWD $fpath); autoload compinit; compinit -u -D");
 }
 
 int main(void) {

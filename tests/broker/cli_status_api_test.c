@@ -132,11 +132,13 @@ static void https_is_verified_against_the_ca_file(void **state) {
     api_rig *rig = *state;
     test_name ca = broker_tls_file("ca.pem");
     test_name other = broker_tls_file("other-ca.pem");
-    STATUS("--api", api_tls_url(), "--ca-file", ca.text);
-    api_rig_run(rig, ARGS("status", "--api", api_tls_url(), "--ca-file", other.text), 1);
+    test_name amqps = format_name("%s/%s", broker_tls_url(), rig->vhost.text);
+    STATUS("--api", api_tls_url(), "--ca-file", ca.text, "--url", amqps.text);
+    STATUS("--api", api_tls_url(), "--api-ca-file", ca.text);
+    api_rig_run(rig, ARGS("status", "--api", api_tls_url(), "--api-ca-file", other.text), 1);
     api_rig_run(rig, ARGS("status", "--api", api_tls_url()), 1);
-    assert_contains(child_stderr(rig->last), "--ca-file");
-    STATUS("--url", format_name("%s/%s", broker_tls_url(), rig->vhost.text).text);
+    assert_contains(child_stderr(rig->last), "--api-ca-file");
+    STATUS("--url", amqps.text);
     assert_contains(child_stderr(rig->last), "unencrypted");
 }
 

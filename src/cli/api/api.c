@@ -24,6 +24,9 @@ const cli_flag_group cli_api_flags = {
         {"api", CLI_TEXT, "URL",
          .help = "http[s]://[user:password@]host:port of the management plugin; with no user, that "
                  "of --url logs in (default: $RMQRETRY_API, else the API is not used)"},
+        {"api-ca-file", CLI_TEXT, "FILE",
+         .help =
+             "the authorities to trust for https, as PEM (default: --ca-file, else the system's)"},
         {0}}};
 
 static const char *given_url(const cli_args *args) {
@@ -78,8 +81,9 @@ static void set_up_curl(cli_api *api, const cli_args *args, const char *password
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "");
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, api->curl_error);
-    if (cli_has(args, "ca-file")) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, cli_text(args, "ca-file"));
+    const char *ca_file = cli_text(args, cli_has(args, "api-ca-file") ? "api-ca-file" : "ca-file");
+    if (ca_file) {
+        curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
         curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
     }
     curl_easy_setopt(curl, CURLOPT_SSLCERT, cli_text(args, "cert-file"));
@@ -161,7 +165,7 @@ static json_t *fail_as_foreign(cli_api *api, const char *path) {
 static char *explain_transfer(const cli_api *api, CURLcode result) {
     const char *advice = result == CURLE_OPERATION_TIMEDOUT ? "; --network-timeout sets the limit"
                          : result == CURLE_PEER_FAILED_VERIFICATION
-                             ? "; --ca-file names the authorities to trust"
+                             ? "; --api-ca-file names the authorities to trust"
                              : "";
     return cli_format("did not answer: %s%s",
                       *api->curl_error ? api->curl_error : curl_easy_strerror(result), advice);
