@@ -50,6 +50,14 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_inspect(const rmqr_options *optio
                                                        rmqr_queue_callback callback, void *context,
                                                        rmqr_error *error);
 
+/*
+ * For before you conclude that a DLQ holds few dead letters. From RabbitMQ 4.3, delayed retry hides
+ * them from every depth for a while after each read: that is RMQR_E_CONFLICT. A scratch queue tells
+ * whether a policy sets it, and RMQR_E_ACCESS means that you may not make one. Blocks as above.
+ */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_check_dlq_depth(const rmqr_options *options,
+                                                               rmqr_error *error);
+
 typedef enum {
     RMQR_SEVERITY_LOSS = 0,     /* this can lose messages */
     RMQR_SEVERITY_ADVICE = 1,   /* this loses nothing that you did not ask for */
