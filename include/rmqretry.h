@@ -7,9 +7,10 @@
  * A fault may duplicate a message and never loses one.
  *
  * Three ways in:
- *   rmqr_worker_run               the library consumes, and calls your handler
- *   rmqr_dispatch, rmqr_settle    your librabbitmq loop consumes, the library acks
- *   rmqr_submit, rmqr_poll        your event loop consumes and acks, and never blocks
+ *   rmqr_worker_run           the library consumes, and calls your handler
+ *   rmqr_consume              your librabbitmq loop calls it in place of amqp_consume_message
+ *                             (or reads deliveries itself, for rmqr_dispatch or rmqr_settle)
+ *   rmqr_submit, rmqr_poll    your event loop consumes and acks, and never blocks
  *
  * Unless a declaration says otherwise:
  *   - a call does not block, and an object is used by one thread at a time;
@@ -65,7 +66,7 @@ typedef enum {
     RMQR_E_BUSY = 9,        /* another connection holds the queue */
     RMQR_E_REFUSED = 10,    /* the broker would not take a message */
     RMQR_E_TIMEOUT = 11,    /* a wait reached its limit */
-    RMQR_E_UNSUPPORTED = 12 /* the broker is older than RabbitMQ 3.10 */
+    RMQR_E_UNSUPPORTED = 12 /* the broker is not RabbitMQ 3.10 or later */
 } rmqr_status;
 
 /* You allocate this one, so it never grows. */
@@ -94,7 +95,10 @@ RMQR_API amqp_bytes_t rmqr_message_exchange(const rmqr_message *message);
 RMQR_API amqp_bytes_t rmqr_message_routing_key(const rmqr_message *message);
 /* 1 at first and after a replay, and one more for each retry, immediate or delayed. */
 RMQR_API int rmqr_message_attempt(const rmqr_message *message);
-/* True if no retries are left. (An open breaker may still spare the message.) */
+/*
+ * True if the policy has no retries left. A rule for the error's code, or an open breaker, may
+ * still spare the message.
+ */
 RMQR_API bool rmqr_message_is_last_attempt(const rmqr_message *message);
 /* True if the message has come back from the DLQ, by a replay or by hand. */
 RMQR_API bool rmqr_message_is_replayed(const rmqr_message *message);
@@ -121,11 +125,52 @@ RMQR_API RMQR_MUST_USE int rmqr_fail(rmqr_message *message, int code, const char
 RMQR_API void rmqr_retry_after_ms(rmqr_message *message, int64_t delay_ms);
 
 /*
- * Under rmqr_dispatch, sends a heartbeat on your connection when one is due: a slow handler calls
- * it at least once a heartbeat interval. False if that connection is broken, in which case the
- * message will be delivered again. Elsewhere it does nothing and returns true.
+ * Under rmqr_consume and rmqr_dispatch, sends a heartbeat on your connection when one is due: a
+ * slow handler calls it at least once a heartbeat interval. False if that connection is broken, in
+ * which case the message will be delivered again. Elsewhere it does nothing and returns true.
  */
 RMQR_API bool rmqr_keep_alive(rmqr_message *message);
+
+/*
+ * Adds a follow-up message, which is published only if the handler succeeds. The delivery is acked
+ * once the broker has confirmed all of its follow-ups, so each is sent at least once. One that the
+ * broker refuses or cannot route is reported and sent again, and the handler does not run again.
+ *
+ * The arguments are copied. `exchange` is "" for the default one, and `properties` may be NULL. The
+ * follow-up is persistent unless they say otherwise. If it cannot be sent at all, or there is no
+ * memory for it, a success becomes a transient failure with the code EMSGSIZE.
+ */
+RMQR_API void rmqr_emit(rmqr_message *message, const char *exchange, const char *routing_key,
+                        const amqp_basic_properties_t *properties, amqp_bytes_t body);
+
+/*
+ * Keeps the message after the handler returns, for a batch or for asynchronous I/O. The handler's
+ * return value is then ignored. Call this before any other thread can see the message, and then
+ * rmqr_finish exactly once. No more handlers start while option max_kept messages are kept.
+ * False, and nothing is kept, under rmqr_dispatch.
+ */
+RMQR_API bool rmqr_keep(rmqr_message *message);
+
+/*
+ * Gives a kept message its result, as a handler would return it, and ends your use of it. Any
+ * thread; the classifier runs on it. It is still due after a timeout, a stop or rmqr_worker_free,
+ * although the result is then ignored. There are no immediate retries.
+ */
+RMQR_API void rmqr_finish(rmqr_message *message, int code);
+
+/* Until option handler_timeout_ms gives up on the message: 0 after that, INT64_MAX if not set. */
+RMQR_API int64_t rmqr_message_time_left_ms(const rmqr_message *message);
+
+/* The most handlers of one queue that may time out, go on running, and have their thread replaced.
+ */
+#define RMQR_MAX_TIMED_OUT 64
+
+/*
+ * The number of the handler's thread among its queue's, for per-thread resources: from 0, and below
+ * option threads. With a handler timeout it can be up to RMQR_MAX_TIMED_OUT higher, since a thread
+ * that hangs keeps its number.
+ */
+RMQR_API int rmqr_message_thread(const rmqr_message *message);
 
 /* ---- Callbacks ------------------------------------------------------------------------------ */
 
@@ -147,7 +192,7 @@ typedef rmqr_verdict (*rmqr_classifier)(rmqr_message *message, int code, void *c
 typedef enum {
     RMQR_EVENT_RETRIED = 0,         /* a copy is safe in a retry queue */
     RMQR_EVENT_DEAD_LETTERED = 1,   /* a copy is safe in the DLQ */
-    RMQR_EVENT_DEFERRED = 2,        /* the breaker or a stop put a message off, at no cost */
+    RMQR_EVENT_DEFERRED = 2,        /* a message was put off, with no retry spent */
     RMQR_EVENT_SUSPECTED = 3,       /* a redelivered message got a crash strike */
     RMQR_EVENT_DELAY_CAPPED = 4,    /* a retry-after was longer than the longest retry queue */
     RMQR_EVENT_COPY_REFUSED = 5,    /* the original stays unacked; at most one a second */
@@ -181,9 +226,10 @@ typedef struct {
 } rmqr_event;
 
 /*
- * Called on the library's threads, one event at a time for each engine or worker. Return soon:
- * copies wait meanwhile. It may read the message and counters and call rmqr_worker_stop, and must
- * call nothing else of this library.
+ * Called on a thread of the library, one event at a time for each engine or worker. Return soon:
+ * failed messages stay unacked meanwhile, and past 128 other events are dropped. It may read the
+ * message, counters and state, and stop or pause a worker, and must call nothing else of this
+ * library.
  */
 typedef void (*rmqr_event_callback)(const rmqr_event *event, void *context);
 
@@ -229,7 +275,8 @@ typedef enum {
     RMQR_COUNT_COPIES_IN_FLIGHT = 10, /* now: submitted and not yet safe */
     RMQR_COUNT_BLOCKED = 11,          /* now: 1 while a broker alarm pauses the copies */
     RMQR_COUNT_BREAKER_OPEN = 12,     /* now: 1 while the breaker is open */
-    RMQR_COUNT_QUEUES_VANISHED = 13   /* the library's queues that were deleted under it */
+    RMQR_COUNT_QUEUES_VANISHED = 13,  /* the library's queues that were deleted under it */
+    RMQR_COUNT_FOLLOW_UPS = 14        /* that the broker has confirmed */
 } rmqr_counter;
 
 /* Any thread. 0 for a counter that this version lacks. */
@@ -241,6 +288,15 @@ typedef struct rmqr_worker rmqr_worker;
 
 /* As rmqr_engine_new, but needs a handler, and creates the main queue if it is missing. */
 RMQR_API rmqr_worker *rmqr_worker_new(const rmqr_options *options, rmqr_error *error);
+
+/*
+ * Before the run: adds a queue with its own handler, policy, threads and breaker, and blocks as
+ * rmqr_worker_new does. The connections, their options and the stop timeout are the first queue's,
+ * so the URL may be NULL; so is the event callback, unless these options have one. Returns the
+ * queue's engine, for its counters, or NULL on failure, which leaves the worker as it was.
+ */
+RMQR_API const rmqr_engine *rmqr_worker_add_queue(rmqr_worker *worker, const rmqr_options *options,
+                                                  rmqr_error *error);
 
 /*
  * Consumes until rmqr_worker_stop, reconnecting as needed. Call it once. Returns RMQR_OK after a
@@ -255,16 +311,92 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_worker_run(rmqr_worker *worker, rmqr_err
  * NULL. */
 RMQR_API void rmqr_worker_stop(rmqr_worker *worker);
 
-/* The worker's engine, for counters and metrics. Any thread. */
+/*
+ * Pauses or resumes a queue, or all of them if `queue` is NULL. What was prefetched is finished,
+ * and no message is copied. Any thread, and before the run. RMQR_E_NOT_FOUND for another name.
+ */
+RMQR_API rmqr_status rmqr_worker_pause(rmqr_worker *worker, const char *queue, bool paused);
+
+/* From the best to the worst. A liveness check should fail only on RMQR_STATE_STALLED. */
+typedef enum {
+    RMQR_STATE_CONSUMING = 0,
+    RMQR_STATE_PAUSED = 1,
+    RMQR_STATE_BREAKER_OPEN = 2,
+    RMQR_STATE_BLOCKED = 3,      /* the broker takes no copies: an alarm, or a full queue */
+    RMQR_STATE_RECONNECTING = 4, /* a connection or the queue is missing; also before the run */
+    RMQR_STATE_STALLED = 5,      /* every handler hangs, or a message cannot be delivered */
+    RMQR_STATE_STOPPING = 6      /* also once it has stopped */
+} rmqr_state;
+
+/*
+ * The state of one queue, or the worst of all if `queue` is NULL. A name that the worker does not
+ * have is RMQR_STATE_STALLED. Any thread; it asks nothing of the broker.
+ */
+RMQR_API rmqr_state rmqr_worker_state(const rmqr_worker *worker, const char *queue);
+/* In lower case, such as "breaker_open". */
+RMQR_API const char *rmqr_state_name(rmqr_state state);
+
+/* The first queue's engine, for counters. Any thread. */
 RMQR_API const rmqr_engine *rmqr_worker_engine(const rmqr_worker *worker);
+/* rmqr_metrics for all of the worker's queues. */
+RMQR_API char *rmqr_worker_metrics(const rmqr_worker *worker, rmqr_error *error);
 
 /*
  * Not during the run. Waits for handlers that outlasted the stop timeout, since a thread cannot be
- * killed: a program that must not wait exits without this call.
+ * killed: a program that must not wait exits without this call. It does not wait for those that
+ * passed option handler_timeout_ms, so their context must stay valid.
  */
 RMQR_API void rmqr_worker_free(rmqr_worker *worker);
 
 /* ---- Way 2: your own librabbitmq loop ------------------------------------------------------- */
+
+/* The worker's rules, on a connection, a channel and a thread that stay yours. */
+typedef struct rmqr_consumer rmqr_consumer;
+
+/*
+ * As rmqr_engine_new, but needs a handler. It takes a worker's options, except for threads,
+ * prefetch, handler_timeout_ms, wait_for_broker and create_quorum. Use one for each connection.
+ */
+RMQR_API rmqr_consumer *rmqr_consumer_new(const rmqr_options *options, rmqr_error *error);
+
+/* This enum never grows. */
+typedef enum {
+    RMQR_CONSUME_HANDLED = 0, /* the handler ran for one message */
+    RMQR_CONSUME_TIMEOUT = 1,
+    RMQR_CONSUME_FRAME = 2, /* `*frame` is for you, as from amqp_simple_wait_frame */
+    RMQR_CONSUME_FAILED = 3 /* `error` says why; what is unacked returns when you close */
+} rmqr_consume_result;
+
+/*
+ * Stands where amqp_consume_message stood. It waits for a delivery, runs the handler, starts any
+ * copy without waiting for it, and acks earlier deliveries as they become safe, also while idle. So
+ * call it again soon. A negative `timeout_ms` waits without limit.
+ *
+ * Every delivery on `channel` must come from one manual-ack consumer of the options' queue; it
+ * cannot check that. Any other frame is given to you. If `frame` is NULL those are dropped, and one
+ * that ends the deliveries is RMQR_CONSUME_FAILED. It releases the buffers of frames that it has
+ * read before, and uses the connection's highest channel number for crash suspects.
+ *
+ * After a failure, connect again and go on with the same consumer.
+ */
+RMQR_API RMQR_MUST_USE rmqr_consume_result rmqr_consume(rmqr_consumer *consumer,
+                                                        amqp_connection_state_t connection,
+                                                        amqp_channel_t channel, int timeout_ms,
+                                                        amqp_frame_t *frame, rmqr_error *error);
+
+/*
+ * Call it before you close the channel or the connection. It cancels your AMQP consumer, handles
+ * what has arrived, and waits for the last copies, within the stop timeout; other frames are
+ * dropped meanwhile. Its results are those of rmqr_worker_run. If your channel has closed already,
+ * pass NULL for `connection`, and it only forgets the old deliveries.
+ */
+RMQR_API rmqr_status rmqr_consumer_finish(rmqr_consumer *consumer,
+                                          amqp_connection_state_t connection, rmqr_error *error);
+
+/* For counters and metrics. Any thread. */
+RMQR_API const rmqr_engine *rmqr_consumer_engine(const rmqr_consumer *consumer);
+/* It does not touch your connection. Blocks as rmqr_engine_free does. */
+RMQR_API void rmqr_consumer_free(rmqr_consumer *consumer);
 
 /* Below RMQR_PENDING the delivery is acked, and from there on it is not. This enum never grows. */
 typedef enum {
@@ -307,13 +439,22 @@ RMQR_API RMQR_MUST_USE rmqr_outcome rmqr_settle(rmqr_engine *engine,
 /* ---- Way 3: an event loop that acks for itself ---------------------------------------------- */
 
 /*
- * Copies the parts of a delivery from the engine's queue; `properties` may be NULL. NULL on
- * failure. You free the result.
+ * Copies the parts of a delivery from the engine's queue. The retry count is a header, so
+ * `properties` may be NULL only if the delivery has none. NULL on failure. You free the result.
  */
 RMQR_API rmqr_message *rmqr_message_new(const rmqr_engine *engine,
                                         const amqp_basic_properties_t *properties,
                                         amqp_bytes_t body, amqp_bytes_t exchange,
                                         amqp_bytes_t routing_key, rmqr_error *error);
+
+/*
+ * rmqr_message_new for a client that is not librabbitmq. `properties` is AMQP 0-9-1's own encoding
+ * of them, which most clients can write: the two bytes of flags, then the properties that are set.
+ * Anything else is RMQR_E_INVALID.
+ */
+RMQR_API rmqr_message *rmqr_message_from_wire(const rmqr_engine *engine, amqp_bytes_t properties,
+                                              amqp_bytes_t body, amqp_bytes_t exchange,
+                                              amqp_bytes_t routing_key, rmqr_error *error);
 
 /*
  * Not for the message that a callback is given. Freeing a message whose copy is pending abandons
@@ -325,6 +466,7 @@ RMQR_API void rmqr_message_free(rmqr_message *message);
  * Classifies a failure (`code` is not 0; `reason` may be NULL) and starts its copy, which the
  * engine sends again until it is safe. Once for each message from rmqr_message_new, which stays
  * yours. On failure nothing is started: submit again, or leave the delivery unacked.
+ * After rmqr_emit, a `code` of 0 starts the follow-ups instead.
  */
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_submit(rmqr_engine *engine, rmqr_message *message, int code,
                                                const char *reason, void *context,

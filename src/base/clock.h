@@ -2,10 +2,9 @@
 #ifndef RMQR_BASE_CLOCK_H
 #define RMQR_BASE_CLOCK_H
 
-#include <stdint.h>
-#include <time.h>
+#include "base/numbers.h"
 
-#define RMQR_NEVER INT64_MAX
+#include <time.h>
 
 static inline int64_t rmqr_clock_ns(clockid_t clock) {
     struct timespec now;
@@ -16,9 +15,6 @@ static inline int64_t rmqr_clock_ns(clockid_t clock) {
 static inline int64_t rmqr_now_ns(void) { return rmqr_clock_ns(CLOCK_MONOTONIC); }
 static inline int64_t rmqr_now_ms(void) { return rmqr_now_ns() / 1000000; }
 static inline int64_t rmqr_unix_ms(void) { return rmqr_clock_ns(CLOCK_REALTIME) / 1000000; }
-
-static inline int64_t rmqr_min(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t rmqr_max(int64_t a, int64_t b) { return a > b ? a : b; }
 
 /* The time left, as poll() takes it. */
 static inline int rmqr_ms_until(int64_t deadline_ms) {

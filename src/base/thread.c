@@ -21,7 +21,9 @@ rmqr_status rmqr_thread_start(pthread_t *thread, size_t stack_size, void *(*run)
 
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    if (stack_size)
+    size_t usual_size = 0;
+    pthread_attr_getstacksize(&attributes, &usual_size);
+    if (stack_size > usual_size)
         pthread_attr_setstacksize(&attributes, stack_size);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     int failure = pthread_create(thread, &attributes, run, argument);

@@ -18,6 +18,8 @@
 #define RMQR_MAIN_CHANNEL 1
 /* For questions that the broker may answer by closing the channel. It reopens when needed. */
 #define RMQR_SIDE_CHANNEL 2
+/* From here on, each serves one queue, whose trouble then closes no other's channel. */
+#define RMQR_FIRST_QUEUE_CHANNEL 3
 
 /* The largest frame of properties that can be read. */
 #define RMQR_MAX_INBOUND_FRAME (16 << 20)
@@ -27,6 +29,7 @@
 
 typedef struct {
     amqp_method_number_t method; /* basic.deliver, basic.get-ok or basic.return */
+    amqp_channel_t channel;
     uint64_t tag;
     uint32_t consumer; /* the number that was given to rmqr_link_consume */
     bool redelivered;
@@ -46,12 +49,27 @@ typedef struct {
     const char *purpose; /* shown in the broker's list of connections */
     rmqr_listener listener;
 
+    /* The owner may set these. */
+    int queue_channels; /* how many open with the link */
+    /* Hears every method on those channels that is no message and no awaited reply. */
+    void (*on_queue_method)(void *context, amqp_channel_t channel, const amqp_method_t *method);
+    /* On a borrowed connection: true for a frame that is its owner's. Reading stops there. */
+    bool (*diverts)(void *context, const amqp_frame_t *frame);
+    const char *claim;   /* see claim.h; NULL for none */
+    int64_t deadline_ms; /* for everything that it does; 0 for none */
+    bool deaf;           /* read nothing for now, and only send heartbeats */
+
     amqp_connection_state_t connection; /* NULL while closed */
     rmqr_error error;
     size_t frame_max;      /* for what we send */
     long major_version;    /* the broker's */
     bool blocked;          /* by a broker alarm */
     int64_t round_trip_ms; /* of the quickest call so far */
+
+    /* A message may have caused the failure: on this channel, or any if it is 0. */
+    bool broken_by_message;
+    amqp_channel_t broken_channel;
+    int64_t reconnect_at_ms; /* 0 unless rmqr_link_reconnect is waiting */
 
     /* The rest is private. */
     pthread_mutex_t abort_lock;
@@ -66,6 +84,8 @@ typedef struct {
     int64_t tick_at_ms;
     size_t room;
     uint64_t acks_since_cancel;
+    amqp_channel_t last_channel; /* of the last frame read */
+    size_t bytes_read;           /* of bodies, in this wait */
     bool corked;
     bool side_channel_open;
 
@@ -90,8 +110,17 @@ rmqr_status rmqr_link_open(rmqr_link *link);
 /* Says goodbye if the link is sound, so that the broker has acted on all that was sent. */
 void rmqr_link_close(rmqr_link *link);
 
-/* How long to pause before the next rmqr_link_open: it grows, with jitter, while tries fail. */
-int64_t rmqr_link_backoff_ms(rmqr_link *link);
+typedef enum { RMQR_LINK_UNCHANGED, RMQR_LINK_OPENED, RMQR_LINK_LOST } rmqr_link_change;
+
+/*
+ * The one way to stay connected: call it in turn with rmqr_link_wait. It closes a link that has
+ * failed, and opens it after a pause that grows, with jitter, while tries fail. Each failure is
+ * told once, with its cause in `error`.
+ */
+rmqr_link_change rmqr_link_reconnect(rmqr_link *link);
+
+/* Works on somebody else's connection, with every channel a queue's, until it is given NULL. */
+void rmqr_link_borrow(rmqr_link *link, amqp_connection_state_t connection);
 
 /* From any thread: makes what the link is doing fail at once, and keeps it from opening again. */
 void rmqr_link_abort(rmqr_link *link);
@@ -114,7 +143,8 @@ bool rmqr_link_wait(rmqr_link *link, int wakeup_fd, bool for_room, int64_t deadl
 
 /*
  * Sends a method and waits, within the network timeout, for the reply. `*reply` (optional) is valid
- * until the link next reads. A refusal on the side channel is returned and leaves the link sound.
+ * until the link next reads. A refusal, but on the main channel, is returned and leaves the link
+ * sound.
  */
 rmqr_status rmqr_link_call(rmqr_link *link, amqp_channel_t channel, amqp_method_number_t id,
                            void *method, amqp_method_t *reply, rmqr_error *error);
@@ -124,6 +154,8 @@ void rmqr_link_send(rmqr_link *link, const amqp_frame_t *frame);
 void rmqr_link_send_method(rmqr_link *link, amqp_channel_t channel, amqp_method_number_t id,
                            void *method);
 void rmqr_link_flush(rmqr_link *link);
+/* For a frame that is probably all there is to send: holding it back would cost two calls. */
+void rmqr_link_send_now(rmqr_link *link, const amqp_frame_t *frame);
 
 /* True if about `size` more bytes can be sent without blocking. */
 bool rmqr_link_has_room(rmqr_link *link, size_t size);
@@ -139,6 +171,7 @@ void rmqr_link_ack(rmqr_link *link, uint64_t tag, bool and_all_before);
  */
 void rmqr_link_land_acks(rmqr_link *link, const char *queue);
 
+amqp_bytes_t rmqr_consumer_tag(char buffer[32], uint32_t consumer);
 uint32_t rmqr_consumer_number(amqp_bytes_t consumer_tag);
 
 #endif

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "broker/claim.h"
 #include "message/wire.h"
 
 #include <errno.h>
@@ -91,14 +92,17 @@ static void log_in(rmqr_link *link, size_t index) {
         rmqr_entry("connection_name", rmqr_text_field(name)),
         rmqr_entry("capabilities",
                    (amqp_field_value_t){AMQP_FIELD_KIND_TABLE, {.table = {2, capabilities}}}),
+        rmqr_entry(RMQR_CLAIM_PROPERTY, rmqr_text_field(link->claim ? link->claim : "")),
     };
+    amqp_table_t properties = {link->claim ? 3 : 2, entries};
     if (link->options->connect_hook)
-        connect_by_hook(link, &(amqp_table_t){2, entries});
+        connect_by_hook(link, &properties);
     else
-        connect_by_url(link, index, &(amqp_table_t){2, entries});
+        connect_by_url(link, index, &properties);
 }
 
-/* An older broker ignores the arguments that make a lane safe, and says nothing. */
+/* Another broker, or an older one, ignores the arguments that make a lane safe, and says nothing.
+ */
 static void check_version(rmqr_link *link) {
     amqp_bytes_t version = amqp_cstring_bytes("unknown");
     rmqr_field_text(rmqr_table_find(amqp_get_server_properties(link->connection), "version"),
@@ -108,7 +112,19 @@ static void check_version(rmqr_link *link) {
     char *rest = NULL;
     long major = link->major_version = strtol(text, &rest, 10);
     long minor = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
-    if (major < 3 || (major == 3 && minor < 10))
+    const amqp_table_t *server = amqp_get_server_properties(link->connection);
+    amqp_bytes_t product = amqp_cstring_bytes("unknown");
+    amqp_bytes_t platform = amqp_empty_bytes;
+    rmqr_field_text(rmqr_table_find(server, "product"), &product);
+    rmqr_field_text(rmqr_table_find(server, "platform"), &platform);
+    /* A site may rename RabbitMQ, but not its platform. */
+    if (!rmqr_bytes_equal(product, amqp_cstring_bytes("RabbitMQ")) &&
+        (platform.len < 6 || memcmp(platform.bytes, "Erlang", 6) != 0))
+        rmqr_error_set(&link->error, RMQR_E_UNSUPPORTED,
+                       "the broker is %.*s %s, not RabbitMQ: safe retries need RabbitMQ's quorum "
+                       "queues, which dead-letter at least once",
+                       RMQR_BYTES_ARGS(product), text);
+    else if (major < 3 || (major == 3 && minor < 10))
         rmqr_error_set(&link->error, RMQR_E_UNSUPPORTED,
                        "the broker's version is %s, and safe retries need RabbitMQ 3.10 or later",
                        text);
@@ -119,8 +135,8 @@ static void set_up(rmqr_link *link) {
     link->round_trip_ms = link->options->network_timeout_ms;
     check_version(link);
     amqp_channel_open_t open = {amqp_empty_bytes};
-    rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL);
-    rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL);
+    for (int channel = 1; channel < RMQR_FIRST_QUEUE_CHANNEL + link->queue_channels; channel++)
+        rmqr_link_call(link, (amqp_channel_t)channel, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL);
     /*
      * The broker adds headers after it has checked their size, and so delivers frames larger than
      * was agreed. librabbitmq would fail on that message after every reconnect. This comes after
@@ -132,13 +148,21 @@ static void set_up(rmqr_link *link) {
         rmqr_error_no_memory(&link->error);
 }
 
+/* A connect and a login can each take the network timeout. */
+static bool has_time_to_connect(const rmqr_link *link) {
+    return !link->deadline_ms ||
+           rmqr_now_ms() + 2 * link->options->network_timeout_ms <= link->deadline_ms;
+}
+
 rmqr_status rmqr_link_open(rmqr_link *link) {
     size_t count = 0;
     if (rmqr_count_addresses(link->options, &count, &link->error))
         return link->error.status;
 
-    rmqr_error best = {RMQR_E_CONNECTION, ""};
-    for (size_t tries = 0; tries < count; tries++) {
+    rmqr_error best = {RMQR_E_CONNECTION, "there was no time to connect"};
+    link->broken_by_message = false;
+    link->reconnect_at_ms = 0;
+    for (size_t tries = 0; tries < count && has_time_to_connect(link); tries++) {
         link->error.status = RMQR_OK;
         if (set_socket(link, -1))
             log_in(link, link->next_address++ % count);
@@ -154,6 +178,26 @@ rmqr_status rmqr_link_open(rmqr_link *link) {
         rmqr_link_close(link);
     }
     return rmqr_error_copy(&link->error, &best);
+}
+
+static void forget_connection(rmqr_link *link) {
+    rmqr_content_release(link->arrival.content);
+    link->arrival = (rmqr_arrival){0};
+    link->connection = NULL;
+    link->opened_at_ms = 0;
+    link->room = 0;
+    link->acks_since_cancel = 0;
+    link->blocked = link->corked = link->side_channel_open = link->deaf = false;
+}
+
+void rmqr_link_borrow(rmqr_link *link, amqp_connection_state_t connection) {
+    forget_connection(link);
+    link->connection = connection;
+    link->socket = connection ? amqp_get_sockfd(connection) : -1;
+    link->error.status = RMQR_OK;
+    link->broken_by_message = false;
+    if (connection && link->socket < 0)
+        rmqr_error_set(&link->error, RMQR_E_CONNECTION, "your connection is closed");
 }
 
 void rmqr_link_close(rmqr_link *link) {
@@ -173,17 +217,19 @@ void rmqr_link_close(rmqr_link *link) {
         shutdown(link->socket, SHUT_RDWR);
     amqp_destroy_connection(link->connection);
     set_socket(link, -1);
-    rmqr_content_release(link->arrival.content);
-    link->arrival = (rmqr_arrival){0};
-    link->connection = NULL;
-    link->opened_at_ms = 0;
-    link->room = 0;
-    link->acks_since_cancel = 0;
-    link->blocked = link->corked = link->side_channel_open = false;
+    forget_connection(link);
 }
 
-int64_t rmqr_link_backoff_ms(rmqr_link *link) {
+rmqr_link_change rmqr_link_reconnect(rmqr_link *link) {
+    if (rmqr_link_ok(link) || (!link->connection && rmqr_now_ms() < link->reconnect_at_ms))
+        return RMQR_LINK_UNCHANGED;
+    if (!link->connection && !rmqr_link_open(link))
+        return RMQR_LINK_OPENED;
+    rmqr_link_close(link);
     int64_t pause_ms = rmqr_doubling_ms(FIRST_BACKOFF_MS, link->failures, MAX_BACKOFF_MS);
-    link->failures += pause_ms < MAX_BACKOFF_MS;
-    return (int64_t)((double)pause_ms * (1 + rmqr_random_fraction(&link->random)) / 2);
+    /* A message that breaks the connection pauses its own queue, and must not pause the others. */
+    link->failures += pause_ms < MAX_BACKOFF_MS && !link->broken_by_message;
+    link->reconnect_at_ms =
+        rmqr_now_ms() + (int64_t)((double)pause_ms * (1 + rmqr_random_fraction(&link->random)) / 2);
+    return RMQR_LINK_LOST;
 }

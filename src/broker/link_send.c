@@ -25,7 +25,7 @@ static void cork(rmqr_link *link, bool corked) {
 
 void rmqr_link_flush(rmqr_link *link) { cork(link, false); }
 
-static void send_now(rmqr_link *link, const amqp_frame_t *frame) {
+void rmqr_link_send_now(rmqr_link *link, const amqp_frame_t *frame) {
     int status = rmqr_link_ok(link) ? amqp_send_frame(link->connection, frame) : AMQP_STATUS_OK;
     if (status != AMQP_STATUS_OK)
         rmqr_error_set(&link->error, RMQR_E_CONNECTION, "the connection broke: %s",
@@ -38,7 +38,7 @@ static amqp_frame_t method_frame(amqp_channel_t channel, amqp_method_number_t id
 
 void rmqr_link_send(rmqr_link *link, const amqp_frame_t *frame) {
     cork(link, rmqr_link_ok(link));
-    send_now(link, frame);
+    rmqr_link_send_now(link, frame);
 }
 
 void rmqr_link_send_method(rmqr_link *link, amqp_channel_t channel, amqp_method_number_t id,
@@ -65,6 +65,8 @@ bool rmqr_link_has_room(rmqr_link *link, size_t size) {
 static void call(rmqr_link *link, amqp_channel_t channel, amqp_method_number_t id, void *method) {
     int64_t asked_at_ms = rmqr_now_ms();
     int64_t deadline_ms = asked_at_ms + link->options->network_timeout_ms;
+    if (link->deadline_ms)
+        deadline_ms = rmqr_min(deadline_ms, link->deadline_ms);
     rmqr_link_send_method(link, channel, id, method);
     link->awaited_channel = channel;
     link->awaiting = true;
@@ -98,7 +100,7 @@ rmqr_status rmqr_link_call(rmqr_link *link, amqp_channel_t channel, amqp_method_
     return RMQR_OK;
 }
 
-static amqp_bytes_t consumer_tag(char buffer[32], uint32_t consumer) {
+amqp_bytes_t rmqr_consumer_tag(char buffer[32], uint32_t consumer) {
     (void)snprintf(buffer, 32, CONSUMER_PREFIX "%" PRIu32, consumer);
     return amqp_cstring_bytes(buffer);
 }
@@ -114,14 +116,14 @@ rmqr_status rmqr_link_consume(rmqr_link *link, const char *queue, uint32_t consu
     char tag[32];
     amqp_basic_qos_t qos = {.prefetch_count = (uint16_t)prefetch};
     amqp_basic_consume_t consume = {.queue = amqp_cstring_bytes(queue),
-                                    .consumer_tag = consumer_tag(tag, consumer)};
+                                    .consumer_tag = rmqr_consumer_tag(tag, consumer)};
     rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_BASIC_QOS_METHOD, &qos, NULL, NULL);
     return rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_BASIC_CONSUME_METHOD, &consume, NULL, NULL);
 }
 
 rmqr_status rmqr_link_cancel(rmqr_link *link, uint32_t consumer) {
     char tag[32];
-    amqp_basic_cancel_t cancel = {.consumer_tag = consumer_tag(tag, consumer)};
+    amqp_basic_cancel_t cancel = {.consumer_tag = rmqr_consumer_tag(tag, consumer)};
     link->acks_since_cancel = 0;
     return rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_BASIC_CANCEL_METHOD, &cancel, NULL, NULL);
 }
@@ -132,7 +134,7 @@ void rmqr_link_ack(rmqr_link *link, uint64_t tag, bool and_all_before) {
     link->acks_since_cancel++;
     /* A cumulative ack is usually all there is to send, and is cheaper without the cork. */
     if (and_all_before)
-        send_now(link, &frame);
+        rmqr_link_send_now(link, &frame);
     else
         rmqr_link_send(link, &frame);
 }

@@ -1,47 +1,24 @@
-/* Publishing with many confirms outstanding, on a link's main channel, without ever blocking. */
+/* Publishing with many confirms outstanding, on one channel of a link, without ever blocking. */
 #ifndef RMQR_BROKER_PUBLISHER_H
 #define RMQR_BROKER_PUBLISHER_H
 
-#include "base/list.h"
 #include "broker/link.h"
-
-/* The caller's, and untouched by it from rmqr_publisher_send until its confirm is known. */
-typedef struct {
-    rmqr_list node;
-    amqp_bytes_t exchange;
-    amqp_bytes_t routing_key;
-    amqp_bytes_t body;
-    uint64_t sequence;
-    bool returned;
-} rmqr_publication;
-
-typedef enum {
-    RMQR_CONFIRMED,  /* confirmed, and not returned */
-    RMQR_RETURNED,   /* no such queue */
-    RMQR_NACKED,     /* the queue is full, or failed */
-    RMQR_UNCONFIRMED /* the link failed first; it may have arrived */
-} rmqr_confirm;
-
-typedef void (*rmqr_confirm_callback)(void *context, rmqr_publication *publication,
-                                      rmqr_confirm confirm);
+#include "core/confirms.h"
 
 typedef struct {
     rmqr_link *link;
-    rmqr_confirm_callback on_confirm;
-    void *context;
-
-    rmqr_list unconfirmed; /* oldest first */
-    uint64_t sequence;
-    amqp_bytes_t unsent; /* the rest of the newest one's body */
+    amqp_channel_t channel; /* the main one, unless it is changed before the start */
+    rmqr_confirms confirms;
+    amqp_bytes_t unsent; /* the rest of the newest publication's body */
     int64_t progress_at_ms;
 } rmqr_publisher;
 
 void rmqr_publisher_init(rmqr_publisher *publisher, rmqr_link *link,
                          rmqr_confirm_callback on_confirm, void *context);
 
-/* Each time the link has opened. */
+/* Each time the channel has opened. */
 rmqr_status rmqr_publisher_start(rmqr_publisher *publisher);
-/* Each time the link has failed: what is unconfirmed meets RMQR_UNCONFIRMED. */
+/* Each time it has failed: what has no answer is RMQR_UNCONFIRMED. */
 void rmqr_publisher_abandon(rmqr_publisher *publisher);
 
 /* Sends more of an unfinished body. If it returns false, wait on the link for room. */
@@ -62,7 +39,7 @@ void rmqr_publisher_hear_message(rmqr_publisher *publisher, const rmqr_arrival *
 void rmqr_publisher_check(rmqr_publisher *publisher);
 
 static inline bool rmqr_publisher_idle(const rmqr_publisher *publisher) {
-    return rmqr_list_empty(&publisher->unconfirmed);
+    return rmqr_confirms_idle(&publisher->confirms);
 }
 
 /* Why a publication is not safe. */

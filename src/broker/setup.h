@@ -8,6 +8,7 @@
 
 #include "broker/topology.h"
 #include "broker/trial.h"
+#include "config/route.h"
 
 /* For RMQR_EVENT_WARNING and RMQR_EVENT_QUEUE_VANISHED. The receiver counts the second. */
 typedef void (*rmqr_setup_callback)(void *context, rmqr_event_type type, const char *text);
@@ -77,16 +78,6 @@ void rmqr_setup_repair(rmqr_setup *setup, rmqr_link *link);
  * link is sound, is not blocked and has no half-sent message.
  */
 int64_t rmqr_setup_tend(rmqr_setup *setup, rmqr_link *link);
-
-/* How to publish a copy. It points into the setup, the config and the key that was given. */
-typedef struct {
-    bool repair_first; /* nothing else is set: call rmqr_setup_repair now, and ask again */
-    const char *fault; /* if not NULL, refuse the copy with this, and repair in a while */
-    const char *queue;
-    amqp_bytes_t exchange;
-    amqp_bytes_t routing_key;
-    bool lowers_priority; /* for rmqr_record.lanes_have_priorities */
-} rmqr_route;
 
 /* No I/O. For a copy to config->queues[queue], of a message with that priority and first key. */
 rmqr_route rmqr_setup_route(rmqr_setup *setup, const rmqr_link *link, size_t queue,

@@ -1,6 +1,5 @@
 /* Messages from a client that has no amqp_basic_properties_t to give. */
 #include "base/error.h"
-#include "rmqretry_wire.h"
 
 /* The decoder ignores what follows the last property, so wrong bytes could pass for "no headers".
  */

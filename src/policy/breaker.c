@@ -1,37 +1,74 @@
 #include "policy/breaker.h"
 
+#include "base/numbers.h"
 #include "policy/policy.h"
 
 #define MAX_DOUBLINGS 5
+
+/*
+ * A run of bad messages looks like an outage. To get past one, the first probes come this many to
+ * an interval, until there have been that many, or that many intervals have passed.
+ */
+#define QUICK_PROBES_AN_INTERVAL 20
+#define QUICK_PROBES 200
+#define QUICK_INTERVALS 25
 
 void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe) {
     /* A call that began before the outage is no evidence that it is over. */
     if (breaker->open && !probe)
         return;
-    breaker->open = false;
-    breaker->streak = 0;
+    breaker->open = breaker->several = false;
+    breaker->has_succeeded = true;
+    breaker->failures = 0;
 }
 
-bool rmqr_breaker_failed(rmqr_breaker *breaker, bool probe, int64_t now_ms) {
+static void count(rmqr_breaker *breaker, const rmqr_breaker_failure *failure, int64_t now_ms) {
     const rmqr_breaker_policy *policy = &breaker->policy;
-    if (!breaker->open) {
-        if (policy->threshold > 0 && ++breaker->streak >= policy->threshold)
-            *breaker = (rmqr_breaker){*policy, true, 0, now_ms, now_ms + policy->probe_ms};
-        /* Even the failure that opens it pays, or one bad message could reopen it for ever. */
-        return false;
-    }
-    if (probe) {
-        if (breaker->streak < MAX_DOUBLINGS)
-            breaker->streak++;
-        breaker->probe_at_ms = now_ms + rmqr_doubling_ms(policy->probe_ms, breaker->streak,
-                                                         RMQR_MAX_PROBE_INTERVAL_MS);
-    }
-    return now_ms - breaker->opened_at_ms < policy->max_outage_ms;
+    /* One that failed before, while others succeeded, is probably to blame itself. */
+    if (policy->threshold == 0 ||
+        (breaker->failures == 0 && !failure->first && breaker->has_succeeded))
+        return;
+    breaker->several |= breaker->failures > 0 && failure->message != breaker->last;
+    breaker->failures += breaker->failures < INT32_MAX;
+    breaker->last = failure->message;
+    if (breaker->failures < policy->threshold || (!breaker->several && policy->threshold > 1))
+        return;
+    breaker->open = true;
+    breaker->probes = breaker->repeats = 0;
+    breaker->opened_at_ms = breaker->probed_at_ms = now_ms;
+    breaker->not_before_ms = now_ms + policy->probe_ms;
 }
 
-void rmqr_breaker_hold(rmqr_breaker *breaker, int64_t now_ms, int64_t delay_ms) {
-    int64_t until_ms =
-        now_ms + (delay_ms < RMQR_MAX_PROBE_INTERVAL_MS ? delay_ms : RMQR_MAX_PROBE_INTERVAL_MS);
-    if (breaker->probe_at_ms < until_ms)
-        breaker->probe_at_ms = until_ms;
+bool rmqr_breaker_failed(rmqr_breaker *breaker, const rmqr_breaker_failure *failure,
+                         int64_t now_ms) {
+    /* Even the failure that opens it pays, or one bad message could reopen it for ever. */
+    bool spared = breaker->open && now_ms - breaker->opened_at_ms < breaker->policy.max_outage_ms;
+    if (!breaker->open) {
+        count(breaker, failure, now_ms);
+    } else if (failure->probe) {
+        breaker->probes += breaker->probes < QUICK_PROBES;
+        breaker->repeats = failure->message == breaker->last
+                               ? (int)rmqr_min(breaker->repeats + 1, MAX_DOUBLINGS)
+                               : 0;
+        breaker->last = failure->message;
+        breaker->probed_at_ms = failure->started_ms;
+    }
+    int64_t asked_ms = rmqr_min(failure->retry_after_ms, RMQR_MAX_PROBE_INTERVAL_MS);
+    breaker->not_before_ms = rmqr_max(breaker->not_before_ms, now_ms + asked_ms);
+    return spared;
+}
+
+bool rmqr_breaker_is_long_open(const rmqr_breaker *breaker, int64_t now_ms) {
+    return breaker->open &&
+           (breaker->probes >= QUICK_PROBES ||
+            now_ms - breaker->opened_at_ms >= QUICK_INTERVALS * breaker->policy.probe_ms);
+}
+
+int64_t rmqr_breaker_probe_at_ms(const rmqr_breaker *breaker, uint64_t message, int64_t now_ms) {
+    int64_t interval_ms = breaker->policy.probe_ms;
+    if (message == breaker->last)
+        interval_ms = rmqr_doubling_ms(interval_ms, breaker->repeats, RMQR_MAX_PROBE_INTERVAL_MS);
+    else if (!rmqr_breaker_is_long_open(breaker, now_ms))
+        interval_ms /= QUICK_PROBES_AN_INTERVAL;
+    return rmqr_max(breaker->not_before_ms, breaker->probed_at_ms + interval_ms);
 }

@@ -17,18 +17,34 @@ typedef struct {
 typedef struct {
     rmqr_breaker_policy policy;
     bool open;
-    int streak; /* failures in a row while closed; failed probes while open */
-    int64_t opened_at_ms;
-    int64_t probe_at_ms;
+    bool has_succeeded;
+    int failures;  /* in a row, while it was closed */
+    bool several;  /* they were not all one message's */
+    uint64_t last; /* the message that failed last */
+    int probes;    /* that have failed */
+    int repeats;   /* of those, the last in a row that were the same message again */
+    int64_t opened_at_ms, probed_at_ms, not_before_ms;
 } rmqr_breaker;
 
-/* Poison says nothing of the dependency, so there is no call for it. */
+/* A transient failure. Poison says nothing of the dependency. */
+typedef struct {
+    uint64_t message; /* any number that is the same for each of its attempts */
+    bool first;       /* it has never failed before */
+    bool probe;
+    int64_t started_ms;
+    int64_t retry_after_ms; /* 0 for none */
+} rmqr_breaker_failure;
+
 void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe);
 
-/* Records a transient failure. True if the outage is to blame, so that it spends no retry. */
-bool rmqr_breaker_failed(rmqr_breaker *breaker, bool probe, int64_t now_ms);
+/* True if the outage is to blame, so that the failure spends no retry. */
+bool rmqr_breaker_failed(rmqr_breaker *breaker, const rmqr_breaker_failure *failure,
+                         int64_t now_ms);
 
-/* Keeps the next probe from coming sooner than the dependency has asked, within the limit. */
-void rmqr_breaker_hold(rmqr_breaker *breaker, int64_t now_ms, int64_t delay_ms);
+/* While it is open: when this message may be the next probe. */
+int64_t rmqr_breaker_probe_at_ms(const rmqr_breaker *breaker, uint64_t message, int64_t now_ms);
+
+/* True once it has been open for so long that a run of bad messages is not the likely cause. */
+bool rmqr_breaker_is_long_open(const rmqr_breaker *breaker, int64_t now_ms);
 
 #endif

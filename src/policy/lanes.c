@@ -29,6 +29,17 @@ static bool add_window(rmqr_lanes *lanes, const rmqr_policy *policy, int64_t del
     return true;
 }
 
+/* A rule's delay shares a lane in which it is late by no more than a quarter. */
+static bool add_rule(rmqr_lanes *lanes, const rmqr_rule *rule) {
+    for (size_t i = 0; i < rule->list_length && i < (size_t)rule->retries; i++) {
+        int64_t delay_ms = rule->list_ms[i];
+        int64_t ttl_ms = lanes->count ? lanes->ttl_ms[rmqr_lanes_choose(lanes, delay_ms)] : 0;
+        if ((ttl_ms < delay_ms || ttl_ms > delay_ms + delay_ms / 4) && !add(lanes, delay_ms))
+            return false;
+    }
+    return true;
+}
+
 bool rmqr_lanes_plan(rmqr_lanes *lanes, const rmqr_policy *policy, bool with_short_lane) {
     lanes->count = 0;
     int64_t previous_ms = 0;
@@ -41,6 +52,9 @@ bool rmqr_lanes_plan(rmqr_lanes *lanes, const rmqr_policy *policy, bool with_sho
     while (lanes->count > 0 && lanes->ttl_ms[lanes->count - 1] < policy->max_retry_after_ms)
         if (!add(lanes,
                  rmqr_doubling_ms(lanes->ttl_ms[lanes->count - 1], 1, policy->max_retry_after_ms)))
+            return false;
+    for (size_t rule = 0; rule < policy->rule_count; rule++)
+        if (!add_rule(lanes, &policy->rules[rule]))
             return false;
     bool has_short_lane = lanes->count > 0 && lanes->ttl_ms[0] / 2 <= RMQR_SHORT_DELAY_MS;
     return !with_short_lane || has_short_lane || add(lanes, RMQR_SHORT_DELAY_MS);

@@ -27,19 +27,6 @@ int64_t rmqr_policy_jitter_ms(const rmqr_policy *policy, int64_t delay_ms) {
     return (int64_t)(2 * (double)delay_ms * policy->jitter + 1) / 2;
 }
 
-rmqr_decision rmqr_policy_decide(const rmqr_policy *policy, int retry_count, bool poison,
-                                 int64_t retry_after_ms, double draw) {
-    if (poison)
-        return (rmqr_decision){RMQR_CLASS_POISON, 0};
-    if (retry_count >= policy->retries)
-        return (rmqr_decision){RMQR_CLASS_EXHAUSTED, 0};
-    if (retry_after_ms > 0)
-        return (rmqr_decision){RMQR_ALIVE, retry_after_ms};
-    int64_t delay_ms = rmqr_policy_delay_ms(policy, retry_count);
-    int64_t jitter_ms = (int64_t)((double)rmqr_policy_jitter_ms(policy, delay_ms) * draw);
-    return (rmqr_decision){RMQR_ALIVE, delay_ms + jitter_ms};
-}
-
 int64_t rmqr_doubling_ms(int64_t first_ms, int failures, int64_t max_ms) {
     int64_t pause_ms = first_ms;
     for (int i = 0; i < failures && pause_ms < max_ms; i++)

@@ -41,11 +41,6 @@ typedef enum {
     RMQR_CLASS_OVERSIZE
 } rmqr_class;
 
-typedef struct {
-    rmqr_class failure_class; /* RMQR_ALIVE for a retry */
-    int64_t delay_ms;
-} rmqr_decision;
-
 /* NULL for RMQR_ALIVE. */
 const char *rmqr_class_name(rmqr_class failure_class);
 
@@ -54,10 +49,6 @@ int64_t rmqr_policy_delay_ms(const rmqr_policy *policy, int retry_count);
 
 /* The most that jitter adds to a delay. */
 int64_t rmqr_policy_jitter_ms(const rmqr_policy *policy, int64_t delay_ms);
-
-/* `retry_after_ms` is 0 for none. `draw` is random, from 0 up to 1. */
-rmqr_decision rmqr_policy_decide(const rmqr_policy *policy, int retry_count, bool poison,
-                                 int64_t retry_after_ms, double draw);
 
 /* A pause that starts at `first_ms` and doubles with each earlier failure, up to `max_ms`. */
 int64_t rmqr_doubling_ms(int64_t first_ms, int failures, int64_t max_ms);

@@ -1,24 +1,30 @@
 /* Prometheus text. Numbers are written as integers, since a locale could put a comma in a float. */
 #include "watch/survey.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/engine.h"
+#include "runtime/consuming.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Well inside a scrape's usual limit, so that the counters arrive even when the broker is down. */
-#define SURVEY_TIMEOUT_MS 2000
+/* A scrape answers within 3 s, so that the counters arrive even when the broker is silent. */
+#define SURVEY_MS 2700
+#define SURVEY_STEP_MS 1000
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* What is known of one main queue. */
 typedef struct {
     const rmqr_config *config;
-    const rmqr_stats *stats;
+    const rmqr_engine *engine; /* NULL if there are only depths */
     rmqr_survey survey;
+    bool surveyed;
+    /* If the library consumes for it. */
+    rmqr_state state;
+    int64_t oldest_handler_ms, progress_unix_ms;
 } subject;
 
 typedef struct {
@@ -56,6 +62,16 @@ static const struct {
      "Times that the broker did not take a copy.",
      NULL,
      {{RMQR_COUNT_REFUSALS, NULL}}},
+    {"follow_ups_total",
+     "counter",
+     "Follow-up messages that the broker has confirmed.",
+     NULL,
+     {{RMQR_COUNT_FOLLOW_UPS, NULL}}},
+    {"queues_vanished_total",
+     "counter",
+     "Times that one of the library's queues was deleted under it.",
+     NULL,
+     {{RMQR_COUNT_QUEUES_VANISHED, NULL}}},
     {"reconnects_total", "counter", "Connections restored.", NULL, {{RMQR_COUNT_RECONNECTS, NULL}}},
     {"copies_in_flight",
      "gauge",
@@ -107,7 +123,7 @@ static void write_counters(page *text) {
                 begin_sample(text, of, "");
                 if (label)
                     write_label(text, ',', label, counted[family].samples[i].value);
-                end_sample(text, of->stats->counters[counted[family].samples[i].counter]);
+                end_sample(text, of->engine->context.counters[counted[family].samples[i].counter]);
             }
     }
 }
@@ -126,7 +142,7 @@ static void write_histogram(page *text) {
         char number[32];
         uint64_t runs = 0;
         for (size_t bucket = 0; bucket <= RMQR_TIME_BOUND_COUNT; bucket++) {
-            runs += of->stats->handler_runs[bucket];
+            runs += of->engine->handler_times.runs[bucket];
             begin_sample(text, of, "_bucket");
             write_label(text, ',', "le",
                         bucket < RMQR_TIME_BOUND_COUNT
@@ -135,15 +151,41 @@ static void write_histogram(page *text) {
             end_sample(text, runs);
         }
         begin_sample(text, of, "_sum");
-        (void)fprintf(text->out, "} %s\n", seconds(number, of->stats->handler_ns));
+        (void)fprintf(text->out, "} %s\n", seconds(number, of->engine->handler_times.total_ns));
         begin_sample(text, of, "_count");
         end_sample(text, runs);
     }
 }
 
+static void write_ms(page *text, const subject *of, int64_t ms) {
+    char number[32];
+    if (!of->engine->inbox)
+        return;
+    begin_sample(text, of, "");
+    (void)fprintf(text->out, "} %s\n", seconds(number, (uint64_t)ms * 1000000));
+}
+
+static void write_health(page *text) {
+    begin_family(text, "state", "gauge", "1 for the state that the work on a queue is in.");
+    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
+        for (rmqr_state state = 0; of->engine->inbox && state <= RMQR_STATE_STOPPING; state++) {
+            begin_sample(text, of, "");
+            write_label(text, ',', "state", rmqr_state_name(state));
+            end_sample(text, state == of->state);
+        }
+    begin_family(text, "oldest_handler_seconds", "gauge",
+                 "How long the oldest running handler has had its message.");
+    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
+        write_ms(text, of, of->oldest_handler_ms);
+    begin_family(text, "last_progress_timestamp_seconds", "gauge",
+                 "When a handler last finished, or a message was last acked.");
+    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
+        write_ms(text, of, of->progress_unix_ms);
+}
+
 static void write_queues(page *text, bool consumers) {
     for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
-        for (size_t queue = 0; of->survey.taken && queue < of->config->queue_count; queue++) {
+        for (size_t queue = 0; of->survey.taken && queue < of->config->name_count; queue++) {
             /* No sample is better than one that calls a held DLQ empty. */
             if (!of->survey.exists[queue] || (queue == RMQR_DLQ && of->survey.scanning))
                 continue;
@@ -181,9 +223,10 @@ static char *render(const subject *subjects, size_t count, rmqr_error *error) {
         rmqr_error_no_memory(error);
         return NULL;
     }
-    if (subjects->stats) {
+    if (subjects->engine) {
         write_counters(&text);
         write_histogram(&text);
+        write_health(&text);
     }
     write_depths(&text);
     bool failed = ferror(text.out);
@@ -206,12 +249,45 @@ static rmqr_status check_distinct(const rmqr_engine *const *engines, size_t coun
                                   rmqr_error *error) {
     for (size_t i = 0; i < count; i++)
         for (size_t j = 0; j < i; j++)
-            if (strcmp(engines[i]->config.options.queue, engines[j]->config.options.queue) == 0)
+            if (strcmp(engines[i]->context.config.options.queue,
+                       engines[j]->context.config.options.queue) == 0)
                 return rmqr_error_set(error, RMQR_E_INVALID,
                                       "two engines serve a queue named '%s', so their metrics "
                                       "would have the same labels",
-                                      engines[i]->config.options.queue);
+                                      engines[i]->context.config.options.queue);
     return RMQR_OK;
+}
+
+static void read_health(subject *of) {
+    const rmqr_inbox *inbox = of->engine->inbox;
+    if (!inbox)
+        return;
+    rmqr_consuming *consuming = rmqr_consuming_of(inbox->core);
+    rmqr_consuming_enter(consuming, rmqr_now_ms());
+    of->state = rmqr_core_state(inbox);
+    of->oldest_handler_ms = rmqr_core_oldest_handler_ms(inbox);
+    of->progress_unix_ms = rmqr_unix_ms() - (inbox->core->now_ms - inbox->progress_at_ms);
+    rmqr_consuming_leave(consuming);
+}
+
+/* One brief connection serves the first subject, and those that share its worker. */
+static void survey_together(subject *subjects, size_t count, int64_t deadline_ms) {
+    const rmqr_publishing *publishing = subjects->engine->publishing;
+    rmqr_options options = *publishing->link.options;
+    options.network_timeout_ms = rmqr_min(options.network_timeout_ms, SURVEY_STEP_MS);
+    rmqr_link link;
+    rmqr_link_init(&link, &options, "watching", (rmqr_listener){0});
+    link.deadline_ms = deadline_ms;
+    link.next_address = publishing->address;
+    rmqr_link_open(&link);
+    for (subject *of = subjects; of < subjects + count; of++) {
+        if (of->engine->publishing != publishing)
+            continue;
+        of->surveyed = true;
+        if (rmqr_link_ok(&link))
+            rmqr_survey_look(&of->survey, of->config, &link, NULL);
+    }
+    rmqr_link_destroy(&link);
 }
 
 char *rmqr_metrics(const rmqr_engine *const *engines, size_t count, rmqr_error *error) {
@@ -226,12 +302,33 @@ char *rmqr_metrics(const rmqr_engine *const *engines, size_t count, rmqr_error *
         rmqr_error_no_memory(error);
         return NULL;
     }
+    int64_t deadline_ms = rmqr_now_ms() + SURVEY_MS;
     for (size_t i = 0; i < count; i++) {
-        subjects[i].config = &engines[i]->config;
-        subjects[i].stats = &engines[i]->stats;
-        rmqr_survey_take(&subjects[i].survey, subjects[i].config, SURVEY_TIMEOUT_MS, NULL);
+        subjects[i].config = &engines[i]->context.config;
+        subjects[i].engine = engines[i];
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!subjects[i].surveyed)
+            survey_together(&subjects[i], count - i, deadline_ms);
+        read_health(&subjects[i]);
     }
     char *text = render(subjects, count, error);
     free(subjects);
+    return text;
+}
+
+char *rmqr_worker_metrics(const rmqr_worker *worker, rmqr_error *error) {
+    const rmqr_inbox *first = rmqr_worker_engine(worker)->inbox;
+    const rmqr_engine **engines =
+        calloc((size_t)rmqr_consuming_of(first->core)->queue_count, sizeof(rmqr_engine *));
+    if (!engines) {
+        rmqr_error_no_memory(error);
+        return NULL;
+    }
+    size_t count = 0;
+    for (const rmqr_inbox *inbox = first; inbox; inbox = inbox->next)
+        engines[count++] = rmqr_engine_of(inbox->context);
+    char *text = rmqr_metrics(engines, count, error);
+    free((void *)engines);
     return text;
 }

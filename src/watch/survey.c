@@ -18,8 +18,9 @@ static bool is_scanned(rmqr_link *link, const char *dlq) {
            rmqr_queue_look(link, lock, NULL, NULL) == RMQR_E_BUSY;
 }
 
-static rmqr_status look_at_all(rmqr_survey *survey, const rmqr_config *config, rmqr_link *link,
-                               rmqr_error *error) {
+rmqr_status rmqr_survey_look(rmqr_survey *survey, const rmqr_config *config, rmqr_link *link,
+                             rmqr_error *error) {
+    *survey = (rmqr_survey){0};
     /* Before and after, since a scan may begin or end while the depths are read. */
     survey->scanning = is_scanned(link, config->queues[RMQR_DLQ]);
     size_t count = rmqr_queues_in_use(link, config);
@@ -44,15 +45,11 @@ static rmqr_status look_at_all(rmqr_survey *survey, const rmqr_config *config, r
     return RMQR_OK;
 }
 
-rmqr_status rmqr_survey_take(rmqr_survey *survey, const rmqr_config *config, int64_t timeout_ms,
-                             rmqr_error *error) {
-    *survey = (rmqr_survey){0};
-    rmqr_options options = config->options;
-    options.network_timeout_ms = rmqr_min(options.network_timeout_ms, timeout_ms);
+static rmqr_status take(rmqr_survey *survey, const rmqr_config *config, rmqr_error *error) {
     rmqr_link link;
-    rmqr_link_init(&link, &options, "watching", (rmqr_listener){0});
+    rmqr_link_init(&link, &config->options, "watching", (rmqr_listener){0});
     rmqr_status status = rmqr_link_open(&link) ? rmqr_error_copy(error, &link.error)
-                                               : look_at_all(survey, config, &link, error);
+                                               : rmqr_survey_look(survey, config, &link, error);
     rmqr_link_destroy(&link);
     return status;
 }
@@ -61,7 +58,7 @@ rmqr_status rmqr_survey_options(rmqr_survey *survey, rmqr_config *config,
                                 const rmqr_options *options, rmqr_error *error) {
     rmqr_status status = rmqr_config_init(config, options, true, error);
     if (!status)
-        status = rmqr_survey_take(survey, config, RMQR_NEVER, error);
+        status = take(survey, config, error);
     if (!status && !survey->exists[RMQR_MAIN_QUEUE])
         return rmqr_error_set(error, RMQR_E_NOT_FOUND,
                               "there is no queue '%s': check its name, and the vhost in the URL",

@@ -11,11 +11,11 @@ typedef struct {
     rmqr_depth depths[RMQR_MAX_QUEUES];
 } rmqr_survey;
 
-/* On a connection of its own, which waits at most `timeout_ms` a step. It creates nothing. */
-rmqr_status rmqr_survey_take(rmqr_survey *survey, const rmqr_config *config, int64_t timeout_ms,
+/* It creates nothing. */
+rmqr_status rmqr_survey_look(rmqr_survey *survey, const rmqr_config *config, rmqr_link *link,
                              rmqr_error *error);
 
-/* The same for a user's options, where a missing main queue is an error: probably a typing one. */
+/* The same on a connection of its own. A missing main queue is an error: probably a typing one. */
 rmqr_status rmqr_survey_options(rmqr_survey *survey, rmqr_config *config,
                                 const rmqr_options *options, rmqr_error *error);
 

@@ -1,5 +1,5 @@
 /* The broker closes the channel over a body above its max_message_size, here 64 KiB. */
-#include "engine/message.h"
+#include "core/message.h"
 #include "harness/fields.h"
 #include "harness/submitter.h"
 
@@ -13,6 +13,7 @@ static void a_body_that_is_too_large_stays_pending_and_blocks_no_other_copy(void
     char *body = filler(TOO_LARGE);
     rmqr_message *large = submit_failure(engine, NULL, amqp_cstring_bytes(body), POISON_CODE);
     for (int round = 1; round <= ROUNDS; round++) {
+        const uint64_t refusals = rmqr_engine_count(engine, RMQR_COUNT_REFUSALS);
         for (int i = 0; i < EACH; i++)
             submit_failure(engine, NULL, amqp_cstring_bytes("small"), POISON_CODE);
         for (int i = 0; i < EACH; i++) {
@@ -20,7 +21,7 @@ static void a_body_that_is_too_large_stays_pending_and_blocks_no_other_copy(void
             assert_ptr_not_equal(safe, large);
             rmqr_message_free(safe);
         }
-        journal_await_event(scene->journal, RMQR_EVENT_CONNECTION_LOST, round);
+        WAIT_UNTIL(rmqr_engine_count(engine, RMQR_COUNT_REFUSALS) > refusals, PATIENCE_MS);
     }
     assert_in_range(client_depth(scene->client, scene->dlq.text), ROUNDS * EACH, 2 * ROUNDS * EACH);
     journal_event refusal = journal_await_event(scene->journal, RMQR_EVENT_COPY_REFUSED, 1);

@@ -1,5 +1,5 @@
 /* rmqr_submit and rmqr_poll, called step by step. */
-#include "engine/message.h"
+#include "core/message.h"
 #include "harness/fields.h"
 #include "harness/submitter.h"
 
@@ -43,7 +43,7 @@ static void calls_out_of_turn_are_refused(void **state) {
     assert_contains(error.text, "success");
     assert_int_equal(rmqr_submit(engine, message, 1, NULL, message, &error), RMQR_OK);
     assert_int_equal(rmqr_submit(engine, message, 1, NULL, message, &error), RMQR_E_INVALID);
-    assert_int_equal(message->outcome, RMQR_PENDING);
+    assert_int_equal(message->stage, RMQR_STAGE_COPYING);
     await_safe(engine, RMQR_DEAD);
     assert_int_equal(rmqr_submit(engine, message, 1, NULL, message, &error), RMQR_E_INVALID);
     assert_contains(error.text, "submitted already");

@@ -1,6 +1,6 @@
 #include "harness/submitter.h"
 
-#include "engine/message.h"
+#include "core/message.h"
 #include <poll.h>
 
 rmqr_engine *start_engine(test_scene *scene) {

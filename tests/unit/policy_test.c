@@ -1,5 +1,6 @@
 #include "harness/arbitrary.h"
 #include "policy/lanes.h"
+#include "policy/spent.h"
 #include "support/test.h"
 
 #include <math.h>
@@ -34,24 +35,28 @@ static void delays_double_until_the_cap_and_never_overflow(void **state) {
     assert_int_equal(rmqr_doubling_ms(100, INT32_MAX, 5000), 5000);
 }
 
+static rmqr_decision decide(const rmqr_policy *policy, int count, bool poison, int64_t after_ms,
+                            double draw) {
+    rmqr_spent spent = rmqr_spent_read(policy, count, NULL, 0);
+    return rmqr_policy_decide(policy, &spent, (rmqr_failure){1, poison, after_ms}, draw);
+}
+
 static void poison_and_exhaustion_come_before_any_delay(void **state) {
     (void)state;
-    assert_int_equal(rmqr_policy_decide(&usual, 0, true, 50, 0).failure_class, RMQR_CLASS_POISON);
-    assert_int_equal(rmqr_policy_decide(&usual, 5, true, 0, 0).failure_class, RMQR_CLASS_POISON);
-    assert_int_equal(rmqr_policy_decide(&usual, 5, false, 50, 0).failure_class,
-                     RMQR_CLASS_EXHAUSTED);
-    assert_int_equal(rmqr_policy_decide(&usual, INT32_MAX, false, 0, 0).failure_class,
-                     RMQR_CLASS_EXHAUSTED);
-    assert_int_equal(rmqr_policy_decide(&usual, 4, false, 50, 0.9).delay_ms, 50);
+    assert_int_equal(decide(&usual, 0, true, 50, 0).failure_class, RMQR_CLASS_POISON);
+    assert_int_equal(decide(&usual, 5, true, 0, 0).failure_class, RMQR_CLASS_POISON);
+    assert_int_equal(decide(&usual, 5, false, 50, 0).failure_class, RMQR_CLASS_EXHAUSTED);
+    assert_int_equal(decide(&usual, INT32_MAX, false, 0, 0).failure_class, RMQR_CLASS_EXHAUSTED);
+    assert_int_equal(decide(&usual, 4, false, 50, 0.9).delay_ms, 50);
 }
 
 static void jitter_only_lengthens_and_comes_after_the_cap(void **state) {
     (void)state;
     rmqr_policy policy = usual;
     policy.retries = 20;
-    assert_int_equal(rmqr_policy_decide(&policy, 0, false, 0, 0).delay_ms, 1000);
-    assert_int_equal(rmqr_policy_decide(&policy, 0, false, 0, 0.5).delay_ms, 1100);
-    assert_int_equal(rmqr_policy_decide(&policy, 19, false, 0, 0.5).delay_ms, 66000);
+    assert_int_equal(decide(&policy, 0, false, 0, 0).delay_ms, 1000);
+    assert_int_equal(decide(&policy, 0, false, 0, 0.5).delay_ms, 1100);
+    assert_int_equal(decide(&policy, 19, false, 0, 0.5).delay_ms, 66000);
 }
 
 static double exact_delay_ms(const rmqr_policy *policy, int count) {
@@ -66,7 +71,7 @@ static void any_delay_is_in_its_window_and_gets_the_shortest_lane_that_covers_it
     for (int round = 0; round < 20000; round++) {
         const rmqr_policy policy = any_policy();
         const int count = (int)any_between(0, policy.retries - 1);
-        const rmqr_decision decision = rmqr_policy_decide(&policy, count, false, 0, any_fraction());
+        const rmqr_decision decision = decide(&policy, count, false, 0, any_fraction());
         const double delay_ms = (double)decision.delay_ms,
                      exact_ms = exact_delay_ms(&policy, count);
         assert_int_equal(decision.failure_class, RMQR_ALIVE);

@@ -1,0 +1,62 @@
+#include "core/confirms.h"
+
+#include "base/text.h"
+
+static rmqr_publication *publication_at(rmqr_list *node) {
+    return RMQR_ITEM(node, rmqr_publication, node);
+}
+
+void rmqr_confirms_init(rmqr_confirms *confirms, rmqr_confirm_callback callback, void *context) {
+    *confirms = (rmqr_confirms){.callback = callback, .context = context};
+    rmqr_list_init(&confirms->unconfirmed);
+}
+
+void rmqr_confirms_expect(rmqr_confirms *confirms, rmqr_publication *publication) {
+    publication->sequence = ++confirms->sequence;
+    publication->returned = false;
+    rmqr_list_append(&confirms->unconfirmed, &publication->node);
+}
+
+void rmqr_confirms_settle(rmqr_confirms *confirms, uint64_t sequence, bool multiple, bool acked) {
+    RMQR_EACH(node, &confirms->unconfirmed) {
+        rmqr_publication *publication = publication_at(node);
+        if (publication->sequence > sequence)
+            break;
+        if (publication->sequence < sequence && !multiple)
+            continue;
+        rmqr_list_remove(node);
+        /* The broker acks what it has just returned, so an ack alone proves nothing. */
+        confirms->callback(confirms->context, publication,
+                           publication->returned ? RMQR_RETURNED
+                           : acked               ? RMQR_CONFIRMED
+                                                 : RMQR_NACKED);
+    }
+}
+
+/*
+ * A return has no sequence number, so every publication that it could be is marked. Marking one too
+ * many costs a duplicate; one too few would cost a message.
+ */
+void rmqr_confirms_return(rmqr_confirms *confirms, const rmqr_content *returned) {
+    RMQR_EACH(node, &confirms->unconfirmed) {
+        rmqr_publication *publication = publication_at(node);
+        if (!publication->returned &&
+            rmqr_bytes_equal(publication->routing_key, returned->routing_key) &&
+            rmqr_bytes_equal(publication->exchange, returned->exchange) &&
+            rmqr_bytes_equal(publication->body, returned->body))
+            publication->returned = true;
+    }
+}
+
+void rmqr_confirms_abandon(rmqr_confirms *confirms) {
+    confirms->sequence = 0;
+    for (rmqr_list *node; (node = rmqr_list_pop(&confirms->unconfirmed));)
+        confirms->callback(confirms->context, publication_at(node), RMQR_UNCONFIRMED);
+}
+
+const char *rmqr_confirm_explain(const rmqr_publication *publication, rmqr_confirm confirm) {
+    if (confirm == RMQR_NACKED)
+        return "the broker nacked it: the queue is full or unavailable";
+    return publication->exchange.len ? "the queue does not exist, or is not bound to the exchange"
+                                     : "the queue does not exist";
+}

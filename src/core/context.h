@@ -1,0 +1,27 @@
+/* What all the parts that serve one main queue share: its settings, its counters, its events. */
+#ifndef RMQR_CORE_CONTEXT_H
+#define RMQR_CORE_CONTEXT_H
+
+#include "base/random.h"
+#include "config/config.h"
+
+#define RMQR_COUNTER_COUNT (RMQR_COUNT_FOLLOW_UPS + 1)
+
+typedef struct rmqr_context {
+    rmqr_config config;
+    rmqr_random random;
+    const char *failed_by; /* "host:pid" */
+    _Atomic uint64_t counters[RMQR_COUNTER_COUNT];
+    /* Takes an event that is about no message in particular. It must not block. */
+    void (*notify)(struct rmqr_context *context, rmqr_event_type type, const char *text);
+} rmqr_context;
+
+static inline void rmqr_count(rmqr_context *context, rmqr_counter counter, int change) {
+    atomic_fetch_add_explicit(&context->counters[counter], (uint64_t)change, memory_order_relaxed);
+}
+
+static inline void rmqr_gauge(rmqr_context *context, rmqr_counter counter, bool value) {
+    atomic_store_explicit(&context->counters[counter], value, memory_order_relaxed);
+}
+
+#endif

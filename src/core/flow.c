@@ -1,0 +1,114 @@
+/*
+ * How much the worker takes in. A fast handler needs a deep prefetch. Under a slow one, that would
+ * keep messages from other workers and hold them past the broker's consumer timeout.
+ *
+ * A prefetch counts messages and not bytes, and follows the past. So when large bodies surprise it,
+ * the connection is not read until the handlers have made room.
+ */
+#include "core/parts.h"
+
+#define MOST_MESSAGES 256
+#define WORK_AHEAD_MS 1000
+#define REVIEW_MS 1000
+#define LEAST_FIRST_PREFETCH 4
+
+/* A single active consumer is never replaced, so its first prefetch has to do. */
+#define SINGLE_ACTIVE_PREFETCH 32
+
+/* The broker hangs up after 30 s without being read, and other queues share the connection. */
+#define MOST_PAUSE_MS 20000
+#define MOST_SHARED_PAUSE_MS 2000
+
+void rmqr_flow_init(rmqr_inbox *inbox) { inbox->flow = (rmqr_flow){.paused_at_ms = RMQR_NEVER}; }
+
+void rmqr_flow_arrived(rmqr_inbox *inbox, size_t body_size, bool redelivered) {
+    rmqr_flow *flow = &inbox->flow;
+    flow->last_body_size = (int64_t)body_size;
+    flow->arrived++;
+    flow->arrived_bytes += (int64_t)body_size;
+    flow->single_steps = redelivered ? (int)rmqr_max(0, flow->single_steps - 1) : 0;
+}
+
+static void review(rmqr_inbox *inbox) {
+    rmqr_flow *flow = &inbox->flow;
+    int64_t capacity = rmqr_capacity(inbox);
+    int64_t ahead = capacity * WORK_AHEAD_MS * flow->handled / (flow->handler_ms + 1);
+    int64_t most = rmqr_max(MOST_MESSAGES, 2 * capacity);
+    flow->by_time = (int)rmqr_min(most, capacity + rmqr_max(1, ahead));
+    if (flow->arrived > 0)
+        flow->body_size = flow->arrived_bytes / flow->arrived;
+    flow->longest_ms -= flow->longest_ms / 8;
+    flow->handled = flow->handler_ms = flow->arrived = flow->arrived_bytes = 0;
+    flow->review_at_ms = inbox->core->now_ms + REVIEW_MS;
+}
+
+void rmqr_flow_handled(rmqr_inbox *inbox, int64_t elapsed_ms) {
+    rmqr_flow *flow = &inbox->flow;
+    flow->handler_ms += elapsed_ms;
+    if (++flow->handled >= 2 * inbox->options->threads && inbox->core->now_ms >= flow->review_at_ms)
+        review(inbox);
+    flow->longest_ms = rmqr_max(flow->longest_ms, elapsed_ms);
+}
+
+static bool fits_memory(const rmqr_inbox *inbox, int64_t prefetch) {
+    int64_t beside_threads = prefetch - inbox->options->threads;
+    return beside_threads <= 0 ||
+           (beside_threads + 1) * inbox->flow.body_size <= inbox->options->memory_budget_bytes;
+}
+
+static int64_t by_time(const rmqr_inbox *inbox) {
+    if (inbox->flow.by_time > rmqr_capacity(inbox))
+        return inbox->flow.by_time;
+    return rmqr_max(2 * rmqr_capacity(inbox),
+                    inbox->traits.single_active ? SINGLE_ACTIVE_PREFETCH : LEAST_FIRST_PREFETCH);
+}
+
+int rmqr_flow_prefetch(rmqr_inbox *inbox, int current) {
+    const rmqr_options *options = inbox->options;
+    bool long_outage = rmqr_breaker_is_long_open(&inbox->breaker, inbox->core->now_ms);
+    if (inbox->flow.single_steps > 0 || (long_outage && current > 0))
+        return 1;
+    int64_t wanted = options->prefetch ? options->prefetch : by_time(inbox);
+    if (!fits_memory(inbox, wanted))
+        wanted = options->threads + options->memory_budget_bytes / 2 / inbox->flow.body_size;
+    /* A change costs a new consumer, so small ones are not made. */
+    bool near = wanted < 2 * current && current < 2 * wanted && wanted != options->prefetch;
+    return near && current >= options->threads && fits_memory(inbox, current) ? current
+                                                                              : (int)wanted;
+}
+
+static bool is_out_of_room(const rmqr_inbox *inbox) {
+    const rmqr_subscription *subscription = &inbox->subscription;
+    bool more_may_come =
+        inbox->channel.awaited > 0 || (subscription->consumer && !rmqr_subscription_is_full(inbox));
+    return more_may_come && inbox->channel.state == RMQR_CHANNEL_OPEN && inbox->bytes > 0 &&
+           inbox->bytes + inbox->flow.last_body_size > inbox->options->memory_budget_bytes;
+}
+
+bool rmqr_flow_step(rmqr_inbox *inbox) {
+    rmqr_core *core = inbox->core;
+    rmqr_flow *flow = &inbox->flow;
+    bool shared = core->inboxes->next != NULL;
+    if (!is_out_of_room(inbox)) {
+        /* Many short pauses hold up the other queues as much as a long one. */
+        if (!shared || core->now_ms - flow->full_at_ms > MOST_SHARED_PAUSE_MS)
+            flow->paused_at_ms = RMQR_NEVER;
+        return false;
+    }
+    flow->full_at_ms = core->now_ms;
+    flow->paused_at_ms = rmqr_min(flow->paused_at_ms, core->now_ms);
+    flow->body_size = rmqr_max(flow->body_size, flow->last_body_size);
+    flow->arrived = flow->arrived_bytes = 0;
+    if (core->own_loop ||
+        !rmqr_due(core, flow->paused_at_ms + (shared ? MOST_SHARED_PAUSE_MS : MOST_PAUSE_MS)))
+        return true;
+    /* What is on its way is thrown away as it comes, and the next consumer takes fewer. */
+    flow->paused_at_ms = RMQR_NEVER;
+    rmqr_report(
+        inbox->context, RMQR_EVENT_WARNING,
+        "large messages have filled the memory budget of queue '%s', so those that have not "
+        "started go back to it",
+        inbox->options->queue);
+    rmqr_channel_close(&inbox->channel);
+    return false;
+}

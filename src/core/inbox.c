@@ -1,0 +1,167 @@
+/*
+ * A message's way through its stages.
+ *
+ * When a channel closes, the broker delivers its messages again. One that had started stays here as
+ * an orphan, and takes the tag of its own redelivery, so that it need not run twice. If that is an
+ * identical twin instead, nothing is lost: no ack was ever sent for the orphan, so its own message
+ * is still to come, and there is one result for each ack.
+ */
+#include "base/text.h"
+#include "core/parts.h"
+#include "message/fingerprint.h"
+
+/* By then its redelivery has gone to another worker. */
+#define ORPHAN_PATIENCE_MS 60000
+
+static void move(rmqr_message *message, rmqr_stage stage, rmqr_list *list) {
+    rmqr_list_remove(&message->node);
+    message->stage = stage;
+    if (list)
+        rmqr_list_append(list, &message->node);
+}
+
+void rmqr_inbox_mark_safe(rmqr_message *message) {
+    move(message, RMQR_STAGE_SAFE, message->channel ? &message->channel->safe : NULL);
+}
+
+void rmqr_inbox_copy(rmqr_message *message) {
+    move(message, RMQR_STAGE_NEEDS_COPY, &message->inbox->needs_copy);
+}
+
+void rmqr_inbox_forget(rmqr_message *message) {
+    rmqr_inbox *inbox = message->inbox;
+    inbox->bytes -= (int64_t)message->content->body.len;
+    rmqr_list_remove(&message->unacked);
+    if (message->stage == RMQR_STAGE_COPYING) {
+        inbox->copying_count--;
+        message->abandoned = true;
+        return;
+    }
+    rmqr_list_remove(&message->node);
+    rmqr_message_destroy(message);
+}
+
+void rmqr_inbox_orphan(rmqr_message *message) {
+    rmqr_quarantine_free_slot(message, false);
+    if (message->stage == RMQR_STAGE_WAITING ||
+        (message->stage == RMQR_STAGE_NEEDS_COPY && !message->finished)) {
+        rmqr_inbox_forget(message);
+        return;
+    }
+    rmqr_list_remove(&message->unacked);
+    rmqr_list_append(&message->inbox->orphans, &message->unacked);
+    message->channel = NULL;
+    message->fingerprint = rmqr_fingerprint(message->content);
+    if (message->stage == RMQR_STAGE_SAFE)
+        rmqr_inbox_mark_safe(message);
+}
+
+static rmqr_message *orphan_like(const rmqr_inbox *inbox, const rmqr_content *content) {
+    if (rmqr_list_empty(&inbox->orphans))
+        return NULL;
+    uint64_t fingerprint = rmqr_fingerprint(content);
+    RMQR_EACH(node, &inbox->orphans) {
+        const rmqr_content *known = rmqr_unacked_at(node)->content;
+        if (rmqr_unacked_at(node)->fingerprint == fingerprint &&
+            rmqr_bytes_equal(known->body, content->body) &&
+            rmqr_bytes_equal(known->exchange, content->exchange) &&
+            rmqr_bytes_equal(known->routing_key, content->routing_key))
+            return rmqr_unacked_at(node);
+    }
+    return NULL;
+}
+
+static void enrol(rmqr_message *message, rmqr_channel *channel, uint64_t tag, uint32_t consumer) {
+    message->channel = channel;
+    message->tag = tag;
+    message->consumer = consumer;
+    rmqr_list_remove(&message->unacked);
+    rmqr_list_append(&channel->unacked, &message->unacked);
+    channel->shared |= tag != channel->last_tag + 1;
+    channel->last_tag = tag;
+}
+
+void rmqr_core_delivered(rmqr_channel *channel, rmqr_message *message, uint64_t tag,
+                         uint32_t consumer, bool redelivered) {
+    rmqr_inbox *inbox = channel->inbox;
+    rmqr_core_heard(inbox->core);
+    if (channel->state != RMQR_CHANNEL_OPEN) {
+        rmqr_message_destroy(message);
+        return;
+    }
+    if (channel == &inbox->channel) {
+        rmqr_subscription_delivered(inbox, consumer);
+        rmqr_flow_arrived(inbox, message->content->body.len, redelivered);
+    }
+
+    rmqr_message *orphan = redelivered ? orphan_like(inbox, message->content) : NULL;
+    if (orphan) {
+        rmqr_message_destroy(message);
+        enrol(orphan, channel, tag, consumer);
+        if (orphan->stage == RMQR_STAGE_SAFE)
+            rmqr_inbox_mark_safe(orphan);
+        return;
+    }
+    message->inbox = inbox;
+    inbox->bytes += (int64_t)message->content->body.len;
+    enrol(message, channel, tag, consumer);
+    if (rmqr_quarantine_admit(message, redelivered))
+        rmqr_inbox_copy(message);
+    else
+        move(message, RMQR_STAGE_WAITING, &inbox->waiting);
+}
+
+void rmqr_core_copied(rmqr_message *message) {
+    if (message->abandoned) {
+        rmqr_message_destroy(message);
+        return;
+    }
+    rmqr_inbox *inbox = message->inbox;
+    inbox->copying_count--;
+    if (message->outcome < RMQR_PENDING) {
+        if (message->plan.queue == rmqr_suspect_queue(&inbox->context->config))
+            inbox->quarantine.count_at_ms = 0;
+        rmqr_inbox_mark_safe(message);
+        return;
+    }
+    /* The broker could not take an optional copy, so the message runs in place. */
+    rmqr_quarantine_free_slot(message, false);
+    move(message, RMQR_STAGE_WAITING, &inbox->waiting);
+    if (!message->channel)
+        rmqr_inbox_forget(message);
+}
+
+static void start_copies(rmqr_inbox *inbox) {
+    RMQR_EACH(node, &inbox->needs_copy) {
+        rmqr_message *message = rmqr_message_at(node);
+        /* An orphan's copy would be a duplicate, unless its redelivery comes here. */
+        if (!message->channel)
+            continue;
+        if (!rmqr_message_begin_copying(message)) {
+            rmqr_due(inbox->core, inbox->core->now_ms + RMQR_OUT_OF_MEMORY_PAUSE_MS);
+            return;
+        }
+        rmqr_list_remove(node);
+        inbox->copying_count++;
+        rmqr_channel_do(message->channel, (rmqr_action){.kind = RMQR_DO_COPY, .message = message});
+    }
+}
+
+static void forget_orphans(rmqr_inbox *inbox) {
+    const rmqr_subscription *subscription = &inbox->subscription;
+    if (rmqr_list_empty(&inbox->orphans))
+        return;
+    bool late = subscription->confirmed &&
+                rmqr_due(inbox->core, subscription->confirmed_at_ms + ORPHAN_PATIENCE_MS);
+    RMQR_EACH(node, &inbox->orphans) {
+        if (!late && inbox->bytes <= inbox->options->memory_budget_bytes / 2)
+            return;
+        if (rmqr_unacked_at(node)->stage != RMQR_STAGE_RUNNING)
+            rmqr_inbox_forget(rmqr_unacked_at(node));
+    }
+}
+
+void rmqr_inbox_step(rmqr_inbox *inbox) {
+    start_copies(inbox);
+    forget_orphans(inbox);
+}

@@ -1,0 +1,119 @@
+/* One delivery, from its arrival to its ack. */
+#ifndef RMQR_CORE_MESSAGE_H
+#define RMQR_CORE_MESSAGE_H
+
+#include "core/confirms.h"
+#include "core/plan.h"
+
+/*
+ *   WAITING ──► RUNNING ──────────────────────────► SAFE ──► acked and freed
+ *      │           │ failed, or emitted              ▲
+ *      └───────────┴──► NEEDS_COPY ──► COPYING ──────┘ confirmed
+ *     a crash strike
+ */
+typedef enum {
+    RMQR_STAGE_WAITING,
+    RMQR_STAGE_RUNNING, /* a handler has it, or has kept it */
+    RMQR_STAGE_NEEDS_COPY,
+    RMQR_STAGE_COPYING,
+    RMQR_STAGE_SAFE,
+    RMQR_STAGE_TIMED_OUT /* a stand-in has taken its place, and it only waits to be freed */
+} rmqr_stage;
+
+/* One thing to publish for a message: its own copy, or a follow-up. */
+typedef struct {
+    rmqr_publication publication; /* its node is also the copy's place in any other list */
+    rmqr_message *message;        /* NULL once that no longer waits for it */
+    rmqr_content *content;
+    bool follow_up; /* then the content says where it goes; else `queue` does */
+    size_t queue;
+    int refusals;
+    bool alone; /* it was on a channel that failed, and may have been the cause */
+    int64_t resend_at_ms, give_up_at_ms;
+} rmqr_copy;
+
+struct rmqr_message {
+    rmqr_stage stage;
+    rmqr_list node; /* in the list of its stage */
+    rmqr_context *context;
+    rmqr_content *content;
+    rmqr_history history;
+
+    /* The handler's, while it is running. */
+    int tries; /* immediate retries made in this delivery */
+    int immediate_retries;
+    bool retries_left;
+    bool kept;
+    int code;
+    bool poison;
+    int64_t retry_after_ms;
+    rmqr_list copies;         /* until the outbox takes them */
+    const char *emit_failure; /* why a follow-up is missing from them */
+
+    /* The inbox's. */
+    struct rmqr_inbox *inbox;
+    struct rmqr_channel *channel; /* NULL once that has closed, and the tag has died with it */
+    rmqr_list unacked;
+    uint64_t tag;
+    uint32_t consumer;
+    uint64_t fingerprint; /* only once the channel has closed */
+    int64_t started_ms, deadline_ms;
+    int suspicion; /* see quarantine.c */
+    int slot;      /* the one of the quarantine's that it takes, or -1 */
+    bool in_handler, finished, probe, reported;
+
+    /* The outbox's, while it is copying. */
+    int copies_left;
+    bool copy_given_up;
+    rmqr_outcome outcome;  /* RMQR_PENDING until the outbox hands it back */
+    atomic_bool abandoned; /* its owner no longer waits: whoever gets it back frees it */
+
+    /* The runtime's. */
+    struct {
+        _Atomic(rmqr_engine *) engine; /* not NULL from its posting until its owner has it back */
+        bool awaited;                  /* by a blocking call, and not by rmqr_poll */
+        bool pollable;
+        void *context;
+        struct rmqr_heartbeat *heartbeat; /* of the program's own connection */
+        int thread;
+        amqp_channel_t channel; /* with the tag, what a repeated blocking call must match */
+        uint64_t socket_id;
+    } runtime;
+
+    /* What follows is large, and is not cleared for a new message. */
+    char reason[RMQR_MAX_REASON + 1];
+    rmqr_plan plan;
+};
+
+static inline rmqr_message *rmqr_message_at(rmqr_list *node) {
+    return RMQR_ITEM(node, rmqr_message, node);
+}
+
+static inline rmqr_copy *rmqr_copy_at(rmqr_list *node) {
+    return RMQR_ITEM(node, rmqr_copy, publication.node);
+}
+
+/* Both take over the reference to `content`. Out of memory, the second releases it. */
+void rmqr_message_init(rmqr_message *message, rmqr_context *context, rmqr_content *content);
+rmqr_message *rmqr_message_create(rmqr_context *context, rmqr_content *content);
+void rmqr_message_destroy(rmqr_message *message);
+
+rmqr_spent rmqr_message_spent(const rmqr_message *message);
+
+/* Takes over the reference to `content`, and releases it if there is no memory. */
+rmqr_copy *rmqr_message_add_copy(rmqr_message *message, rmqr_content *content);
+void rmqr_message_drop_copies(rmqr_message *message);
+/* The copy must be in no list. */
+void rmqr_copy_free(rmqr_copy *copy);
+
+/* Makes a message that has a plan ready for the outbox. False if there is no memory. */
+bool rmqr_message_begin_copying(rmqr_message *message);
+
+/* judge.c */
+
+/* Records a handler's result and classifies it. */
+void rmqr_judge(rmqr_message *message, int code);
+/* For a message that was just judged: true, with the try counted, if it runs again at once. */
+bool rmqr_take_immediate_retry(rmqr_message *message);
+
+#endif

@@ -1,0 +1,91 @@
+#include "core/plan.h"
+
+#include "base/numbers.h"
+#include "core/message.h"
+
+static void make_id(char id[RMQR_ID_SIZE], uint64_t bits) {
+    for (size_t i = 0; i < RMQR_ID_SIZE - 1; i++, bits >>= 4)
+        id[i] = "0123456789abcdef"[bits & 15];
+    id[RMQR_ID_SIZE - 1] = '\0';
+}
+
+/* A copy for the DLQ, with these counts, and the failure if there is one. */
+static rmqr_plan *begin(rmqr_message *message, rmqr_purpose purpose, const rmqr_spent *spent) {
+    rmqr_context *context = message->context;
+    rmqr_plan *plan = &message->plan;
+    bool failed = message->code != 0;
+    plan->purpose = purpose;
+    plan->queue = RMQR_DLQ;
+    plan->optional = false;
+    plan->wanted_delay_ms = 0;
+    if (!*plan->id)
+        make_id(plan->id, rmqr_random_next(&context->random));
+    rmqr_spent_write(spent, &context->config.options.policy, plan->rule_counts);
+    plan->record = (rmqr_record){.queue = context->config.options.queue,
+                                 .retry_count = spent->total,
+                                 .rule_counts = plan->rule_counts,
+                                 /* A handler that returned did not crash. */
+                                 .crash_count = failed ? 0 : message->history.crash_count,
+                                 .reason = failed ? message->reason : NULL,
+                                 .code = message->code,
+                                 .new_id = plan->id,
+                                 .failed_by = context->failed_by};
+    return plan;
+}
+
+static void delay(rmqr_plan *plan, const rmqr_lanes *lanes, int64_t delay_ms) {
+    size_t lane = rmqr_lanes_choose(lanes, delay_ms);
+    plan->queue = RMQR_FIRST_LANE + lane;
+    plan->record.delay_ms = rmqr_min(delay_ms, lanes->ttl_ms[lane]);
+    if (delay_ms > plan->record.delay_ms)
+        plan->wanted_delay_ms = delay_ms;
+}
+
+/* Not straight to the main queue: if that is full, the copy would deadlock it or evict others. */
+static void delay_briefly(rmqr_plan *plan, const rmqr_lanes *lanes) {
+    delay(plan, lanes, rmqr_min(RMQR_SHORT_DELAY_MS, lanes->ttl_ms[0]));
+}
+
+void rmqr_plan_result(rmqr_message *message) {
+    const rmqr_config *config = &message->context->config;
+    rmqr_spent spent = rmqr_message_spent(message);
+    if (message->code == 0) {
+        begin(message, RMQR_FOR_FOLLOW_UPS, &spent);
+        return;
+    }
+    rmqr_failure failure = {message->code, message->poison, message->retry_after_ms};
+    rmqr_decision decision = rmqr_policy_decide(&config->options.policy, &spent, failure,
+                                                rmqr_random_fraction(&message->context->random));
+    rmqr_plan *plan = begin(message, RMQR_FOR_FAILURE, &spent);
+    plan->record.failure_class = decision.failure_class;
+    plan->retry = decision.retry;
+    plan->retries = decision.retries;
+    if (decision.failure_class == RMQR_ALIVE)
+        delay(plan, &config->lanes, decision.delay_ms);
+}
+
+void rmqr_plan_deferral(rmqr_message *message, const char *why) {
+    const rmqr_config *config = &message->context->config;
+    rmqr_spent spent = rmqr_message_spent(message);
+    rmqr_plan *plan = begin(message, RMQR_FOR_DEFERRAL, &spent);
+    plan->why_deferred = why;
+    if (message->retry_after_ms > 0)
+        delay(plan, &config->lanes, message->retry_after_ms);
+    else
+        delay_briefly(plan, &config->lanes);
+}
+
+void rmqr_plan_strike(rmqr_message *message, int strikes, bool to_suspects) {
+    const rmqr_config *config = &message->context->config;
+    rmqr_spent spent = rmqr_message_spent(message);
+    rmqr_plan *plan = begin(message, RMQR_FOR_STRIKE, &spent);
+    plan->record.crash_count = strikes;
+    if (strikes >= RMQR_STRIKES_OF_DEAD) {
+        plan->record.failure_class = RMQR_CLASS_CRASH;
+        plan->record.reason = "the worker died both times that it ran this message alone";
+    } else if (to_suspects) {
+        plan->queue = rmqr_suspect_queue(config);
+    } else {
+        delay_briefly(plan, &config->lanes);
+    }
+}

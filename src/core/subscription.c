@@ -1,0 +1,264 @@
+/*
+ * Keeping the right consumer on the main queue.
+ *
+ * A prefetch binds only new consumers, so a change of it replaces the consumer. A quorum queue
+ * takes back, as redelivered, what is on its way to a consumer that is cancelled. So before any
+ * cancel the acks wait until the consumer is full, or nothing has come for a while.
+ */
+#include "base/error.h"
+#include "core/parts.h"
+
+#include <inttypes.h>
+
+#define QUIET_MS 50
+#define HOLD_ACKS_MS 250
+
+/* A deeper prefetch is tried once the consumer has had this many times its own. */
+#define TURNOVER_FOR_GROWTH 8
+
+#define FIRST_PAUSE_MS 100
+#define MAX_PAUSE_MS 5000
+#define WAIT_FOR_QUEUE_MS 500
+
+/* Each try brings a message that cannot be delivered nearer to the queue's delivery limit. */
+#define MAX_PAUSE_BEFORE_DELETION_MS 600000
+#define MAX_BREAKDOWN_PAUSE_MS 60000
+/* Such a message breaks the connection sooner than this. */
+#define CLEARED_AFTER_MS 300
+
+/* Cancelling the only consumer deletes an auto-delete queue, with its backlog. */
+static bool may_cancel(const rmqr_inbox *inbox) {
+    return inbox->traits.known && !inbox->traits.auto_delete && !inbox->core->own_loop;
+}
+
+bool rmqr_subscription_pauses_handlers(const rmqr_inbox *inbox) {
+    return inbox->paused && !may_cancel(inbox);
+}
+
+static bool wants_consumer(const rmqr_inbox *inbox) {
+    return !rmqr_core_stopping(inbox->core) &&
+           !(inbox->paused && (may_cancel(inbox) || !inbox->subscription.consumer));
+}
+
+bool rmqr_subscription_is_full(const rmqr_inbox *inbox) {
+    const rmqr_subscription *subscription = &inbox->subscription;
+    return subscription->prefetch > 0 && subscription->held >= subscription->prefetch;
+}
+
+/* Its cancel lets the next consumer start, which must not overtake what this one still has. */
+static bool is_finishing_as_single_active(const rmqr_inbox *inbox) {
+    return inbox->traits.single_active && !wants_consumer(inbox) && rmqr_handlers_busy(inbox);
+}
+
+static int64_t stop_timeout_ms(const rmqr_inbox *inbox) {
+    return inbox->core->inboxes->options->stop_timeout_ms;
+}
+
+static bool has_held_long_enough(rmqr_inbox *inbox) {
+    int64_t hold_ms = rmqr_min(HOLD_ACKS_MS, stop_timeout_ms(inbox) / 4);
+    return inbox->core->input_paused ||
+           rmqr_due(inbox->core, inbox->subscription.holding_at_ms + hold_ms);
+}
+
+bool rmqr_subscription_holds_acks(rmqr_inbox *inbox) {
+    if (inbox->subscription.holding_at_ms == RMQR_NEVER)
+        return false;
+    return !has_held_long_enough(inbox) ||
+           (is_finishing_as_single_active(inbox) && !inbox->core->input_paused &&
+            !rmqr_due(inbox->core,
+                      inbox->subscription.holding_at_ms + stop_timeout_ms(inbox) * 3 / 4));
+}
+
+static void consume(rmqr_inbox *inbox, int prefetch) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    subscription->replaced = subscription->consumer;
+    subscription->consumer = ++subscription->consumers_made;
+    subscription->prefetch = prefetch;
+    subscription->held = 0;
+    subscription->deliveries = 0;
+    subscription->busy_at_ms = inbox->core->now_ms;
+    rmqr_channel_do(&inbox->channel, (rmqr_action){.kind = RMQR_DO_CONSUME,
+                                                   .consumer = subscription->consumer,
+                                                   .prefetch = prefetch});
+}
+
+static void cancel(rmqr_inbox *inbox, uint32_t *consumer) {
+    if (*consumer)
+        rmqr_channel_do(&inbox->channel,
+                        (rmqr_action){.kind = RMQR_DO_CANCEL, .consumer = *consumer});
+    *consumer = 0;
+    inbox->subscription.holding_at_ms = RMQR_NEVER;
+}
+
+/*
+ * The old consumer goes last, or an auto-delete queue would go with it. Where the queue might have
+ * a single active consumer, it goes only once a delivery to the new one has shown otherwise.
+ */
+static void finish_replacing(rmqr_inbox *inbox) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    if (subscription->deliveries > 0 || (inbox->traits.known && !inbox->traits.single_active))
+        cancel(inbox, &subscription->replaced);
+}
+
+static bool is_safe_to_cancel(rmqr_inbox *inbox) {
+    return rmqr_subscription_is_full(inbox) || has_held_long_enough(inbox) ||
+           rmqr_due(inbox->core, inbox->subscription.busy_at_ms + QUIET_MS);
+}
+
+static void hold_acks(rmqr_inbox *inbox) {
+    if (inbox->subscription.holding_at_ms == RMQR_NEVER)
+        inbox->subscription.holding_at_ms = inbox->core->now_ms;
+}
+
+static void review_prefetch(rmqr_inbox *inbox) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    int prefetch = rmqr_flow_prefetch(inbox, subscription->prefetch);
+    bool full = rmqr_subscription_is_full(inbox);
+    bool grows = prefetch > subscription->prefetch;
+    if (prefetch == subscription->prefetch ||
+        (grows && !full &&
+         subscription->deliveries < (int64_t)TURNOVER_FOR_GROWTH * subscription->prefetch)) {
+        subscription->holding_at_ms = RMQR_NEVER;
+        return;
+    }
+    hold_acks(inbox);
+    if (grows ? full : is_safe_to_cancel(inbox)) {
+        consume(inbox, prefetch);
+        finish_replacing(inbox);
+    } else if (has_held_long_enough(inbox)) {
+        subscription->deliveries = 0; /* it never filled, so it is deep enough for now */
+    }
+}
+
+static void unsubscribe(rmqr_inbox *inbox) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    hold_acks(inbox);
+    if (is_finishing_as_single_active(inbox) ? !rmqr_subscription_holds_acks(inbox)
+                                             : is_safe_to_cancel(inbox)) {
+        cancel(inbox, &subscription->consumer);
+        cancel(inbox, &subscription->replaced);
+        subscription->confirmed = false;
+    }
+}
+
+static void subscribe(rmqr_inbox *inbox) {
+    if (inbox->core->own_loop || !inbox->described ||
+        !rmqr_due(inbox->core, inbox->subscription.subscribe_at_ms))
+        return;
+    if (inbox->channel.state == RMQR_CHANNEL_CLOSED)
+        rmqr_channel_do(&inbox->channel, (rmqr_action){.kind = RMQR_DO_OPEN});
+    consume(inbox, rmqr_flow_prefetch(inbox, 0));
+}
+
+void rmqr_subscription_step(rmqr_inbox *inbox) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    if (inbox->channel.state == RMQR_CHANNEL_CLOSING)
+        return;
+    if (subscription->breakdowns > 0 && subscription->confirmed &&
+        rmqr_due(inbox->core, subscription->confirmed_at_ms + CLEARED_AFTER_MS))
+        subscription->breakdowns = 0;
+
+    if (!wants_consumer(inbox)) {
+        if (subscription->consumer)
+            unsubscribe(inbox);
+    } else if (!subscription->consumer) {
+        subscribe(inbox);
+    } else if (subscription->replaced) {
+        finish_replacing(inbox);
+    } else if (inbox->core->own_loop || inbox->traits.single_active) {
+        subscription->holding_at_ms = RMQR_NEVER;
+    } else {
+        review_prefetch(inbox);
+    }
+}
+
+void rmqr_subscription_delivered(rmqr_inbox *inbox, uint32_t consumer) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    subscription->held += consumer == subscription->consumer;
+    subscription->deliveries += consumer == subscription->consumer;
+    subscription->busy_at_ms = inbox->core->now_ms;
+}
+
+void rmqr_subscription_replied(rmqr_inbox *inbox) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    if (!subscription->consumer || subscription->confirmed)
+        return;
+    if (subscription->trouble.status == RMQR_E_NOT_FOUND)
+        rmqr_channel_do(&inbox->channel, (rmqr_action){.kind = RMQR_DO_REPAIR});
+    subscription->confirmed = subscription->ever_confirmed = true;
+    subscription->confirmed_at_ms = subscription->busy_at_ms = inbox->core->now_ms;
+    subscription->failures = 0;
+    subscription->trouble.status = RMQR_OK;
+    rmqr_report(inbox->context, RMQR_EVENT_CONSUMING, "consuming from queue '%s'",
+                inbox->options->queue);
+}
+
+void rmqr_subscription_lost(rmqr_inbox *inbox) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    subscription->consumer = subscription->replaced = 0;
+    subscription->prefetch = 0;
+    subscription->confirmed = false;
+    subscription->holding_at_ms = RMQR_NEVER;
+}
+
+/* A queue that vanishes is waited for, since only its owner knows its arguments. */
+void rmqr_subscription_refused(rmqr_inbox *inbox, const rmqr_error *cause) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    bool missing = cause->status == RMQR_E_NOT_FOUND;
+    rmqr_error_set(&subscription->trouble, cause->status, "cannot consume from queue '%s': %s",
+                   inbox->options->queue, cause->text);
+    if (missing && subscription->failures == 0)
+        rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST, "waiting for the queue: %s",
+                    cause->text);
+    else if (!missing && !rmqr_core_refused(inbox->core))
+        rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST, "%s", subscription->trouble.text);
+    subscription->subscribe_at_ms =
+        inbox->core->now_ms + rmqr_doubling_ms(FIRST_PAUSE_MS, subscription->failures,
+                                               missing ? WAIT_FOR_QUEUE_MS : MAX_PAUSE_MS);
+    subscription->failures += subscription->failures < INT8_MAX;
+}
+
+/*
+ * From RabbitMQ 4.3 a consumer timeout is a cancel too. The broker then takes messages back without
+ * saying which, and keeps the consumer until it is told otherwise: only a new channel is sure.
+ */
+void rmqr_core_cancelled(rmqr_channel *channel) {
+    rmqr_inbox *inbox = channel->inbox;
+    rmqr_subscription *subscription = &inbox->subscription;
+    if (channel->state != RMQR_CHANNEL_OPEN)
+        return;
+
+    rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST,
+                "the broker cancelled the consumer: queue '%s' was deleted, its node is down, "
+                "or a message passed the broker's consumer timeout",
+                inbox->options->queue);
+    subscription->trouble.status = RMQR_E_NOT_FOUND;
+    if (!inbox->core->own_loop)
+        rmqr_channel_close(channel);
+}
+
+/*
+ * A message that the broker cannot deliver, or that librabbitmq cannot read, breaks the connection
+ * each time. Its neighbours now come one at a time, so that it costs them no further deliveries.
+ */
+void rmqr_subscription_broken(rmqr_inbox *inbox, const rmqr_error *cause) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    const rmqr_queue_traits *traits = &inbox->traits;
+    bool limited = !traits->known || traits->delivery_limit >= 0;
+    int64_t most_ms = !limited                                ? MAX_BREAKDOWN_PAUSE_MS
+                      : traits->known && traits->dead_letters ? MAX_PAUSE_MS
+                                                              : MAX_PAUSE_BEFORE_DELETION_MS;
+    /* At random, so that of several queues the innocent get their turn without the culprit. */
+    int64_t pause_ms =
+        (int64_t)((double)rmqr_doubling_ms(FIRST_PAUSE_MS, subscription->breakdowns, most_ms) *
+                  (1 + rmqr_random_fraction(&inbox->context->random)) / 2);
+    subscription->subscribe_at_ms = inbox->core->now_ms + pause_ms;
+    subscription->breakdowns += subscription->breakdowns < INT8_MAX;
+    inbox->flow.single_steps = (int)rmqr_max(inbox->flow.single_steps, subscription->prefetch);
+    if (subscription->breakdowns >= RMQR_BREAKDOWNS_OF_STALL)
+        rmqr_report(inbox->context, RMQR_EVENT_STALLED,
+                    "the message at the head of queue '%s' seems to break the connection each time "
+                    "it is delivered (an AMQP 1.0 message with a uuid property does): move it with "
+                    "another client. Next try in %" PRId64 " ms. The last cause: %s",
+                    inbox->options->queue, pause_ms, cause->text);
+}

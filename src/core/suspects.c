@@ -1,0 +1,171 @@
+/*
+ * Running a suspect alone: the only run that can convict it. It is fetched once no other handler of
+ * any queue runs, so that it is never held while some other message kills the process.
+ */
+#include "core/parts.h"
+
+/* For suspects that another worker filed. */
+#define COUNT_MS 5000
+#define REFUSED_PAUSE_MS 60000
+
+/*
+ * A process that is being killed from outside would take innocent suspects with it. So they wait
+ * until it has lived for many handler runs.
+ */
+#define RUNS_OF_CALM 12
+#define LEAST_CALM_MS 1000
+#define MOST_CALM_MS 60000
+
+/* A handler that runs much longer than others do is not waited for, be it the suspect's own. */
+#define RUNS_OF_PATIENCE 4
+#define LEAST_PATIENCE_MS 5000
+
+/* A crash now would duplicate pending copies, but stuck ones must not stop the work. */
+#define COPY_PATIENCE_MS 2000
+
+/* After holding up other work, suspects leave it this many times as long. */
+#define REST_FACTOR 5
+
+static int64_t longest_run_ms(const rmqr_core *core) {
+    int64_t longest_ms = 0;
+    for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+        longest_ms = rmqr_max(longest_ms, inbox->flow.longest_ms);
+    return longest_ms;
+}
+
+static bool is_calm(rmqr_core *core) {
+    int64_t calm_ms = rmqr_max(LEAST_CALM_MS, RUNS_OF_CALM * longest_run_ms(core));
+    return rmqr_due(core, core->started_ms + rmqr_min(calm_ms, MOST_CALM_MS));
+}
+
+static bool is_quiet(rmqr_core *core) {
+    int64_t patience_ms = rmqr_max(LEAST_PATIENCE_MS, RUNS_OF_PATIENCE * longest_run_ms(core));
+    for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
+        if (inbox->running_count > 0 &&
+            !rmqr_due(core, rmqr_message_at(inbox->running.prev)->started_ms + patience_ms))
+            return false;
+        bool unsettled = inbox->copying_count > 0 || !rmqr_list_empty(&inbox->channel.safe) ||
+                         inbox->channel.awaited > 0;
+        int64_t since_ms = rmqr_max(inbox->progress_at_ms, core->suspects.began_ms);
+        if (unsettled && !rmqr_due(core, since_ms + COPY_PATIENCE_MS))
+            return false;
+    }
+    return true;
+}
+
+static bool can_run_suspects(const rmqr_inbox *inbox) {
+    return inbox->options->crash_quarantine && inbox->described && !inbox->paused &&
+           !inbox->breaker.open && !rmqr_core_stopping(inbox->core) && !inbox->core->input_paused;
+}
+
+/* The queue that has waited longest for its turn. */
+static void count_next(rmqr_core *core) {
+    rmqr_suspects *suspects = &core->suspects;
+    rmqr_inbox *next = NULL;
+    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+        if (can_run_suspects(inbox) &&
+            (!next || inbox->quarantine.count_at_ms < next->quarantine.count_at_ms))
+            next = inbox;
+    if (!next || !rmqr_due(core, rmqr_max(next->quarantine.count_at_ms, suspects->rest_until_ms)) ||
+        !is_calm(core))
+        return;
+    next->quarantine.count_at_ms = core->now_ms + COUNT_MS;
+    suspects->channel.inbox = next;
+    suspects->phase = RMQR_SUSPECTS_COUNTING;
+    if (suspects->channel.state == RMQR_CHANNEL_CLOSED)
+        rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_OPEN});
+    rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_COUNT_SUSPECTS});
+}
+
+static void resume_others(rmqr_core *core) {
+    rmqr_suspects *suspects = &core->suspects;
+    suspects->phase = RMQR_SUSPECTS_IDLE;
+    core->wake_at_ms = core->now_ms;
+    for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+        if (!rmqr_list_empty(&inbox->waiting))
+            suspects->rest_until_ms =
+                core->now_ms + REST_FACTOR * (core->now_ms - suspects->began_ms);
+}
+
+static rmqr_message *suspect_in_hand(const rmqr_core *core) {
+    const rmqr_list *unacked = &core->suspects.channel.unacked;
+    return rmqr_list_empty(unacked) ? NULL : rmqr_unacked_at(unacked->next);
+}
+
+rmqr_message *rmqr_suspects_pick(rmqr_inbox *inbox) {
+    rmqr_message *suspect = suspect_in_hand(inbox->core);
+    return suspect && suspect->inbox == inbox && suspect->stage == RMQR_STAGE_WAITING ? suspect
+                                                                                      : NULL;
+}
+
+/* False if every thread is in a handler that was not waited for. */
+static bool has_free_thread(const rmqr_inbox *inbox) {
+    return inbox->running_count < rmqr_capacity(inbox) && !rmqr_is_out_of_threads(inbox);
+}
+
+static void drain(rmqr_core *core) {
+    rmqr_suspects *suspects = &core->suspects;
+    bool quiet = is_quiet(core);
+    if (!can_run_suspects(suspects->channel.inbox) ||
+        (quiet && !has_free_thread(suspects->channel.inbox))) {
+        resume_others(core);
+    } else if (quiet) {
+        suspects->phase = RMQR_SUSPECTS_FETCHING;
+        rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_GET_SUSPECT});
+    }
+}
+
+static void await_suspect(rmqr_core *core) {
+    rmqr_suspects *suspects = &core->suspects;
+    rmqr_message *suspect = suspect_in_hand(core);
+    if (!suspect) {
+        suspects->phase = RMQR_SUSPECTS_SYNCING;
+        rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_SYNC});
+    } else if (suspect->stage == RMQR_STAGE_WAITING) {
+        /* It has no thread after all. */
+        if (rmqr_due(core, suspects->fetched_ms + 2 * LEAST_PATIENCE_MS))
+            resume_others(core);
+    } else if (is_quiet(core)) {
+        resume_others(core);
+    }
+}
+
+void rmqr_suspects_step(rmqr_core *core) {
+    rmqr_suspects *suspects = &core->suspects;
+    rmqr_channel_ack(&suspects->channel);
+    if (suspects->channel.state == RMQR_CHANNEL_CLOSING)
+        return;
+    if (suspects->phase == RMQR_SUSPECTS_IDLE && !suspect_in_hand(core))
+        count_next(core);
+    else if (suspects->phase == RMQR_SUSPECTS_DRAINING)
+        drain(core);
+    else if (suspects->phase == RMQR_SUSPECTS_RUNNING)
+        await_suspect(core);
+    else if (core->input_paused && suspects->phase == RMQR_SUSPECTS_FETCHING)
+        rmqr_channel_close(&suspects->channel); /* only handlers can make room for the reply */
+    else if (core->input_paused && suspects->phase == RMQR_SUSPECTS_SYNCING)
+        resume_others(core);
+}
+
+void rmqr_suspects_replied(rmqr_core *core, uint32_t count) {
+    rmqr_suspects *suspects = &core->suspects;
+    if (suspects->phase == RMQR_SUSPECTS_COUNTING) {
+        suspects->phase = count > 0 ? RMQR_SUSPECTS_DRAINING : RMQR_SUSPECTS_IDLE;
+        suspects->began_ms = core->now_ms;
+    } else if (suspects->phase == RMQR_SUSPECTS_FETCHING && suspect_in_hand(core)) {
+        suspects->phase = RMQR_SUSPECTS_RUNNING;
+        suspects->fetched_ms = suspects->channel.inbox->quarantine.count_at_ms = core->now_ms;
+    } else if (suspects->phase != RMQR_SUSPECTS_IDLE) {
+        resume_others(core);
+    }
+}
+
+void rmqr_suspects_refused(rmqr_core *core, const rmqr_error *cause) {
+    rmqr_inbox *inbox = core->suspects.channel.inbox;
+    const rmqr_config *config = &inbox->context->config;
+    if (cause->status == RMQR_E_NOT_FOUND)
+        return;
+    inbox->quarantine.count_at_ms = core->now_ms + REFUSED_PAUSE_MS;
+    rmqr_report(inbox->context, RMQR_EVENT_WARNING, "cannot run the messages in '%s': %s",
+                config->queues[rmqr_suspect_queue(config)], cause->text);
+}

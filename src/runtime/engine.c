@@ -1,0 +1,155 @@
+/* Starting and stopping engines. */
+#include "runtime/engine.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* How long the publishing thread may take over a polite goodbye. */
+#define GOODBYE_MS 1000
+
+static void name_process(rmqr_publishing *publishing) {
+    char host[RMQR_NAME_SIZE] = "";
+    char name[sizeof publishing->failed_by];
+    (void)gethostname(host, sizeof host - 1);
+    (void)snprintf(name, sizeof name, "%s:%ld", host, (long)getpid());
+    rmqr_text_line(publishing->failed_by, sizeof name, amqp_cstring_bytes(name));
+}
+
+static void destroy_publishing(rmqr_publishing *publishing) {
+    rmqr_link_destroy(&publishing->link);
+    rmqr_wakeup_close(publishing->wakeup_fd);
+    rmqr_wakeup_close(publishing->done_fd);
+    pthread_cond_destroy(&publishing->events.work);
+    pthread_cond_destroy(&publishing->changed);
+    pthread_mutex_destroy(&publishing->lock);
+    free(publishing);
+}
+
+static rmqr_publishing *start_publishing(const rmqr_options *options, rmqr_error *error) {
+    rmqr_publishing *publishing = calloc(1, sizeof *publishing);
+    if (!publishing) {
+        rmqr_error_no_memory(error);
+        return NULL;
+    }
+    name_process(publishing);
+    pthread_mutex_init(&publishing->lock, NULL);
+    rmqr_cond_init(&publishing->changed);
+    pthread_cond_init(&publishing->events.work, NULL);
+    rmqr_list_init(&publishing->done);
+    rmqr_list_init(&publishing->events.messages);
+    rmqr_link_init(&publishing->link, options, "publishing", (rmqr_listener){0});
+    publishing->wakeup_fd = publishing->done_fd = -1;
+    if (!rmqr_wakeup_open(&publishing->wakeup_fd, error) &&
+        !rmqr_wakeup_open(&publishing->done_fd, error) &&
+        !rmqr_thread_start(&publishing->thread, RMQR_IO_STACK, rmqr_publishing_run, publishing,
+                           error))
+        return publishing;
+    destroy_publishing(publishing);
+    return NULL;
+}
+
+static rmqr_status configure(rmqr_engine *engine, const rmqr_options *options,
+                             const rmqr_engine *first, rmqr_error *error) {
+    rmqr_config *config = &engine->context.config;
+    rmqr_status status = rmqr_config_init(config, options, engine->use != RMQR_FOR_ENGINE, error);
+    if (status)
+        return status;
+    if (!options->handler && engine->use != RMQR_FOR_ENGINE)
+        return rmqr_error_set(error, RMQR_E_INVALID, "a %s needs option handler",
+                              engine->use == RMQR_FOR_WORKER ? "worker" : "consumer");
+    if (!options->handler && options->policy.immediate_retries > 0)
+        return rmqr_error_set(error, RMQR_E_INVALID, "%s needs option handler",
+                              RMQR_OPTION(options, "immediate_retries"));
+    if (first && !options->on_event) {
+        config->options.on_event = first->context.config.options.on_event;
+        config->options.event_context = first->context.config.options.event_context;
+    }
+    rmqr_random_seed(&engine->context.random);
+    engine->context.notify = rmqr_events_notify;
+    rmqr_list_init(&engine->posted);
+    return RMQR_OK;
+}
+
+/* Each step that the publishing thread takes meanwhile has its own limit. */
+static rmqr_status join(rmqr_engine *engine, rmqr_error *error) {
+    rmqr_publishing *publishing = engine->publishing;
+    engine->context.failed_by = publishing->failed_by;
+    if (engine->context.config.options.on_event && rmqr_events_start(publishing, error))
+        return RMQR_E_SYSTEM;
+    pthread_mutex_lock(&publishing->lock);
+    publishing->joining = engine;
+    rmqr_wakeup_send(publishing->wakeup_fd);
+    while (publishing->joining)
+        pthread_cond_wait(&publishing->changed, &publishing->lock);
+    rmqr_status status = engine->joined ? RMQR_OK : rmqr_error_copy(error, &engine->trouble);
+    pthread_mutex_unlock(&publishing->lock);
+    rmqr_events_flush(publishing, RMQR_NEVER);
+    return status;
+}
+
+rmqr_engine *rmqr_engine_start(const rmqr_options *options, rmqr_use use, rmqr_engine *first,
+                               rmqr_error *error) {
+    rmqr_engine *engine = calloc(1, sizeof *engine);
+    if (!engine) {
+        rmqr_error_no_memory(error);
+        return NULL;
+    }
+    engine->use = use;
+    if (!configure(engine, options, first, error))
+        engine->publishing =
+            first ? first->publishing : start_publishing(&engine->context.config.options, error);
+    if (engine->publishing && !join(engine, error))
+        return engine;
+    if (engine->publishing && !first) {
+        rmqr_engine_stop(engine);
+        destroy_publishing(engine->publishing);
+    }
+    free(engine);
+    return NULL;
+}
+
+rmqr_engine *rmqr_engine_new(const rmqr_options *options, rmqr_error *error) {
+    return rmqr_engine_start(options, RMQR_FOR_ENGINE, NULL, error);
+}
+
+void rmqr_engine_stop(rmqr_engine *first) {
+    rmqr_publishing *publishing = first->publishing;
+    int64_t deadline_ms = rmqr_now_ms() + GOODBYE_MS;
+    pthread_mutex_lock(&publishing->lock);
+    publishing->stopping = true;
+    rmqr_wakeup_send(publishing->wakeup_fd);
+    for (bool in_time = true; in_time && !publishing->stopped;)
+        in_time = rmqr_cond_wait(&publishing->changed, &publishing->lock, deadline_ms);
+    pthread_mutex_unlock(&publishing->lock);
+    rmqr_link_abort(&publishing->link);
+    pthread_join(publishing->thread, NULL);
+    rmqr_events_stop(publishing);
+}
+
+void rmqr_engine_destroy(rmqr_engine *first) {
+    destroy_publishing(first->publishing);
+    for (rmqr_engine *engine = first, *next; engine; engine = next) {
+        next = engine->next;
+        free(engine);
+    }
+}
+
+void rmqr_engine_free(rmqr_engine *engine) {
+    if (!engine)
+        return;
+    rmqr_engine_stop(engine);
+    /* They are their owners' to free. */
+    while (rmqr_poll(engine, NULL))
+        continue;
+    rmqr_engine_destroy(engine);
+}
+
+uint64_t rmqr_engine_count(const rmqr_engine *engine, rmqr_counter counter) {
+    return (size_t)counter < RMQR_COUNTER_COUNT ? engine->context.counters[counter] : 0;
+}

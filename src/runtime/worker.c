@@ -1,0 +1,270 @@
+/*
+ * The worker: a loop that owns the consuming connection, and handler threads for each queue. The
+ * loop runs no handler, so heartbeats flow whatever a handler does.
+ */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/thread.h"
+#include "runtime/consuming.h"
+
+#include <string.h>
+
+/* How long past the stop timeout the loop may take to close its connection. */
+#define GOODBYE_MS 1000
+
+/*
+ * Waking the loop for each finished message would cost more than a fast handler does. So while
+ * work is flowing the loop looks in by itself, and no ack waits longer than this.
+ */
+#define LINGER_MS 2
+
+#define NO_THREAD_PAUSE_MS 1000
+
+struct rmqr_worker {
+    rmqr_consuming consuming;
+    int stop_fd, finished_fd;
+    _Atomic int64_t stop_at_ms; /* when the stop was asked for, or RMQR_NEVER */
+    atomic_bool connected, has_run;
+
+    /* The loop's, until it has ended. */
+    bool has_connected, has_lost;
+    rmqr_error result;
+};
+
+static rmqr_inbox *first_inbox(const rmqr_worker *worker) { return worker->consuming.core.inboxes; }
+
+rmqr_worker *rmqr_worker_new(const rmqr_options *options, rmqr_error *error) {
+    rmqr_worker *worker = rmqr_consuming_new(sizeof *worker, options, RMQR_FOR_WORKER, error);
+    if (!worker)
+        return NULL;
+    worker->stop_at_ms = RMQR_NEVER;
+    worker->stop_fd = worker->finished_fd = -1;
+    if (!rmqr_wakeup_open(&worker->stop_fd, error) &&
+        !rmqr_wakeup_open(&worker->finished_fd, error))
+        return worker;
+    rmqr_worker_free(worker);
+    return NULL;
+}
+
+const rmqr_engine *rmqr_worker_add_queue(rmqr_worker *worker, const rmqr_options *options,
+                                         rmqr_error *error) {
+    if (rmqr_options_check(options, error))
+        return NULL;
+    if (worker->has_run) {
+        rmqr_error_set(error, RMQR_E_INVALID, "a queue cannot be added once the worker has run");
+        return NULL;
+    }
+    if (*options->urls && strcmp(options->urls, first_inbox(worker)->options->urls) != 0) {
+        rmqr_error_set(error, RMQR_E_INVALID,
+                       "a worker's queues share its connections, so queue '%s' must have the same "
+                       "URL as the first, or none",
+                       options->queue);
+        return NULL;
+    }
+    return rmqr_consuming_add(&worker->consuming, options, RMQR_FOR_WORKER, error);
+}
+
+/* Notes which handlers have work, and returns when to look in on them. */
+static int64_t feed(rmqr_consuming *consuming) {
+    rmqr_core *core = &consuming->core;
+    int64_t wake_at_ms = RMQR_NEVER;
+    consuming->lingering = false;
+    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
+        rmqr_pool *pool = rmqr_pool_of(inbox);
+        if (rmqr_pool_fill(inbox, NULL))
+            wake_at_ms = core->now_ms + NO_THREAD_PAUSE_MS;
+        bool has_work = rmqr_core_can_start(inbox);
+        pool->due_wakeup = has_work && pool->sleeping > 0;
+        consuming->lingering |=
+            pool->due_wakeup || (consuming->busy && rmqr_core_has_flowing_work(inbox));
+    }
+    consuming->busy = false;
+    return consuming->lingering ? core->now_ms + LINGER_MS : wake_at_ms;
+}
+
+/* What is wrong from the start is a mistake to report, and not an outage to sit out. */
+static const rmqr_error *mistake(const rmqr_worker *worker) {
+    const rmqr_consuming *consuming = &worker->consuming;
+    if (consuming->start_error.status)
+        return &consuming->start_error;
+    if (!worker->has_connected && consuming->link.error.status == RMQR_E_ACCESS)
+        return &consuming->link.error;
+    return rmqr_core_refused(&consuming->core);
+}
+
+/* False once the stop has ended. */
+static bool take_turn(rmqr_worker *worker, int64_t *wake_at_ms) {
+    rmqr_consuming *consuming = &worker->consuming;
+    rmqr_core *core = &consuming->core;
+    rmqr_consuming_begin_turn(consuming);
+    const rmqr_error *fatal = mistake(worker);
+    if (fatal && worker->stop_at_ms == RMQR_NEVER) {
+        worker->result = *fatal;
+        rmqr_worker_stop(worker);
+    }
+    core->stop_at_ms = worker->stop_at_ms;
+    rmqr_core_step(core);
+    if (rmqr_core_unanswered(core))
+        rmqr_error_set(rmqr_link_failure(&consuming->link), RMQR_E_TIMEOUT,
+                       "the broker has not answered within the network timeout");
+    *wake_at_ms = rmqr_min(feed(consuming), rmqr_core_stop_deadline_ms(core));
+    *wake_at_ms = rmqr_min(*wake_at_ms, core->wake_at_ms);
+    bool stopped = rmqr_consuming_stopped(consuming, &worker->result);
+    rmqr_consuming_end_turn(consuming);
+    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+        if (rmqr_pool_of(inbox)->due_wakeup)
+            pthread_cond_signal(&rmqr_pool_of(inbox)->work);
+    return !stopped;
+}
+
+static void hear_opened(rmqr_worker *worker) {
+    rmqr_consuming *consuming = &worker->consuming;
+    rmqr_consuming_enter(consuming, rmqr_now_ms());
+    rmqr_core_connected(&consuming->core);
+    rmqr_consuming_leave(consuming);
+    for (rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next)
+        rmqr_count(inbox->context, RMQR_COUNT_RECONNECTS, worker->has_lost);
+    if (worker->has_lost)
+        rmqr_report_link(first_inbox(worker)->context, &consuming->link, RMQR_LINK_OPENED);
+    worker->connected = worker->has_connected = true;
+}
+
+static void keep_connected(rmqr_worker *worker) {
+    rmqr_link *link = &worker->consuming.link;
+    rmqr_link_change change = rmqr_link_reconnect(link);
+    if (change == RMQR_LINK_OPENED)
+        hear_opened(worker);
+    if (change != RMQR_LINK_LOST)
+        return;
+    if (worker->connected)
+        rmqr_consuming_disconnect(&worker->consuming);
+    worker->connected = false;
+    worker->has_lost = true;
+    if (worker->stop_at_ms == RMQR_NEVER)
+        rmqr_report_link(first_inbox(worker)->context, link, RMQR_LINK_LOST);
+}
+
+static void say_goodbye(rmqr_worker *worker) {
+    rmqr_consuming *consuming = &worker->consuming;
+    rmqr_link *link = &consuming->link;
+    bool had_deliveries = false;
+    for (rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next) {
+        had_deliveries |= inbox->channel.last_tag > 0;
+        rmqr_consuming_close(consuming, &inbox->channel);
+    }
+    rmqr_consuming_close(consuming, &consuming->core.suspects.channel);
+    rmqr_link_close(link);
+    link->broken_by_message = false;
+    link->reconnect_at_ms = 0;
+    rmqr_consuming_disconnect(consuming);
+    worker->connected = false;
+    if (had_deliveries && link->error.status && !worker->result.status)
+        rmqr_error_set(&worker->result, RMQR_E_CONNECTION,
+                       "the connection failed during the stop, so the last messages may be "
+                       "delivered again: %s",
+                       link->error.text);
+}
+
+static void *run_loop(void *argument) {
+    rmqr_worker *worker = argument;
+    for (int64_t wake_at_ms = 0;; rmqr_consuming_wait(&worker->consuming, wake_at_ms)) {
+        if (worker->stop_at_ms == RMQR_NEVER)
+            keep_connected(worker);
+        else if (!rmqr_link_ok(&worker->consuming.link))
+            say_goodbye(worker);
+        if (!take_turn(worker, &wake_at_ms))
+            break;
+    }
+    say_goodbye(worker);
+    rmqr_wakeup_send(worker->finished_fd);
+    return NULL;
+}
+
+static rmqr_status prepare_run(rmqr_worker *worker, rmqr_error *error) {
+    rmqr_consuming *consuming = &worker->consuming;
+    rmqr_publishing *publishing = consuming->publishing;
+    rmqr_status status = RMQR_OK;
+    consuming->link.queue_channels = 1 + consuming->queue_count;
+    rmqr_consuming_enter(consuming, rmqr_now_ms());
+    consuming->core.started_ms = consuming->core.now_ms;
+    for (rmqr_inbox *inbox = first_inbox(worker); inbox && !status; inbox = inbox->next)
+        status = rmqr_pool_fill(inbox, error);
+    rmqr_consuming_leave(consuming);
+
+    pthread_mutex_lock(&publishing->lock);
+    publishing->login_asked = consuming->queue_count > 1;
+    pthread_mutex_unlock(&publishing->lock);
+    rmqr_wakeup_send(publishing->wakeup_fd);
+    return status;
+}
+
+/* The loop has a thread of its own, which leaves this one free to enforce the stop's deadline. */
+rmqr_status rmqr_worker_run(rmqr_worker *worker, rmqr_error *error) {
+    if (atomic_exchange(&worker->has_run, true))
+        return rmqr_error_set(error, RMQR_E_INVALID, "a worker runs once: make a new one");
+    pthread_t loop;
+    rmqr_status status = prepare_run(worker, error);
+    if (status || (status = rmqr_thread_start(&loop, RMQR_IO_STACK, run_loop, worker, error)))
+        return status;
+
+    rmqr_wakeup_wait(worker->stop_fd, RMQR_NEVER);
+    int64_t deadline_ms =
+        worker->stop_at_ms + first_inbox(worker)->options->stop_timeout_ms + GOODBYE_MS;
+    if (worker->connected)
+        rmqr_wakeup_wait(worker->finished_fd, deadline_ms);
+    rmqr_link_abort(&worker->consuming.link);
+    pthread_join(loop, NULL);
+    rmqr_events_flush(worker->consuming.publishing, rmqr_now_ms() + GOODBYE_MS);
+    return worker->result.status ? rmqr_error_copy(error, &worker->result) : RMQR_OK;
+}
+
+void rmqr_worker_stop(rmqr_worker *worker) {
+    int64_t never = RMQR_NEVER;
+    if (!worker || !atomic_compare_exchange_strong(&worker->stop_at_ms, &never, rmqr_now_ms()))
+        return;
+    rmqr_wakeup_send(worker->consuming.publishing->done_fd);
+    /* Last, because the run cannot return, and the worker be freed, before this is sent. */
+    rmqr_wakeup_send(worker->stop_fd);
+}
+
+static bool is_named(const rmqr_inbox *inbox, const char *queue) {
+    return !queue || strcmp(queue, inbox->options->queue) == 0;
+}
+
+rmqr_status rmqr_worker_pause(rmqr_worker *worker, const char *queue, bool paused) {
+    rmqr_status status = RMQR_E_NOT_FOUND;
+    rmqr_consuming_enter(&worker->consuming, rmqr_now_ms());
+    for (rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next)
+        if (is_named(inbox, queue)) {
+            inbox->paused = paused;
+            status = RMQR_OK;
+        }
+    rmqr_wakeup_send(worker->consuming.publishing->done_fd);
+    rmqr_consuming_leave(&worker->consuming);
+    return status;
+}
+
+rmqr_state rmqr_worker_state(const rmqr_worker *worker, const char *queue) {
+    rmqr_consuming *consuming = (rmqr_consuming *)&worker->consuming;
+    int worst = worker->stop_at_ms == RMQR_NEVER ? -1 : RMQR_STATE_STOPPING;
+    rmqr_consuming_enter(consuming, rmqr_now_ms());
+    for (const rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next)
+        if (is_named(inbox, queue))
+            worst = (int)rmqr_max(worst, rmqr_core_state(inbox));
+    rmqr_consuming_leave(consuming);
+    return worst < 0 ? RMQR_STATE_STALLED : (rmqr_state)worst;
+}
+
+const rmqr_engine *rmqr_worker_engine(const rmqr_worker *worker) {
+    return rmqr_engine_of(first_inbox(worker)->context);
+}
+
+void rmqr_worker_free(rmqr_worker *worker) {
+    if (!worker)
+        return;
+    /* A late handler may still ask for a stop, which must then touch no descriptor. */
+    worker->stop_at_ms = 0;
+    rmqr_wakeup_close(worker->stop_fd);
+    rmqr_wakeup_close(worker->finished_fd);
+    rmqr_consuming_free(&worker->consuming);
+}
