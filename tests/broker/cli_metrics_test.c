@@ -1,5 +1,6 @@
 /* The command's metrics and examples/alerts.yml, as Prometheus itself judges them. */
 #include "harness/run_rig.h"
+#include "support/proxy.h"
 #include "support/test.h"
 
 #include <arpa/inet.h>
@@ -78,6 +79,37 @@ static void promtool_accepts_the_text_of_run_and_status(void **state) {
     close(silent_client);
 }
 
+static void probes_follow_the_state_and_do_not_wait_for_a_scrape(void **state) {
+    run_rig *rig = *state;
+    test_proxy *proxy = proxy_start(broker_node_port(1));
+    test_name url = broker_url_via(proxy_port(proxy));
+    run_rig_start(rig, ARGS("--metrics", "127.0.0.1:0", "--url", url.text, "--", "true"));
+    int port = port_after(child_stderr(rig->worker), "http://127.0.0.1:");
+    WAIT_UNTIL(strstr(request(port, "GET /readyz"), " 200 "), PATIENCE_MS);
+    assert_contains(request(port, "GET /healthz"), ": consuming\n");
+
+    proxy_stall(proxy);
+    int connections = proxy_accepted(proxy);
+    int scraper = connect_to(port);
+    const char *scrape = "GET /metrics HTTP/1.0\r\n\r\n";
+    assert_int_equal(write(scraper, scrape, strlen(scrape)), strlen(scrape));
+    WAIT_UNTIL(proxy_accepted(proxy) > connections, PATIENCE_MS);
+    assert_contains(request(port, "GET /healthz"), " 200 ");
+    assert_contains(request(port, "GET /readyz"), " 200 ");
+    assert_int_equal(recv(scraper, &(char){0}, 1, MSG_DONTWAIT), -1);
+    close(scraper);
+
+    proxy_cut(proxy);
+    WAIT_UNTIL(strstr(request(port, "GET /readyz"), " 503 "), PATIENCE_MS);
+    const char *alive = request(port, "GET /healthz");
+    assert_contains(alive, " 200 ");
+    assert_contains(alive, ": reconnecting\n");
+    proxy_resume(proxy);
+    WAIT_UNTIL(strstr(request(port, "GET /readyz"), " 200 "), PATIENCE_MS);
+    run_rig_stop(rig);
+    proxy_free(proxy);
+}
+
 static bool has_answer(const char *server, const char *query) {
     sleep_ms(500);
     test_child *tool = child_spawn(ARGS("promtool", "query", "instant", server, query), NULL, NULL);
@@ -115,6 +147,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_alert_rules_pass_their_tests),
         RUN_TEST(promtool_accepts_the_text_of_run_and_status),
+        RUN_TEST(probes_follow_the_state_and_do_not_wait_for_a_scrape),
         RUN_TEST(prometheus_scrapes_a_worker_and_sees_the_dead_letter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

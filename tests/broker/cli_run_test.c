@@ -127,6 +127,45 @@ static void an_uncaught_error_is_the_reason(void **state) {
     run_rig_stop(rig);
 }
 
+static void several_queues_share_the_flags_and_the_log_says_which(void **state) {
+    run_rig *rig = *state;
+    test_name second = unique_name("refunds"), exchange = unique_name("shop");
+    test_name binding = format_name("%s:order.*", exchange.text);
+    run_rig_start(rig,
+                  ARGS(second.text, "--dlq", rig->dlq.text, "--bind", binding.text, RUN_BODIES));
+    client_publish(rig->client, exchange.text, "order.paid", NULL,
+                   amqp_cstring_bytes("echo $RMQRETRY_QUEUE >&2; exit 65"));
+    run_rig_await_log(rig, format_name("stderr [%s] %s\n", second.text, second.text).text);
+    run_rig_await_log(rig, format_name("stderr [%s] %s\n", rig->queue.text, rig->queue.text).text);
+    WAIT_UNTIL(client_depth(rig->client, rig->dlq.text) == 2, PATIENCE_MS);
+    run_rig_stop(rig);
+
+    command_expect(ARGS("run", "a", "b", "--retry-queue=r", "--", "true"), 2,
+                   "--retry-queue names");
+    command_expect(ARGS("run", "a", "b", "a", "--", "true"), 2, "'a' is given twice");
+}
+
+static void an_exit_code_can_have_its_own_retries(void **state) {
+    run_rig *rig = *state;
+    run_rig_start(rig, ARGS("--on-exit", "75=20ms,30ms", "--on-exit", "3=poison", "--delays",
+                            "40ms", "--no-quarantine", "--", "sh"));
+    /* Two rate limits leave the one ordinary retry unspent. */
+    send_body(rig, "echo $RMQRETRY_ATTEMPT; [ $RMQRETRY_ATTEMPT -le 2 ] && exit 75; exit 1");
+    run_rig_expect_dead(rig, "exhausted", 1, "exit code 1");
+    assert_string_equal(child_stdout(rig->worker), "1\n2\n3\n4\n");
+    run_rig_await_log(rig, "in 30 ms");
+    send_body(rig, "exit 75");
+    run_rig_expect_dead(rig, "exhausted", 75, "exit code 75");
+    send_body(rig, "exit 3");
+    run_rig_expect_dead(rig, "poison", 3, "exit code 3");
+    run_rig_stop(rig);
+
+    command_expect(ARGS("run", "q", "--on-exit=7=1s", "--on-exit=7=2s", "--", "true"), 2,
+                   "--on-exit names code 7, which has a rule already");
+    command_expect(ARGS("run", "q", "--on-exit=0=1s", "--", "true"), 2, "--on-exit names code 0");
+    command_expect(ARGS("run", "q", "--on-exit=429=1s", "--", "true"), 2, "from 1 to 255");
+}
+
 static void ids_and_arguments_stay_text(void **state) {
     run_rig *rig = *state;
     static char id[] = "$(echo no)\0;`x`\n\x1b[2J\xff";
@@ -259,6 +298,8 @@ int main(void) {
         RUN_TEST(the_program_sees_properties_and_headers),
         RUN_TEST(headers_that_would_overflow_the_environment_are_left_out),
         RUN_TEST(an_uncaught_error_is_the_reason),
+        RUN_TEST(several_queues_share_the_flags_and_the_log_says_which),
+        RUN_TEST(an_exit_code_can_have_its_own_retries),
         RUN_TEST(ids_and_arguments_stay_text),
         RUN_TEST(the_program_inherits_no_password_descriptor_or_signal_state),
         RUN_TEST(a_large_body_arrives_whole_or_may_be_left_unread),

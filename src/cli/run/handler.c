@@ -8,6 +8,7 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
@@ -183,16 +184,14 @@ static int handle(rmqr_message *message, void *context) {
     }
 }
 
-static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
-    (void)message;
-    (void)context;
-    return code == EX_DATAERR ? RMQR_POISON : RMQR_TRANSIENT;
-}
-
 void run_handler_install(run_queue *queue, rmqr_options *options) {
     rmqr_options_set_handler(options, handle, queue);
-    rmqr_options_add_poison_code(options, EX_DATAERR);
-    rmqr_options_set_classifier(options, classify, NULL);
+    bool has_rule = false;
+    const char *rule = NULL;
+    for (size_t i = 0; (rule = cli_text_at(queue->handler->args, "on-exit", i)); i++)
+        has_rule |= strtol(rule, NULL, 10) == EX_DATAERR;
+    if (!has_rule)
+        rmqr_options_add_poison_code(options, EX_DATAERR);
 }
 
 void run_handler_abandon(run_handler *handler) {

@@ -39,7 +39,7 @@ static int listen_on(const struct addrinfo *address, int *listener) {
 }
 
 int run_metrics_listen(run_metrics *metrics, const cli_args *args) {
-    *metrics = (run_metrics){.listener = -1};
+    *metrics = (run_metrics){.listener = -1, .args = args, .scraping = PTHREAD_MUTEX_INITIALIZER};
     const char *address = cli_text(args, "metrics");
     if (!address)
         return CLI_OK;
@@ -74,21 +74,54 @@ static enum MHD_Result respond(struct MHD_Connection *connection, unsigned statu
     return result;
 }
 
+/* Requests that overlap share one scrape, so that the broker sees one more connection at most. */
+static enum MHD_Result answer_scrape(run_metrics *metrics, struct MHD_Connection *connection) {
+    unsigned before = metrics->scrapes;
+    pthread_mutex_lock(&metrics->scraping);
+    if (metrics->scrapes == before) {
+        free(metrics->text);
+        metrics->text = rmqr_worker_metrics(metrics->worker, &metrics->error);
+        metrics->scrapes++;
+    }
+    enum MHD_Result result =
+        metrics->text ? respond(connection, MHD_HTTP_OK, metrics->text)
+                      : respond(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, metrics->error.text);
+    pthread_mutex_unlock(&metrics->scraping);
+    return result;
+}
+
+/* A restart helps only a stalled worker, so nothing else fails /healthz. */
+static enum MHD_Result answer_probe(const run_metrics *metrics, struct MHD_Connection *connection,
+                                    bool readiness) {
+    char *text = NULL;
+    size_t length = 0;
+    FILE *lines = cli_must(open_memstream(&text, &length));
+    bool passes = true;
+    for (const char **queue = metrics->args->operands; *queue; queue++) {
+        rmqr_state state = rmqr_worker_state(metrics->worker, *queue);
+        passes &= readiness ? state == RMQR_STATE_CONSUMING : state != RMQR_STATE_STALLED;
+        cli_print_safe(lines, amqp_cstring_bytes(*queue));
+        fprintf(lines, ": %s\n", rmqr_state_name(state));
+    }
+    fclose(lines);
+    enum MHD_Result result =
+        respond(connection, passes ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE, cli_must(text));
+    free(text);
+    return result;
+}
+
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
                               const char *method, const char *version, const char *upload,
                               size_t *upload_size, void **request) {
     (void)version, (void)upload, (void)upload_size, (void)request;
-    if (strcmp(path, "/metrics") != 0)
-        return respond(connection, MHD_HTTP_NOT_FOUND, "The metrics are at /metrics\n");
+    bool scrape = strcmp(path, "/metrics") == 0;
+    bool readiness = strcmp(path, "/readyz") == 0;
+    if (!scrape && !readiness && strcmp(path, "/healthz") != 0)
+        return respond(connection, MHD_HTTP_NOT_FOUND, "Ask for /metrics, /healthz or /readyz\n");
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
         return respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET\n");
-    const rmqr_engine *engine = context;
-    rmqr_error error;
-    char *text = rmqr_metrics(&engine, 1, &error);
-    enum MHD_Result result = text ? respond(connection, MHD_HTTP_OK, text)
-                                  : respond(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, error.text);
-    free(text);
-    return result;
+    return scrape ? answer_scrape(context, connection)
+                  : answer_probe(context, connection, readiness);
 }
 
 /* With the address as bound, which tells a user who asked for port 0 what they got. */
@@ -106,17 +139,18 @@ static void log_address(const cli_args *args, int listener) {
             ipv6 ? "]" : "", port);
 }
 
-int run_metrics_serve(run_metrics *metrics, const cli_args *args, const rmqr_engine *engine) {
+int run_metrics_serve(run_metrics *metrics, const rmqr_worker *worker) {
     if (metrics->listener < 0)
         return CLI_OK;
-    /* One thread, so that however many scrape, the broker sees one more connection at most. */
+    metrics->worker = worker;
+    /* A thread for each client, so that a slow scrape keeps no probe waiting. */
     metrics->server = MHD_start_daemon(
-        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, (void *)engine,
-        MHD_OPTION_LISTEN_SOCKET, metrics->listener, MHD_OPTION_CONNECTION_LIMIT,
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0, NULL, NULL,
+        answer, metrics, MHD_OPTION_LISTEN_SOCKET, metrics->listener, MHD_OPTION_CONNECTION_LIMIT,
         (unsigned)MAX_CLIENTS, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S,
         MHD_OPTION_THREAD_STACK_SIZE, RUN_STACK_SIZE, MHD_OPTION_END);
     if (metrics->server)
-        log_address(args, metrics->listener);
+        log_address(metrics->args, metrics->listener);
     metrics->listener = -1;
     return metrics->server ? CLI_OK : cli_fail("cannot start the metrics server");
 }
@@ -126,4 +160,5 @@ void run_metrics_close(run_metrics *metrics) {
         MHD_stop_daemon(metrics->server);
     if (metrics->listener >= 0)
         close(metrics->listener);
+    free(metrics->text);
 }

@@ -1,8 +1,11 @@
-/* The HTTP server behind run --metrics. */
+/* The HTTP server behind run --metrics: /metrics, /healthz and /readyz. */
 #ifndef CLI_RUN_METRICS_H
 #define CLI_RUN_METRICS_H
 
 #include "cli/flags/command.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
 
 /* For our threads that call the library, since musl's default is only 128 KiB. */
 #define RUN_STACK_SIZE ((size_t)8 << 20)
@@ -10,11 +13,18 @@
 typedef struct {
     int listener; /* -1 without --metrics, and once the server owns it */
     struct MHD_Daemon *server;
+    const cli_args *args;
+    const rmqr_worker *worker;
+
+    pthread_mutex_t scraping; /* held during a scrape, and guards its result */
+    atomic_uint scrapes;      /* that have finished */
+    char *text;               /* NULL after a failure */
+    rmqr_error error;
 } run_metrics;
 
 /* These print what went wrong and return an exit code. Without --metrics they do nothing. */
 int run_metrics_listen(run_metrics *metrics, const cli_args *args);
-int run_metrics_serve(run_metrics *metrics, const cli_args *args, const rmqr_engine *engine);
+int run_metrics_serve(run_metrics *metrics, const rmqr_worker *worker);
 
 /* Waits for a scrape that is under way. */
 void run_metrics_close(run_metrics *metrics);

@@ -24,6 +24,7 @@ enum { SETTLE_MS = 500 };
 typedef struct {
     const cli_args *args;
     run_handler handler;
+    run_queue *queues; /* one for each operand */
     run_metrics metrics;
     rmqr_worker *worker;
     int signals, finished; /* descriptors */
@@ -103,46 +104,82 @@ static int consume_until_stopped(service *self) {
     return CLI_OK;
 }
 
-static int serve(service *self, const rmqr_options *options) {
+/* The first makes the worker. */
+static bool add_queue(service *self, run_queue *queue) {
+    rmqr_options *options = cli_queue_options_new(self->args, queue->name);
+    run_handler_install(queue, options);
+    /* A warning of a hung handler advises this option, and we have our own. */
+    rmqr_options_set_label(options, "handler_timeout_ms", "--timeout");
+    rmqr_options_set_event_callback(options, run_log_event, (void *)self->args);
+    bool added = self->worker ? rmqr_worker_add_queue(self->worker, options, &self->error) != NULL
+                              : (self->worker = rmqr_worker_new(options, &self->error)) != NULL;
+    rmqr_options_free(options);
+    return added;
+}
+
+static int serve(service *self) {
     run_problem problem;
     if (!run_can_start(self->args->program[0], &problem))
         return cli_fail("cannot start the program: %s", problem.text);
-    self->worker = rmqr_worker_new(options, &self->error);
-    if (!self->worker)
-        return cli_library_error(self->args, &self->error);
+    for (size_t i = 0; self->args->operands[i]; i++) {
+        self->queues[i] = (run_queue){&self->handler, self->args->operands[i]};
+        if (!add_queue(self, &self->queues[i]))
+            return cli_library_error(self->args, &self->error);
+    }
     /* Only now, so that a signal during a slow connect ends us at once; no message is held yet. */
     self->signals = open_stop_signals();
     self->finished = eventfd(0, EFD_CLOEXEC);
     if (self->signals < 0 || self->finished < 0)
         return cli_fail("cannot open a descriptor: %s", strerror(errno));
-    int exit_code = run_metrics_serve(&self->metrics, self->args, rmqr_worker_engine(self->worker));
+    int exit_code = run_metrics_serve(&self->metrics, self->worker);
     return exit_code ? exit_code : consume_until_stopped(self);
 }
 
-static int run_worker(const cli_args *args) {
+static int check_usage(const cli_args *args) {
     if (!cli_integer(args, "breaker", 0) &&
         (cli_has(args, "breaker-probe") || cli_has(args, "breaker-max-outage")))
         return cli_usage_error(args, "--breaker-probe and --breaker-max-outage need --breaker N");
-    rmqr_options *options = cli_worker_options_new(args);
-    service self = {.args = args, .handler = {.args = args}};
-    run_spawn_prepare();
-    run_queue queue = {&self.handler, args->operands[0]};
-    run_handler_install(&queue, options);
-    rmqr_options_set_event_callback(options, run_log_event, (void *)args);
+    static const char *const private_queues[] = {"lane-prefix", "retry-queue", "suspect-queue"};
+    for (size_t i = 0; i < sizeof private_queues / sizeof *private_queues; i++)
+        if (args->operands[1] && cli_has(args, private_queues[i]))
+            return cli_usage_error(args,
+                                   "--%s names what only one queue may use: leave it out, or run "
+                                   "each queue by itself",
+                                   private_queues[i]);
+    for (const char **queue = args->operands; *queue; queue++)
+        for (const char **earlier = args->operands; earlier < queue; earlier++)
+            if (strcmp(*earlier, *queue) == 0)
+                return cli_usage_error(args, "queue '%s' is given twice", *queue);
+    const char *rule = NULL;
+    for (size_t i = 0; (rule = cli_text_at(args, "on-exit", i)); i++)
+        if (strtol(rule, NULL, 10) < 1 || strtol(rule, NULL, 10) > UINT8_MAX)
+            return cli_usage_error(args, "--on-exit '%s': an exit code is from 1 to 255", rule);
+    return CLI_OK;
+}
 
+static int run_worker(const cli_args *args) {
+    if (check_usage(args))
+        return CLI_USAGE;
+    size_t count = 1;
+    while (args->operands[count])
+        count++;
+    service self = {.args = args,
+                    .handler = {.args = args},
+                    .queues = cli_must(calloc(count, sizeof(run_queue)))};
+    run_spawn_prepare();
     int exit_code = run_metrics_listen(&self.metrics, args);
     if (exit_code == CLI_OK)
-        exit_code = serve(&self, options);
+        exit_code = serve(&self);
     run_metrics_close(&self.metrics);
     rmqr_worker_free(self.worker);
-    rmqr_options_free(options);
+    free(self.queues);
     return exit_code;
 }
 
 static const cli_flag_group flags = {
     "Flags",
     (const cli_flag[]){
-        {"workers", CLI_INTEGER, "N", "programs that may run at once (default 1)",
+        {"workers", CLI_INTEGER, "N", "programs that may run at once for each queue (default 1)",
          .option = "threads"},
         {"prefetch", CLI_INTEGER, "N", "the most unacked messages (default: about a second's work)",
          .option = "prefetch"},
@@ -166,7 +203,9 @@ static const cli_flag_group flags = {
          .help =
              "if the broker or the queue's node is down at the start, wait for it and do not exit",
          .option = "wait_for_broker"},
-        {"metrics", CLI_TEXT, "HOST:PORT", "serve Prometheus metrics there, at /metrics",
+        {"metrics", CLI_TEXT, "HOST:PORT",
+         "serve Prometheus metrics there, at /metrics; /healthz fails only if a queue is stalled, "
+         "and /readyz passes only if all are being consumed",
          .option = NULL},
         {"json", CLI_SWITCH, .help = "log JSON objects"},
         {"quiet", CLI_SWITCH, .help = "do not log successes"},
@@ -174,11 +213,12 @@ static const cli_flag_group flags = {
 
 const cli_command cli_run = {
     .name = "run",
-    .operands = "QUEUE",
+    .operands = "QUEUE...",
     .takes_program = true,
-    .summary = "consume a queue, with any program as the handler",
+    .summary = "consume queues, with any program as the handler",
     .description =
-        "Runs PROGRAM for each message of QUEUE, with the body on stdin and no shell. Exit code 0 "
+        "Runs PROGRAM for each message of each QUEUE, with the body on stdin and no shell. The "
+        "flags apply to each queue. Exit code 0 "
         "is success, 65 is poison and goes straight to the DLQ, and anything else is retried. The "
         "reason is the last line on stderr, or the error that ended a Node, Python, Java or Go "
         "program.\n\n"
@@ -189,6 +229,7 @@ const cli_command cli_run = {
         "RMQRETRY_APP_ID, RMQRETRY_USER_ID, RMQRETRY_EXPIRATION, RMQRETRY_PRIORITY, "
         "RMQRETRY_TIMESTAMP and RMQRETRY_DELIVERY_MODE, and each header as RMQRETRY_HEADER_NAME. "
         "RMQRETRY_OMITTED_HEADERS counts those that did not fit.",
-    .example = "rmqretry run orders --workers 4 --timeout 30s -- ./charge.py",
+    .example = "rmqretry run orders --workers 4 --timeout 30s -- ./charge.py\n"
+               "rmqretry run orders refunds --on-exit 75=1m,5m --metrics 0.0.0.0:9464 -- ./handle",
     .groups = {&flags, &cli_policy_flags, &cli_queue_flags},
     .run = run_worker};
