@@ -43,6 +43,12 @@ void rmqr_setup_warn(const rmqr_finding *finding, void *setup) {
         rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s. %s", finding->text, finding->fix);
 }
 
+static void remember_main(rmqr_setup *setup, const rmqr_shape *shape) {
+    setup->traits = rmqr_shape_traits(shape);
+    setup->main_ignores_priorities =
+        shape->complete && !setup->traits.quorum && !rmqr_shape_has(shape, "x-max-priority");
+}
+
 static rmqr_status examine(rmqr_setup *setup, rmqr_link *link, size_t queue, rmqr_error *error) {
     const rmqr_config *config = setup->config;
     rmqr_shape shape;
@@ -51,11 +57,8 @@ static rmqr_status examine(rmqr_setup *setup, rmqr_link *link, size_t queue, rmq
     rmqr_queue_traits traits = rmqr_shape_traits(&shape);
     setup->queues[queue].quorum = traits.quorum;
     setup->queues[queue].limited = !traits.known || rmqr_limit_is_low(traits.delivery_limit);
-    if (queue == RMQR_MAIN_QUEUE) {
-        setup->traits = traits;
-        setup->main_ignores_priorities =
-            shape.complete && !traits.quorum && !rmqr_shape_has(&shape, "x-max-priority");
-    }
+    if (queue == RMQR_MAIN_QUEUE)
+        remember_main(setup, &shape);
     /* Whether a queue may be missing or exclusive has been judged by now. */
     return status == RMQR_E_NOT_FOUND || status == RMQR_E_BUSY ? RMQR_OK : status;
 }
@@ -145,12 +148,32 @@ static void decide_priorities(rmqr_setup *setup, rmqr_link *link) {
     }
 }
 
+/* It may have been declared anew. Unless it has changed, its warnings are not repeated. */
+static void review_main(rmqr_setup *setup, rmqr_link *link) {
+    rmqr_arguments ours;
+    rmqr_queue_arguments(&ours, setup->config, RMQR_MAIN_QUEUE);
+    rmqr_shape shape;
+    if (rmqr_shape_learn(link, setup->config->options.queue, &ours.table, &shape, NULL))
+        return;
+    rmqr_queue_traits old = setup->traits;
+    remember_main(setup, &shape);
+    const rmqr_queue_traits *now = &setup->traits;
+    rmqr_error error;
+    if ((now->known != old.known || now->quorum != old.quorum ||
+         now->auto_delete != old.auto_delete || now->dead_letters != old.dead_letters ||
+         now->delivery_limit != old.delivery_limit) &&
+        examine(setup, link, RMQR_MAIN_QUEUE, &error) == RMQR_E_CONFLICT)
+        rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s", error.text);
+}
+
 void rmqr_setup_repair(rmqr_setup *setup, rmqr_link *link) {
     rmqr_error error;
     if (rmqr_claim_await_prune(link, setup->config, &error))
         rmqr_error_copy(rmqr_link_failure(link), &error);
     for (size_t queue = 0; queue < rmqr_setup_queue_count(setup) && rmqr_link_ok(link); queue++)
         repair_queue(setup, link, queue);
+    if (rmqr_link_ok(link) && !setup->queues[RMQR_MAIN_QUEUE].barred)
+        review_main(setup, link);
     if (setup->priorities == RMQR_PRIORITIES_WANTED)
         decide_priorities(setup, link);
 }

@@ -48,7 +48,7 @@ typedef struct {
     const rmqr_config *config;
     rmqr_setup_callback on_event;
     void *context;
-    rmqr_queue_traits traits; /* of the main queue, from rmqr_setup_start */
+    rmqr_queue_traits traits; /* of the main queue, from the last start or repair */
 
     /* The rest is private. */
     bool main_ignores_priorities;

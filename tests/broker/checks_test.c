@@ -150,6 +150,17 @@ static void an_auto_delete_queue_is_warned_of(void **state) {
     expect_warning(*state, "auto-delete:orders ", "is auto-delete");
 }
 
+static void a_main_queue_that_is_declared_anew_is_checked_again(void **state) {
+    test_site *site = *state;
+    site_start(site);
+    client_delete(site->scene->client, "orders");
+    client_declare(site->scene->client, "orders", QUEUE_QUORUM,
+                   TABLE(entry_int("x-delivery-limit", 7)));
+    /* A queue that vanishes brings a repair, if the main queue's return has not. */
+    client_delete(site->scene->client, "orders.dlq");
+    site_await(site, RMQR_EVENT_WARNING, "after 8 deliveries");
+}
+
 static void a_transient_queue_is_warned_of(void **state) {
     /* From 4.3 on, the broker refuses to create one. */
     const char *version = getenv("RMQRETRY_BROKER_VERSION");
@@ -238,6 +249,7 @@ int main(void) {
         SITE(what_queues_drop_by_themselves_is_warned_of, WAY_SUBMIT),
         SITE(a_way_round_through_a_wrong_retry_queue_is_found, WAY_WORKER),
         SITE(an_auto_delete_queue_is_warned_of, WAY_WORKER),
+        SITE(a_main_queue_that_is_declared_anew_is_checked_again, WAY_WORKER),
         SITE(a_transient_queue_is_warned_of, WAY_SETTLE),
         SITE(an_exclusive_queue_is_refused_by_a_worker_and_warned_of_by_an_engine, WAY_WORKER),
         SITE(a_server_named_queue_is_explained, WAY_DISPATCH),
