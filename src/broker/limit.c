@@ -113,6 +113,12 @@ static int64_t count_returns(experiment *trial, int64_t most) {
     return survived;
 }
 
+static bool survives_nack(experiment *trial) {
+    amqp_basic_nack_t nack = {.delivery_tag = trial->tag, .requeue = true};
+    rmqr_link_send_method(&trial->link, RMQR_MAIN_CHANNEL, AMQP_BASIC_NACK_METHOD, &nack);
+    return get_message(trial);
+}
+
 static rmqr_status measure(experiment *trial, bool has_argument, int64_t most,
                            rmqr_measurement *found, rmqr_error *error) {
     rmqr_link *link = &trial->link;
@@ -125,6 +131,8 @@ static rmqr_status measure(experiment *trial, bool has_argument, int64_t most,
     send_message(trial);
     found->returns = count_returns(trial, most);
     found->delayed = found->returns < most && purge(trial) > 0;
+    found->delayed_after_nack =
+        found->returns == most && rmqr_may_delay_returns(link) && !survives_nack(trial);
     if (!rmqr_link_ok(link))
         return rmqr_error_set(error, link->error.status, "scratch queue '%s': %s", trial->name,
                               link->error.text);

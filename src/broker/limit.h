@@ -10,6 +10,7 @@
 typedef struct {
     int64_t returns; /* less than were asked for is the delivery limit, unless `delayed` */
     bool delayed;    /* the queue has delayed retry, and hid the message that was given back */
+    bool delayed_after_nack; /* it did so only for a nack, which is tried last */
 } rmqr_measurement;
 
 /*

@@ -69,15 +69,30 @@ static rmqr_status refuse_wrong_kind(const rmqr_subject *subject, const rmqr_sha
     return RMQR_OK;
 }
 
+static rmqr_status refuse_hiding(const rmqr_link *link, const char *queue, rmqr_error *error) {
+    return rmqr_error_set(error, RMQR_E_CONFLICT,
+                          "queue '%s' has delayed retry, so the broker hides its messages for "
+                          "a while after each read, also from its depth. Give it a policy of its "
+                          "own, with a higher priority and delayed-retry-type disabled, or use "
+                          "%s to read those that it shows now",
+                          queue, FORCE(link->options));
+}
+
 /* A delivery limit deletes nothing here: it sends a retry back to its queue early. */
-static rmqr_status judge_retry_queue(const rmqr_options *options, const rmqr_subject *subject,
+static rmqr_status judge_retry_queue(const rmqr_link *link, const rmqr_subject *subject,
                                      const rmqr_shape *shape, rmqr_error *error) {
+    const rmqr_options *options = link->options;
     const char *key = rmqr_shape_text(shape, "x-dead-letter-routing-key");
     const char *exchange = rmqr_shape_text(shape, "x-dead-letter-exchange");
     if (key && exchange && !*exchange && strcmp(key, subject->returns_to) != 0)
         return rmqr_error_set(error, RMQR_E_CONFLICT,
                               "the messages of '%s' return to '%s', and not to '%s'", subject->name,
                               key, subject->returns_to);
+    rmqr_measurement found = {0};
+    if (!subject->force && shape->type == RMQR_TYPE_QUORUM && rmqr_may_delay_returns(link))
+        rmqr_limit_measure(options, subject->name, true, 1, &found, NULL);
+    if (found.delayed || found.delayed_after_nack)
+        return refuse_hiding(link, subject->name, error);
     if (subject->force || rmqr_shape_has(shape, "x-dead-letter-exchange") ||
         rmqr_shape_has(shape, "x-dead-letter-routing-key"))
         return RMQR_OK;
@@ -127,15 +142,6 @@ static bool measure(const rmqr_options *options, const rmqr_subject *subject, rm
         warn_of_limit(subject, traits);
     }
     return false;
-}
-
-static rmqr_status refuse_hiding(const rmqr_link *link, const char *queue, rmqr_error *error) {
-    return rmqr_error_set(error, RMQR_E_CONFLICT,
-                          "queue '%s' has delayed retry, so the broker hides its dead letters for "
-                          "a while after each read, also from its depth. Give it a policy of its "
-                          "own, with a higher priority and delayed-retry-type disabled, or use "
-                          "%s to read those that it shows now",
-                          queue, FORCE(link->options));
 }
 
 /* Whether a declare that names no type makes a quorum queue, as then nobody chose its limit. */
@@ -226,7 +232,7 @@ rmqr_status rmqr_probe(rmqr_link *link, const rmqr_subject *subject, rmqr_traits
     status = refuse_wrong_kind(subject, &shape, traits->ttl_ms, error);
     if (status)
         return status;
-    return subject->returns_to ? judge_retry_queue(link->options, subject, &shape, error)
+    return subject->returns_to ? judge_retry_queue(link, subject, &shape, error)
                                : judge_dlq(link, subject, &shape, traits, error);
 }
 

@@ -41,6 +41,7 @@ void rmqr_item_free(rmqr_item *item) {
 /* Never cumulative: that would take the letters that stay, too. */
 static void ack(rmqr_reader *reader, uint64_t tag, uint32_t consumer) {
     rmqr_link_ack(&reader->link, tag, false);
+    reader->pass.acks_since_cancel++;
     reader->pass.unacked--;
     reader->pass.window.unacked -= consumer == reader->pass.window.number;
 }
@@ -257,14 +258,34 @@ static bool is_spent(rmqr_reader *reader) {
     return 2 * window->held >= window->prefetch || next_prefetch(reader) >= 2 * window->prefetch;
 }
 
-static void open_window(rmqr_reader *reader) {
+static void open_window(rmqr_reader *reader, int64_t prefetch) {
     rmqr_pass *pass = &reader->pass;
-    int64_t prefetch = rmqr_max(1, rmqr_min(next_prefetch(reader), letters_to_come(reader)));
     pass->window = (rmqr_window){.number = FIRST_CONSUMER + (uint32_t)pass->windows++,
                                  .active = true,
                                  .prefetch = (uint32_t)prefetch};
     rmqr_link_consume(&reader->link, reader->subject.name, pass->window.number,
                       (int)pass->window.prefetch);
+}
+
+void rmqr_reader_close_window(rmqr_reader *reader) {
+    rmqr_pass *pass = &reader->pass;
+    if (!pass->window.active)
+        return;
+    pass->acks_since_cancel = 0;
+    rmqr_link_cancel(&reader->link, pass->window.number);
+    pass->window.active = false;
+}
+
+/*
+ * Once 32 of its commands to a quorum queue are uncommitted, a channel holds further acks back, and
+ * drops them if it closes. Starting and cancelling a consumer each wait for a commit.
+ */
+void rmqr_reader_land_acks(rmqr_reader *reader) {
+    if (reader->pass.acks_since_cancel <= 16 ||
+        rmqr_queue_look(&reader->link, reader->subject.name, NULL, NULL))
+        return;
+    open_window(reader, 1);
+    rmqr_reader_close_window(reader);
 }
 
 void rmqr_reader_fetch(rmqr_reader *reader) {
@@ -274,13 +295,11 @@ void rmqr_reader_fetch(rmqr_reader *reader) {
         return;
     bool dry = pass->window.active && pass->window.unacked < pass->window.prefetch;
     uint64_t arrivals = pass->window.arrivals;
-    if (pass->window.active)
-        rmqr_link_cancel(&reader->link, pass->window.number);
-    pass->window.active = false;
+    rmqr_reader_close_window(reader);
     if (dry && pass->window.arrivals == arrivals)
         pass->exhausted = rmqr_link_ok(&reader->link);
     else
-        open_window(reader);
+        open_window(reader, rmqr_max(1, rmqr_min(next_prefetch(reader), letters_to_come(reader))));
 }
 
 uint64_t rmqr_reader_count_newcomers(rmqr_reader *reader) {
@@ -299,8 +318,12 @@ bool rmqr_reader_skim(rmqr_reader *reader) {
     rmqr_depth depth;
     if (pass->skimmed)
         return true;
-    if (rmqr_queue_count(&reader->link, reader->subject.name, &depth, NULL))
+    rmqr_error cause;
+    if (rmqr_queue_count(&reader->link, reader->subject.name, &depth, &cause)) {
+        rmqr_error_set(rmqr_link_failure(&reader->link), cause.status,
+                       "cannot watch queue '%s': %s", reader->subject.name, cause.text);
         return false;
+    }
     pass->skimmed = true;
     pass->exhausted = false;
     reader->unarrived = 0;

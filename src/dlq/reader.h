@@ -51,6 +51,7 @@ typedef struct {
     uint64_t passed_over; /* letters of the start that are held, and not in the ledger */
     uint64_t newcomers;   /* letters that came after the start, and are held */
     uint64_t wanted;      /* more of those that a skim is to take */
+    uint64_t acks_since_cancel;
     bool skimmed;
     size_t windows;   /* how many there have been */
     bool redelivered; /* the last arrival was */
@@ -82,6 +83,7 @@ typedef struct {
 
     rmqr_list worn; /* letters that stay, and may be near a delivery limit */
     rmqr_sender renewer;
+    uint64_t renewed;
     uint64_t unrenewed; /* near the limit, and put back all the same */
     uint64_t hastened;  /* retries that reach their queue's limit by this read */
 } rmqr_reader;
@@ -129,6 +131,12 @@ bool rmqr_reader_skim(rmqr_reader *reader);
 
 /* How many letters have come since the start. Those on their way to us can make it too low. */
 uint64_t rmqr_reader_count_newcomers(rmqr_reader *reader);
+
+/* Cancels the last consumer. */
+void rmqr_reader_close_window(rmqr_reader *reader);
+
+/* Makes sure, after that, that the queue has taken the acks. One more letter may arrive. */
+void rmqr_reader_land_acks(rmqr_reader *reader);
 
 /* Asks the broker for more if the inbox is empty. */
 void rmqr_reader_fetch(rmqr_reader *reader);

@@ -236,15 +236,27 @@ static void finish_renewing(rmqr_reader *reader) {
     }
 }
 
+/* The fresh copies come to the last consumer too, and a cancel would turn round those on their way.
+ */
+static void let_copies_arrive(rmqr_reader *reader) {
+    const rmqr_pass *pass = &reader->pass;
+    finish_renewing(reader);
+    int64_t deadline_ms = rmqr_now_ms() + HURRY_MS;
+    while (rmqr_link_ok(&reader->link) && pass->newcomers < reader->renewed &&
+           pass->window.active && pass->window.unacked < pass->window.prefetch &&
+           rmqr_now_ms() < deadline_ms)
+        pause_briefly(reader);
+}
+
 static rmqr_status put_back(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error) {
     rmqr_link *link = &reader->link;
     reader->closing = true;
     rmqr_reader_drop_inbox(reader);
     take_the_rest(reader, hurry);
-    if (reader->pass.window.active)
-        rmqr_link_cancel(link, reader->pass.window.number);
+    let_copies_arrive(reader);
+    rmqr_reader_close_window(reader);
     finish_renewing(reader);
-    rmqr_link_land_acks(link, reader->subject.name);
+    rmqr_reader_land_acks(reader);
     finish_renewing(reader);
     rmqr_depth depth = {0, 0};
     rmqr_status status = look(reader, &depth, error);

@@ -16,6 +16,7 @@ static void hear_confirm(void *context, rmqr_publication *copy, rmqr_confirm con
         rmqr_reader_ack(reader, item);
     else
         rmqr_reader_hold(reader, item);
+    reader->renewed += confirm == RMQR_CONFIRMED;
     reader->unrenewed += confirm != RMQR_CONFIRMED;
     rmqr_item_free(item);
 }
@@ -30,8 +31,9 @@ bool rmqr_renewal_has_begun(const rmqr_reader *reader) {
 }
 
 bool rmqr_renewal_offer(rmqr_reader *reader, const rmqr_item *item) {
+    bool follows = rmqr_renewal_has_begun(reader) || !rmqr_list_empty(&reader->worn);
     if (!rmqr_link_ok(&reader->link) ||
-        !(rmqr_renewal_has_begun(reader) || rmqr_may_be_worn(&reader->traits, item->returns)))
+        !(follows || rmqr_may_be_worn(&reader->traits, item->returns)))
         return false;
     rmqr_item *twin = malloc(sizeof *twin);
     if (!twin) {

@@ -51,13 +51,14 @@ static void a_mended_letter_goes_to_its_queue_and_the_dlq_is_untouched(void **st
 
 /* Runs the section's first block. */
 static void follow_runbook(test_desk *desk, const char *section, int exit_code, const char *text) {
-    desk_script(desk,
-                format_name("rm -f *.jsonl; sed -n '/^## %s/,/^```$/p' \"$ROOT/docs/runbook.md\" | "
-                            "sed \"1,3d; \\$d; s/orders.dlq/$DLQ/; s/rmqretry purge/& --yes/\""
-                            " >recipe && . ./recipe",
-                            section)
-                    .text,
-                exit_code, text);
+    desk_script(
+        desk,
+        format_name("rm -f *.jsonl; sed -n '/^#* %s$/,/^```$/p' \"$ROOT/docs/runbook.md\" | "
+                    "sed \"1,/^...sh$/d; \\$d; s/orders.dlq/$DLQ/; s/rmqretry purge/& --yes/\""
+                    " >recipe && . ./recipe",
+                    section)
+            .text,
+        exit_code, text);
 }
 
 static void bury_order(test_desk *desk, const char *id, const char *body) {
