@@ -96,6 +96,43 @@ static void max_dead_does_not_wait_for_the_statistics(void **state) {
     assert_contains(child_stderr(rig->last), "holds 1 dead letter,");
 }
 
+static bool has_delayed_retry(void) {
+    return strverscmp(must_getenv("RMQRETRY_BROKER_VERSION"), "4.3") >= 0;
+}
+
+/* Where the broker has delayed retry, the DLQ then looks empty over AMQP. */
+static void max_dead_fails_after_another_tool_has_read_the_dlq(void **state) {
+    api_rig *rig = *state;
+    api_rig_run(rig, ARGS("declare", "orders", "--retries", "0", "--no-quarantine"), 0);
+    if (has_delayed_retry())
+        api_set_policy(rig->vhost.text, "delay", "^orders", 0,
+                       "{\"delayed-retry-type\": \"all\", \"delayed-retry-min\": 600000}");
+    client_send_numbered(rig->client, "orders.dlq", 2);
+    api_rig_await(rig, "orders.dlq", "messages", 2);
+    json_decref(
+        api_call("POST", format_name("queues/%s/orders.dlq/get", rig->vhost.text).text,
+                 "{\"count\": 2, \"ackmode\": \"ack_requeue_true\", \"encoding\": \"auto\"}"));
+    WAIT_UNTIL(client_depth(rig->client, "orders.dlq") == (has_delayed_retry() ? 0 : 2),
+               PATIENCE_MS);
+    api_rig_run(rig, ARGS("status", "orders", "--max-dead", "0"), 1);
+    assert_contains(child_stderr(rig->last), "holds 2 dead letters");
+    STATUS("orders", "--max-dead", "2");
+    command_expect(ARGS("status", "orders", "--max-dead", "0", "--url", rig->url.text), 1,
+                   has_delayed_retry() ? "has delayed retry" : "holds 2 dead letters");
+}
+
+static void status_works_with_the_documented_permissions(void **state) {
+    api_rig *rig = *state;
+    api_rig_run(rig, ARGS("declare", "orders", "--delays", "1s"), 0);
+    test_name user = unique_name("user");
+    test_name url = broker_url_as(user.text, "secret", rig->vhost.text);
+    api_set_user(user.text, "secret", "management");
+    api_set_permissions(rig->vhost.text, user.text, "^$", "^$", "^orders(\\..+)?$");
+    child_free(command_run(ARGS("status", "orders", "--url", url.text, "--max-dead", "0"), 0));
+    api_set_permissions(rig->vhost.text, user.text, "", "", "");
+    assert_contains(STATUS("orders", "--url", url.text), "orders.retry.1000");
+}
+
 static void the_login_is_that_of_either_url_and_no_error_shows_a_password(void **state) {
     api_rig *rig = *state;
     test_name user = unique_name("user");
@@ -147,6 +184,8 @@ int main(void) {
         API_TEST(it_finds_old_and_oddly_named_retry_queues_and_counts_held_retries),
         API_TEST(the_vhost_has_a_row_for_each_main_queue_worst_first),
         API_TEST(max_dead_does_not_wait_for_the_statistics),
+        API_TEST(max_dead_fails_after_another_tool_has_read_the_dlq),
+        API_TEST(status_works_with_the_documented_permissions),
         API_TEST(the_login_is_that_of_either_url_and_no_error_shows_a_password),
         API_TEST(https_is_verified_against_the_ca_file),
     };

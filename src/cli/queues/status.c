@@ -75,6 +75,17 @@ static int check_dead(const report *seen, int64_t hidden, int64_t most) {
     return CLI_OK;
 }
 
+/* A user who may only look must still be able to check, and so gets a warning. */
+static int check_none_hidden(const cli_args *args, const rmqr_options *options) {
+    rmqr_error error;
+    rmqr_status status = rmqr_queues_check_dlq_depth(options, &error);
+    if (status == RMQR_E_CONFLICT)
+        return cli_fail("%s: give --api", error.text);
+    if (status == RMQR_E_ACCESS)
+        cli_message("warning: %s; --api can tell", error.text);
+    return status && status != RMQR_E_ACCESS ? cli_library_error(args, &error) : CLI_OK;
+}
+
 static void say_what_is_unseen(const report *seen, bool for_people, bool checking) {
     if (seen->retry_queues > 0 && seen->retry_queues_missing == seen->retry_queues)
         cli_message("the flags match no retry queues, so waiting retries are not counted: give the "
@@ -111,6 +122,8 @@ static int inspect(const cli_args *args, const rmqr_options *options) {
     else if (for_people && seen.dlq.scanning)
         cli_message("a scan or a consumer holds the letters of '%s', so its depth is unknown",
                     seen.dlq_name);
+    if (!exit_code && cli_has(args, "max-dead"))
+        exit_code = check_none_hidden(args, options);
     free(seen.dlq_name);
     return exit_code;
 }
