@@ -36,7 +36,10 @@ void cli_add_command(json_t *finding, const char *pattern, const char *const wor
     size_t size = 0;
     FILE *stream = cli_must(open_memstream(&line, &size));
     for (; *pattern; pattern++) {
-        char *word = *pattern == '$' ? cli_shell_word(*words++) : cli_format("%c", *pattern);
+        bool doubled = *pattern == '$' && pattern[1] == '$';
+        pattern += doubled;
+        char *word =
+            *pattern == '$' && !doubled ? cli_shell_word(*words++) : cli_format("%c", *pattern);
         fputs(word, stream);
         free(word);
     }
@@ -47,8 +50,12 @@ void cli_add_command(json_t *finding, const char *pattern, const char *const wor
 
 void cli_add_import(json_t *finding, json_t *definitions) {
     char *text = json_dumps(definitions, JSON_COMPACT | JSON_ENSURE_ASCII);
+    /* RabbitMQ 4.2 does not read stdin here, and a packaged rabbitmqctl runs as another user. */
     if (text)
-        cli_add_command(finding, "printf %s $ | rabbitmqctl import_definitions", CLI_WORDS(text));
+        cli_add_command(finding,
+                        "f=$$(mktemp) && printf %s $ >\"$$f\" && chmod 644 \"$$f\" && "
+                        "rabbitmqctl import_definitions \"$$f\" && rm \"$$f\"",
+                        CLI_WORDS(text));
     free(text);
     json_decref(definitions);
 }

@@ -10,7 +10,7 @@
 json_t *cli_add_finding(json_t *findings, rmqr_finding finding, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Adds a command line, in which each '$' of the pattern is the next word, quoted for a shell. */
+/* Adds a command line. In the pattern, $ is the next word, quoted for a shell, and $$ is a $. */
 void cli_add_command(json_t *finding, const char *pattern, const char *const words[]);
 #define CLI_WORDS(...) ((const char *const[]){__VA_ARGS__})
 
