@@ -102,11 +102,19 @@ install: all
 	@# Without this the loader does not find a new library in /usr/local/lib.
 	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig || true; fi
 
+BASH_COMPLETION = $(PREFIX)/share/bash-completion/completions/rmqretry
+ZSH_COMPLETION = $(PREFIX)/share/zsh/site-functions/_rmqretry
+install_completion = script=$$(env -u RMQRETRY_URL $(CLI) completion $(1)) && \
+	printf '%s\n' "$$script" | install -D -m 644 /dev/stdin "$(DESTDIR)$(2)"
+
 install-cli: $(CLI)
 	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(CLI)
 	$(call install_man,man1,$(MAN1))
+	$(call install_completion,bash,$(BASH_COMPLETION))
+	$(call install_completion,zsh,$(ZSH_COMPLETION))
 
 INSTALLED = $(HEADERS:include/%=$(INCLUDEDIR)/%) $(BINDIR)/rmqretry \
+	$(BASH_COMPLETION) $(ZSH_COMPLETION) \
 	$(addprefix $(LIBDIR)/,$(notdir $(STATIC) $(SHARED)) $(SONAME) librmqretry.so $(PACKAGE_FILES)) \
 	$(MAN1:docs/man/%=$(MANDIR)/man1/%) $(MAN3:docs/man/%=$(MANDIR)/man3/%)
 

@@ -83,6 +83,8 @@ namespace detail {
 
 /* From a handler to its classifier, which runs next on the same thread. */
 inline thread_local std::exception_ptr thrown;
+/* Whether the running handler has kept its message, which may then be another thread's. */
+inline thread_local bool was_kept;
 
 /* Only inside a catch block, which keeps the text alive. */
 inline const char *what() noexcept {
@@ -95,20 +97,32 @@ inline const char *what() noexcept {
     }
 }
 
+/* Only inside a catch block. */
+inline int fail_by_exception(rmqr_message *pointer) noexcept {
+    thrown = std::current_exception();
+    return rmqr_fail(pointer, exception_code, "%s", what());
+}
+
+/* Only inside a catch block. */
+inline rmqr_status describe_exception(rmqr_error *cause) noexcept {
+    std::snprintf(cause->text, sizeof cause->text, "%s", what());
+    return cause->status = RMQR_E_CONNECTION;
+}
+
 template <class Handler> int handle(rmqr_message *pointer, void *context) noexcept {
     using result = std::invoke_result_t<Handler &, message>;
     static_assert(std::is_void_v<result> || std::is_same_v<result, int>,
                   "a handler returns nothing, or an int that is 0 for success");
     Handler &handler = *static_cast<Handler *>(context);
     thrown = nullptr;
+    was_kept = false;
     try {
         if constexpr (std::is_void_v<result>)
             return handler(message(pointer)), 0;
         else
             return handler(message(pointer));
     } catch (...) {
-        thrown = std::current_exception();
-        return rmqr_fail(pointer, exception_code, "%s", what());
+        return was_kept ? exception_code : fail_by_exception(pointer);
     }
 }
 
@@ -137,9 +151,18 @@ amqp_connection_state_t connect(const amqp_table_t *client_properties, rmqr_erro
     try {
         return (*static_cast<Hook *>(context))(*client_properties);
     } catch (...) {
-        cause->status = RMQR_E_CONNECTION;
-        std::snprintf(cause->text, sizeof cause->text, "%s", what());
+        describe_exception(cause);
         return nullptr;
+    }
+}
+
+template <class Callback>
+rmqr_status log_in(rmqr_login *login, rmqr_error *cause, void *context) noexcept {
+    try {
+        (*static_cast<Callback *>(context))(login);
+        return RMQR_OK;
+    } catch (...) {
+        return describe_exception(cause);
     }
 }
 
@@ -185,7 +208,38 @@ template <class Object, void (*free_object)(Object *)> class owner {
 } // namespace detail
 
 /*
- * A worker or engine shares the callbacks of its options, which may then be changed or destroyed.
+ * rmqr_keep for a handler that may throw. If this object is destroyed before `finish`, the message
+ * fails as transient, and so is never left waiting.
+ */
+class kept_message {
+  public:
+    explicit kept_message(message delivery) : pointer_(nullptr, abandon) {
+        if (!rmqr_keep(delivery))
+            throw error({RMQR_E_INVALID, "a message cannot be kept under rmqr_dispatch"});
+        pointer_.reset(delivery);
+        detail::was_kept = true;
+    }
+    message get() const noexcept { return message(pointer_.get()); }
+
+    /* Runs `rest` as a handler, on this thread, and gives the message its result. Call it once. */
+    template <class Handler> void finish(Handler rest) noexcept {
+        rmqr_message *pointer = pointer_.release();
+        const bool outer = detail::was_kept;
+        rmqr_finish(pointer, detail::handle<Handler>(pointer, &rest));
+        detail::was_kept = outer;
+    }
+
+  private:
+    static void abandon(rmqr_message *pointer) noexcept {
+        detail::thrown = nullptr;
+        rmqr_finish(pointer, rmqr_fail(pointer, exception_code,
+                                       "a kept message was destroyed before it was finished"));
+    }
+    std::unique_ptr<rmqr_message, void (*)(rmqr_message *)> pointer_;
+};
+
+/*
+ * The classes below share the callbacks of their options, which may then be changed or destroyed.
  * An object that you create from them with a C call must not outlive them.
  */
 class options : public detail::owner<rmqr_options, rmqr_options_free> {
@@ -211,13 +265,24 @@ class options : public detail::owner<rmqr_options, rmqr_options_free> {
         rmqr_options_set_event_callback(*this, detail::notify<Callback>, keep(std::move(callback)));
     }
 
+    /* void(rmqr_login *). It fails by throwing. */
+    template <class Callback> void set_login_callback(Callback callback) {
+        rmqr_options_set_login_callback(*this, detail::log_in<Callback>, keep(std::move(callback)));
+    }
+
     /* amqp_connection_state_t(const amqp_table_t &client_properties). It fails by throwing. */
     template <class Hook> void set_connect_hook(Hook hook) {
         rmqr_options_set_connect_hook(*this, detail::connect<Hook>, keep(std::move(hook)));
     }
 };
 
-/* For a loop of your own. Connects, or throws. */
+/* For a librabbitmq loop of your own. Connects, or throws. */
+class consumer : public detail::owner<rmqr_consumer, rmqr_consumer_free> {
+  public:
+    explicit consumer(const options &from) : owner(rmqr_consumer_new, from) {}
+};
+
+/* For an event loop, or another client. Connects, or throws. */
 class engine : public detail::owner<rmqr_engine, rmqr_engine_free> {
   public:
     explicit engine(const options &from) : owner(rmqr_engine_new, from) {}
@@ -227,6 +292,15 @@ class worker : public detail::owner<rmqr_worker, rmqr_worker_free> {
   public:
     /* Connects, or throws. */
     explicit worker(const options &from) : owner(rmqr_worker_new, from) {}
+
+    /* As rmqr_worker_add_queue, and keeps the callbacks of these options too. */
+    const rmqr_engine *add_queue(const options &from) {
+        rmqr_error cause{};
+        share_callbacks(from);
+        if (const rmqr_engine *added = rmqr_worker_add_queue(*this, from, &cause))
+            return added;
+        throw error(cause);
+    }
 
     /* Returns after a clean stop, and otherwise throws. */
     void run() {

@@ -2,6 +2,7 @@
 #include <rmqretry.hpp>
 
 #include <functional>
+#include <future>
 #include <map>
 #include <optional>
 #include <string>
@@ -101,6 +102,44 @@ void callbacks_live_as_long_as_the_worker(void **) {
     assert_true(watch.expired());
 }
 
+void an_added_queue_keeps_its_handler_alive(void **) {
+    scene s;
+    s.options.set_handler([](rmqr::message) { throw std::runtime_error("the first queue"); });
+    s.start({"order"});
+    test_name refunds = unique_name("cpp");
+    auto text = std::make_shared<std::string>("refund");
+    std::weak_ptr<std::string> watch = text;
+    {
+        rmqr::options added(nullptr, refunds.text);
+        added.set_handler([text = std::move(text)](rmqr::message) {});
+        s.worker->add_queue(added);
+    }
+    assert_false(watch.expired());
+    s.worker->run();
+    assert_string_equal(s.dead["order"].c_str(), "exhausted: the first queue");
+}
+
+void a_kept_message_always_gets_a_result(void **) {
+    scene s;
+    std::vector<std::future<void>> later;
+    s.options.set_handler([&](rmqr::message message) {
+        rmqr::kept_message kept(message);
+        if (message.body() == "dropped")
+            throw std::runtime_error("before the hand-over");
+        later.push_back(std::async(std::launch::async, [kept = std::move(kept)]() mutable {
+            kept.finish(fail_as_the_body_says);
+        }));
+    });
+    s.options.set_classifier([](rmqr::message, const rmqr::failure &failure) {
+        return failure.is<bad_order>() ? RMQR_POISON : RMQR_TRANSIENT;
+    });
+    s.start({"derived", "dropped"});
+    s.worker->run();
+    assert_string_equal(s.dead["derived"].c_str(), "poison: 100%s bad");
+    assert_string_equal(s.dead["dropped"].c_str(),
+                        "exhausted: a kept message was destroyed before it was finished");
+}
+
 void assert_throws(const std::function<void()> &call, rmqr_status status, const char *text) {
     std::optional<rmqr::error> caught;
     try {
@@ -117,6 +156,14 @@ void library_errors_are_thrown(void **) {
     assert_throws([&] { rmqr::worker worker(s.options); }, RMQR_E_INVALID, "handler");
     assert_throws([&] { rmqr::engine engine(s.options); }, RMQR_E_NOT_FOUND, s.queue.text);
 
+    assert_throws([&] { rmqr::consumer consumer(s.options); }, RMQR_E_INVALID, "handler");
+    s.options.set_handler([](rmqr::message) {});
+    assert_throws([&] { rmqr::worker(s.options).add_queue(s.options); }, RMQR_E_INVALID,
+                  s.queue.text);
+
+    s.options.set_login_callback([](rmqr_login *) { throw std::runtime_error("no token"); });
+    assert_throws([&] { rmqr::engine engine(s.options); }, RMQR_E_CONNECTION, "no token");
+
     rmqr::options hooked(nullptr, s.queue.text);
     hooked.set_connect_hook([](const amqp_table_t &) -> amqp_connection_state_t {
         throw std::runtime_error("the vault is sealed");
@@ -131,6 +178,8 @@ int main() {
         cmocka_unit_test(exceptions_are_failures_that_are_judged_by_type),
         cmocka_unit_test(a_classifier_that_throws_means_a_retry),
         cmocka_unit_test(callbacks_live_as_long_as_the_worker),
+        cmocka_unit_test(an_added_queue_keeps_its_handler_alive),
+        cmocka_unit_test(a_kept_message_always_gets_a_result),
         cmocka_unit_test(library_errors_are_thrown),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
