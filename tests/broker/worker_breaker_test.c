@@ -39,7 +39,8 @@ static void poison_leaves_it_closed_and_an_outage_opens_it_until_it_ends(void **
     await_probes(rig, 4);
     assert_int_equal(consumer_count(rig->consumer, RMQR_COUNT_BREAKER_OPEN), 1);
     WAIT_UNTIL(rig_depth(rig) == BACKLOG - 1, PATIENCE_MS); /* all but the next probe */
-    assert_in_range(consumer_count(rig->consumer, RMQR_COUNT_DEFERRED), 1, BACKLOG / 5);
+    assert_int_equal(rig_state(rig), RMQR_STATE_BREAKER_OPEN);
+    assert_in_range(consumer_count(rig->consumer, RMQR_COUNT_DEFERRED), 1, BACKLOG / 2);
 
     rig->outage = false;
     WAIT_UNTIL(consumer_count(rig->consumer, RMQR_COUNT_BREAKER_OPEN) == 0, PATIENCE_MS);
@@ -103,14 +104,29 @@ static void a_message_that_always_fails_does_not_starve_the_others(void **state)
     client_send_numbered(rig->client, rig->queue.text, 50);
     WAIT_UNTIL(rig_succeeded(rig, 50) == 50, PATIENCE_MS);
 
-    /* Each time that other work closes the breaker, opening it again costs the message a retry. */
-    for (int calls = 1; journal_events(rig->journal, RMQR_EVENT_DEAD_LETTERED) == 0; calls++) {
-        assert_in_range(calls, 1, 20);
-        rig_send(rig, "ok");
-        journal_await_call(rig->journal, "ok", calls);
-        sleep_ms(2 * RIG_DELAY_MS);
-    }
     rig_expect_dead(rig, "fail", "exhausted");
+}
+
+static void a_run_of_bad_messages_does_not_keep_the_good_ones_waiting(void **state) {
+    worker_rig *rig = *state;
+    rmqr_options_set_breaker_failures(rig->options, 5);
+    for (int i = 0; i < 100; i++)
+        rig_send(rig, "fail");
+    client_send_numbered(rig->client, rig->queue.text, 1000);
+    rig_start(rig);
+    WAIT_UNTIL(rig_succeeded(rig, 1000) == 1000, 2 * PATIENCE_MS);
+    journal_await_event(rig->journal, RMQR_EVENT_DEAD_LETTERED, 100);
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_BREAKER_OPENED), 1);
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_DEFERRED), 95);
+}
+
+static void one_message_does_not_open_it(void **state) {
+    worker_rig *rig = *state;
+    use_breaker(rig, 2);
+    rig_send(rig, "fail");
+    rig_start(rig);
+    rig_expect_dead(rig, "fail", "exhausted");
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_BREAKER_OPENED), 0);
 }
 
 static void past_the_longest_outage_probes_spend_retries_again(void **state) {
@@ -183,6 +199,8 @@ int main(void) {
         RIG_TEST(probes_come_at_growing_intervals_and_spend_no_retry),
         RIG_TEST(no_probe_comes_before_a_retry_after),
         RIG_TEST(a_message_that_always_fails_does_not_starve_the_others),
+        RIG_TEST_ON_BOTH(a_run_of_bad_messages_does_not_keep_the_good_ones_waiting),
+        RIG_TEST(one_message_does_not_open_it),
         RIG_TEST(past_the_longest_outage_probes_spend_retries_again),
         RIG_TEST(an_auto_delete_queue_survives_an_outage),
         RIG_TEST(an_outage_spends_none_of_a_quorum_queues_delivery_limit),

@@ -12,7 +12,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { PREFETCH = 50, INNOCENTS = PREFETCH - 1, CRASHES_TO_CONVICT = 4 };
+enum { PREFETCH = 50, INNOCENTS = PREFETCH - 1, CRASHES_TO_CONVICT = 5 };
 
 static const char *self;
 static rmqr_worker *worker;
@@ -101,9 +101,9 @@ static void expect_only_the_culprit_to_die(worker_rig *rig, const char *culprit,
     int crashes = 0;
     for (int status = 0; (status = run_a_worker(rig, "guarded")) != 0;) {
         assert_int_equal(status, 128 + fatal_signal);
-        assert_in_range(++crashes, 1, 2 * CRASHES_TO_CONVICT);
+        assert_in_range(++crashes, 1, CRASHES_TO_CONVICT);
     }
-    assert_in_range(crashes, CRASHES_TO_CONVICT, 2 * CRASHES_TO_CONVICT);
+    assert_int_equal(crashes, CRASHES_TO_CONVICT);
     rig_expect_dead(rig, culprit, "crash");
     assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
     assert_int_equal(client_depth(rig->client, rig->suspects.text), 0);
@@ -138,7 +138,8 @@ static void killing_a_worker_dead_letters_nothing_even_with_no_retries(void **st
     rmqr_options_set_prefetch(rig->options, PREFETCH);
     rig_start(rig);
     rig_expect_each_once(rig, PREFETCH);
-    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED), PREFETCH);
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED),
+                     rig->type == QUEUE_QUORUM ? 0 : PREFETCH);
     assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
 }
 

@@ -12,72 +12,88 @@ static void send_struck(worker_rig *rig, const char *queue, const char *body, in
                       entry_int("x-crash-count", strikes)));
 }
 
-static void a_routine_restart_neither_serialises_nor_dead_letters(void **state) {
-    worker_rig *rig = *state;
-    rmqr_options_set_threads(rig->options, 4);
-    rmqr_options_set_prefetch(rig->options, 100);
-    rig->work_ms = 300;
-    client_send_numbered(rig->client, rig->queue.text, 100);
-    rig_start(rig);
-    WAIT_UNTIL(rig->started > 0 && rig_depth(rig) == 0, PATIENCE_MS);
-    rig_stop(rig);
-    const int given_back = 100 - rig->started;
-
-    rig->work_ms = 0;
-    rig->gate = rig->started;
-    rig_start(rig);
-    WAIT_UNTIL(rig->most_running_at_a_strike == 4, PATIENCE_MS);
-    rig->gate = GATE_OPEN;
-    rig_expect_each_once(rig, 100);
-    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED), given_back);
-    for (int nth = 1; nth <= given_back; nth++) {
-        const journal_event strike = journal_await_event(rig->journal, RMQR_EVENT_SUSPECTED, nth);
-        assert_string_equal(strike.target.text, rig->lane.text);
+/* Takes `count` messages and gives them back together, as a worker that died would. */
+static void die_holding(worker_rig *rig, int count) {
+    const int64_t depth = rig_depth(rig);
+    amqp_connection_state_t connection = plain_connect(NULL);
+    amqp_basic_qos(connection, CLIENT_CHANNEL, 0, (uint16_t)count, 0);
+    amqp_basic_consume(connection, CLIENT_CHANNEL, amqp_cstring_bytes(rig->queue.text),
+                       amqp_empty_bytes, 0, 0, 0, amqp_empty_table);
+    for (int i = 0; i < count; i++) {
+        amqp_envelope_t envelope;
+        check_reply(amqp_consume_message(connection, &envelope, NULL, 0), "consume");
+        amqp_destroy_envelope(&envelope);
     }
-    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
+    plain_close(connection);
+    WAIT_UNTIL(rig_depth(rig) == depth, PATIENCE_MS);
 }
 
-static void a_second_restart_makes_no_suspects_either(void **state) {
+static void a_first_redelivery_is_copied_only_where_the_queue_does_not_count_it(void **state) {
     worker_rig *rig = *state;
-    enum { COUNT = 30 };
-    rmqr_options_set_prefetch(rig->options, COUNT);
-    rig->work_ms = 300;
+    client_send_numbered(rig->client, rig->queue.text, 40);
+    die_holding(rig, 20);
+    rig_start(rig);
+    rig_expect_each_once(rig, 40);
+    assert_int_equal(rig_copies(rig), rig->type == QUEUE_QUORUM ? 0 : 20);
+}
+
+static void only_those_that_can_have_been_running_get_a_second_strike(void **state) {
+    worker_rig *rig = *state;
+    enum { COUNT = 30, THREADS = 8 };
+    rmqr_options_set_threads(rig->options, THREADS);
+    rig->work_ms = 20;
     for (int number = 0; number < COUNT; number++)
         send_struck(rig, rig->queue.text, format_name("%d", number).text, 1);
-    rig_start(rig);
-    WAIT_UNTIL(rig->started > 0 && rig_depth(rig) == 0, PATIENCE_MS);
-    rig_stop(rig);
-    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_DEFERRED), COUNT - rig->started);
-    const journal_event deferral = journal_await_event(rig->journal, RMQR_EVENT_DEFERRED, 1);
-    assert_contains(deferral.text.text, "as the worker stops");
-
-    rig->work_ms = 0;
+    die_holding(rig, COUNT);
     rig_start(rig);
     rig_expect_each_once(rig, COUNT);
-    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED), 0);
+    assert_int_equal(rig_copies(rig), THREADS / 2);
+    assert_in_range(rig->most_running, 2, THREADS / 2 + 1);
 }
 
-static void a_suspect_waits_for_a_hung_handler_and_the_other_threads_do_not(void **state) {
+static void suspected_messages_leave_the_other_threads_to_ordinary_ones(void **state) {
+    worker_rig *rig = *state;
+    rmqr_options_set_threads(rig->options, 4);
+    rig->gate = 0;
+    for (int number = 0; number < 4; number++)
+        send_struck(rig, rig->queue.text, format_name("%d", number).text, 2);
+    rig_send(rig, "ok");
+    rig_start(rig);
+    journal_await_call(rig->journal, "ok", 1);
+    WAIT_UNTIL(rig->started > 0, PATIENCE_MS);
+    assert_int_equal(rig->started, 1);
+    rig->gate = GATE_OPEN;
+    rig_expect_each_once(rig, 4);
+    assert_int_equal(rig->most_running, 1);
+}
+
+static void a_low_delivery_limit_is_not_used_up_by_running_in_place(void **state) {
+    worker_rig *rig = *state;
+    rig_redeclare(rig, TABLE(entry_int("x-delivery-limit", 1)));
+    client_send_numbered(rig->client, rig->queue.text, 5);
+    die_holding(rig, 5);
+    rig_start(rig);
+    rig_expect_each_once(rig, 5);
+    assert_int_equal(rig_copies(rig), 5);
+}
+
+static void a_hung_handler_holds_up_neither_a_suspect_nor_the_other_threads(void **state) {
     worker_rig *rig = *state;
     rmqr_options_set_threads(rig->options, 2);
+    assert_int_equal(rmqr_queues_declare(rig->options, NULL), RMQR_OK);
     rig->gate = 0;
-    rig_start(rig);
     rig_send(rig, "0");
-    WAIT_UNTIL(rig->running == 1, PATIENCE_MS);
-    send_struck(rig, rig->suspects.text, "1", 2);
-    WAIT_UNTIL(journal_events(rig->journal, RMQR_EVENT_WARNING) == 1, 2 * PATIENCE_MS);
-    const journal_event warning = journal_await_event(rig->journal, RMQR_EVENT_WARNING, 1);
-    assert_contains(warning.text.text, rig->suspects.text);
+    send_struck(rig, rig->suspects.text, "ok, though a suspect", 2);
+    rig_start(rig);
+    journal_await_call(rig->journal, "ok, though a suspect", 1);
     rig_send(rig, "ok");
     journal_await_call(rig->journal, "ok", 1);
-    assert_int_equal(rig->started, 1);
-
+    assert_int_equal(rig->running, 1);
     rig->gate = GATE_OPEN;
-    rig_expect_each_once(rig, 2);
-    assert_int_equal(rig->most_running_at_a_strike, 1);
+    rig_expect_each_once(rig, 1);
 }
 
-static void a_suspect_queue_that_may_not_be_read_costs_one_connection(void **state) {
+static void a_suspect_queue_that_may_not_be_read_disturbs_nothing(void **state) {
     worker_rig *rig = *state;
     assert_int_equal(rmqr_queues_declare(rig->options, NULL), RMQR_OK);
     rig_use_url(rig, user_grant(unique_name("blind").text, ".*", ".*",
@@ -86,13 +102,15 @@ static void a_suspect_queue_that_may_not_be_read_costs_one_connection(void **sta
     rmqr_options_set_declare(rig->options, false);
     send_struck(rig, rig->suspects.text, "0", 2);
     rig_start(rig);
-    const journal_event loss = journal_await_event(rig->journal, RMQR_EVENT_CONNECTION_LOST, 1);
-    assert_contains(loss.text.text, "ACCESS_REFUSED");
-    journal_await_event(rig->journal, RMQR_EVENT_CONSUMING, 2);
+    const int earlier = journal_events(rig->journal, RMQR_EVENT_WARNING);
+    const journal_event warning =
+        journal_await_event(rig->journal, RMQR_EVENT_WARNING, earlier + 1);
+    assert_contains(warning.text.text, "ACCESS_REFUSED");
+    assert_contains(warning.text.text, rig->suspects.text);
     rig_send(rig, "ok");
     journal_await_call(rig->journal, "ok", 1);
     rig_stop(rig);
-    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_CONNECTION_LOST), 1);
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_CONSUMING), 1);
     assert_int_equal(client_depth(rig->client, rig->suspects.text), 1);
 }
 
@@ -197,10 +215,12 @@ static void without_the_quarantine_a_redelivered_message_runs_in_its_turn(void *
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        RIG_TEST_ON_BOTH(a_routine_restart_neither_serialises_nor_dead_letters),
-        RIG_TEST_ON_BOTH(a_second_restart_makes_no_suspects_either),
-        RIG_TEST(a_suspect_waits_for_a_hung_handler_and_the_other_threads_do_not),
-        RIG_TEST(a_suspect_queue_that_may_not_be_read_costs_one_connection),
+        RIG_TEST_ON_BOTH(a_first_redelivery_is_copied_only_where_the_queue_does_not_count_it),
+        RIG_TEST_ON_BOTH(only_those_that_can_have_been_running_get_a_second_strike),
+        RIG_TEST(suspected_messages_leave_the_other_threads_to_ordinary_ones),
+        RIG_QUORUM_TEST(a_low_delivery_limit_is_not_used_up_by_running_in_place),
+        RIG_TEST(a_hung_handler_holds_up_neither_a_suspect_nor_the_other_threads),
+        RIG_TEST(a_suspect_queue_that_may_not_be_read_disturbs_nothing),
         RIG_TEST(a_strike_too_big_for_a_lane_goes_to_the_suspect_queue),
         RIG_TEST(suspects_run_alone_and_then_the_worker_is_concurrent_again),
         RIG_TEST(strikes_spend_no_retry_and_are_cleared_when_the_handler_returns),

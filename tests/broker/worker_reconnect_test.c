@@ -32,20 +32,109 @@ static void a_tag_from_a_dead_channel_is_never_acked(void **state) {
     worker_rig *rig = *state;
     rig_use_proxy(rig);
     rmqr_options_set_threads(rig->options, 2);
-    rmqr_options_set_crash_quarantine(rig->options, false);
     rig->gate = 0;
     rig_send(rig, "0");
     rig_start(rig);
     WAIT_UNTIL(rig->started == 1, PATIENCE_MS);
-    cut_and_await_consumer(rig);
+    proxy_refuse(rig->proxy);
+    proxy_cut(rig->proxy);
+    rig_expect_left(rig, "0");
+    rig_send(rig, "1");
+    proxy_resume(rig->proxy);
     WAIT_UNTIL(rig->started == 2, PATIENCE_MS);
 
     /* Both calls have tag 1. The first succeeds now, and its ack would settle the second. */
     rig->gate = 1;
     rig_send(rig, "flaky");
     journal_await_call(rig->journal, "flaky", 2);
+    proxy_refuse(rig->proxy);
+    proxy_cut(rig->proxy);
+    received *left = client_get(rig->client, rig->queue.text, PATIENCE_MS);
+    assert_string_equal(left->body.bytes, "1");
+    received_free(left);
+}
+
+static void what_was_running_or_prefetched_at_a_cut_is_neither_copied_nor_repeated(void **state) {
+    worker_rig *rig = *state;
+    rig_use_proxy(rig);
+    rmqr_options_set_threads(rig->options, 4);
+    rig->gate = 0;
+    client_send_numbered(rig->client, rig->queue.text, 30);
+    rig_start(rig);
+    WAIT_UNTIL(rig->started == 4, PATIENCE_MS);
+    for (int cuts = 0; cuts < 3; cuts++)
+        cut_and_await_consumer(rig);
+    rig->gate = GATE_OPEN;
+    rig_expect_each_once(rig, 30);
+    assert_int_equal(rig_copies(rig), 0);
+}
+
+/* Two identical messages get two runs between them, whichever of them takes the first one's result.
+ */
+static void a_finished_message_does_not_stand_in_for_its_twin_as_well(void **state) {
+    worker_rig *rig = *state;
+    rig_use_proxy(rig);
+    rig->gate = 0;
+    rig_send(rig, "0");
+    rig_send(rig, "0");
+    rig_start(rig);
+    WAIT_UNTIL(rig->started == 1 && rig_depth(rig) == 0, PATIENCE_MS);
     cut_and_await_consumer(rig);
-    WAIT_UNTIL(rig->started == 3, PATIENCE_MS);
+    rig->gate = GATE_OPEN;
+    WAIT_UNTIL(rig->successes[0] == 2, PATIENCE_MS);
+    rig_stop(rig);
+    assert_int_equal(rig->successes[0], 2);
+    rig_expect_left(rig, NULL);
+}
+
+static void cuts_do_not_use_up_a_delivery_limit(void **state) {
+    worker_rig *rig = *state;
+    rig_redeclare(rig, TABLE(entry_int("x-delivery-limit", 3)));
+    rig_use_proxy(rig);
+    rig->gate = 0;
+    client_send_numbered(rig->client, rig->queue.text, 3);
+    rig_start(rig);
+    WAIT_UNTIL(rig->started == 1 && rig_depth(rig) == 0, PATIENCE_MS);
+    for (int cuts = 0; cuts < 2; cuts++) {
+        cut_and_await_consumer(rig);
+        WAIT_UNTIL(rig_depth(rig) == 0, PATIENCE_MS);
+    }
+    journal_await_event(rig->journal, RMQR_EVENT_DEFERRED, 2);
+    rig->gate = GATE_OPEN;
+    rig_expect_each_once(rig, 3);
+}
+
+static void an_option_lets_it_wait_for_a_broker_that_is_down_at_the_start(void **state) {
+    worker_rig *rig = *state;
+    rig_use_proxy(rig);
+    proxy_refuse(rig->proxy);
+    rig_expect_no_start(rig, RMQR_E_CONNECTION, "127.0.0.1");
+
+    rmqr_options_set_wait_for_broker(rig->options, true);
+    rig->consumer = consumer_start_worker(rig->options, rig->journal);
+    const journal_event waiting = journal_await_event(rig->journal, RMQR_EVENT_WARNING, 1);
+    assert_contains(waiting.text.text, "waiting for the broker");
+    assert_int_equal(rig_state(rig), RMQR_STATE_RECONNECTING);
+    rig->flaky_every = 1;
+    rig_send(rig, "0");
+    proxy_resume(rig->proxy);
+    rig_expect_each_once(rig, 1);
+}
+
+static void a_worker_that_waits_still_reports_a_mistake(void **state) {
+    worker_rig *rig = *state;
+    rig_use_proxy(rig);
+    rmqr_options_set_wait_for_broker(rig->options, true);
+    client_declare(rig->client, rig->lane.text, QUEUE_CLASSIC, amqp_empty_table);
+    rig_expect_no_start(rig, RMQR_E_CONFLICT, rig->lane.text);
+
+    proxy_refuse(rig->proxy);
+    rig->consumer = consumer_start_worker(rig->options, rig->journal);
+    proxy_resume(rig->proxy);
+    WAIT_UNTIL(consumer_ended(rig->consumer), PATIENCE_MS);
+    rmqr_error error;
+    assert_int_equal(rig_finish(rig, &error), RMQR_E_CONFLICT);
+    assert_contains(error.text, rig->lane.text);
 }
 
 static void refused_connections_are_tried_again_at_growing_intervals(void **state) {
@@ -110,10 +199,11 @@ static void a_copy_whose_confirm_is_lost_does_not_let_the_original_go(void **sta
     rig->gate = GATE_OPEN;
     WAIT_UNTIL(client_depth(rig->client, rig->dlq.text) == 1, PATIENCE_MS);
     assert_int_equal(journal_events(rig->journal, RMQR_EVENT_DEAD_LETTERED), 0);
-    rig->outage = false;
     proxy_cut(rig->proxy);
     proxy_resume(rig->proxy);
-    rig_expect_each_once(rig, 1);
+    journal_await_event(rig->journal, RMQR_EVENT_DEAD_LETTERED, 1);
+    assert_int_equal(client_depth(rig->client, rig->dlq.text), 2);
+    assert_int_equal(rig->started, 1);
 }
 
 static void queues_that_vanished_meanwhile_are_declared_again(void **state) {
@@ -158,6 +248,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST_ON_BOTH(cuts_under_a_busy_worker_lose_nothing),
         RIG_TEST(a_tag_from_a_dead_channel_is_never_acked),
+        RIG_TEST_ON_BOTH(what_was_running_or_prefetched_at_a_cut_is_neither_copied_nor_repeated),
+        RIG_TEST(a_finished_message_does_not_stand_in_for_its_twin_as_well),
+        RIG_QUORUM_TEST(cuts_do_not_use_up_a_delivery_limit),
+        RIG_TEST(an_option_lets_it_wait_for_a_broker_that_is_down_at_the_start),
+        RIG_TEST(a_worker_that_waits_still_reports_a_mistake),
         RIG_TEST(refused_connections_are_tried_again_at_growing_intervals),
         RIG_TEST(a_dead_first_url_is_passed_over_at_the_start),
         RIG_TEST(the_next_url_takes_over_when_the_first_dies),

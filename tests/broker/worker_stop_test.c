@@ -125,15 +125,16 @@ static void a_burst_of_acks_at_the_end_of_a_stop_is_not_dropped(void **state) {
     rig_expect_each_once(rig, THREADS);
 }
 
-static void a_stop_gives_back_what_a_slow_handler_has_not_started(void **state) {
+static void a_stop_gives_back_what_there_is_no_time_for(void **state) {
     worker_rig *rig = *state;
     rmqr_options_set_prefetch(rig->options, 50);
+    rmqr_options_set_stop_timeout_ms(rig->options, 4000);
     rig->work_ms = 300;
     client_send_numbered(rig->client, rig->queue.text, 50);
     rig_start(rig);
     WAIT_UNTIL(rig->started > 0 && rig_depth(rig) == 0, PATIENCE_MS);
     rig_stop(rig);
-    assert_in_range(rig->started, 1, 25);
+    assert_in_range(rig->started, 2, 25);
     assert_int_equal(rig_succeeded(rig, 50), rig->started);
     WAIT_UNTIL(rig_depth(rig) == 50 - rig->started, PATIENCE_MS);
 }
@@ -188,7 +189,7 @@ int main(void) {
         RIG_TEST(a_stuck_handler_ends_the_run_at_the_deadline_and_is_not_acked),
         RIG_TEST_ON_BOTH(clean_stops_of_a_busy_worker_duplicate_nothing),
         RIG_QUORUM_TEST(a_burst_of_acks_at_the_end_of_a_stop_is_not_dropped),
-        RIG_TEST(a_stop_gives_back_what_a_slow_handler_has_not_started),
+        RIG_TEST(a_stop_gives_back_what_there_is_no_time_for),
         RIG_TEST(a_silent_network_does_not_hold_up_a_stop),
         RIG_TEST(a_stop_whose_acks_never_arrive_is_not_called_clean),
         RIG_TEST(a_login_that_gets_no_answer_does_not_hold_up_a_stop),

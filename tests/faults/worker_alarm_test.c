@@ -26,6 +26,7 @@ static void start_in_an_alarm(worker_rig *rig) {
     const journal_event blocked = journal_await_event(rig->journal, RMQR_EVENT_BLOCKED, 1);
     assert_contains(blocked.text.text, "memory");
     assert_int_equal(consumer_count(rig->consumer, RMQR_COUNT_BLOCKED), 1);
+    assert_int_equal(rig_state(rig), RMQR_STATE_BLOCKED);
 }
 
 static void healthy_messages_are_acked_and_the_copies_arrive_afterwards(void **state) {

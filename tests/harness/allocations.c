@@ -1,5 +1,6 @@
 #include "harness/allocations.h"
 
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stddef.h>
 
@@ -14,16 +15,19 @@ WRAP(void *, realloc, (void *block, size_t size));
 WRAP(void, free, (void *block));
 WRAP(void *, must_alloc, (size_t size));
 
-static atomic_long countdown, live;
+static atomic_long countdown, live, large, most_large;
 
 void allocations_fail(long nth) { countdown = nth; }
 bool allocations_restore(void) { return atomic_exchange(&countdown, 0) <= 0; }
 long allocations_live(void) { return live; }
+long allocations_most_large(void) { return atomic_exchange(&most_large, large); }
 
 static bool is_doomed(void) { return atomic_fetch_sub(&countdown, 1) == 1; }
 
 static void *counted(void *block) {
     live += block != NULL;
+    if (malloc_usable_size(block) >= LARGE_BLOCK && ++large > most_large)
+        most_large = large;
     return block;
 }
 
@@ -41,6 +45,7 @@ void *wrap_realloc(void *block, size_t size) {
 
 void wrap_free(void *block) {
     live -= block != NULL;
+    large -= malloc_usable_size(block) >= LARGE_BLOCK;
     real_free(block);
 }
 

@@ -13,4 +13,8 @@ bool allocations_restore(void);
 /* Blocks that the library and the tests hold. */
 long allocations_live(void);
 
+/* The most blocks of this size or more that were held at once, since the last such call. */
+enum { LARGE_BLOCK = 1000000 };
+long allocations_most_large(void);
+
 #endif

@@ -150,6 +150,10 @@ test_consumer *consumer_start_worker(rmqr_options *options, test_journal *journa
     rmqr_worker *worker = rmqr_worker_new(options, &error);
     if (!worker)
         fail_test("rmqr_worker_new: %s", error.text);
+    return consumer_run_worker(worker);
+}
+
+test_consumer *consumer_run_worker(rmqr_worker *worker) {
     return launch((test_consumer){.way = WAY_WORKER, .worker = worker}, run_worker);
 }
 

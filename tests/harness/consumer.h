@@ -17,6 +17,9 @@ test_consumer *consumer_start(consumer_way way, const char *url, const char *que
 /* A worker, without waiting for it to consume. */
 test_consumer *consumer_start_worker(rmqr_options *options, test_journal *journal);
 
+/* The same for one that you made, and that it then owns. */
+test_consumer *consumer_run_worker(rmqr_worker *worker);
+
 /* NULL in the other ways. */
 rmqr_worker *consumer_worker(const test_consumer *consumer);
 uint64_t consumer_count(const test_consumer *consumer, rmqr_counter counter);

@@ -130,6 +130,14 @@ void rig_start(worker_rig *rig) {
     rig->consumer = consumer_start(WAY_WORKER, NULL, rig->queue.text, rig->options, rig->journal);
 }
 
+void rig_start_with(worker_rig *rig, worker_rig *other) {
+    rmqr_error error;
+    rmqr_worker *worker = rmqr_worker_new(rig->options, &error);
+    if (!worker || !rmqr_worker_add_queue(worker, other->options, &error))
+        fail_test("cannot make the worker: %s", error.text);
+    rig->consumer = consumer_run_worker(worker);
+}
+
 rmqr_status rig_finish(worker_rig *rig, rmqr_error *error) {
     test_consumer *consumer = rig->consumer;
     rig->consumer = NULL;
@@ -140,6 +148,20 @@ void rig_stop(worker_rig *rig) {
     test_consumer *consumer = rig->consumer;
     rig->consumer = NULL;
     consumer_stop(consumer);
+}
+
+void rig_redeclare(worker_rig *rig, amqp_table_t arguments) {
+    client_delete(rig->client, rig->queue.text);
+    client_declare(rig->client, rig->queue.text, rig->type, arguments);
+}
+
+rmqr_state rig_state(worker_rig *rig) {
+    return rmqr_worker_state(consumer_worker(rig->consumer), rig->queue.text);
+}
+
+int rig_copies(worker_rig *rig) {
+    return journal_events(rig->journal, RMQR_EVENT_SUSPECTED) +
+           journal_events(rig->journal, RMQR_EVENT_DEFERRED);
 }
 
 void rig_send(worker_rig *rig, const char *body) {

@@ -59,8 +59,16 @@ void rig_use_proxy(worker_rig *rig);
 
 /* Start returns once the worker consumes. Stop fails the test unless the run was clean. */
 void rig_start(worker_rig *rig);
+/* One worker for both queues, which belongs to the first rig. */
+void rig_start_with(worker_rig *rig, worker_rig *other);
 void rig_stop(worker_rig *rig);
 rmqr_status rig_finish(worker_rig *rig, rmqr_error *error);
+
+/* Replaces the main queue by one of the same type with these arguments. */
+void rig_redeclare(worker_rig *rig, amqp_table_t arguments);
+rmqr_state rig_state(worker_rig *rig);
+/* How many messages went through a retry queue or to the suspect queue without having failed. */
+int rig_copies(worker_rig *rig);
 
 void rig_send(worker_rig *rig, const char *body);
 /* Takes the first message and gives it back, as a worker that died would. */

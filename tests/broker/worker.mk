@@ -1,0 +1,3 @@
+TEST_PACKAGES += python3-qpid-proton
+
+worker_memory_test_LDFLAGS = $(ALLOCATION_LDFLAGS)
