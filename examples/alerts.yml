@@ -57,3 +57,32 @@ groups:
         annotations:
           summary: "The dead letters of {{ $labels.queue }} cannot be counted"
           description: "See why with: rmqretry status {{ $labels.queue }}"
+
+      # The second half finds one hung handler among several. Raise it if yours may take longer.
+      - alert: RmqretryStalled
+        expr: >
+          max by (queue) (rmqretry_state{state=~"stalled|blocked|reconnecting"}) == 1
+          or max by (queue) (rmqretry_oldest_handler_seconds) > 900
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The work on {{ $labels.queue }} has stalled"
+          description: "A handler hangs, or the broker is out of reach. The worker's log names the cause."
+
+      - alert: RmqretrySuspectsWaiting
+        expr: max by (queue, name) (rmqretry_queue_messages{role="suspect"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.name }} holds {{ $value }} crash suspects"
+          description: "No worker gets to run them. See whether one keeps crashing or is paused."
+
+      - alert: RmqretryQueueVanished
+        expr: sum by (queue) (increase(rmqretry_queues_vanished_total[15m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A retry queue or the DLQ of {{ $labels.queue }} was deleted"
+          description: "Messages may be lost. See why with: rmqretry doctor {{ $labels.queue }}"

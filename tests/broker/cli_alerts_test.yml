@@ -93,3 +93,54 @@ tests:
             exp_annotations:
               summary: The dead letters of refunds cannot be counted
               description: "See why with: rmqretry status refunds"
+
+  - name: a stall alerts, and so does one hung handler, but a brief reconnect and a pause do not
+    interval: 1m
+    input_series:
+      - {series: 'rmqretry_state{queue="orders", state="stalled"}', values: 0 1x10}
+      - {series: 'rmqretry_state{queue="mail", state="reconnecting"}', values: 0x5 1 1 0x5}
+      - {series: 'rmqretry_state{queue="audit", state="paused"}', values: 1x10}
+      - {series: 'rmqretry_oldest_handler_seconds{queue="refunds"}', values: 900+60x10}
+      - {series: 'rmqretry_oldest_handler_seconds{queue="mail"}', values: 20x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: RmqretryStalled}
+      - eval_time: 7m
+        alertname: RmqretryStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, queue: orders}
+            exp_annotations:
+              summary: The work on orders has stalled
+              description: &why_stalled "A handler hangs, or the broker is out of reach. The worker's log names the cause."
+          - exp_labels: {severity: critical, queue: refunds}
+            exp_annotations: {summary: The work on refunds has stalled, description: *why_stalled}
+
+  - name: suspects that stay alert, and those that are soon run do not
+    interval: 1m
+    input_series:
+      - series: rmqretry_queue_messages{queue="orders", role="suspect", name="orders.suspect"}
+        values: 0 2x20
+      - series: rmqretry_queue_messages{queue="mail", role="suspect", name="mail.suspect"}
+        values: 0x12 3x5 0x5
+    alert_rule_test:
+      - eval_time: 17m
+        alertname: RmqretrySuspectsWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders, name: orders.suspect}
+            exp_annotations:
+              summary: orders.suspect holds 2 crash suspects
+              description: No worker gets to run them. See whether one keeps crashing or is paused.
+
+  - name: a queue that vanishes alerts at once
+    interval: 1m
+    input_series:
+      - {series: 'rmqretry_queues_vanished_total{queue="orders"}', values: 0x4 1x30}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: RmqretryQueueVanished}
+      - eval_time: 5m
+        alertname: RmqretryQueueVanished
+        exp_alerts:
+          - exp_labels: {severity: critical, queue: orders}
+            exp_annotations:
+              summary: A retry queue or the DLQ of orders was deleted
+              description: "Messages may be lost. See why with: rmqretry doctor orders"
+      - {eval_time: 30m, alertname: RmqretryQueueVanished}

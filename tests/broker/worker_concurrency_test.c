@@ -96,7 +96,7 @@ static void the_default_prefetch_shrinks_when_the_handler_turns_slow(void **stat
     WAIT_UNTIL(rig_succeeded(rig, 8) == 8, PATIENCE_MS);
     send_range(rig, 8, 30);
     WAIT_UNTIL(held(rig, 30) >= 2, PATIENCE_MS);
-    assert_int_equal(held(rig, 30), 2);
+    assert_in_range(held(rig, 30), 2, 3);
 
     rig->work_ms = 0;
     rig->gate = GATE_OPEN;

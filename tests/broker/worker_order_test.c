@@ -6,7 +6,9 @@
 enum { MESSAGES = 1500 };
 
 static void expect_each_once_in_order(worker_rig *rig, int count) {
-    rig_expect_each_once(rig, count);
+    WAIT_UNTIL(rig_succeeded(rig, count) == count, 2 * PATIENCE_MS);
+    rig_stop(rig);
+    assert_int_equal(journal_calls(rig->journal, NULL), count);
     for (int number = 0; number < count; number++) {
         const journal_call call = journal_await_call(rig->journal, NULL, number + 1);
         assert_string_equal(call.body.text, format_name("%d", number).text);

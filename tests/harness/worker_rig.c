@@ -48,7 +48,8 @@ static int handle(rmqr_message *message, void *rig) {
         return rmqr_fail(message, EAGAIN, "try later");
     if (begins(body, "ok") || begins(body, "flaky"))
         return 0;
-    const test_name digits = format_name("%.*s", (int)body.len, (const char *)body.bytes);
+    const test_name digits =
+        format_name("%.*s", body.len < 16 ? (int)body.len : 16, (const char *)body.bytes);
     return handle_number(rig, message, strtol(digits.text, NULL, 10));
 }
 
