@@ -110,6 +110,35 @@ static void probes_follow_the_state_and_do_not_wait_for_a_scrape(void **state) {
     proxy_free(proxy);
 }
 
+/* Returns the port of a worker whose one program waits for the file "done". */
+static int start_slow_program(run_rig *rig, const char *flag) {
+    run_rig_start(rig, ARGS("--metrics", "127.0.0.1:0", flag, "--", "sh", "-c",
+                            "echo began; while [ -d $DIR -a ! -e $DIR/done ]; do sleep 1; done"));
+    client_send(rig->client, rig->queue.text, "order", amqp_empty_table);
+    run_rig_await_output(rig, "began");
+    return port_after(child_stderr(rig->worker), "http://127.0.0.1:");
+}
+
+static void a_hung_program_fails_healthz_unless_it_is_within_its_timeout(void **state) {
+    run_rig *rig = *state;
+    int patient = start_slow_program(rig, "--timeout=1h");
+    rig->other = rig->worker;
+    rig->worker = NULL;
+    rig->queue = unique_name("hung");
+    int port = start_slow_program(rig, "--quiet");
+    for (int seconds = 0; seconds < 90 && !strstr(request(port, "GET /healthz"), " 503 ");
+         seconds++)
+        sleep_ms(1000);
+    assert_contains(request(port, "GET /healthz"), " 503 ");
+    assert_contains(request(port, "GET /readyz"), ": stalled\n");
+    run_rig_await_log(rig, "--timeout");
+    assert_contains(request(patient, "GET /healthz"), " 200 ");
+    assert_lacks(child_stderr(rig->other), "stalled");
+    run_rig_write(rig, "done", "", 0600);
+    WAIT_UNTIL(strstr(request(port, "GET /healthz"), " 200 "), PATIENCE_MS);
+    run_rig_stop(rig);
+}
+
 static bool has_answer(const char *server, const char *query) {
     sleep_ms(500);
     test_child *tool = child_spawn(ARGS("promtool", "query", "instant", server, query), NULL, NULL);
@@ -148,6 +177,7 @@ int main(void) {
         cmocka_unit_test(the_alert_rules_pass_their_tests),
         RUN_TEST(promtool_accepts_the_text_of_run_and_status),
         RUN_TEST(probes_follow_the_state_and_do_not_wait_for_a_scrape),
+        RUN_TEST(a_hung_program_fails_healthz_unless_it_is_within_its_timeout),
         RUN_TEST(prometheus_scrapes_a_worker_and_sees_the_dead_letter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -24,7 +24,7 @@ enum { LINE_SIZE = 4096, TICK_MS = 100, RESTART_MS = 500, COMPLAIN_EVERY = 60000
 /* One run of the program. */
 typedef struct {
     run_handler *handler;
-    const char *queue;
+    run_queue *queue;
     rmqr_message *message;
     run_child child;
     char line[LINE_SIZE]; /* a longer one is logged in pieces */
@@ -46,7 +46,8 @@ static void flush_line(attempt *run, bool ended) {
         run->length--;
     run->line[run->length] = '\0';
     if (run->length > 0)
-        run_log_about(run->handler->args, run->queue, run->message, "stderr", "%s", run->line);
+        run_log_about(run->handler->args, run->queue->name, run->message, "stderr", "%s",
+                      run->line);
     if (run->length > 0 && !run->continued)
         run_reason_add(&run->reason, run->line);
     run->length = 0;
@@ -125,11 +126,13 @@ static bool run_once(attempt *run, run_problem *problem) {
     const char *name = handler->args->program[0];
     /* Counted before the flag is read, so that run_handler_abandon misses no program. */
     handler->running++;
-    int failure = handler->abandoned
-                      ? -1
-                      : run_spawn(&run->child, handler->args->program, run->queue, run->message);
+    run->queue->running++;
+    int failure = handler->abandoned ? -1
+                                     : run_spawn(&run->child, handler->args->program,
+                                                 run->queue->name, run->message);
     if (!failure)
         await_exit(run);
+    run->queue->running--;
     handler->running--;
     while (handler->abandoned)
         pause();
@@ -155,7 +158,7 @@ static int conclude(attempt *run) {
         return *reason ? rmqr_fail(run->message, code, "%s", reason)
                        : rmqr_fail(run->message, code, "exit code %d", code);
     if (!cli_has(args, "quiet"))
-        run_log_about(args, run->queue, run->message, "succeeded", "on attempt %d",
+        run_log_about(args, run->queue->name, run->message, "succeeded", "on attempt %d",
                       rmqr_message_attempt(run->message));
     return 0;
 }
@@ -166,10 +169,10 @@ static int conclude(attempt *run) {
  * crashes.
  */
 static int handle(rmqr_message *message, void *context) {
-    const run_queue *queue = context;
+    run_queue *queue = context;
     run_handler *handler = queue->handler;
     for (uint64_t tries = 0;; tries++) {
-        attempt run = {.handler = handler, .queue = queue->name, .message = message};
+        attempt run = {.handler = handler, .queue = queue, .message = message};
         run_problem problem;
         bool ran = run_once(&run, &problem);
         if (ran) {
@@ -184,8 +187,26 @@ static int handle(rmqr_message *message, void *context) {
     }
 }
 
+/* The library does not know of --timeout, and takes a slow program for one that hangs. */
+static bool is_only_slow(const run_queue *queue) {
+    return queue->running > 0 && cli_has(queue->handler->args, "timeout");
+}
+
+rmqr_state run_queue_state(const run_queue *queue, const rmqr_worker *worker) {
+    rmqr_state state = rmqr_worker_state(worker, queue->name);
+    return state == RMQR_STATE_STALLED && is_only_slow(queue) ? RMQR_STATE_CONSUMING : state;
+}
+
+static void log_event(const rmqr_event *event, void *context) {
+    const run_queue *queue = context;
+    if (event->type != RMQR_EVENT_STALLED || !is_only_slow(queue))
+        run_log_event(queue->handler->args, *event);
+}
+
 void run_handler_install(run_queue *queue, rmqr_options *options) {
     rmqr_options_set_handler(options, handle, queue);
+    rmqr_options_set_event_callback(options, log_event, queue);
+    rmqr_options_set_label(options, "handler_timeout_ms", "--timeout");
     bool has_rule = false;
     const char *rule = NULL;
     for (size_t i = 0; (rule = cli_text_at(queue->handler->args, "on-exit", i)); i++)

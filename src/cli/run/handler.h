@@ -17,10 +17,14 @@ typedef struct {
 typedef struct {
     run_handler *handler;
     const char *name;
+    atomic_int running; /* programs */
 } run_queue;
 
-/* Sets the handler, and the exit code that means poison. */
+/* Sets the handler, the log, and the exit code that means poison. */
 void run_handler_install(run_queue *queue, rmqr_options *options);
+
+/* As rmqr_worker_state, but a program that is within its --timeout is no stall. */
+rmqr_state run_queue_state(const run_queue *queue, const rmqr_worker *worker);
 
 /*
  * Kills the running programs and waits for their end. No handler returns afterwards, so that no

@@ -5,7 +5,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-static void write_line(const cli_args *args, rmqr_event event) {
+void run_log_event(const cli_args *args, rmqr_event event) {
     bool several = args->operands[1];
     bool json = cli_has(args, "json");
     /* With one queue, a line of text need not say which. */
@@ -21,11 +21,9 @@ void run_log_about(const cli_args *args, const char *queue, const rmqr_message *
     va_start(arguments, format);
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    write_line(args, (rmqr_event){.name = name,
-                                  .queue = queue,
-                                  .message = message,
-                                  .text = cli_must(length < 0 ? NULL : text)});
+    run_log_event(args, (rmqr_event){.name = name,
+                                     .queue = queue,
+                                     .message = message,
+                                     .text = cli_must(length < 0 ? NULL : text)});
     free(text);
 }
-
-void run_log_event(const rmqr_event *event, void *args) { write_line(args, *event); }

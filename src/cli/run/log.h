@@ -11,7 +11,6 @@
 void run_log_about(const cli_args *args, const char *queue, const rmqr_message *message,
                    const char *name, const char *format, ...) __attribute__((format(printf, 5, 6)));
 
-/* An rmqr_event_callback, whose context is the cli_args. */
-void run_log_event(const rmqr_event *event, void *args);
+void run_log_event(const cli_args *args, rmqr_event event);
 
 #endif

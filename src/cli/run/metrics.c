@@ -97,10 +97,10 @@ static enum MHD_Result answer_probe(const run_metrics *metrics, struct MHD_Conne
     size_t length = 0;
     FILE *lines = cli_must(open_memstream(&text, &length));
     bool passes = true;
-    for (const char **queue = metrics->args->operands; *queue; queue++) {
-        rmqr_state state = rmqr_worker_state(metrics->worker, *queue);
+    for (size_t i = 0; metrics->args->operands[i]; i++) {
+        rmqr_state state = run_queue_state(&metrics->queues[i], metrics->worker);
         passes &= readiness ? state == RMQR_STATE_CONSUMING : state != RMQR_STATE_STALLED;
-        cli_print_safe(lines, amqp_cstring_bytes(*queue));
+        cli_print_safe(lines, amqp_cstring_bytes(metrics->queues[i].name));
         fprintf(lines, ": %s\n", rmqr_state_name(state));
     }
     fclose(lines);
@@ -139,10 +139,11 @@ static void log_address(const cli_args *args, int listener) {
             ipv6 ? "]" : "", port);
 }
 
-int run_metrics_serve(run_metrics *metrics, const rmqr_worker *worker) {
+int run_metrics_serve(run_metrics *metrics, const rmqr_worker *worker, const run_queue *queues) {
     if (metrics->listener < 0)
         return CLI_OK;
     metrics->worker = worker;
+    metrics->queues = queues;
     /* A thread for each client, so that a slow scrape keeps no probe waiting. */
     metrics->server = MHD_start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0, NULL, NULL,

@@ -2,7 +2,7 @@
 #ifndef CLI_RUN_METRICS_H
 #define CLI_RUN_METRICS_H
 
-#include "cli/flags/command.h"
+#include "cli/run/handler.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -15,6 +15,7 @@ typedef struct {
     struct MHD_Daemon *server;
     const cli_args *args;
     const rmqr_worker *worker;
+    const run_queue *queues; /* one for each operand */
 
     pthread_mutex_t scraping; /* held during a scrape, and guards its result */
     atomic_uint scrapes;      /* that have finished */
@@ -24,7 +25,7 @@ typedef struct {
 
 /* These print what went wrong and return an exit code. Without --metrics they do nothing. */
 int run_metrics_listen(run_metrics *metrics, const cli_args *args);
-int run_metrics_serve(run_metrics *metrics, const rmqr_worker *worker);
+int run_metrics_serve(run_metrics *metrics, const rmqr_worker *worker, const run_queue *queues);
 
 /* Waits for a scrape that is under way. */
 void run_metrics_close(run_metrics *metrics);

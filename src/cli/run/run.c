@@ -108,9 +108,6 @@ static int consume_until_stopped(service *self) {
 static bool add_queue(service *self, run_queue *queue) {
     rmqr_options *options = cli_queue_options_new(self->args, queue->name);
     run_handler_install(queue, options);
-    /* A warning of a hung handler advises this option, and we have our own. */
-    rmqr_options_set_label(options, "handler_timeout_ms", "--timeout");
-    rmqr_options_set_event_callback(options, run_log_event, (void *)self->args);
     bool added = self->worker ? rmqr_worker_add_queue(self->worker, options, &self->error) != NULL
                               : (self->worker = rmqr_worker_new(options, &self->error)) != NULL;
     rmqr_options_free(options);
@@ -122,7 +119,7 @@ static int serve(service *self) {
     if (!run_can_start(self->args->program[0], &problem))
         return cli_fail("cannot start the program: %s", problem.text);
     for (size_t i = 0; self->args->operands[i]; i++) {
-        self->queues[i] = (run_queue){&self->handler, self->args->operands[i]};
+        self->queues[i] = (run_queue){.handler = &self->handler, .name = self->args->operands[i]};
         if (!add_queue(self, &self->queues[i]))
             return cli_library_error(self->args, &self->error);
     }
@@ -131,7 +128,7 @@ static int serve(service *self) {
     self->finished = eventfd(0, EFD_CLOEXEC);
     if (self->signals < 0 || self->finished < 0)
         return cli_fail("cannot open a descriptor: %s", strerror(errno));
-    int exit_code = run_metrics_serve(&self->metrics, self->worker);
+    int exit_code = run_metrics_serve(&self->metrics, self->worker, self->queues);
     return exit_code ? exit_code : consume_until_stopped(self);
 }
 
@@ -187,10 +184,14 @@ static const cli_flag_group flags = {
          "how much of a queue's messages may wait in memory (default 64MiB)",
          .option = "memory_budget"},
         {"timeout", CLI_DURATION, "D",
-         "kill a program and its process group after D, as a transient failure (default: never)", 1,
-         CLI_YEAR_MS, NULL},
+         "kill a program and its process group after D, as a transient failure (default: never, "
+         "but if all programs take over 30s and far longer than any before, that counts as a "
+         "stall)",
+         1, CLI_YEAR_MS, NULL},
         {"stop-timeout", CLI_DURATION, "D",
-         "how long SIGTERM or Ctrl-C lets programs finish (default 20s)", .option = "stop_timeout"},
+         "how long SIGTERM or Ctrl-C lets programs finish, and prefetched messages run (default "
+         "20s)",
+         .option = "stop_timeout"},
         {"breaker-probe", CLI_DURATION, "D",
          "an open breaker's first wait, which then doubles (default 1s)",
          .option = "breaker_probe"},
