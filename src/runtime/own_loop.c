@@ -1,16 +1,28 @@
-/* rmqr_consume: the core on the program's own connection, channel and thread. */
+/*
+ * rmqr_consume: the core on the program's own connection, channel and thread.
+ *
+ * Between two calls, and in a handler, the program can replace its connection or its channel. Tags
+ * then start again, and an old one would ack another message. So the core takes no step until
+ * `attach` has recognised the connection, and `catch_up` the channel.
+ */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "runtime/consuming.h"
 
+#include <poll.h>
+
 /* While messages wait, the connection is still read this often, for replies and for a close. */
 #define READ_MS 5
+
+/* A queue with messages sends a new consumer its first one sooner than this. */
+#define FIRST_DELIVERY_MS 250
 
 struct rmqr_consumer {
     rmqr_consuming consuming;
     uint64_t socket_id;
     int64_t checked_ms, read_at_ms;
+    amqp_method_t last_reply; /* that librabbitmq had had, when the channel was last known */
     rmqr_heartbeat heartbeat;
     char tag[RMQR_NAME_SIZE];
     bool has_frame; /* for the program */
@@ -25,31 +37,46 @@ static bool is_method(const amqp_frame_t *frame, amqp_method_number_t id) {
     return frame->frame_type == AMQP_FRAME_METHOD && frame->payload.method.id == id;
 }
 
-static bool is_ours(rmqr_consumer *consumer, const amqp_frame_t *frame) {
+/* Forgets the tags of the channel before. */
+static void adopt_channel(rmqr_consumer *consumer, amqp_channel_t number) {
+    rmqr_consuming_begin_turn(&consumer->consuming);
+    inbox_of(consumer)->channel.number = number;
+    rmqr_core_attached(inbox_of(consumer));
+    rmqr_consuming_end_turn(&consumer->consuming);
+}
+
+static void hear_delivery(rmqr_consumer *consumer, const amqp_basic_deliver_t *delivery) {
     rmqr_consuming *consuming = &consumer->consuming;
     const rmqr_channel *channel = &inbox_of(consumer)->channel;
-    if (frame->frame_type == AMQP_FRAME_HEARTBEAT ||
-        frame->channel == consuming->core.suspects.channel.number)
-        return true;
-    if (frame->channel != channel->number)
-        return false;
+    /* librabbitmq may still have the closed channel's last deliveries, which the core drops. */
+    if (channel->state != RMQR_CHANNEL_OPEN &&
+        (delivery->delivery_tag == 1 || !amqp_frames_enqueued(consuming->link.connection)))
+        adopt_channel(consumer, channel->number);
+    consuming->own_tag = (amqp_bytes_t){delivery->consumer_tag.len, consumer->tag};
+    if (delivery->consumer_tag.len > 0)
+        memcpy(consumer->tag, delivery->consumer_tag.bytes, delivery->consumer_tag.len);
+}
+
+static bool is_ours(rmqr_consumer *consumer, const amqp_frame_t *frame) {
+    const rmqr_consuming *consuming = &consumer->consuming;
+    const rmqr_inbox *inbox = inbox_of(consumer);
+    if (frame->channel != inbox->channel.number)
+        return inbox->options->crash_quarantine &&
+               frame->channel == consuming->core.suspects.channel.number;
     if (frame->frame_type != AMQP_FRAME_METHOD)
         return consuming->link.arrival.method != 0;
-    if (is_method(frame, AMQP_BASIC_DELIVER_METHOD)) {
-        amqp_bytes_t tag = ((amqp_basic_deliver_t *)frame->payload.method.decoded)->consumer_tag;
-        consuming->own_tag = (amqp_bytes_t){tag.len, consumer->tag};
-        if (tag.len > 0)
-            memcpy(consumer->tag, tag.bytes, tag.len);
-        return true;
-    }
-    return channel->awaited > 0 && (is_method(frame, AMQP_CHANNEL_FLOW_OK_METHOD) ||
-                                    is_method(frame, AMQP_BASIC_CANCEL_OK_METHOD));
+    return is_method(frame, AMQP_BASIC_DELIVER_METHOD) ||
+           is_method(frame, AMQP_CHANNEL_FLOW_OK_METHOD) ||
+           (is_method(frame, AMQP_BASIC_CANCEL_OK_METHOD) && inbox->channel.awaited > 0);
 }
 
 static bool diverts(void *context, const amqp_frame_t *frame) {
     rmqr_consumer *consumer = context;
-    if (is_ours(consumer, frame))
+    if (is_ours(consumer, frame)) {
+        if (is_method(frame, AMQP_BASIC_DELIVER_METHOD))
+            hear_delivery(consumer, frame->payload.method.decoded);
         return false;
+    }
     if (is_method(frame, AMQP_CHANNEL_CLOSE_METHOD) || is_method(frame, AMQP_BASIC_CANCEL_METHOD))
         rmqr_consuming_hear_method(context, frame->channel, &frame->payload.method);
     else if (is_method(frame, AMQP_CONNECTION_CLOSE_METHOD))
@@ -90,45 +117,110 @@ static void detach(rmqr_consumer *consumer) {
 /* An ack on the wrong connection would lose a message. No login takes less than a millisecond. */
 static bool is_attached(rmqr_consumer *consumer, amqp_connection_state_t connection,
                         int64_t now_ms) {
-    if (!connection || connection != consumer->consuming.link.connection ||
-        !consumer->consuming.core.connected)
+    if (connection != consumer->consuming.link.connection || !consumer->consuming.core.connected)
         return false;
     bool same = now_ms == consumer->checked_ms || rmqr_socket_id(connection) == consumer->socket_id;
     consumer->checked_ms = now_ms;
     return same;
 }
 
-static void attach(rmqr_consumer *consumer, amqp_connection_state_t connection,
-                   amqp_channel_t number, int64_t now_ms) {
+static void adopt_connection(rmqr_consumer *consumer, amqp_connection_state_t connection,
+                             amqp_channel_t number) {
     rmqr_consuming *consuming = &consumer->consuming;
-    rmqr_channel *channel = &inbox_of(consumer)->channel;
-    bool attached = is_attached(consumer, connection, now_ms);
-    if (attached && channel->number == number && channel->state == RMQR_CHANNEL_OPEN)
-        return;
-    if (!attached) {
-        detach(consumer);
-        rmqr_link_borrow(&consuming->link, connection);
-        consumer->socket_id = rmqr_socket_id(connection);
-        consumer->heartbeat = (rmqr_heartbeat){.connection = connection};
-    }
-    rmqr_consuming_begin_turn(consuming);
-    if (!attached) {
-        /* Programs count their channels from 1. */
-        int most = amqp_get_channel_max(connection) ? amqp_get_channel_max(connection) : UINT16_MAX;
-        consuming->core.suspects.channel.number = (amqp_channel_t)(most - (most == number));
-        rmqr_core_connected(&consuming->core);
-    }
-    channel->number = number;
-    rmqr_core_attached(inbox_of(consumer));
-    rmqr_consuming_end_turn(consuming);
+    const rmqr_options *options = inbox_of(consumer)->options;
+    detach(consumer);
+    rmqr_link_borrow(&consuming->link, connection);
+    consumer->socket_id = rmqr_socket_id(connection);
+    consumer->heartbeat = (rmqr_heartbeat){.connection = connection};
+    consumer->last_reply = amqp_get_rpc_reply(connection).reply;
+    /* Programs count their channels from 1. */
+    int most = amqp_get_channel_max(connection) ? amqp_get_channel_max(connection) : UINT16_MAX;
+    if (most == 1 && options->crash_quarantine)
+        rmqr_error_set(rmqr_link_failure(&consuming->link), RMQR_E_INVALID,
+                       "crash suspects need a second channel: log in with a channel_max above 1, "
+                       "or switch %s off",
+                       RMQR_OPTION(options, "crash_quarantine"));
+    rmqr_consuming_enter(consuming, rmqr_now_ms());
+    consuming->core.suspects.channel.number = (amqp_channel_t)(most - (most == number));
+    rmqr_core_connected(&consuming->core);
+    rmqr_consuming_leave(consuming);
 }
 
-/* Steps the core, and starts a message if that is wanted. Returns when to come again. */
+static void attach(rmqr_consumer *consumer, amqp_connection_state_t connection,
+                   amqp_channel_t number, int64_t now_ms) {
+    const rmqr_channel *channel = &inbox_of(consumer)->channel;
+    bool attached = is_attached(consumer, connection, now_ms);
+    if (!attached)
+        adopt_connection(consumer, connection, number);
+    if (!attached || channel->number != number ||
+        (channel->state != RMQR_CHANNEL_OPEN && !amqp_frames_enqueued(connection)))
+        adopt_channel(consumer, number);
+}
+
+static void read_until(rmqr_consumer *consumer, int64_t deadline_ms) {
+    rmqr_consuming_wait(&consumer->consuming, deadline_ms);
+    consumer->read_at_ms = rmqr_now_ms() + READ_MS;
+}
+
+/* Opening a channel takes requests, and librabbitmq remembers the reply to the last. */
+static bool may_have_reopened(const rmqr_consumer *consumer) {
+    amqp_rpc_reply_t last = amqp_get_rpc_reply(consumer->consuming.link.connection);
+    return last.reply_type == AMQP_RESPONSE_NORMAL &&
+           inbox_of(consumer)->channel.state == RMQR_CHANNEL_OPEN &&
+           (last.reply.id != consumer->last_reply.id ||
+            last.reply.decoded != consumer->last_reply.decoded);
+}
+
+/*
+ * Brings in a new channel's first deliveries, whose tags give it away. The request goes through
+ * librabbitmq, so that the program's next reply cannot look like the last one.
+ */
+static void fetch_deliveries(rmqr_consumer *consumer) {
+    rmqr_link *link = &consumer->consuming.link;
+    const rmqr_channel *channel = &inbox_of(consumer)->channel;
+    if (amqp_get_rpc_reply(link->connection).reply.id == AMQP_BASIC_CONSUME_OK_METHOD &&
+        !amqp_data_in_buffer(link->connection))
+        (void)poll(&(struct pollfd){.fd = link->socket, .events = POLLIN}, 1, FIRST_DELIVERY_MS);
+    amqp_channel_flow(link->connection, channel->number, true);
+    amqp_rpc_reply_t last = amqp_get_rpc_reply(link->connection);
+    consumer->last_reply = last.reply;
+    if (last.reply_type == AMQP_RESPONSE_SERVER_EXCEPTION)
+        diverts(consumer,
+                &(amqp_frame_t){AMQP_FRAME_METHOD,
+                                last.reply.id == AMQP_CHANNEL_CLOSE_METHOD ? channel->number : 0,
+                                {.method = last.reply}});
+    else if (last.reply_type != AMQP_RESPONSE_NORMAL)
+        rmqr_error_set(&link->error, RMQR_E_CONNECTION, "the connection broke: %s",
+                       amqp_error_string2(last.library_error));
+}
+
+static bool is_behind(const rmqr_consumer *consumer) {
+    return amqp_frames_enqueued(consumer->consuming.link.connection) || may_have_reopened(consumer);
+}
+
+/* True if the core may take a step. If not, the link has failed or a frame is for the program. */
+static bool catch_up(rmqr_consumer *consumer) {
+    rmqr_link *link = &consumer->consuming.link;
+    while (rmqr_link_ok(link) && is_behind(consumer)) {
+        if (consumer->has_frame)
+            return false;
+        link->deaf = false; /* these are in memory already */
+        if (may_have_reopened(consumer))
+            fetch_deliveries(consumer);
+        else
+            read_until(consumer, 0);
+    }
+    return rmqr_link_ok(link);
+}
+
+/* Steps the core, and starts a message unless a frame waits. Returns when to come again. */
 static int64_t take_turn(rmqr_consumer *consumer, rmqr_message **started) {
     rmqr_consuming *consuming = &consumer->consuming;
+    if (!catch_up(consumer))
+        return 0;
     rmqr_consuming_begin_turn(consuming);
     rmqr_core_step(&consuming->core);
-    if (started && rmqr_link_ok(&consuming->link))
+    if (!consumer->has_frame && rmqr_link_ok(&consuming->link))
         *started = rmqr_core_start(inbox_of(consumer));
     int64_t wake_at_ms = consuming->core.wake_at_ms;
     rmqr_consuming_end_turn(consuming);
@@ -139,13 +231,9 @@ static void handle(rmqr_consumer *consumer, rmqr_message *message) {
     message->runtime.heartbeat = &consumer->heartbeat;
     rmqr_consuming_enter(&consumer->consuming, rmqr_run_handler(message));
     rmqr_core_returned(message);
-    rmqr_core_step(&consumer->consuming.core);
+    if (!is_behind(consumer))
+        rmqr_core_step(&consumer->consuming.core);
     rmqr_consuming_end_turn(&consumer->consuming);
-}
-
-static void read_until(rmqr_consumer *consumer, int64_t deadline_ms) {
-    rmqr_consuming_wait(&consumer->consuming, deadline_ms);
-    consumer->read_at_ms = rmqr_now_ms() + READ_MS;
 }
 
 static rmqr_consume_result fail(rmqr_consumer *consumer, rmqr_error *error) {
@@ -185,7 +273,7 @@ rmqr_consume_result rmqr_consume(rmqr_consumer *consumer, amqp_connection_state_
         read_until(consumer, 0);
     for (;; has_read = true) {
         rmqr_message *message = NULL;
-        int64_t wake_at_ms = take_turn(consumer, consumer->has_frame ? NULL : &message);
+        int64_t wake_at_ms = take_turn(consumer, &message);
         if (message) {
             handle(consumer, message);
             return RMQR_CONSUME_HANDLED;
@@ -218,16 +306,24 @@ static int64_t set_stop(rmqr_consuming *consuming, int64_t at_ms) {
 static void drain(rmqr_consumer *consumer, rmqr_error *result) {
     rmqr_consuming *consuming = &consumer->consuming;
     int64_t deadline_ms = set_stop(consuming, rmqr_now_ms());
+    bool knew_tag = consuming->own_tag.len > 0;
     for (bool stopped = false; !stopped && rmqr_link_ok(&consuming->link);) {
         rmqr_message *message = NULL;
+        consumer->has_frame = false;
         int64_t wake_at_ms = take_turn(consumer, &message);
         if (message)
             handle(consumer, message);
         rmqr_consuming_enter(consuming, rmqr_now_ms());
+        /* Only a delivery tells the consumer's tag, so a cancel before the first has missed it. */
+        if (!knew_tag && consuming->own_tag.len > 0) {
+            knew_tag = true;
+            inbox_of(consumer)->subscription.consumer = 1;
+        }
         stopped = rmqr_consuming_stopped(consuming, result);
         rmqr_consuming_leave(consuming);
         if (!stopped)
-            read_until(consumer, message ? 0 : rmqr_min(wake_at_ms, deadline_ms));
+            read_until(consumer,
+                       message || consumer->has_frame ? 0 : rmqr_min(wake_at_ms, deadline_ms));
     }
     set_stop(consuming, RMQR_NEVER);
     rmqr_consuming_close(consuming, &consuming->core.suspects.channel);
@@ -239,8 +335,20 @@ static void drain(rmqr_consumer *consumer, rmqr_error *result) {
             "the broker closed the channel, so the last messages may be delivered again");
 }
 
+/* The connection may live on, and with it the channel for suspects. */
+static void forget_channel(rmqr_consumer *consumer) {
+    static const rmqr_error cause = {RMQR_E_CONNECTION, "your program's channel has closed"};
+    rmqr_consuming_begin_turn(&consumer->consuming);
+    rmqr_core_closed(&inbox_of(consumer)->channel, &cause);
+    rmqr_consuming_leave(&consumer->consuming);
+}
+
 rmqr_status rmqr_consumer_finish(rmqr_consumer *consumer, amqp_connection_state_t connection,
                                  rmqr_error *error) {
+    if (!connection) {
+        forget_channel(consumer);
+        return RMQR_OK;
+    }
     rmqr_error result = {RMQR_OK, ""};
     if (is_attached(consumer, connection, rmqr_now_ms()))
         drain(consumer, &result);
