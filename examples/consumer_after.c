@@ -1,8 +1,8 @@
 /*
  * One librabbitmq consumer, twice: run `diff consumer_before.c consumer_after.c`. It appends each
  * message to a file. Before, a failure is requeued at once, for ever. After, it is retried with
- * backoff and then dead-lettered. While the broker cannot take the copy, that version waits; if it
- * must stop meanwhile or cannot ack, it exits, and the broker delivers the message again.
+ * backoff and then dead-lettered, and so is a message that keeps crashing the program. If either
+ * loses its connection it exits, and the broker delivers what was unfinished again.
  *
  *     cc consumer_after.c $(pkg-config --cflags --libs rmqretry)
  *     RMQRETRY_URL=amqp://localhost ./a.out EXISTING_QUEUE FILE
@@ -28,19 +28,16 @@ enum { CHANNEL = 1, PREFETCH = 20, HEARTBEAT_S = 30 };
 static volatile sig_atomic_t stopping;
 static void stop(int signal_number) { stopping = signal_number; }
 
-static void complain(bool fatal, const char *problem) {
-    fprintf(stderr, "%s\n", problem);
-    if (fatal)
-        exit(1);
-}
-
 static void require(bool ok, const char *problem) {
-    if (!ok)
-        complain(true, problem);
+    if (!ok) {
+        fprintf(stderr, "%s\n", problem);
+        exit(1);
+    }
 }
 
 /* Returns 0 once the line is on disk, or an errno value. */
-static int append(const char *path, amqp_bytes_t body) {
+static int append(rmqr_message *message, void *path) {
+    amqp_bytes_t body = rmqr_message_body(message);
     FILE *file = fopen(path, "a");
     if (!file)
         return errno;
@@ -79,30 +76,20 @@ int main(int argc, char **argv) {
     signal(SIGTERM, stop);
     rmqr_error error;
     rmqr_options *options = rmqr_options_new(url, queue);
-    rmqr_engine *engine = rmqr_engine_new(options, &error);
+    rmqr_options_set_handler(options, append, argv[2]);
+    rmqr_options_set_event_callback(options, rmqr_log_text, stderr);
+    rmqr_consumer *consumer = rmqr_consumer_new(options, &error);
     rmqr_options_free(options);
-    require(engine != NULL, error.text);
+    require(consumer != NULL, error.text);
     amqp_connection_state_t conn = subscribe(url, queue);
 
     while (!stopping) {
-        amqp_envelope_t envelope;
-        amqp_maybe_release_buffers(conn);
-        amqp_rpc_reply_t reply = amqp_consume_message(conn, &envelope, &(struct timeval){1, 0}, 0);
-        if (reply.library_error == AMQP_STATUS_TIMEOUT)
-            continue;
-        require(reply.reply_type == AMQP_RESPONSE_NORMAL, "cannot receive from the broker");
-
-        int code = append(argv[2], envelope.message.body);
-        const char *why = code ? strerror(code) : NULL;
-        if (why)
-            complain(false, why);
-        rmqr_message *pending = NULL;
-        while (rmqr_settle(engine, conn, &envelope, code, why, &pending, &error) >= RMQR_PENDING)
-            complain(/* fatal */ !pending || stopping, error.text);
-        amqp_destroy_envelope(&envelope);
+        rmqr_consume_result result = rmqr_consume(consumer, conn, CHANNEL, 1000, NULL, &error);
+        require(result != RMQR_CONSUME_FAILED, error.text);
     }
 
-    rmqr_engine_free(engine);
+    require(rmqr_consumer_finish(consumer, conn, &error) == RMQR_OK, error.text);
+    rmqr_consumer_free(consumer);
     amqp_channel_close(conn, CHANNEL, AMQP_REPLY_SUCCESS);
     amqp_connection_close(conn, AMQP_REPLY_SUCCESS);
     amqp_destroy_connection(conn);

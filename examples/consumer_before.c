@@ -1,8 +1,8 @@
 /*
  * One librabbitmq consumer, twice: run `diff consumer_before.c consumer_after.c`. It appends each
  * message to a file. Before, a failure is requeued at once, for ever. After, it is retried with
- * backoff and then dead-lettered. While the broker cannot take the copy, that version waits; if it
- * must stop meanwhile or cannot ack, it exits, and the broker delivers the message again.
+ * backoff and then dead-lettered, and so is a message that keeps crashing the program. If either
+ * loses its connection it exits, and the broker delivers what was unfinished again.
  *
  *     cc consumer_after.c $(pkg-config --cflags --libs rmqretry)
  *     RMQRETRY_URL=amqp://localhost ./a.out EXISTING_QUEUE FILE
@@ -27,15 +27,11 @@ enum { CHANNEL = 1, PREFETCH = 20, HEARTBEAT_S = 30 };
 static volatile sig_atomic_t stopping;
 static void stop(int signal_number) { stopping = signal_number; }
 
-static void complain(bool fatal, const char *problem) {
-    fprintf(stderr, "%s\n", problem);
-    if (fatal)
-        exit(1);
-}
-
 static void require(bool ok, const char *problem) {
-    if (!ok)
-        complain(true, problem);
+    if (!ok) {
+        fprintf(stderr, "%s\n", problem);
+        exit(1);
+    }
 }
 
 /* Returns 0 once the line is on disk, or an errno value. */
@@ -87,9 +83,8 @@ int main(int argc, char **argv) {
         require(reply.reply_type == AMQP_RESPONSE_NORMAL, "cannot receive from the broker");
 
         int code = append(argv[2], envelope.message.body);
-        const char *why = code ? strerror(code) : NULL;
-        if (why)
-            complain(false, why);
+        if (code)
+            fprintf(stderr, "%s\n", strerror(code));
         int status = code ? amqp_basic_reject(conn, CHANNEL, envelope.delivery_tag, true)
                           : amqp_basic_ack(conn, CHANNEL, envelope.delivery_tag, false);
         require(status == AMQP_STATUS_OK, "cannot answer the broker");

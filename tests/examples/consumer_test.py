@@ -1,3 +1,4 @@
+import errno
 import subprocess
 import time
 import unittest
@@ -5,6 +6,7 @@ import unittest
 from support import EXAMPLES, NO_RETRIES_LEFT, ExampleTest
 
 MISSING = "No such file or directory"
+REASON = f"error {errno.ENOENT}"
 
 
 class Consumer(ExampleTest):
@@ -20,10 +22,12 @@ class Consumer(ExampleTest):
         self.assertEqual(self.file.read_text(), text)
         self.assert_left_in_queue(0)
 
-    def test_the_two_differ_by_at_most_ten_lines(self):
-        command = "diff --side-by-side --suppress-common-lines consumer_before.c consumer_after.c"
-        lines = subprocess.run(command.split(), cwd=EXAMPLES, capture_output=True).stdout
-        self.assertIn(len(lines.splitlines()), range(1, 11), lines)
+    def test_adopting_takes_fourteen_lines_and_makes_the_program_no_longer(self):
+        command = ["diff", "consumer_before.c", "consumer_after.c"]
+        lines = subprocess.run(command, cwd=EXAMPLES, capture_output=True, text=True).stdout
+        signs = [line[0] for line in lines.splitlines()]
+        self.assertIn(signs.count(">"), range(1, 15), lines)
+        self.assertLessEqual(signs.count(">"), signs.count("<"), lines)
 
     def test_before_requeues_a_failure_without_limit(self):
         consumer = self.start_consumer("consumer_before", self.file)
@@ -35,26 +39,28 @@ class Consumer(ExampleTest):
         consumer = self.start_consumer("consumer_after", self.file)
         published_at = time.monotonic()
         self.publish(b"order")
-        self.wait_for_log(consumer, MISSING)
+        self.wait_for_log(consumer, REASON)
         self.mend_and_expect(consumer, "order\n")
         self.assertGreaterEqual(time.monotonic() - published_at, 1)
 
     def test_after_dead_letters_a_failure_with_no_retries_left(self):
         consumer = self.start_consumer("consumer_after", self.file)
         self.publish(b"order", NO_RETRIES_LEFT)
-        self.assert_dead(b"order", "exhausted", MISSING)
+        self.assert_dead(b"order", "exhausted", REASON)
         self.stop(consumer)
         self.assert_left_in_queue(0)
 
-    def test_after_waits_for_a_refused_copy_and_keeps_the_message_if_stopped(self):
+    def test_after_goes_on_past_a_refused_copy_and_keeps_that_message_if_stopped(self):
         self.fill_dlq()
         consumer = self.start_consumer("consumer_after", self.file)
         self.publish(b"order", NO_RETRIES_LEFT)
-        self.wait_for_log(consumer, self.dlq)
-        self.assertIsNone(consumer.process.poll())
+        self.wait_for_log(consumer, "copy_refused")
+        self.file.parent.mkdir()
+        self.publish(b"next")
+        self.wait_for(lambda: self.file.exists() and self.file.read_text(), "the next line")
         consumer.process.terminate()
-        self.assert_fails(consumer, self.dlq)
-        self.assertEqual(consumer.log().count(MISSING), 1)
+        self.assert_fails(consumer, "copies not yet safe")
+        self.assertEqual(self.file.read_text(), "next\n")
         self.assert_left_in_queue(1)
 
     def test_both_refuse_a_missing_queue(self):
