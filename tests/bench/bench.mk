@@ -1,6 +1,9 @@
-# make bench [ROUNDS=5] [PARTS='healthy failing mixed threads summary lateness memory']
+# make bench [ROUNDS=5] [QUEUE_TYPES='quorum classic'] [PERCENT=100]
+#     [PARTS='healthy failing mixed follow-ups redelivered threads summary lateness memory']
 
 ROUNDS ?= 5
+PERCENT ?= 100
+QUEUE_TYPES ?= quorum classic
 BENCH := $(BUILD)/tests/bench/bench
 
 .PHONY: bench build-bench
@@ -8,7 +11,7 @@ BENCH := $(BUILD)/tests/bench/bench
 bench:
 	@$(SCRIPTS)/packages build cli broker test
 	@$(MAKE) $(SUBMAKE_FLAGS) -s build-bench
-	@$(TEST_ENV) $(SCRIPTS)/with-broker $(BENCH) $(ROUNDS) '$(PARTS)'
+	@$(TEST_ENV) $(SCRIPTS)/with-broker $(BENCH) $(ROUNDS) '$(PARTS)' '$(QUEUE_TYPES)' $(PERCENT)
 
 build-bench: $(BENCH) $(TEST_CLI)
 

@@ -9,7 +9,8 @@
 
 typedef struct {
     const trial *work;
-    bool sleeps;
+    bool sleeps, emits, unguarded;
+    test_name lane;
     rmqr_worker *worker;
     atomic_int handled;
 } progress;
@@ -21,6 +22,10 @@ static int handle(rmqr_message *message, void *context) {
     int index = atomic_fetch_add_explicit(&run->handled, 1, memory_order_relaxed);
     if (index + 1 == run->work->count && run->worker)
         rmqr_worker_stop(run->worker);
+    if (run->emits) {
+        rmqr_emit(message, "", run->lane.text, NULL, rmqr_message_body(message));
+        return 0;
+    }
     return trial_fails(run->work, index) ? rmqr_fail(message, 5, FAILURE_REASON) : 0;
 }
 
@@ -29,29 +34,65 @@ static rmqr_options *options_for(progress *run) {
     rmqr_options_set_handler(options, handle, run);
     rmqr_options_set_delay_ms(options, LANE_TTL_MS);
     rmqr_options_set_factor(options, 1);
+    if (run->unguarded)
+        rmqr_options_set_crash_quarantine(options, false);
+    run->lane = format_name("%s" LANE_SUFFIX, run->work->queue);
     return options;
 }
 
 /* The time includes the consuming connection's login, which the yardsticks' does not. */
-static void run_worker(const trial *work, int threads, int prefetch) {
-    progress run = {.work = work, .sleeps = threads > 1};
+static void run_worker(progress *run, int prefetch) {
     rmqr_error error;
-    rmqr_options *options = options_for(&run);
-    rmqr_options_set_threads(options, threads);
+    rmqr_options *options = options_for(run);
+    rmqr_options_set_threads(options, run->sleeps ? SLEEPING_THREADS : 1);
     if (prefetch)
         rmqr_options_set_prefetch(options, prefetch);
-    run.worker = rmqr_worker_new(options, &error);
+    run->worker = rmqr_worker_new(options, &error);
     rmqr_options_free(options);
     trial_begin();
-    if (!run.worker || rmqr_worker_run(run.worker, &error) != RMQR_OK)
+    if (!run->worker || rmqr_worker_run(run->worker, &error) != RMQR_OK)
         fail_test("%s", error.text);
     trial_end();
-    rmqr_worker_free(run.worker);
+    rmqr_worker_free(run->worker);
 }
 
-void library_worker(const trial *work) { run_worker(work, 1, PREFETCH); }
-void library_default_worker(const trial *work) { run_worker(work, 1, 0); }
-void library_sleepers(const trial *work) { run_worker(work, SLEEPING_THREADS, PREFETCH); }
+void library_worker(const trial *work) { run_worker(&(progress){.work = work}, PREFETCH); }
+void library_default_worker(const trial *work) { run_worker(&(progress){.work = work}, 0); }
+
+void library_unguarded_worker(const trial *work) {
+    run_worker(&(progress){.work = work, .unguarded = true}, 0);
+}
+
+void library_worker_follow_ups(const trial *work) {
+    run_worker(&(progress){.work = work, .emits = true}, PREFETCH);
+}
+
+void library_sleepers(const trial *work) {
+    run_worker(&(progress){.work = work, .sleeps = true}, PREFETCH);
+}
+
+static void run_own_loop(progress *run) {
+    rmqr_error error;
+    rmqr_options *options = options_for(run);
+    rmqr_consumer *consumer = rmqr_consumer_new(options, &error);
+    rmqr_options_free(options);
+    if (!consumer)
+        fail_test("%s", error.text);
+    amqp_connection_state_t connection = consumer_begin(run->work);
+    while (run->handled < run->work->count)
+        if (rmqr_consume(consumer, connection, CLIENT_CHANNEL, -1, NULL, &error))
+            fail_test("%s", error.text);
+    if (rmqr_consumer_finish(consumer, connection, &error))
+        fail_test("%s", error.text);
+    consumer_end(connection);
+    rmqr_consumer_free(consumer);
+}
+
+void library_consume(const trial *work) { run_own_loop(&(progress){.work = work}); }
+
+void library_consume_follow_ups(const trial *work) {
+    run_own_loop(&(progress){.work = work, .emits = true});
+}
 
 void library_dispatch(const trial *work) {
     progress run = {.work = work};

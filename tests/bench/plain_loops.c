@@ -63,6 +63,16 @@ static void publish_retry(amqp_connection_state_t connection, const trial *work,
           "publish");
 }
 
+static void publish_follow_up(amqp_connection_state_t connection, const trial *work,
+                              const char *lane, const amqp_envelope_t *envelope) {
+    (void)work;
+    amqp_basic_properties_t persistent = {._flags = AMQP_BASIC_DELIVERY_MODE_FLAG,
+                                          .delivery_mode = AMQP_DELIVERY_PERSISTENT};
+    check(amqp_basic_publish(connection, CLIENT_CHANNEL, amqp_empty_bytes, amqp_cstring_bytes(lane),
+                             true, false, &persistent, envelope->message.body),
+          "publish");
+}
+
 /* One queue confirms in order, so the number covers all before it. */
 static uint64_t next_confirm(amqp_connection_state_t connection) {
     amqp_method_t method;
@@ -113,8 +123,9 @@ static bool has_buffered(amqp_connection_state_t connection) {
     return amqp_data_in_buffer(connection) || amqp_frames_enqueued(connection);
 }
 
-/* Every message fails, so a copy's sequence number is its original's tag. */
-void loop_pipelined(const trial *work) {
+/* It publishes once for every delivery, so a confirm's sequence number is the delivery's tag. */
+static void pipeline(const trial *work, void (*publish)(amqp_connection_state_t, const trial *,
+                                                        const char *, const amqp_envelope_t *)) {
     test_name lane = format_name("%s" LANE_SUFFIX, work->queue);
     amqp_connection_state_t publisher = open_publisher(true);
     amqp_connection_state_t consumer = consumer_begin(work);
@@ -132,13 +143,16 @@ void loop_pipelined(const trial *work) {
         if (ready[0].revents || has_buffered(consumer)) {
             amqp_envelope_t envelope;
             consumer_take(consumer, &envelope);
-            publish_retry(publisher, work, lane.text, &envelope);
+            publish(publisher, work, lane.text, &envelope);
             amqp_destroy_envelope(&envelope);
         }
     }
     consumer_end(consumer);
     plain_close(publisher);
 }
+
+void loop_pipelined(const trial *work) { pipeline(work, publish_retry); }
+void loop_pipelined_follow_ups(const trial *work) { pipeline(work, publish_follow_up); }
 
 static void *sleep_while_any_left(void *left) {
     while (atomic_fetch_sub((atomic_int *)left, 1) > 0)

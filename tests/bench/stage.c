@@ -31,6 +31,20 @@ static void fill(test_client *client, const char *queue, const char *origin,
     free(body.bytes);
 }
 
+static void take_all_and_give_them_back(test_client *client, const char *queue, int count) {
+    amqp_connection_state_t connection = plain_connect(NULL);
+    if (!amqp_basic_consume(connection, CLIENT_CHANNEL, amqp_cstring_bytes(queue), amqp_empty_bytes,
+                            false, false, false, amqp_empty_table))
+        fail_test("cannot consume from %s", queue);
+    for (int i = 0; i < count; i++) {
+        amqp_envelope_t envelope;
+        consumer_take(connection, &envelope);
+        amqp_destroy_envelope(&envelope);
+    }
+    plain_close(connection);
+    WAIT_UNTIL(client_depth(client, queue) == count, TRIAL_LIMIT_MS);
+}
+
 static double children_cpu_seconds(void) {
     struct rusage used;
     getrusage(RUSAGE_CHILDREN, &used);
@@ -55,7 +69,8 @@ static trial_result run(const char *const argv[], int count, bool command) {
         resident_kib = strtod(rest, NULL);
     }
     child_free(child);
-    return (trial_result){count / seconds, cpu_seconds * 1e6 / count, resident_kib * 1024 / 1e6};
+    return (trial_result){count / seconds, cpu_seconds * 1e6 / count, resident_kib * 1024 / 1e6,
+                          count};
 }
 
 trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type type) {
@@ -68,7 +83,8 @@ trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type
     if (strcmp(plan->consumer, "bare-sleepers") == 0)
         return run(argv, plan->count, false);
 
-    /* Every consumer copies to a queue like the library's lanes. A replay goes there too. */
+    /* Every consumer copies to a queue like the library's lanes. Replays and follow-ups go there
+     * too. */
     client_declare(client, queue.text, type,
                    type == QUEUE_QUORUM ? TABLE(entry_int("x-delivery-limit", INT32_MAX))
                                         : amqp_empty_table);
@@ -79,6 +95,8 @@ trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type
                          entry_text("x-dead-letter-strategy", "at-least-once"),
                          entry_text("x-overflow", "reject-publish")));
     fill(client, queue.text, lane.text, plan);
+    if (plan->redelivered)
+        take_all_and_give_them_back(client, queue.text, plan->count);
 
     bool looks = strcmp(plan->consumer, "summary") == 0;
     bool command = looks || strcmp(plan->consumer, "replay") == 0;

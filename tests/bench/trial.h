@@ -14,7 +14,7 @@ enum { PREFETCH = 256, BODY_SIZE = 256, SLEEPING_THREADS = 32 };
 typedef struct {
     const char *queue;
     int count;
-    int fail_every; /* 0: none fails; 1: all do; 10: one in ten */
+    int fail_every; /* 0: none fails; 1: all do; 10: one in ten. A follow-up counts as a failure. */
 } trial;
 
 static inline bool trial_fails(const trial *work, int index) {
@@ -44,13 +44,18 @@ void loop_ack_cumulative(const trial *work);
 void loop_usual(const trial *work); /* one ack each, and a wait for each confirm */
 void loop_no_confirms(const trial *work);
 void loop_pipelined(const trial *work);
+void loop_pipelined_follow_ups(const trial *work);
 void bare_sleepers(const trial *work);
 
 /* library_loops.c */
 void library_worker(const trial *work);
 void library_default_worker(const trial *work);
+void library_unguarded_worker(const trial *work);
+void library_worker_follow_ups(const trial *work);
 void library_sleepers(const trial *work);
 void library_dispatch(const trial *work);
+void library_consume(const trial *work);
+void library_consume_follow_ups(const trial *work);
 
 /* stage.c: sets a trial up, runs it, and checks that it did all of its work. */
 typedef struct {
@@ -59,12 +64,14 @@ typedef struct {
     int fail_every;
     bool dead_letters; /* the queue is filled with these, and not with plain messages */
     size_t body_size;  /* 0 for BODY_SIZE */
+    bool redelivered;
 } trial_plan;
 
 typedef struct {
     double rate;
     double cpu_us; /* for each message */
     double resident_mb;
+    int count;
 } trial_result;
 
 trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type type);
