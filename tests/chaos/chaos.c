@@ -34,7 +34,14 @@ static void declare(const char *queue, queue_type type) {
     client_close(client);
 }
 
-/* The workers create a quorum queue themselves. The queue is named after its type. */
+static bool any_emits(char *const programs[]) {
+    for (int i = 0; i < WORKERS; i++)
+        if (!strstr(programs[i], "worker"))
+            return true;
+    return false;
+}
+
+/* The queue is named after its type. A worker creates a quorum one, and own-loop waits for that. */
 static bool workers_lose_nothing(const trial_site *site, const char *type, char *const programs[],
                                  int messages) {
     if (strcmp(type, "classic") == 0)
@@ -43,6 +50,8 @@ static bool workers_lose_nothing(const trial_site *site, const char *type, char 
         fail_test("a queue type is quorum or classic, not '%s'", type);
     printf("A %s queue, with %s, %s and %s\n", type, programs[0], programs[1], programs[2]);
     chaos_trial trial = trial_begin(site, type, CRASH_EVERY);
+    declare(trial.ledger->follow_up_queue.text,
+            strcmp(type, "classic") == 0 ? QUEUE_CLASSIC : QUEUE_QUORUM);
     fault_dealer dealer;
     faults_begin(&dealer, &trial, programs);
     bool dealt = faults_deal(&dealer, messages, FAULTS_LIMIT_MS);
@@ -58,6 +67,9 @@ static bool workers_lose_nothing(const trial_site *site, const char *type, char 
     passed &= require(sound, "a worker died of something that was not injected");
     passed &= require(verdict.lost == 0, "messages were lost");
     passed &= require(verdict.wrongly_dead == 0, "good or flaky messages were dead-lettered");
+    passed &= require(verdict.follow_ups_owed > 0 || !any_emits(programs), "nothing was emitted");
+    passed &= require(verdict.follow_ups_lost == 0, "follow-ups were lost");
+    passed &= require(verdict.follow_ups_unearned == 0, "a failure's follow-up was sent");
     return passed;
 }
 

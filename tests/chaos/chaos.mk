@@ -2,9 +2,10 @@
 
 SEED ?= 1
 QUEUE_TYPES ?= quorum classic
-WORKERS ?= worker worker worker
+WORKERS ?= worker own-loop pipeline
 CHAOS := $(BUILD)/tests/chaos
-CHAOS_PROGRAMS := $(addprefix $(CHAOS)/,chaos publisher worker careless)
+CHAOS_CONSUMERS := $(addprefix $(CHAOS)/,worker own-loop pipeline)
+CHAOS_PROGRAMS := $(CHAOS_CONSUMERS) $(addprefix $(CHAOS)/,chaos publisher careless)
 # A lane repeats a dead-lettering that got no confirm after 180 s, which the run would sit out.
 CHAOS_BROKER ?= --rabbit-env dead_letter_worker_publisher_confirm_timeout=5000
 
@@ -19,10 +20,11 @@ chaos chaos-short:
 	@$(SCRIPTS)/with-broker $(CHAOS_BROKER) $(CHAOS_RUN) '$(strip $(QUEUE_TYPES))' $(WORKERS)
 
 # The same program, with release 1's library in it.
-$(CHAOS)/old-worker: $(CHAOS)/worker.o $(CHAOS)/ledger.o $(SUPPORT) release1
+$(CHAOS)/old-worker: $(addprefix $(CHAOS)/,worker.o consumer.o ledger.o) $(SUPPORT) release1
 	$(LINK) -o $@ $(filter %.o,$^) $(SUPPORT) $(RELEASE1)/build/librmqretry.a $(TEST_LDLIBS)
 
 $(CHAOS)/chaos: $(addprefix $(CHAOS)/,faults.o service.o trial.o)
+$(CHAOS_CONSUMERS): $(CHAOS)/consumer.o
 
 $(CHAOS_PROGRAMS): %: %.o $(CHAOS)/ledger.o $(SUPPORT) $(STATIC)
 	$(LINK) -o $@ $(filter %.o,$^) $(SUPPORT) $(STATIC) $(TEST_LDLIBS)

@@ -30,6 +30,7 @@ static chaos_ledger *map(const char *path, int flags) {
 chaos_ledger *ledger_create(const char *path, const char *queue, unsigned seed, int crash_every) {
     chaos_ledger *ledger = map(path, O_CREAT | O_TRUNC);
     ledger->queue = format_name("%s", queue);
+    ledger->follow_up_queue = format_name("%s-next", queue);
     ledger->publishing = true;
     unlink(format_name("%s.log", path).text);
     for (int number = 0; number < LEDGER_CAPACITY; number++) {
@@ -82,6 +83,25 @@ work_result ledger_work(chaos_ledger *ledger, amqp_bytes_t body) {
     return WORK_DONE;
 }
 
+work_result ledger_work_and_emit(chaos_ledger *ledger, amqp_bytes_t body) {
+    work_result result = ledger_work(ledger, body);
+    ledger->entries[ledger_number(ledger, body)].emitting_successes += result == WORK_DONE;
+    return result;
+}
+
+/* If a consumer that emits nothing succeeded too, the ack may have been that one's. */
+static bool owes_follow_up(const ledger_entry *entry) {
+    return entry->successes > 0 && entry->emitting_successes == entry->successes;
+}
+
+static bool has_lost_follow_up(const ledger_entry *entry) {
+    return entry->confirmed && owes_follow_up(entry) && entry->follow_ups == 0;
+}
+
+static bool has_unearned_follow_up(const ledger_entry *entry) {
+    return entry->follow_ups > 0 && entry->emitting_successes == 0;
+}
+
 static bool is_lost(const ledger_entry *entry) {
     return entry->confirmed && entry->successes == 0 && entry->dead_letters == 0;
 }
@@ -99,6 +119,9 @@ ledger_verdict ledger_judge(const chaos_ledger *ledger) {
         verdict.owed[entry->kind] += entry->confirmed;
         verdict.lost += is_lost(entry);
         verdict.wrongly_dead += is_wrongly_dead(entry);
+        verdict.follow_ups_owed += entry->confirmed && owes_follow_up(entry);
+        verdict.follow_ups_lost += has_lost_follow_up(entry);
+        verdict.follow_ups_unearned += has_unearned_follow_up(entry);
         verdict.extra_successes += beyond_one(entry->successes);
         verdict.extra_dead_letters += beyond_one(entry->dead_letters);
     }
@@ -112,14 +135,18 @@ void ledger_print(const chaos_ledger *ledger, int examples) {
         printf("%s %d %s", kind ? "," : ":", verdict.owed[kind], kind_names[kind]);
     printf("\n  lost                    %d\n", verdict.lost);
     printf("  good but dead-lettered  %d\n", verdict.wrongly_dead);
+    printf("  follow-ups              %d owed, %d lost, %d without a success\n",
+           verdict.follow_ups_owed, verdict.follow_ups_lost, verdict.follow_ups_unearned);
     printf("  duplicates              %d successes, %d dead letters\n", verdict.extra_successes,
            verdict.extra_dead_letters);
     for (int number = 0; number < ledger->sent && examples > 0; number++) {
         const ledger_entry *entry = &ledger->entries[number];
-        if (!is_lost(entry) && !is_wrongly_dead(entry))
+        if (!is_lost(entry) && !is_wrongly_dead(entry) && !has_lost_follow_up(entry) &&
+            !has_unearned_follow_up(entry))
             continue;
         examples--;
-        printf("  message %d (%s): %d runs, %d successes, %d dead letters\n", number,
-               kind_names[entry->kind], entry->runs, entry->successes, entry->dead_letters);
+        printf("  message %d (%s): %d runs, %d successes, %d dead letters, %d follow-ups\n", number,
+               kind_names[entry->kind], entry->runs, entry->successes, entry->dead_letters,
+               entry->follow_ups);
     }
 }

@@ -21,10 +21,11 @@ typedef struct {
     int work_ms;
     atomic_bool confirmed;
     atomic_int runs, successes, dead_letters;
+    atomic_int emitting_successes, follow_ups; /* that have arrived */
 } ledger_entry;
 
 typedef struct {
-    test_name queue;
+    test_name queue, follow_up_queue;
     atomic_bool publishing;
     atomic_int sent, confirmed;
     atomic_int seen; /* messages that have reached a handler */
@@ -47,11 +48,15 @@ typedef enum { WORK_DONE, WORK_FAILED, WORK_POISONED } work_result;
 
 /* Every consumer's handler. It aborts on a crashing message. */
 work_result ledger_work(chaos_ledger *ledger, amqp_bytes_t body);
+/* The same, for a consumer that emits the body as a follow-up. */
+work_result ledger_work_and_emit(chaos_ledger *ledger, amqp_bytes_t body);
 
 typedef struct {
     int owed[KINDS];
     int lost;         /* confirmed, and neither handled nor in the DLQ */
     int wrongly_dead; /* good or flaky, and in the DLQ */
+    int follow_ups_owed, follow_ups_lost;
+    int follow_ups_unearned; /* of a message that never succeeded */
     int extra_successes, extra_dead_letters;
 } ledger_verdict;
 

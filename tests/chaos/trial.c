@@ -57,6 +57,15 @@ static void enter_dead_letters(chaos_ledger *ledger, test_client *client, const 
         ledger->entries[ledger_number(ledger, letter->body)].dead_letters++;
 }
 
+/* Unless a consumer on trial takes them. */
+static void enter_follow_ups(chaos_ledger *ledger, test_client *client) {
+    const char *queue = ledger->follow_up_queue.text;
+    if (client_consumers(client, queue) != 0)
+        return;
+    for (received *next; (next = client_try_get(client, queue)); received_free(next))
+        ledger->entries[ledger_number(ledger, next->body)].follow_ups++;
+}
+
 /*
  * Whether the trial's queues, but for its DLQ, hold nothing. A passive declare would miss messages
  * that are unacked, and those that a lane has yet to hand over.
@@ -93,6 +102,7 @@ bool trial_drain(chaos_trial *trial) {
     bool drained = false;
     for (int runs = ledger->runs; !drained && now_ms() < deadline_ms; sleep_ms(100)) {
         enter_dead_letters(ledger, client, dlq.text);
+        enter_follow_ups(ledger, client);
         if (runs != ledger->runs) {
             runs = ledger->runs;
             last_run_ms = now_ms();
