@@ -61,10 +61,10 @@ typedef struct {
 
     amqp_connection_state_t connection; /* NULL while closed */
     rmqr_error error;
-    size_t frame_max;      /* for what we send */
-    long major_version;    /* the broker's */
-    bool blocked;          /* by a broker alarm */
-    int64_t round_trip_ms; /* of the quickest call so far */
+    size_t frame_max;                  /* for what we send */
+    long major_version, minor_version; /* the broker's */
+    bool blocked;                      /* by a broker alarm */
+    int64_t round_trip_ms;             /* of the quickest call so far */
 
     /* A message may have caused the failure: on this channel, or any if it is 0. */
     bool broken_by_message;

@@ -111,7 +111,7 @@ static void check_version(rmqr_link *link) {
     rmqr_text_line(text, sizeof text, version);
     char *rest = NULL;
     long major = link->major_version = strtol(text, &rest, 10);
-    long minor = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
+    long minor = link->minor_version = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
     const amqp_table_t *server = amqp_get_server_properties(link->connection);
     amqp_bytes_t product = amqp_cstring_bytes("unknown");
     amqp_bytes_t platform = amqp_empty_bytes;

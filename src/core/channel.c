@@ -104,7 +104,8 @@ static int worth_gathering(rmqr_channel *channel) {
         return 0;
     if (rmqr_core_stopping(core))
         return rmqr_handlers_busy(inbox) || inbox->copying_count > 0 ? INT_MAX : 1;
-    if (core->input_paused || rmqr_suspects_pause_handlers(core) ||
+    /* Until a replaced consumer is gone, the prefetch that counts may be its smaller one. */
+    if (core->input_paused || inbox->subscription.replaced || rmqr_suspects_pause_handlers(core) ||
         rmqr_quarantine_awaits_acks(inbox))
         return 0;
     /* The program's prefetch is unknown, but it has some to spare while messages wait. */

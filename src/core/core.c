@@ -147,12 +147,22 @@ static bool is_finished(const rmqr_channel *channel) {
     return channel->awaited == 0;
 }
 
+static bool is_copying_rescued(const rmqr_inbox *inbox) {
+    RMQR_EACH(node, &inbox->orphans) {
+        const rmqr_message *orphan = rmqr_unacked_at(node);
+        if (orphan->rescued && orphan->stage != RMQR_STAGE_SAFE &&
+            orphan->stage != RMQR_STAGE_WAITING)
+            return true;
+    }
+    return false;
+}
+
 bool rmqr_core_stopped(const rmqr_core *core) {
     if (!rmqr_core_stopping(core) || !is_finished(&core->suspects.channel))
         return false;
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
         if (inbox->subscription.consumer || rmqr_handlers_busy(inbox) ||
-            !is_finished(&inbox->channel))
+            !is_finished(&inbox->channel) || is_copying_rescued(inbox))
             return false;
     return true;
 }

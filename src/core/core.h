@@ -76,6 +76,7 @@ typedef struct {
     int64_t deliveries;
     bool confirmed; /* by the broker, since the channel opened or the queue was resumed */
     bool ever_confirmed;
+    bool cancelled; /* by the broker, and not yet known why */
     int64_t subscribe_at_ms, confirmed_at_ms;
     int64_t busy_at_ms;    /* the last time that the broker sent or could send more */
     int64_t holding_at_ms; /* since when acks wait for a change of consumer, or RMQR_NEVER */
@@ -156,8 +157,10 @@ struct rmqr_core {
 
     /* The driver sets these. */
     int64_t now_ms;
-    int64_t stop_at_ms; /* when a stop was asked for, or RMQR_NEVER */
-    bool can_publish;   /* the publishing connection is up */
+    int64_t stop_at_ms;      /* when a stop was asked for, or RMQR_NEVER */
+    bool cancels_on_timeout; /* the broker does, from RabbitMQ 4.3 */
+    bool can_publish;        /* the publishing connection is up */
+    atomic_bool ended;       /* its owner has freed it, so no result matters any more */
 
     /* A step sets these. */
     int64_t wake_at_ms; /* when to step again, if nothing happens sooner */

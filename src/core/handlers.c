@@ -30,7 +30,8 @@ static rmqr_message *pick_probe(rmqr_inbox *inbox) {
 /* A stop finishes what was prefetched, as far as that leaves a margin before its deadline. */
 static bool may_take_more(const rmqr_inbox *inbox) {
     const rmqr_core *core = inbox->core;
-    if (rmqr_list_empty(&inbox->waiting) || rmqr_subscription_pauses_handlers(inbox))
+    if (rmqr_list_empty(&inbox->waiting) || rmqr_subscription_pauses_handlers(inbox) ||
+        rmqr_is_out_of_threads(inbox))
         return false;
     if (!rmqr_core_stopping(core))
         return true;
@@ -181,6 +182,7 @@ static bool time_out(rmqr_message *late) {
     stand_in->fingerprint = late->fingerprint;
     stand_in->started_ms = late->started_ms;
     stand_in->probe = late->probe;
+    stand_in->rescued = late->rescued;
     rmqr_list_append(&late->unacked, &stand_in->unacked);
     rmqr_list_remove(&late->unacked);
     rmqr_list_remove(&late->node);

@@ -85,8 +85,8 @@ void rmqr_health_step(rmqr_inbox *inbox) {
     if (stalled && !inbox->reported_stall)
         rmqr_report(inbox->context, RMQR_EVENT_STALLED, "queue '%s' makes no progress: %s",
                     inbox->options->queue,
-                    no_threads ? "so many handlers have timed out and not returned that their "
-                                 "threads are no longer replaced; restart the program"
+                    no_threads ? "so many handlers or kept messages have timed out and not "
+                                 "finished that no more are started; restart the program"
                                : "every message that it holds waits for the broker to take a copy "
                                  "or a follow-up");
     inbox->reported_stall = stalled;

@@ -41,10 +41,23 @@ void rmqr_inbox_forget(rmqr_message *message) {
     rmqr_message_destroy(message);
 }
 
+static bool has_started(const rmqr_message *message) {
+    return message->stage != RMQR_STAGE_WAITING &&
+           (message->stage != RMQR_STAGE_NEEDS_COPY || message->finished);
+}
+
+/* Puts a message in the list of its stage, or in none while it has to wait for a channel. */
+static void relist(rmqr_message *message) {
+    bool may_run = message->channel || message->rescued;
+    if (message->stage == RMQR_STAGE_SAFE)
+        rmqr_inbox_mark_safe(message);
+    else if (message->stage == RMQR_STAGE_WAITING && may_run == rmqr_list_empty(&message->node))
+        move(message, RMQR_STAGE_WAITING, may_run ? &message->inbox->waiting : NULL);
+}
+
 void rmqr_inbox_orphan(rmqr_message *message) {
     rmqr_quarantine_free_slot(message, false);
-    if (message->stage == RMQR_STAGE_WAITING ||
-        (message->stage == RMQR_STAGE_NEEDS_COPY && !message->finished)) {
+    if (!has_started(message) && !message->inbox->subscription.cancelled) {
         rmqr_inbox_forget(message);
         return;
     }
@@ -52,8 +65,15 @@ void rmqr_inbox_orphan(rmqr_message *message) {
     rmqr_list_append(&message->inbox->orphans, &message->unacked);
     message->channel = NULL;
     message->fingerprint = rmqr_fingerprint(message->content);
-    if (message->stage == RMQR_STAGE_SAFE)
-        rmqr_inbox_mark_safe(message);
+    relist(message);
+}
+
+void rmqr_inbox_rescue_orphans(rmqr_inbox *inbox) {
+    inbox->subscription.cancelled = false;
+    RMQR_EACH(node, &inbox->orphans) {
+        rmqr_unacked_at(node)->rescued = true;
+        relist(rmqr_unacked_at(node));
+    }
 }
 
 static rmqr_message *orphan_like(const rmqr_inbox *inbox, const rmqr_content *content) {
@@ -98,8 +118,8 @@ void rmqr_core_delivered(rmqr_channel *channel, rmqr_message *message, uint64_t 
     if (orphan) {
         rmqr_message_destroy(message);
         enrol(orphan, channel, tag, consumer);
-        if (orphan->stage == RMQR_STAGE_SAFE)
-            rmqr_inbox_mark_safe(orphan);
+        orphan->rescued = false;
+        relist(orphan);
         return;
     }
     message->inbox = inbox;
@@ -127,7 +147,7 @@ void rmqr_core_copied(rmqr_message *message) {
     /* The broker could not take an optional copy, so the message runs in place. */
     rmqr_quarantine_free_slot(message, false);
     move(message, RMQR_STAGE_WAITING, &inbox->waiting);
-    if (!message->channel)
+    if (!message->channel && !message->rescued)
         rmqr_inbox_forget(message);
 }
 
@@ -135,7 +155,7 @@ static void start_copies(rmqr_inbox *inbox) {
     RMQR_EACH(node, &inbox->needs_copy) {
         rmqr_message *message = rmqr_message_at(node);
         /* An orphan's copy would be a duplicate, unless its redelivery comes here. */
-        if (!message->channel)
+        if (!message->channel && !message->rescued)
             continue;
         if (!rmqr_message_begin_copying(message)) {
             rmqr_due(inbox->core, inbox->core->now_ms + RMQR_OUT_OF_MEMORY_PAUSE_MS);
@@ -143,7 +163,7 @@ static void start_copies(rmqr_inbox *inbox) {
         }
         rmqr_list_remove(node);
         inbox->copying_count++;
-        rmqr_channel_do(message->channel, (rmqr_action){.kind = RMQR_DO_COPY, .message = message});
+        rmqr_channel_do(&inbox->channel, (rmqr_action){.kind = RMQR_DO_COPY, .message = message});
     }
 }
 
@@ -156,8 +176,10 @@ static void forget_orphans(rmqr_inbox *inbox) {
     RMQR_EACH(node, &inbox->orphans) {
         if (!late && inbox->bytes <= inbox->options->memory_budget_bytes / 2)
             return;
-        if (rmqr_unacked_at(node)->stage != RMQR_STAGE_RUNNING)
-            rmqr_inbox_forget(rmqr_unacked_at(node));
+        rmqr_message *orphan = rmqr_unacked_at(node);
+        if (orphan->rescued ? orphan->stage == RMQR_STAGE_SAFE
+                            : orphan->stage != RMQR_STAGE_RUNNING)
+            rmqr_inbox_forget(orphan);
     }
 }
 

@@ -62,7 +62,7 @@ bool rmqr_keep(rmqr_message *message) { return message->kept = message->inbox !=
 void rmqr_finish(rmqr_message *message, int code) {
     rmqr_core *core = message->inbox->core;
     /* A late result is ignored, and the classifier's context may be gone by then. */
-    if (rmqr_message_time_left_ms(message) > 0)
+    if (!core->ended && rmqr_message_time_left_ms(message) > 0)
         rmqr_judge(message, code);
     else
         message->code = ETIMEDOUT;

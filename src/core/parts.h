@@ -25,8 +25,11 @@ static inline int rmqr_capacity(const rmqr_inbox *inbox) {
     return (int)rmqr_max(inbox->options->threads, inbox->keeps ? inbox->options->max_kept : 0);
 }
 
+/* What has timed out still holds its thread, or if it was kept, its memory. */
 static inline bool rmqr_is_out_of_threads(const rmqr_inbox *inbox) {
-    return inbox->timed_out_handlers >= inbox->options->threads + RMQR_MAX_TIMED_OUT;
+    int late_and_kept = inbox->timed_out_count - inbox->timed_out_handlers;
+    return inbox->timed_out_handlers >= inbox->options->threads + RMQR_MAX_TIMED_OUT ||
+           late_and_kept >= inbox->options->max_kept + RMQR_MAX_TIMED_OUT;
 }
 
 static inline void rmqr_core_heard(rmqr_core *core) {
@@ -47,6 +50,8 @@ void rmqr_inbox_step(rmqr_inbox *inbox);
 /* For a message that has a plan. */
 void rmqr_inbox_copy(rmqr_message *message);
 void rmqr_inbox_orphan(rmqr_message *message);
+/* The main queue was deleted: the orphans will not be delivered again, so they go on without. */
+void rmqr_inbox_rescue_orphans(rmqr_inbox *inbox);
 /* Frees it, or leaves that to the outbox. */
 void rmqr_inbox_forget(rmqr_message *message);
 void rmqr_inbox_mark_safe(rmqr_message *message);

@@ -188,6 +188,7 @@ void rmqr_subscription_replied(rmqr_inbox *inbox) {
     subscription->confirmed = subscription->ever_confirmed = true;
     subscription->confirmed_at_ms = subscription->busy_at_ms = inbox->core->now_ms;
     subscription->failures = 0;
+    subscription->cancelled = false;
     subscription->trouble.status = RMQR_OK;
     rmqr_report(inbox->context, RMQR_EVENT_CONSUMING, "consuming from queue '%s'",
                 inbox->options->queue);
@@ -207,6 +208,8 @@ void rmqr_subscription_refused(rmqr_inbox *inbox, const rmqr_error *cause) {
     bool missing = cause->status == RMQR_E_NOT_FOUND;
     rmqr_error_set(&subscription->trouble, cause->status, "cannot consume from queue '%s': %s",
                    inbox->options->queue, cause->text);
+    if (missing && subscription->cancelled)
+        rmqr_inbox_rescue_orphans(inbox);
     if (missing && subscription->failures == 0)
         rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST, "waiting for the queue: %s",
                     cause->text);
@@ -219,22 +222,28 @@ void rmqr_subscription_refused(rmqr_inbox *inbox, const rmqr_error *cause) {
 }
 
 /*
- * From RabbitMQ 4.3 a consumer timeout is a cancel too. The broker then takes messages back without
- * saying which, and keeps the consumer until it is told otherwise: only a new channel is sure.
+ * If the queue was deleted, what the worker holds exists nowhere else. But from RabbitMQ 4.3 a
+ * consumer timeout is a cancel too: the broker takes messages back without saying which, and keeps
+ * the consumer until it is told otherwise. Only a new channel is sure, and its consumer tells which
+ * of the two it was.
  */
 void rmqr_core_cancelled(rmqr_channel *channel) {
     rmqr_inbox *inbox = channel->inbox;
-    rmqr_subscription *subscription = &inbox->subscription;
     if (channel->state != RMQR_CHANNEL_OPEN)
         return;
-
+    bool may_be_timeout =
+        inbox->core->cancels_on_timeout && (inbox->traits.quorum || !inbox->traits.known);
     rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST,
-                "the broker cancelled the consumer: queue '%s' was deleted, its node is down, "
-                "or a message passed the broker's consumer timeout",
-                inbox->options->queue);
-    subscription->trouble.status = RMQR_E_NOT_FOUND;
-    if (!inbox->core->own_loop)
-        rmqr_channel_close(channel);
+                "the broker cancelled the consumer: queue '%s' was deleted, or its node is down%s",
+                inbox->options->queue,
+                may_be_timeout ? ", or a message passed the consumer timeout" : "");
+    inbox->subscription.trouble.status = RMQR_E_NOT_FOUND;
+    if (inbox->core->own_loop)
+        return;
+    inbox->subscription.cancelled = true;
+    rmqr_channel_close(channel);
+    if (!may_be_timeout)
+        rmqr_inbox_rescue_orphans(inbox);
 }
 
 /*

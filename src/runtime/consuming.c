@@ -146,6 +146,7 @@ static void take_copied(rmqr_consuming *consuming) {
 }
 
 void rmqr_consuming_free(rmqr_consuming *consuming) {
+    consuming->core.ended = true;
     for (rmqr_inbox *inbox = consuming->core.inboxes; inbox; inbox = inbox->next)
         rmqr_pool_stop(inbox);
     rmqr_engine_stop(rmqr_engine_of(consuming->core.inboxes->context));

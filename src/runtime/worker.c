@@ -120,6 +120,9 @@ static bool take_turn(rmqr_worker *worker, int64_t *wake_at_ms) {
 static void hear_opened(rmqr_worker *worker) {
     rmqr_consuming *consuming = &worker->consuming;
     rmqr_consuming_enter(consuming, rmqr_now_ms());
+    const rmqr_link *link = &consuming->link;
+    consuming->core.cancels_on_timeout =
+        link->major_version > 4 || (link->major_version == 4 && link->minor_version >= 3);
     rmqr_core_connected(&consuming->core);
     rmqr_consuming_leave(consuming);
     for (rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next)

@@ -244,6 +244,21 @@ static void a_deleted_queue_is_waited_for_and_consumed_again(void **state) {
     assert_int_equal(journal_events(rig->journal, RMQR_EVENT_CONSUMING), 2);
 }
 
+static void what_was_prefetched_from_a_queue_that_is_deleted_is_still_seen_through(void **state) {
+    worker_rig *rig = *state;
+    rmqr_options_set_prefetch(rig->options, 10);
+    rig->gate = 0;
+    client_send_numbered(rig->client, rig->queue.text, 9);
+    rig_send(rig, "poison");
+    rig_start(rig);
+    WAIT_UNTIL(rig->started == 1 && rig_depth(rig) == 0, PATIENCE_MS);
+    client_delete(rig->client, rig->queue.text);
+    journal_await_event(rig->journal, RMQR_EVENT_CONSUMER_LOST, 2);
+    rig->gate = GATE_OPEN;
+    rig_expect_dead(rig, "poison", "poison");
+    assert_int_equal(rig_succeeded(rig, 9), 9);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST_ON_BOTH(cuts_under_a_busy_worker_lose_nothing),
@@ -258,6 +273,7 @@ int main(void) {
         RIG_TEST(the_next_url_takes_over_when_the_first_dies),
         RIG_TEST(a_copy_whose_confirm_is_lost_does_not_let_the_original_go),
         RIG_TEST(queues_that_vanished_meanwhile_are_declared_again),
+        RIG_TEST_ON_BOTH(what_was_prefetched_from_a_queue_that_is_deleted_is_still_seen_through),
         RIG_TEST_ON_BOTH(a_deleted_queue_is_waited_for_and_consumed_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

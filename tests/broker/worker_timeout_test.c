@@ -61,7 +61,7 @@ static void past_the_bound_threads_are_not_replaced_and_the_worker_says_so(void 
     rig_send(rig, "ok");
     rig_start(rig);
     const journal_event stall = journal_await_event(rig->journal, RMQR_EVENT_STALLED, 1);
-    assert_contains(stall.text.text, "no longer replaced");
+    assert_contains(stall.text.text, "no more are started");
     assert_int_equal(rig_state(rig), RMQR_STATE_STALLED);
     WAIT_UNTIL(rig->running == RMQR_MAX_TIMED_OUT + 1, PATIENCE_MS);
     assert_int_equal(journal_calls(rig->journal, "ok"), 0);
