@@ -19,7 +19,7 @@
  *   - a *_free function accepts NULL;
  *   - enums gain values, and structs that the library hands out gain fields at their end.
  *
- * The library prints nothing, installs no signal handler and never exits. Its threads block
+ * The library prints nothing unasked, installs no signal handler and never exits. Its threads block
  * asynchronous signals and do not survive fork(): create engines and workers after forking.
  */
 #ifndef RMQRETRY_H

@@ -6,6 +6,9 @@
 
 #define START_AGAIN_MS 1000
 
+/* With many queues, copies get their turn once the upkeep has taken this long. */
+#define UPKEEP_AT_ONCE_MS 10
+
 static void hear_setup(void *context, rmqr_event_type type, const char *text) {
     rmqr_count(context, RMQR_COUNT_QUEUES_VANISHED, type == RMQR_EVENT_QUEUE_VANISHED);
     rmqr_report(context, type, "%s", text);
@@ -151,9 +154,13 @@ static int64_t serve(rmqr_publishing *publishing) {
     RMQR_EACH_ENGINE(engine, publishing) {
         publishing->needs_room |= !link->blocked && !rmqr_publisher_continue(&engine->publisher);
     }
+    int64_t enough_at_ms = rmqr_now_ms() + UPKEEP_AT_ONCE_MS;
     RMQR_EACH_ENGINE(engine, publishing) {
+        bool urgent = !engine->channel_open || engine->outbox.needs_repair;
         if (can_ask(publishing))
-            wake_at_ms = rmqr_min(wake_at_ms, look_after(engine));
+            wake_at_ms = urgent || rmqr_now_ms() < enough_at_ms
+                             ? rmqr_min(wake_at_ms, look_after(engine))
+                             : 0;
     }
     RMQR_EACH_ENGINE(engine, publishing) {
         rmqr_outbox *outbox = &engine->outbox;
