@@ -375,7 +375,9 @@ typedef enum {
  * Every delivery on `channel` must come from one manual-ack consumer of the options' queue; it
  * cannot check that. Any other frame is given to you. If `frame` is NULL those are dropped, and one
  * that ends the deliveries is RMQR_CONSUME_FAILED. It releases the buffers of frames that it has
- * read before, and uses the connection's highest channel number for crash suspects.
+ * read before, and uses the connection's highest channel number for crash suspects. You may
+ * publish and make requests on the connection, but must not wait for frames yourself. After a
+ * request it makes one of its own, which blocks as yours did.
  *
  * After a failure, connect again and go on with the same consumer.
  */
@@ -388,7 +390,8 @@ RMQR_API RMQR_MUST_USE rmqr_consume_result rmqr_consume(rmqr_consumer *consumer,
  * Call it before you close the channel or the connection. It cancels your AMQP consumer, handles
  * what has arrived, and waits for the last copies, within the stop timeout; other frames are
  * dropped meanwhile. Its results are those of rmqr_worker_run. If your channel has closed already,
- * pass NULL for `connection`, and it only forgets the old deliveries.
+ * pass NULL for `connection` before you open another: it then only forgets the old deliveries,
+ * whose tags would ack other messages.
  */
 RMQR_API rmqr_status rmqr_consumer_finish(rmqr_consumer *consumer,
                                           amqp_connection_state_t connection, rmqr_error *error);

@@ -154,8 +154,7 @@ RMQR_API void rmqr_options_set_settle_timeout_ms(rmqr_options *options, int64_t 
 RMQR_API void rmqr_options_set_threads(rmqr_options *options, int threads);
 /*
  * The most unacked messages, from the number of threads to 65535. By default it follows the work,
- * up to about 256. Each change makes a new consumer, as the breaker does: on a queue with a single
- * active consumer, set a prefetch and use no breaker.
+ * up to about 256. Either way it shrinks to fit the memory budget.
  */
 RMQR_API void rmqr_options_set_prefetch(rmqr_options *options, int messages);
 /* How many bytes of messages may wait in memory, beside those that handlers have. Default 64 MiB.
@@ -167,14 +166,14 @@ RMQR_API void rmqr_options_set_memory_budget_bytes(rmqr_options *options, int64_
  * still running. Default: no limit.
  */
 RMQR_API void rmqr_options_set_handler_timeout_ms(rmqr_options *options, int64_t timeout_ms);
-/* The most messages that handlers may keep with rmqr_keep, 1 to 30,000. Default 256. */
+/* The most messages kept with rmqr_keep, 1 to 30,000, but at least one a thread. Default 256. */
 RMQR_API void rmqr_options_set_max_kept(rmqr_options *options, int messages);
 /*
  * True: if the broker or the queue's node is down at the start, the worker waits for it, as a
  * running worker does. Default false: that is an error.
  */
 RMQR_API void rmqr_options_set_wait_for_broker(rmqr_options *options, bool wait);
-/* How long a stop waits for running handlers and pending copies. Default 20000. */
+/* How long a stop may take over prefetched messages and pending copies. Default 20000. */
 RMQR_API void rmqr_options_set_stop_timeout_ms(rmqr_options *options, int64_t timeout_ms);
 /*
  * Finds the message that keeps killing the process, by running it alone in this worker, and
@@ -186,7 +185,7 @@ RMQR_API void rmqr_options_set_crash_quarantine(rmqr_options *options, bool enab
  * until one succeeds. Failures spend no retries meanwhile. Default 0: no breaker.
  */
 RMQR_API void rmqr_options_set_breaker_failures(rmqr_options *options, int failures);
-/* The first probe's wait, up to 60000. It doubles five times, up to a minute. Default 1000. */
+/* The wait for the first probe, and between those of a long outage, up to 60000. Default 1000. */
 RMQR_API void rmqr_options_set_breaker_probe_ms(rmqr_options *options, int64_t interval_ms);
 /* Once the breaker has been open this long, probes spend retries again. Default 3600000. */
 RMQR_API void rmqr_options_set_breaker_max_outage_ms(rmqr_options *options, int64_t max_ms);
