@@ -125,7 +125,7 @@ static bool measure(const rmqr_options *options, const rmqr_subject *subject, rm
     traits->cleared = RMQR_NO_LIMIT;
     if (rmqr_limit_measure(options, subject->name, traits->has_argument, most, &found, &cause)) {
         if (!subject->force && subject->limit == RMQR_UNSET)
-            rmqr_error_set(&traits->warning, RMQR_OK,
+            rmqr_error_set(&traits->warning, cause.status,
                            "cannot tell whether a policy gives '%s' a delivery limit, under which "
                            "reading deletes dead letters; %s vouches that none does. "
                            "The check uses a scratch queue, and failed: %s",
@@ -207,6 +207,9 @@ static rmqr_status judge_dlq(rmqr_link *link, const rmqr_subject *subject, const
         traits->limit = unless_harmless(subject->limit);
     const char *delay = rmqr_shape_text(shape, "x-delayed-retry-type");
     bool hides = measure(link->options, subject, traits, 2 * SPARE_RETURNS);
+    /* A slow broker is no reason to read unprotected: the next try may well succeed. */
+    if (traits->warning.status == RMQR_E_TIMEOUT)
+        return rmqr_error_copy(error, &traits->warning);
     if ((hides || (delay && strcmp(delay, "disabled") != 0)) && !subject->force)
         return refuse_hiding(link, subject->name, error);
     if (traits->limit != RMQR_NO_LIMIT && traits->may_publish && !subject->force)
