@@ -168,6 +168,7 @@ struct rmqr_core {
 
     bool connected;
     int64_t started_ms;
+    int64_t striking_until_ms; /* how long handlers wait for the quarantine's copies */
     int64_t heard_at_ms;
     bool unanswered; /* a request has been sent since then */
     rmqr_suspects suspects;

@@ -69,6 +69,10 @@ int rmqr_flow_prefetch(rmqr_inbox *inbox, int current) {
     if (inbox->flow.single_steps > 0 || (long_outage && current > 0))
         return 1;
     int64_t wanted = options->prefetch ? options->prefetch : by_time(inbox);
+    /* Suspected messages must not fill the prefetch, and leave threads with nothing to do. */
+    int held_back = options->prefetch ? 0 : rmqr_quarantine_held_back(inbox);
+    if (held_back > wanted - rmqr_capacity(inbox))
+        wanted = rmqr_min(rmqr_max(wanted, MOST_MESSAGES), 2 * rmqr_max(wanted, held_back));
     if (!fits_memory(inbox, wanted))
         wanted = options->threads + options->memory_budget_bytes / 2 / inbox->flow.body_size;
     /* A change costs a new consumer, so small ones are not made. */

@@ -88,6 +88,8 @@ bool rmqr_flow_step(rmqr_inbox *inbox);
 bool rmqr_quarantine_admit(rmqr_message *message, bool redelivered);
 /* The first waiting message that may start, or NULL. */
 rmqr_message *rmqr_quarantine_pick(rmqr_inbox *inbox);
+/* How many suspected messages wait for a slot, while others may pass them. */
+int rmqr_quarantine_held_back(const rmqr_inbox *inbox);
 void rmqr_quarantine_take_slot(rmqr_message *message, int degree);
 void rmqr_quarantine_free_slot(rmqr_message *message, bool acked);
 bool rmqr_quarantine_awaits_acks(const rmqr_inbox *inbox);

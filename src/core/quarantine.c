@@ -27,6 +27,9 @@
 /* Before this many deliveries, one whose copy the broker cannot take runs in place instead. */
 #define MOST_DELIVERIES_IN_PLACE 4
 
+/* A copy that the broker does not take holds the handlers up for no longer than this. */
+#define STRIKE_PATIENCE_MS 2000
+
 static int slots(const rmqr_inbox *inbox, int suspicion) {
     if (suspicion == 0)
         return (int)rmqr_max(rmqr_max(FIRST_OF_A_RUN, inbox->options->prefetch),
@@ -85,9 +88,8 @@ static bool admit_redelivered(rmqr_message *message, bool excused) {
         return false;
     }
     message->plan.optional = !near_limit && deliveries < MOST_DELIVERIES_IN_PLACE;
-    /* Any other copy may wait without end, so it must hold no handler up. */
-    if (message->plan.optional)
-        rmqr_quarantine_take_slot(message, 0);
+    rmqr_quarantine_take_slot(message, 0);
+    inbox->core->striking_until_ms = inbox->core->now_ms + STRIKE_PATIENCE_MS;
     return true;
 }
 
@@ -107,13 +109,22 @@ bool rmqr_quarantine_admit(rmqr_message *message, bool redelivered) {
     return redelivered && admit_redelivered(message, excused);
 }
 
+/* A crash between a strike's copy and its ack would double the message, perhaps the culprit. */
+static bool is_striking(rmqr_core *core) {
+    if (core->now_ms >= core->striking_until_ms)
+        return false;
+    for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+        if (inbox->quarantine.taken[0] > 0)
+            return !rmqr_due(core, core->striking_until_ms);
+    return false;
+}
+
 rmqr_message *rmqr_quarantine_pick(rmqr_inbox *inbox) {
     const int *taken = inbox->quarantine.taken;
     /* Slots are freed by acks and replies, which each of these holds back. */
     if (inbox->core->input_paused || rmqr_core_stopping(inbox->core) || inbox->paused)
         return rmqr_message_at(inbox->waiting.next);
-    /* A crash between a strike's copy and its ack would double the message, perhaps the culprit. */
-    if (taken[0] > 0)
+    if (is_striking(inbox->core))
         return NULL;
     RMQR_EACH(node, &inbox->waiting) {
         rmqr_message *message = rmqr_message_at(node);
@@ -123,6 +134,15 @@ rmqr_message *rmqr_quarantine_pick(rmqr_inbox *inbox) {
             break; /* one thread keeps the queue's order */
     }
     return NULL;
+}
+
+int rmqr_quarantine_held_back(const rmqr_inbox *inbox) {
+    const int *taken = inbox->quarantine.taken;
+    int count = 0;
+    if (taken[1] + taken[2] == 0 || rmqr_capacity(inbox) == 1)
+        return 0;
+    RMQR_EACH(node, &inbox->waiting) { count += rmqr_message_at(node)->suspicion > 0; }
+    return count;
 }
 
 void rmqr_quarantine_take_slot(rmqr_message *message, int degree) {

@@ -54,8 +54,11 @@ static bool is_quiet(rmqr_core *core) {
 }
 
 static bool can_run_suspects(const rmqr_inbox *inbox) {
+    /* Only a probe closes the breaker, so a suspect must be one if there is no other. */
+    bool breaker_allows =
+        !inbox->breaker.open || (rmqr_list_empty(&inbox->waiting) && !inbox->probing);
     return inbox->options->crash_quarantine && inbox->described && !inbox->paused &&
-           !inbox->breaker.open && !rmqr_core_stopping(inbox->core) && !inbox->core->input_paused;
+           breaker_allows && !rmqr_core_stopping(inbox->core) && !inbox->core->input_paused;
 }
 
 /* The queue that has waited longest for its turn. */
