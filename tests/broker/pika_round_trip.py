@@ -1,4 +1,4 @@
-"""Usage: URL QUEUE. Publishes an order that has had one of its 3 retries; checks its dead letter."""
+"""Usage: URL QUEUE. Publishes an order that has had 1 of its 3 retries; checks its dead letter."""
 
 import datetime
 import decimal
@@ -32,4 +32,5 @@ assert headers["x-retry-count"] == 3, headers
 assert headers["x-failure-class"] == "exhausted", headers
 assert headers["x-failure-reason"] == "attempt 4 failed", headers
 failed_at = datetime.datetime.strptime(headers["x-failed-at"], "%Y-%m-%dT%H:%M:%S.%f%z")
-assert abs(datetime.datetime.now(datetime.timezone.utc) - failed_at).total_seconds() < 120, failed_at
+age = datetime.datetime.now(datetime.timezone.utc) - failed_at
+assert abs(age).total_seconds() < 120, failed_at
