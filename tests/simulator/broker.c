@@ -1,0 +1,269 @@
+/* The model broker's channels, consumers, deliveries and acks. */
+#include "simulator/broker.h"
+
+#include "simulator/ledger.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    rmqr_list node;
+    item *item; /* NULL once the queue has taken it back */
+    channel *channel;
+    consumer *consumer; /* NULL for basic.get */
+    uint64_t tag;       /* 0 on its way from the queue to the channel */
+} delivery;
+
+static delivery *delivery_at(rmqr_list *node) { return RMQR_ITEM(node, delivery, node); }
+static consumer *consumer_at(rmqr_list *node) { return RMQR_ITEM(node, consumer, node); }
+
+static void answer(channel *on, frame sent) {
+    sent.channel = on->number;
+    network_send(&on->connection->down, sent);
+}
+
+static void dispatch_all(void) {
+    for (int i = 0; i < world.service_count; i++)
+        broker_dispatch(world.services[i]->queues);
+}
+
+static item *settle(delivery *sent) {
+    item *settled = sent->item;
+    if (settled && sent->consumer)
+        sent->consumer->held--;
+    sent->item = NULL;
+    return settled;
+}
+
+static void take_back(delivery *sent) {
+    if (sent->item)
+        queue_take_back(settle(sent));
+}
+
+/* All of the channel's if `tag` is 0. */
+static void remove_consumers(channel *on, uint32_t tag) {
+    for (int i = 0; i < world.service_count; i++)
+        RMQR_EACH(node, &world.services[i]->queues->consumers) {
+            if (consumer_at(node)->channel == on && (!tag || consumer_at(node)->tag == tag)) {
+                consumer_at(node)->channel = NULL;
+                rmqr_list_remove(node);
+            }
+        }
+    RMQR_EACH(node, &on->unacked) {
+        if (!delivery_at(node)->tag && !delivery_at(node)->consumer->channel) {
+            rmqr_list_remove(node);
+            take_back(delivery_at(node));
+        }
+    }
+}
+
+static void end_channel(channel *ended) {
+    remove_consumers(ended, 0);
+    for (rmqr_list *node; (node = rmqr_list_pop(&ended->unacked));)
+        take_back(delivery_at(node));
+    ended->last_tag = 0;
+    ended->state = IS_CLOSED;
+}
+
+static void refuse(channel *on, rmqr_status status) {
+    end_channel(on);
+    on->state = IS_CLOSING;
+    answer(on, (frame){CLOSE, .number = (int)status});
+}
+
+static void cancel_consumer(consumer *late) {
+    RMQR_EACH(node, &late->channel->unacked) {
+        if (delivery_at(node)->consumer == late)
+            take_back(delivery_at(node));
+    }
+    late->timed_out = true;
+    answer(late->channel, (frame){CANCELLED, .consumer = late->tag});
+}
+
+static void time_out(void *argument) {
+    delivery *sent = argument;
+    if (!sent->item)
+        return;
+    world.timeouts++;
+    trace("order %d passes the consumer timeout", order_of(sent->item->content)->id);
+    if (world.timeout_cancels && sent->consumer && sent->consumer->channel)
+        cancel_consumer(sent->consumer);
+    else
+        refuse(sent->channel, RMQR_E_CONFLICT);
+    dispatch_all();
+}
+
+static void reach_channel(void *argument) {
+    delivery *sent = argument;
+    connection *over = sent->channel->connection;
+    if (!sent->item)
+        return;
+    sent->tag = ++sent->channel->last_tag;
+    if (order_of(sent->item->content)->nature == UNDELIVERABLE && !over->up.broken) {
+        trace("order %d breaks the connection", order_of(sent->item->content)->id);
+        over->broken_by_message_on = sent->channel->number;
+        network_cut(over, between(0, world.latency_ms), 0);
+    }
+    answer(sent->channel,
+           (frame){DELIVER, .tag = sent->tag, .consumer = sent->consumer ? sent->consumer->tag : 0,
+                   .number = sent->item->returns, .redelivered = sent->item->redelivered,
+                   .queue = sent->item->queue, .content = sent->item->content});
+    if (world.consumer_timeout_ms)
+        after(world.consumer_timeout_ms, time_out, sent);
+}
+
+static void deliver(item *next, channel *on, consumer *to) {
+    delivery *sent = allocate(sizeof *sent);
+    *sent = (delivery){.item = next, .channel = on, .consumer = to};
+    rmqr_list_append(&on->unacked, &sent->node);
+    if (to && next->queue->service->traits.quorum)
+        after(2, reach_channel, sent);
+    else
+        reach_channel(sent);
+}
+
+static consumer *next_consumer(queue *source) {
+    bool single = source->service->traits.single_active;
+    RMQR_EACH(node, &source->consumers) {
+        consumer *next = consumer_at(node);
+        if (!next->timed_out && next->held < next->prefetch) {
+            if (!single) {
+                rmqr_list_remove(node);
+                rmqr_list_append(&source->consumers, node);
+            }
+            return next;
+        }
+        if (single)
+            break;
+    }
+    return NULL;
+}
+
+void broker_dispatch(queue *source) {
+    for (consumer *to; !rmqr_list_empty(&source->ready) && (to = next_consumer(source));) {
+        to->held++;
+        deliver(queue_pop(source), to->channel, to);
+    }
+}
+
+static void consume(channel *on, const frame *request) {
+    queue *source = request->queue;
+    if (world.now_ms < source->down_until_ms) {
+        refuse(on, RMQR_E_NOT_FOUND);
+        return;
+    }
+    consumer *added = allocate(sizeof *added);
+    *added = (consumer){.channel = on, .tag = request->consumer, .prefetch = request->number};
+    require(added->prefetch > 0 && added->prefetch <= UINT16_MAX, "a prefetch of %d",
+            added->prefetch);
+    rmqr_list_append(&source->consumers, &added->node);
+    int count = 0;
+    RMQR_EACH(node, &source->consumers) { count += consumer_at(node)->channel == on; }
+    world.most_consumers = (int)rmqr_max(world.most_consumers, count);
+    /* A program with its own loop reads this reply itself. */
+    if (!world.own_loop_prefetch)
+        answer(on, (frame){.kind = REPLY});
+}
+
+static void ack(channel *on, const frame *request) {
+    bool known = false;
+    RMQR_EACH(node, &on->unacked) {
+        delivery *sent = delivery_at(node);
+        if (sent->tag > request->tag)
+            break;
+        if (!sent->tag || (sent->tag < request->tag && !request->multiple))
+            continue;
+        known = sent->tag == request->tag;
+        rmqr_list_remove(node);
+        if (sent->item)
+            ledger_acked(settle(sent)->content);
+    }
+    require(known, "tag %" PRIu64 " was acked twice, or never delivered", request->tag);
+}
+
+static void read_suspects(channel *on, const frame *request) {
+    if (request->queue->missing) {
+        refuse(on, RMQR_E_NOT_FOUND);
+        return;
+    }
+    int count = 0;
+    RMQR_EACH(node, &request->queue->ready) { count++; }
+    if (request->kind == GET && count > 0)
+        deliver(queue_pop(request->queue), on, NULL);
+    answer(on, (frame){REPLY, .number = request->kind == COUNT ? count : 0});
+}
+
+static void serve(channel *on, const frame *request) {
+    if (on->state == IS_CLOSING) {
+        if (request->kind == CLOSE)
+            answer(on, (frame){.kind = CLOSE_OK});
+        on->state = request->kind == CLOSE_OK ? IS_CLOSED : IS_CLOSING;
+        return;
+    }
+    if (!require((on->state == IS_CLOSED) == (request->kind == OPEN),
+                 "channel %d was used while closed, or opened twice", on->number))
+        return;
+    switch (request->kind) {
+    case CONSUME:
+        consume(on, request);
+        break;
+    case ACK:
+        ack(on, request);
+        break;
+    case COUNT:
+    case GET:
+        read_suspects(on, request);
+        break;
+    case PUBLISH:
+        broker_publish(on, request);
+        break;
+    case CLOSE:
+        end_channel(on);
+        answer(on, (frame){.kind = CLOSE_OK});
+        break;
+    default:
+        if (request->kind == CANCEL)
+            remove_consumers(on, request->consumer);
+        on->state = IS_OPEN;
+        answer(on, (frame){.kind = REPLY});
+    }
+}
+
+void broker_read(connection *from) {
+    for (frame *request; !from->blocked && (request = network_read(&from->up));) {
+        serve(&from->channels[request->channel], request);
+        dispatch_all();
+    }
+}
+
+void broker_drop(void *ended) {
+    connection *dropped = ended;
+    dropped->up.broken = dropped->down.broken = true;
+    rmqr_list_remove(&dropped->node);
+    for (int i = 0; i <= MOST_SERVICES; i++)
+        end_channel(&dropped->channels[i]);
+    dispatch_all();
+}
+
+void broker_kill(int64_t down_ms) {
+    trace("the broker is killed");
+    world.down_until_ms = rmqr_max(world.down_until_ms, world.now_ms + down_ms);
+    for (int i = 0; i < world.service_count; i++)
+        RMQR_EACH(node, &world.services[i]->queues->consumers) {
+            consumer_at(node)->timed_out = true;
+        }
+    RMQR_EACH(node, &world.connections) {
+        network_cut(RMQR_ITEM(node, connection, node), between(0, 5), 0);
+    }
+    /* A classic queue does not know which of its messages it had delivered. */
+    for (int i = 0; i < world.service_count; i++)
+        RMQR_EACH(node, &world.services[i]->queues->ready) {
+            RMQR_ITEM(node, item, node)->redelivered |= !world.services[i]->traits.quorum;
+        }
+}
+
+void broker_take_down(queue *main_queue, int64_t down_ms) {
+    trace("the node of '%s' goes down", main_queue->name);
+    main_queue->down_until_ms = world.now_ms + down_ms;
+    for (rmqr_list *node; (node = rmqr_list_pop(&main_queue->consumers));)
+        cancel_consumer(consumer_at(node));
+}

@@ -1,0 +1,66 @@
+/* The model of RabbitMQ. docs/simulator.md lists what it assumes. */
+#ifndef SIMULATOR_BROKER_H
+#define SIMULATOR_BROKER_H
+
+#include "simulator/network.h"
+
+typedef struct queue {
+    const char *name;
+    service *service;
+    size_t index;
+    rmqr_list ready, consumers;
+    int64_t last_stored_ms, last_expiry_ms;
+
+    /* Faults. */
+    bool missing;                   /* until a worker declares it */
+    int64_t unbound_until_ms;       /* some of what is published to it is returned */
+    int64_t full_until_ms;          /* it nacks */
+    int64_t misconfigured_until_ms; /* a retry queue that confirms messages, and loses them */
+    int64_t down_until_ms;          /* a main queue whose node is */
+} queue;
+
+typedef struct {
+    rmqr_list node;
+    channel *channel; /* NULL once it is cancelled */
+    uint32_t tag;
+    int prefetch, held;
+    bool timed_out;
+} consumer;
+
+/* A message in a queue. */
+typedef struct {
+    rmqr_list node; /* among the queue's ready ones, or the channel's unacked ones */
+    queue *queue;
+    rmqr_content *content;
+    uint64_t place;
+    int returns;
+    bool redelivered;
+} item;
+
+static inline queue *follow_up_queue(const service *owner) {
+    return &owner->queues[owner->config.queue_count];
+}
+
+/* queues.c */
+void queues_declare(service *owner);
+queue *queue_named(service *owner, amqp_bytes_t name);
+void queue_store(queue *target, rmqr_content *content);
+/* Puts a delivered message back in its place, or drops it at the delivery limit. */
+void queue_take_back(item *returned);
+item *queue_pop(queue *source);
+/* What an operator does about messages that cannot be delivered. False if there was none. */
+bool queue_remove_undeliverable(queue *source);
+
+/* broker.c */
+void broker_read(connection *from);
+void broker_dispatch(queue *source);
+/* The broker notices that the connection has ended. */
+void broker_drop(void *ended);
+void broker_kill(int64_t down_ms);
+void broker_take_down(queue *main_queue, int64_t down_ms);
+
+/* confirming.c */
+void broker_publish(channel *on, const frame *published);
+void broker_alarm(int64_t duration_ms);
+
+#endif

@@ -1,0 +1,142 @@
+/* The handler threads of a process. Each run does what its order's nature says. */
+#include "simulator/process.h"
+
+#include "simulator/ledger.h"
+
+#include <inttypes.h>
+
+/* How long the worker's loop may take to notice a thread's news. */
+#define LINGER_MS 2
+
+typedef struct {
+    rmqr_list node;
+    engine *engine;
+    rmqr_message *message;
+    order *order;
+    bool on_thread, kept;
+} run;
+
+static void begin(run *self);
+
+static int code_of(const order *one) {
+    if (one->nature == POISON)
+        return CODE_POISON;
+    if (one->nature == RATE_LIMITED && one->runs <= one->bad_runs)
+        return CODE_RATE_LIMITED;
+    return one->nature == FAILING || (one->nature == FLAKY && one->runs <= one->bad_runs) ||
+                   world.now_ms < one->service->outage_until_ms
+               ? CODE_TRANSIENT
+               : 0;
+}
+
+static void emit(const run *self, bool succeeds) {
+    static const char body[8];
+    amqp_basic_properties_t properties = {
+        ._flags = AMQP_BASIC_MESSAGE_ID_FLAG | AMQP_BASIC_TYPE_FLAG | AMQP_BASIC_PRIORITY_FLAG,
+        .message_id = rmqr_message_properties(self->message)->message_id,
+        .type = amqp_cstring_bytes(succeeds ? "succeeded" : "failed")};
+    for (; properties.priority < self->order->follow_ups; properties.priority++)
+        rmqr_emit(self->message, "", "follow-ups", &properties,
+                  (amqp_bytes_t){sizeof body, (void *)body});
+}
+
+static void move_on(run *self) {
+    process *owner = self->engine->process;
+    if (!self->on_thread && !self->kept)
+        rmqr_list_remove(&self->node);
+    wake(&owner->loop, world.now_ms + (owner->core.own_loop ? 0 : between(0, LINGER_MS)));
+}
+
+static void leave_thread(void *argument) {
+    run *self = argument;
+    rmqr_core *core = &self->engine->process->core;
+    if (self->engine->process->ended)
+        return;
+    core->now_ms = world.now_ms;
+    self->on_thread = false;
+    self->engine->busy_threads--;
+    rmqr_core_returned(self->message);
+    move_on(self);
+    if (!core->own_loop)
+        handlers_start(self->engine);
+}
+
+static void end(void *argument) {
+    run *self = argument;
+    order *one = self->order;
+    process *owner = self->engine->process;
+    if (owner->ended)
+        return;
+    if (one->nature == CRASHING) {
+        one->crashes++;
+        process_kill(owner);
+        return;
+    }
+    bool late = rmqr_message_time_left_ms(self->message) == 0;
+    int code = code_of(one);
+    trace("worker %d: order %d returns %d%s", owner->index, one->id, code, late ? ", late" : "");
+    emit(self, code == 0 && !late);
+    one->failures += code != 0 && !late;
+    if (code == 0 && !late && one->successes++ == 0)
+        one->succeeded_at_ms = world.now_ms;
+    if (self->kept) {
+        self->kept = false;
+        owner->core.now_ms = world.now_ms;
+        rmqr_finish(self->message, code);
+        move_on(self);
+        return;
+    }
+    if (!late)
+        rmqr_judge(self->message, code);
+    if (!late && rmqr_take_immediate_retry(self->message))
+        begin(self);
+    else
+        leave_thread(self);
+}
+
+static void begin(run *self) {
+    order *one = self->order;
+    service *served = one->service;
+    world.runs++;
+    world.overtakings += one->runs++ == 0 && one->id < served->last_started;
+    served->last_started = (int)rmqr_max(served->last_started, one->id);
+    int64_t run_ms = one->nature == SLOW && one->runs <= one->bad_runs ? one->slow_ms : one->run_ms;
+    trace("worker %d: order %d runs for %" PRId64 " ms", self->engine->process->index, one->id,
+          run_ms);
+    one->failures += run_ms >= rmqr_message_time_left_ms(self->message);
+    after(run_ms, end, self);
+    if (served->keeps) {
+        self->kept = rmqr_keep(self->message);
+        after(between(0, 1), leave_thread, self);
+    }
+}
+
+static bool has_free_thread(const engine *on) {
+    return on->busy_threads <
+           on->inbox.options->threads + rmqr_min(on->inbox.timed_out_handlers, RMQR_MAX_TIMED_OUT);
+}
+
+void handlers_start(engine *on) {
+    process *owner = on->process;
+    for (rmqr_message *message; has_free_thread(on) && (message = rmqr_core_start(&on->inbox));) {
+        run *self = allocate(sizeof *self);
+        *self = (run){.engine = on,
+                      .message = message,
+                      .order = order_of(message->content),
+                      .on_thread = true};
+        rmqr_list_append(&owner->runs, &self->node);
+        on->busy_threads++;
+        begin(self);
+        wake(&owner->loop, world.now_ms + between(0, LINGER_MS));
+    }
+}
+
+void handlers_abandon(process *self) {
+    RMQR_EACH(node, &self->runs) {
+        const run *left = RMQR_ITEM(node, run, node);
+        if (left->on_thread)
+            rmqr_core_returned(left->message);
+        if (left->kept)
+            rmqr_core_finished(left->message);
+    }
+}

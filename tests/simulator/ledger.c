@@ -1,0 +1,156 @@
+#include "simulator/ledger.h"
+
+#include "base/text.h"
+#include "message/wire.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* RabbitMQ 4's default. The worker must keep innocent messages from reaching it. */
+#define USUAL_DELIVERY_LIMIT 20
+
+static char zeros[8 << 20];
+
+int64_t number_in(amqp_bytes_t digits) {
+    int64_t number = 0;
+    for (size_t i = 0; i < digits.len; i++)
+        number = number * 10 + ((const char *)digits.bytes)[i] - '0';
+    return number;
+}
+
+order *order_of(const rmqr_content *content) {
+    return world.orders[number_in(content->properties.message_id)];
+}
+
+rmqr_content *clone_but_body(rmqr_content parts) {
+    size_t size = parts.body.len;
+    parts.body.len = 0;
+    rmqr_content *clone = rmqr_content_clone(&parts);
+    if (clone)
+        clone->body = (amqp_bytes_t){size, zeros};
+    return clone;
+}
+
+static void publish(void *argument) {
+    order *made = argument;
+    char id[16];
+    (void)snprintf(id, sizeof id, "%d", made->id);
+    rmqr_content parts = {
+        .properties = {._flags = AMQP_BASIC_MESSAGE_ID_FLAG, .message_id = amqp_cstring_bytes(id)},
+        .body = {.len = made->size}};
+    world.unfinished--;
+    queue_store(made->service->queues, hold(clone_but_body(parts)));
+}
+
+order *produce(order like, int64_t delay_ms) {
+    order *made = allocate(sizeof *made);
+    *made = like;
+    made->id = world.order_count;
+    world.orders[world.order_count++] = made;
+    world.unfinished++;
+    after(delay_ms, publish, made);
+    return made;
+}
+
+static void count_copy(const rmqr_content *content) {
+    order *copied = order_of(content);
+    require(content->properties.delivery_mode == AMQP_DELIVERY_PERSISTENT &&
+                content->body.len == copied->size,
+            "a copy of order %d is transient, or has another body", copied->id);
+    copied->copies++;
+    world.copies++;
+}
+
+void ledger_stored(const queue *target, const rmqr_content *content) {
+    if (target->index != RMQR_MAIN_QUEUE)
+        count_copy(content);
+    world.suspects += target->index == rmqr_suspect_queue(&target->service->config);
+    order_of(content)->stored++;
+    world.unfinished++;
+}
+
+static bool is_done(const order *one) {
+    return one->successes > 0 && one->follow_ups_stored == (1U << one->follow_ups) - 1;
+}
+
+void ledger_removed(const rmqr_content *content, const char *how) {
+    order *one = order_of(content);
+    one->stored--;
+    world.unfinished--;
+    require(one->stored > 0 || one->dead > 0 || is_done(one) || one->nature == UNDELIVERABLE,
+            "order %d is lost: it was %s, with %s", one->id, how,
+            one->successes ? "a follow-up missing" : "no success and no copy");
+}
+
+void ledger_acked(const rmqr_content *content) {
+    order *one = order_of(content);
+    ledger_removed(content, "acked");
+    require(++one->acks <= one->successes + one->copies,
+            "order %d is lost but for a duplicate: it has more acks than successes and copies",
+            one->id);
+}
+
+void ledger_reached_limit(const rmqr_content *content) {
+    order *one = order_of(content);
+    const rmqr_queue_traits *traits = &one->service->traits;
+    trace("order %d passes the delivery limit", one->id);
+    one->dead += traits->dead_letters;
+    ledger_removed(content, "deleted at the delivery limit");
+    require(traits->delivery_limit < USUAL_DELIVERY_LIMIT || one->nature == UNDELIVERABLE ||
+                one->nature == CRASHING || is_done(one),
+            "order %d did no harm, and reached the delivery limit", one->id);
+}
+
+static bool is_text(amqp_bytes_t bytes, const char *text) {
+    return rmqr_bytes_equal(bytes, amqp_cstring_bytes(text));
+}
+
+void ledger_dead_letter(const rmqr_content *content) {
+    order *one = order_of(content);
+    amqp_bytes_t class = amqp_empty_bytes;
+    rmqr_field_text(rmqr_table_find(&content->properties.headers, "x-failure-class"), &class);
+    count_copy(content);
+    one->dead++;
+    bool deserved =
+        is_text(class, "poison")      ? one->nature == POISON
+        : is_text(class, "exhausted") ? one->failures > one->service->config.options.policy.retries
+        : is_text(class, "crash")     ? one->nature == CRASHING || one->interrupted_alone >= 2
+                                      : false;
+    require(deserved, "order %d was dead-lettered as '%.*s' after %d runs and %d failures", one->id,
+            RMQR_BYTES_ARGS(class), one->runs, one->failures);
+}
+
+/* A follow-up's priority is its number, and its type says how the run that emitted it ended. */
+void ledger_follow_up(const rmqr_content *content) {
+    order *one = order_of(content);
+    require(is_text(content->properties.type, "succeeded"),
+            "a follow-up of order %d was sent, although that run failed", one->id);
+    one->follow_ups_stored |= 1U << content->properties.priority;
+}
+
+void ledger_interrupted_alone(const rmqr_content *content) {
+    order_of(content)->interrupted_alone++;
+}
+
+static bool is_finished(void) { return world.unfinished == 0; }
+
+void require_finished(int64_t limit_ms) {
+    if (run_until(is_finished, limit_ms))
+        return;
+    int first = 0;
+    while (first < world.order_count - 1 && world.orders[first]->stored == 0)
+        first++;
+    require(false, "a stall: %d messages are left after %" PRId64 " s, such as order %d (%d runs)",
+            world.unfinished, limit_ms / SECOND, first, world.orders[first]->runs);
+}
+
+void require_undisturbed(void) {
+    for (int i = 0; i < world.order_count; i++)
+        require(world.orders[i]->copies == 0 && world.orders[i]->runs == 1,
+                "healthy order %d was copied %d times and ran %d times", i, world.orders[i]->copies,
+                world.orders[i]->runs);
+}
+
+void require_in_order(void) {
+    require(world.overtakings == 0, "%d orders ran after a later one", world.overtakings);
+}

@@ -1,0 +1,100 @@
+/* usage: simulate [SCENARIO=NAME] [SEED=N] [SEEDS=N | SECONDS=N] [TRACE=1] */
+#include "simulator/scenarios.h"
+
+#include "base/clock.h"
+#include "harness/allocations.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MOST_FAILURES_SHOWN 5
+
+static const char *only;
+static int64_t first_seed, seeds, seconds, tracing;
+static char replay[128];
+
+static void name_the_seed(int signal_number) {
+    (void)signal_number;
+    (void)!write(STDERR_FILENO, replay, strlen(replay));
+    _exit(1);
+}
+
+static bool play(const scenario *chosen, int64_t seed) {
+    (void)snprintf(replay, sizeof replay,
+                   "    make simulate SCENARIO=%s SEED=%" PRId64 " TRACE=1\n", chosen->name, seed);
+    long blocks = allocations_live();
+    world_begin((uint64_t)seed, tracing);
+    chosen->play();
+    end_workers();
+    world_end();
+    require(allocations_live() == blocks, "%ld blocks leaked", allocations_live() - blocks);
+    if (world.failed)
+        printf("FAIL %s: %s\n%s", chosen->name, world.failure, replay);
+    return !world.failed;
+}
+
+/* Returns how many seeds failed, or -1 if the scenario was not asked for. */
+static int play_seeds(const scenario *chosen, int64_t round) {
+    if (only && strcmp(only, chosen->name) != 0)
+        return -1;
+    int64_t count = seeds ? seeds : first_seed && !seconds ? 1 : chosen->seeds;
+    int64_t from = rmqr_max(1, first_seed) + round * count;
+    int64_t seed = from;
+    int failures = 0;
+    while (seed < from + count && failures < MOST_FAILURES_SHOWN)
+        failures += !play(chosen, seed++);
+    printf("%s %s: seeds %" PRId64 " to %" PRId64 "\n", failures ? "FAIL" : "PASS", chosen->name,
+           from, seed - 1);
+    return failures;
+}
+
+static bool read_number(const char *argument, const char *name, int64_t *number) {
+    char *end = NULL;
+    if (strncmp(argument, name, strlen(name)) != 0)
+        return false;
+    *number = strtoll(argument + strlen(name), &end, 10);
+    return *number > 0 && *number < INT64_MAX / 2048 && !*end;
+}
+
+static int usage(const char *problem) {
+    fprintf(stderr,
+            "simulate: '%s' is not understood. SEED, SEEDS, SECONDS and TRACE take a number "
+            "from 1, and SCENARIO one of:",
+            problem);
+    for (const scenario *each = random_scenarios; each->name; each++)
+        fprintf(stderr, " %s", each->name);
+    for (const scenario *each = progress_scenarios; each->name; each++)
+        fprintf(stderr, " %s", each->name);
+    fputc('\n', stderr);
+    return 2;
+}
+
+int main(int argc, char **argv) {
+    for (int i = 1; i < argc; i++) {
+        if (strncmp(argv[i], "SCENARIO=", strlen("SCENARIO=")) == 0)
+            only = strchr(argv[i], '=') + 1;
+        else if (!read_number(argv[i], "SEED=", &first_seed) &&
+                 !read_number(argv[i], "SEEDS=", &seeds) &&
+                 !read_number(argv[i], "SECONDS=", &seconds) &&
+                 !read_number(argv[i], "TRACE=", &tracing))
+            return usage(argv[i]);
+    }
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    signal(SIGABRT, name_the_seed);
+
+    int64_t end_ms = rmqr_now_ms() + seconds * SECOND;
+    int worst = -1;
+    int64_t round = 0;
+    do {
+        for (const scenario *each = random_scenarios; each->name; each++)
+            worst = (int)rmqr_max(worst, play_seeds(each, round));
+        for (const scenario *each = progress_scenarios; each->name; each++)
+            worst = (int)rmqr_max(worst, play_seeds(each, round));
+        round++;
+    } while (worst == 0 && rmqr_now_ms() < end_ms);
+    return worst < 0 ? usage(only) : worst > 0;
+}

@@ -1,0 +1,300 @@
+/* Bad days, each with a bound on what it may cost the healthy messages. */
+#include "simulator/scenarios.h"
+
+#include <inttypes.h>
+
+#define MEGABYTE 1000000
+
+static service *add_plain(const char *options) {
+    return add_service(plain_queue(one_in(2)), "%s", options);
+}
+
+static void produce_many(int count, order like) {
+    for (int i = 0; i < count; i++)
+        produce(like, 0);
+}
+
+static void require_only_dead(nature guilty) {
+    for (int i = 0; i < world.order_count; i++) {
+        const order *one = world.orders[i];
+        require(guilty != GOOD && one->nature == guilty ? one->dead > 0
+                                                        : one->dead == 0 && one->successes > 0,
+                "order %d has %d successes and %d dead letters", i, one->successes, one->dead);
+    }
+}
+
+static void play_restarts(void) {
+    int64_t run_ms = between(1, 20);
+    produce_many(1500, (order){add_plain(""), .run_ms = run_ms});
+    start_workers(1);
+    for (int i = 0; i < 3; i++) {
+        run_for(SECOND + between(0, 300 * run_ms));
+        process_stop(world.workers[0]);
+    }
+    require_finished(MINUTE);
+    require_undisturbed();
+    require_in_order();
+}
+
+/* A new worker has no memory of the broker's death, and so no excuse for the redeliveries. */
+static int64_t time_backlog(uint64_t seed, bool quarantine) {
+    end_workers();
+    world_end();
+    world_begin(seed, world.tracing);
+    int64_t began_ms = world.now_ms;
+    service *only = add_service(plain_queue(false), "threads=%d crash_quarantine=%s",
+                                one_in(2) ? 1 : 4, quarantine ? "true" : "false");
+    produce_many(MOST_ORDERS, (order){only, .run_ms = 1});
+    bool fresh_worker = one_in(2);
+    if (!fresh_worker)
+        start_workers(1);
+    run_for(between(100, SECOND));
+    broker_kill(5 * SECOND);
+    if (fresh_worker)
+        start_workers(1);
+    require_finished(2 * MINUTE);
+    require(world.copies <= 512, "%d messages were copied", world.copies);
+    require_only_dead(GOOD);
+    return world.now_ms - began_ms;
+}
+
+static void play_backlog(void) {
+    uint64_t seed = rmqr_random_next(&world.dice);
+    int64_t without_ms = time_backlog(seed, false);
+    int64_t with_ms = world.failed ? 0 : time_backlog(seed, true);
+    require(with_ms <= without_ms + 3 * SECOND, "the quarantine cost %" PRId64 " ms",
+            with_ms - without_ms);
+}
+
+enum { RATE = 40, STREAM_S = 120, WINDOW_S = 10 };
+
+static void start_stream(int crashing) {
+    service *only = add_plain("threads=32");
+    for (int i = 0; i < RATE * STREAM_S; i++)
+        produce((order){only, .run_ms = 500}, i * SECOND / RATE);
+    int64_t spread = one_in(2) ? 2 * RATE : 30 * RATE;
+    while (crashing > 0) {
+        order *chosen = world.orders[RATE + between(0, spread)];
+        crashing -= chosen->nature != CRASHING;
+        chosen->nature = CRASHING;
+        chosen->run_ms = between(0, 500);
+    }
+    start_workers(1);
+}
+
+static void require_pace(int64_t began_ms) {
+    for (int second = 0; second + WINDOW_S <= STREAM_S; second++) {
+        int64_t from_ms = began_ms + second * SECOND;
+        int64_t to_ms = from_ms + WINDOW_S * SECOND;
+        bool calm = true;
+        for (int i = 0; i < world.deaths; i++)
+            calm &= world.died_at_ms[i] < from_ms || world.died_at_ms[i] >= to_ms;
+        int handled = 0;
+        for (int i = 0; i < world.order_count; i++)
+            handled += world.orders[i]->succeeded_at_ms >= from_ms &&
+                       world.orders[i]->succeeded_at_ms < to_ms;
+        require(!calm || handled >= RATE * WINDOW_S * 8 / 10,
+                "only %d were handled in the %d s from second %d, which had no crash", handled,
+                WINDOW_S, second);
+    }
+}
+
+static void play_crashes(void) {
+    int64_t began_ms = world.now_ms;
+    start_stream(5);
+    require_finished(10 * MINUTE);
+    require_only_dead(CRASHING);
+    for (int i = 0; i < world.order_count; i++)
+        require(world.orders[i]->crashes <= 5, "order %d crashed the worker %d times", i,
+                world.orders[i]->crashes);
+    require_pace(began_ms);
+}
+
+static void play_kills(void) {
+    int64_t began_ms = world.now_ms;
+    start_stream(0);
+    for (int i = 0; i < 12; i++) {
+        run_for(between(1100, 4 * SECOND));
+        process_kill(world.workers[0]);
+    }
+    require_finished(10 * MINUTE);
+    require_only_dead(GOOD);
+    require_pace(began_ms);
+}
+
+static void play_memory(void) {
+    service *only = add_plain("threads=8");
+    if (one_in(2))
+        produce_many(3000, (order){only, .run_ms = 5});
+    produce_many(40, (order){only, .run_ms = between(50, 5 * SECOND), .size = 8 * MEGABYTE});
+    start_workers(1);
+    require_finished(2 * MINUTE);
+    require_only_dead(GOOD);
+    require(world.most_bytes <= only->config.options.memory_budget_bytes + 8 * 8 * MEGABYTE,
+            "the worker held %" PRId64 " MB of bodies", world.most_bytes / MEGABYTE);
+}
+
+static void play_single_active(void) {
+    rmqr_queue_traits traits = plain_queue(one_in(2));
+    traits.single_active = true;
+    service *only = add_service(traits, "%s", "");
+    produce_many(300, (order){only, .run_ms = 1});
+    produce_many(100, (order){only, .run_ms = 100});
+    produce_many(300, (order){only, .run_ms = 1});
+    start_workers(2);
+    for (int i = 0; i < 3; i++) {
+        run_for(between(100, 5 * SECOND));
+        process_stop(world.workers[between(0, 1)]);
+    }
+    require_finished(MINUTE);
+    require_in_order();
+    require_undisturbed();
+}
+
+static bool have_good_ones_succeeded(void) {
+    for (int i = world.order_count - 1; i >= 0; i--)
+        if (world.orders[i]->nature == GOOD && world.orders[i]->successes == 0)
+            return false;
+    return true;
+}
+
+static service *add_with_breaker(void) {
+    return add_service(plain_queue(one_in(2)), "threads=%d breaker_failures=5", one_in(2) ? 1 : 4);
+}
+
+static void play_bad_run(void) {
+    service *only = add_with_breaker();
+    produce_many(100, (order){only, FAILING, .run_ms = 2});
+    produce_many(1000, (order){only, .run_ms = 2});
+    start_workers(1);
+    require(run_until(have_good_ones_succeeded, 30 * SECOND), "good messages wait after 30 s");
+}
+
+static void play_one_bad_message(void) {
+    produce((order){add_with_breaker(), FAILING, .run_ms = 2}, 0);
+    start_workers(1);
+    require_finished(MINUTE);
+    require(world.events[RMQR_EVENT_BREAKER_OPENED] == 0, "one message opened the breaker");
+}
+
+static void play_outage(void) {
+    service *only = add_with_breaker();
+    produce_many(one_in(2) ? 10 : 1000, (order){only, .run_ms = 2});
+    only->outage_until_ms = world.now_ms + 5 * MINUTE;
+    start_workers(1);
+    run_for(MINUTE);
+    int runs = world.runs;
+    run_for(3 * MINUTE);
+    require(world.runs - runs <= 181, "%d probes in 180 s", world.runs - runs);
+    require_finished(3 * MINUTE);
+    require_only_dead(GOOD);
+}
+
+static void play_hang(void) {
+    bool timeout = one_in(2);
+    service *only = add_plain(timeout ? "threads=2 handler_timeout=1s" : "threads=2");
+    produce((order){only, SLOW, .bad_runs = 100, .slow_ms = 600 * MINUTE}, 0);
+    produce_many(300, (order){only, .run_ms = 10});
+    start_workers((int)between(1, 2));
+    require(run_until(have_good_ones_succeeded, 10 * SECOND), "good messages wait after 10 s");
+    if (timeout) {
+        require_finished(MINUTE);
+        require_only_dead(SLOW);
+    } else {
+        run_for(MINUTE);
+        require(world.events[RMQR_EVENT_STALLED] > 0, "the hung handler was not reported");
+    }
+}
+
+static void play_slow_handler(void) {
+    world.consumer_timeout_ms = MINUTE;
+    world.timeout_cancels = one_in(2);
+    produce_many(30, (order){add_plain(""), .run_ms = between(31, 59) * SECOND});
+    start_workers(1);
+    require_finished(60 * MINUTE);
+    require_only_dead(GOOD);
+    require(world.suspects == 0, "%d became suspects", world.suspects);
+}
+
+static void play_consumer_timeout(void) {
+    world.consumer_timeout_ms = 5 * SECOND;
+    world.timeout_cancels = one_in(2);
+    service *only = add_service(plain_queue(true), "threads=4");
+    for (int i = 0; i < 600; i++)
+        produce((order){only, i % 200 == 50 ? SLOW : GOOD, 1, .run_ms = 100, .slow_ms = 8 * SECOND},
+                0);
+    start_workers(1);
+    require_finished(2 * MINUTE);
+    require_only_dead(GOOD);
+    require(world.timeouts > 0, "the scenario caused no timeout");
+    require(world.most_consumers <= 2, "a channel had %d consumers", world.most_consumers);
+    require(world.runs <= 600 + 8 * world.timeouts, "%d runs for 600 messages", world.runs);
+}
+
+static void play_undeliverable(void) {
+    service *only = add_plain("threads=4");
+    int place = (int)between(0, 299);
+    for (int i = 0; i < 300; i++)
+        produce((order){only, i == place ? UNDELIVERABLE : GOOD, .run_ms = 20}, 0);
+    start_workers((int)between(1, 2));
+    run_for(between(1, 60) * MINUTE);
+    require(world.events[RMQR_EVENT_STALLED] > 0, "no event named the cause");
+    while (world.orders[place]->stored > 0 && !world.failed &&
+           !queue_remove_undeliverable(only->queues))
+        run_for(SECOND);
+    require_finished(11 * MINUTE);
+}
+
+/* Whatever is wrong with one queue, another of the same worker keeps its pace. */
+static void play_neighbours(void) {
+    service *healthy = add_plain("");
+    service *troubled = add_plain("breaker_failures=5 memory_budget_bytes=1048576");
+    order like = {troubled, .run_ms = 10};
+    int64_t until_ms = world.now_ms + 2 * MINUTE;
+    switch (between(0, 4)) {
+    case 0:
+        troubled->outage_until_ms = until_ms;
+        break;
+    case 1:
+        troubled->queues->down_until_ms = until_ms;
+        break;
+    case 2:
+        like.follow_ups = 1;
+        follow_up_queue(troubled)->full_until_ms = until_ms;
+        break;
+    case 3:
+        like.size = 400000;
+        like.run_ms = 10 * SECOND;
+        break;
+    default:
+        like.run_ms = 600 * MINUTE;
+    }
+    int64_t began_ms = world.now_ms;
+    for (int i = 0; i < 600; i++)
+        produce((order){healthy, .run_ms = 10}, i * 100);
+    produce_many(100, like);
+    start_workers(1);
+    run_for(70 * SECOND);
+    for (int i = 0; i < 600; i++) {
+        const order *one = world.orders[i];
+        require(one->successes == 1 && one->copies == 0 &&
+                    one->succeeded_at_ms <= began_ms + i * 100 + 3 * SECOND,
+                "order %d of the healthy queue was held up, copied or repeated", i);
+    }
+}
+
+const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
+                                       {"backlog", play_backlog, 3},
+                                       {"crashes", play_crashes, 10},
+                                       {"kills", play_kills, 6},
+                                       {"memory", play_memory, 10},
+                                       {"single-active", play_single_active, 10},
+                                       {"bad-run", play_bad_run, 10},
+                                       {"one-bad-message", play_one_bad_message, 10},
+                                       {"outage", play_outage, 10},
+                                       {"hang", play_hang, 10},
+                                       {"slow-handler", play_slow_handler, 10},
+                                       {"consumer-timeout", play_consumer_timeout, 10},
+                                       {"undeliverable", play_undeliverable, 10},
+                                       {"neighbours", play_neighbours, 20},
+                                       {NULL, NULL, 0}};

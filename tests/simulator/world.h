@@ -1,0 +1,110 @@
+/* One run of the simulator: its clock, its dice, and what it is made of. See docs/simulator.md. */
+#ifndef SIMULATOR_WORLD_H
+#define SIMULATOR_WORLD_H
+
+#include "base/list.h"
+#include "base/numbers.h"
+#include "base/random.h"
+#include "config/config.h"
+#include "config/traits.h"
+#include "message/content.h"
+
+#define SECOND ((int64_t)1000)
+#define MINUTE (60 * SECOND)
+
+enum { MOST_SERVICES = 3, MOST_WORKERS = 3, MOST_ORDERS = 20000 };
+
+/* A main queue, the queues around it, and how the workers are set up for it. */
+typedef struct service {
+    int index;
+    rmqr_config config;
+    rmqr_queue_traits traits;
+    bool hides_traits; /* from the workers */
+    bool keeps;        /* its handler keeps every message, and finishes it later */
+    bool paused;
+    int64_t outage_until_ms; /* of the handler's dependency */
+    struct queue *queues;    /* as in config.queues, and then the one for follow-ups */
+    int last_started;        /* the highest order that has run */
+} service;
+
+typedef enum {
+    GOOD,
+    FLAKY,        /* its first `bad_runs` fail */
+    RATE_LIMITED, /* the same, with a code that has a rule */
+    SLOW,         /* its first `bad_runs` take `slow_ms` */
+    FAILING,
+    POISON,
+    CRASHING,
+    UNDELIVERABLE /* it breaks the connection that it is sent on */
+} nature;
+
+enum { CODE_TRANSIENT = 1, CODE_RATE_LIMITED, CODE_POISON };
+
+/* A producer's message, however many copies of it there are. */
+typedef struct {
+    service *service;
+    nature nature;
+    int bad_runs, follow_ups;
+    int64_t run_ms, slow_ms;
+    size_t size; /* bodies of one size are identical */
+
+    /* The ledger's. */
+    int id;
+    int runs, successes, failures, crashes;
+    int stored, copies, acks, dead, interrupted_alone;
+    unsigned follow_ups_stored;
+    int64_t succeeded_at_ms;
+} order;
+
+extern struct world {
+    int64_t now_ms;
+    rmqr_random dice;
+    bool tracing, failed;
+    char failure[512];
+
+    int64_t latency_ms; /* the most, one way */
+    int64_t consumer_timeout_ms;
+    bool timeout_cancels;  /* as from RabbitMQ 4.3; before, it closes the channel */
+    int own_loop_prefetch; /* 0 unless the workers are programs with their own loop */
+    int64_t down_until_ms, alarm_until_ms, short_of_memory_until_ms;
+
+    service *services[MOST_SERVICES];
+    int service_count;
+    struct process *workers[MOST_WORKERS];
+    order *orders[MOST_ORDERS];
+    int order_count;
+    rmqr_list connections;
+
+    /* What has been seen. */
+    int unfinished; /* messages in the broker, other than dead letters and follow-ups */
+    int runs, copies, suspects, overtakings, timeouts, most_consumers;
+    int events[RMQR_EVENT_STALLED + 1];
+    int64_t most_bytes; /* of bodies, in one process */
+    int deaths;
+    int64_t died_at_ms[64];
+} world;
+
+void world_begin(uint64_t seed, bool tracing);
+/* Frees what `allocate` and `hold` were given. */
+void world_end(void);
+
+/* Zeroed, and good until the run ends. */
+void *allocate(size_t size);
+/* Takes over a reference until the run ends. */
+rmqr_content *hold(rmqr_content *content);
+
+/* Both ends are included. */
+int64_t between(int64_t least, int64_t most);
+static inline bool one_in(int64_t n) { return between(1, n) == 1; }
+
+/* What is due at the same time happens in the order of these calls. */
+void after(int64_t delay_ms, void (*happen)(void *), void *argument);
+void run_for(int64_t duration_ms);
+/* False if the limit passes first. */
+bool run_until(bool (*done)(void), int64_t limit_ms);
+
+void trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* The first condition that is false ends the run. */
+bool require(bool condition, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#endif
