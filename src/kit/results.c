@@ -1,0 +1,71 @@
+/* What the kit shows of each attempt. It has its own messages, since the core frees its ones. */
+#include "kit/kit.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static rmqr_message *snapshot(rmqr_kit *kit, const rmqr_content *parts) {
+    rmqr_message *message = rmqr_message_create(&kit->context, rmqr_content_clone(parts));
+    kit->out_of_memory |= !message;
+    return message;
+}
+
+rmqr_kit_entry *rmqr_kit_record(rmqr_kit *kit, const rmqr_message *message, rmqr_outcome outcome) {
+    rmqr_kit_entry *entry = calloc(1, sizeof *entry);
+    if (!entry) {
+        kit->out_of_memory = true;
+        return NULL;
+    }
+    entry->message = snapshot(kit, message->content);
+    entry->result = (rmqr_kit_result){.outcome = outcome,
+                                      .attempt = rmqr_message_attempt(message),
+                                      .reason = entry->reason,
+                                      .failure_class = "",
+                                      .at_ms = kit->now_ms - RMQR_KIT_EPOCH_MS,
+                                      .message = entry->message};
+    /* Another thread may be writing the result of a message that is kept. */
+    if (outcome != RMQR_PENDING && message->code != 0) {
+        entry->result.code = message->code;
+        memcpy(entry->reason, message->reason, strlen(message->reason) + 1);
+    }
+    *(kit->last ? &kit->last->next : &kit->first) = entry;
+    return kit->last = entry;
+}
+
+void rmqr_kit_record_copy(rmqr_kit *kit, const rmqr_content *parts) {
+    rmqr_kit_entry *entry = kit->last;
+    if (entry->message)
+        rmqr_message_destroy(entry->message);
+    entry->result.message = entry->message = snapshot(kit, parts);
+}
+
+void rmqr_kit_record_follow_up(rmqr_kit *kit, const rmqr_content *parts) {
+    rmqr_kit_entry *entry = kit->last;
+    rmqr_message **emitted =
+        realloc(entry->emitted, (entry->result.emitted_count + 1) * sizeof(rmqr_message *));
+    if (!emitted) {
+        kit->out_of_memory = true;
+        return;
+    }
+    entry->emitted = emitted;
+    entry->result.emitted = (const rmqr_message *const *)emitted;
+    rmqr_message *follow_up = snapshot(kit, parts);
+    if (!follow_up)
+        return;
+    /* Even if the handler passed on headers that name the input's exchange and key. */
+    follow_up->history.exchange = follow_up->content->exchange;
+    follow_up->history.routing_key = follow_up->content->routing_key;
+    emitted[entry->result.emitted_count++] = follow_up;
+}
+
+void rmqr_kit_free_results(rmqr_kit *kit) {
+    for (rmqr_kit_entry *entry = kit->first, *next; entry; entry = next) {
+        next = entry->next;
+        if (entry->message)
+            rmqr_message_destroy(entry->message);
+        for (size_t i = 0; i < entry->result.emitted_count; i++)
+            rmqr_message_destroy(entry->emitted[i]);
+        free(entry->emitted);
+        free(entry);
+    }
+}

@@ -1,0 +1,1 @@
+kit_test_LDFLAGS = $(ALLOCATION_LDFLAGS)
