@@ -181,7 +181,7 @@ static void ack(channel *on, const frame *request) {
 }
 
 static void read_suspects(channel *on, const frame *request) {
-    if (request->queue->missing) {
+    if (request->queue->missing && rmqr_list_empty(&request->queue->ready)) {
         refuse(on, RMQR_E_NOT_FOUND);
         return;
     }

@@ -86,6 +86,7 @@ void consuming_connect(void *argument) {
     }
     self->consuming = network_connect(self, hear_arrival, hear_lost);
     self->core.now_ms = world.now_ms;
+    self->core.cancels_on_timeout = world.timeout_cancels;
     rmqr_core_connected(&self->core);
     if (self->core.own_loop) {
         self->consuming->channels[0].state = IS_CLOSED;

@@ -33,7 +33,9 @@ static void add_random_service(bool gentle) {
         worker && one_in(3) ? "handler_timeout=2s" : "",
         !gentle && one_in(4) ? "memory_budget_bytes=1048576" : "");
     added->keeps = one_in(4);
-    added->hides_traits = one_in(8);
+    /* A quorum queue takes back what is published just as a stop cancels the consumer. A worker
+     * that cannot tell what the queue is must copy that message. */
+    added->hides_traits = one_in(8) && !(gentle && traits.quorum);
     trace("it keeps messages: %d; its traits are hidden: %d", added->keeps, added->hides_traits);
 }
 
