@@ -1,6 +1,3 @@
-#ifndef RMQRETRY_KIT_H
-#define RMQRETRY_KIT_H
-
 /* ---- Testing a handler, with no broker ------------------------------------------------------ */
 
 /*
@@ -46,5 +43,3 @@ RMQR_API const rmqr_kit_result *rmqr_kit_next(rmqr_kit *kit);
 
 /* Moves the clock forward. A handler's mock calls it to be slow. Any thread. */
 RMQR_API void rmqr_kit_advance_ms(rmqr_kit *kit, int64_t elapsed_ms);
-
-#endif

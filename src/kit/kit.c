@@ -22,7 +22,7 @@ static void take_copied(rmqr_kit *kit) {
 
 /* Frees the kit if it was only waiting for this caller. */
 static void leave(rmqr_kit *kit) {
-    bool unused = kit->freed && kit->inbox.running_count + kit->inbox.timed_out_count == 0;
+    bool unused = kit->core.ended && kit->inbox.running_count + kit->inbox.timed_out_count == 0;
     pthread_mutex_unlock(&kit->lock);
     if (!unused)
         return;
@@ -46,7 +46,7 @@ static void step(rmqr_kit *kit) {
 static void tell_core(rmqr_kit *kit, void (*tell)(rmqr_message *), rmqr_message *message) {
     bool given_up = message->stage == RMQR_STAGE_TIMED_OUT; /* then this may free it */
     tell(message);
-    if (kit->freed || given_up)
+    if (kit->core.ended || given_up)
         return;
     if (message->stage == RMQR_STAGE_SAFE)
         rmqr_kit_record(kit, message, RMQR_DONE);
@@ -70,7 +70,7 @@ static void finish_kept(rmqr_core *core, rmqr_message *message) {
 static int64_t read_clock(rmqr_core *core) { return ((rmqr_kit *)core)->now_ms; }
 
 static void notify(rmqr_context *context, rmqr_event_type type, const char *text) {
-    if (!RMQR_ITEM(context, rmqr_kit, context)->freed)
+    if (!RMQR_ITEM(context, rmqr_kit, context)->core.ended)
         rmqr_tell(&context->config.options, (rmqr_event){.type = type, .text = text});
 }
 
@@ -107,7 +107,7 @@ void rmqr_kit_free(rmqr_kit *kit) {
     if (!kit)
         return;
     enter(kit);
-    kit->freed = true;
+    kit->core.ended = true;
     if (kit->again)
         rmqr_core_returned(kit->again);
     leave(kit);

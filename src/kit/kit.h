@@ -4,7 +4,6 @@
 
 #include "core/core.h"
 #include "core/outbox.h"
-#include "rmqretry_kit.h"
 
 #include <pthread.h>
 
@@ -23,7 +22,6 @@ struct rmqr_kit {
     rmqr_core core; /* first, so that a core is its kit */
     _Atomic int64_t now_ms;
     pthread_mutex_t lock; /* a kept message may be finished on any thread */
-    bool freed;           /* by its owner, so it lasts only for kept messages */
     bool out_of_memory;
 
     rmqr_context context;

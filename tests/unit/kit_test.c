@@ -1,7 +1,6 @@
 /* The test kit, through the public header. examples/handler_test.c covers its everyday use. */
 #include "harness/allocations.h"
 #include "rmqretry.h"
-#include "rmqretry_kit.h"
 #include "support/table.h"
 #include "support/test.h"
 
