@@ -489,6 +489,8 @@ RMQR_API rmqr_message *rmqr_poll(rmqr_engine *engine, void **context);
 
 #include "rmqretry_dlq.h"
 
+#include "rmqretry_kit.h"
+
 #ifdef __cplusplus
 }
 #endif
