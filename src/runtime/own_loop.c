@@ -132,7 +132,9 @@ static void adopt_connection(rmqr_consumer *consumer, amqp_connection_state_t co
     rmqr_link_borrow(&consuming->link, connection);
     consumer->socket_id = rmqr_socket_id(connection);
     consumer->heartbeat = (rmqr_heartbeat){.connection = connection};
-    consumer->last_reply = amqp_get_rpc_reply(connection).reply;
+    /* Frames that librabbitmq holds may be from an earlier channel, so that needs the check. */
+    consumer->last_reply = amqp_frames_enqueued(connection) ? (amqp_method_t){0}
+                                                            : amqp_get_rpc_reply(connection).reply;
     /* Programs count their channels from 1. */
     int most = amqp_get_channel_max(connection) ? amqp_get_channel_max(connection) : UINT16_MAX;
     if (most == 1 && options->crash_quarantine)

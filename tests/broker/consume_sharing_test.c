@@ -4,6 +4,7 @@
 #include "support/proxy.h"
 
 #include <poll.h>
+#include <pthread.h>
 
 enum { OTHER_CHANNEL = 2 };
 
@@ -206,7 +207,7 @@ static void expect_no_old_tag_to_be_acked(loop_rig *rig, void (*lose)(loop_rig *
     /* Twice, because the second time may look just like the first. */
     for (int round = 1; round <= 2; round++, kept = NULL) {
         scene_send(scene, "kept");
-        LOOP_UNTIL(rig, kept);
+        LOOP_UNTIL(rig, loop_calls(rig, "kept") == round);
         lose(rig);
         received_free(client_get(scene->client, scene->queue.text, PATIENCE_MS));
         scene_send(scene, "poison");
@@ -309,6 +310,32 @@ static void after_a_lost_connection_the_same_consumer_goes_on(void **state) {
     assert_int_equal(loop_count(rig, RMQR_COUNT_SUSPECTED), 0);
 }
 
+static void *resume_later(void *proxy) {
+    sleep_ms(500);
+    proxy_resume(proxy);
+    return NULL;
+}
+
+static void a_first_delivery_during_the_finish_still_gets_the_consumer_cancelled(void **state) {
+    loop_rig *rig = *state;
+    test_scene *scene = rig->scene;
+    test_proxy *proxy = proxy_start(broker_node_port(1));
+    assert_non_null(proxy);
+    rig->connection = loop_connect(broker_url_via(proxy_port(proxy)).text, 0, 0);
+    loop_start(rig);
+    loop_turn(rig);
+    proxy_stall_replies(proxy);
+    scene_send(scene, "ok");
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, resume_later, proxy), 0);
+    assert_int_equal(rmqr_consumer_finish(rig->consumer, rig->connection, NULL), RMQR_OK);
+    pthread_join(thread, NULL);
+    assert_int_equal(loop_calls(rig, "ok"), 1);
+    assert_int_equal(client_consumers(scene->client, scene->queue.text), 0);
+    loop_close(rig, 0);
+    proxy_free(proxy);
+}
+
 static void the_quarantine_needs_a_second_channel(void **state) {
     loop_rig *rig = *state;
     rig->connection = loop_connect(broker_url(), 1, 0);
@@ -338,6 +365,7 @@ int main(void) {
         LOOP_TEST(a_connection_replaced_without_a_word_gets_no_old_ack),
         LOOP_TEST(a_delivery_left_over_from_the_closed_channel_is_dropped),
         LOOP_TEST(after_a_lost_connection_the_same_consumer_goes_on),
+        LOOP_TEST(a_first_delivery_during_the_finish_still_gets_the_consumer_cancelled),
         LOOP_TEST(the_quarantine_needs_a_second_channel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
