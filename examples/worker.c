@@ -18,16 +18,13 @@ static int handle(rmqr_message *message, void *output) {
     return 0;
 }
 
-static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
-    (void)message, (void)context;
-    return code == EINVAL ? RMQR_POISON : RMQR_TRANSIENT; /* to the DLQ, or retry with backoff */
-}
-
 int main(int argc, char **argv) {
     rmqr_error error;
     rmqr_options *options = rmqr_options_new(getenv("RMQRETRY_URL"), argc > 1 ? argv[1] : "orders");
     rmqr_options_set_handler(options, handle, stdout);
-    rmqr_options_set_classifier(options, classify, NULL);
+    rmqr_options_add_poison_code(options, EINVAL);  /* to the DLQ; other codes are retried */
+    rmqr_options_set_breaker_failures(options, 10); /* an outage uses up no retries */
+    rmqr_options_set_event_callback(options, rmqr_log_text, stderr);
     worker = rmqr_worker_new(options, &error);
     rmqr_options_free(options);
     if (!worker)

@@ -107,6 +107,42 @@ class OrderService(ExampleTest):
         self.assert_dead(order("A", 999), "poison", "other details")
         self.assertEqual(self.rows()[0][2], 100)
 
+    def test_a_bad_order_fails_alone_in_its_group(self):
+        self.stop(self.service)
+        ids = [f"{number:03}" for number in range(300)]
+        for order_id in ids:
+            self.publish(order(order_id))
+            if order_id == "200":
+                self.publish(order("199", 999))
+        earlier = self.commits()
+        self.start_service()
+        self.wait_for_successes(len(ids))
+        self.assert_dead(order("199", 999), "poison", "other details")
+        self.assertEqual([(row[0], row[2]) for row in self.rows()], [(each, 100) for each in ids])
+        self.assertNotIn("retried", self.service.log())
+        self.assertLess(self.commits() - earlier, len(ids) / 2)
+
+    def commits(self):
+        """A frame of SQLite's write-ahead log that ends a commit gives the database's size."""
+        path = self.path.with_name("orders.db-wal")
+        log = path.read_bytes() if path.exists() else b""
+        frame = 24 + int.from_bytes(log[8:12], "big")
+        return sum(any(log[at + 4:at + 8]) for at in range(32, len(log), frame))
+
+    def test_a_group_that_fails_midway_loses_no_order(self):
+        self.db.execute(
+            "CREATE TRIGGER full BEFORE INSERT ON orders WHEN new.id = 'B'"
+            " BEGIN SELECT raise(FAIL, 'the disk is full'); END"
+        )
+        self.stop(self.service)
+        for order_id in "ABC":
+            self.publish(order(order_id))
+        self.start_service()
+        self.wait_for_log(self.service, "order B: the disk is full")
+        self.db.execute("DROP TRIGGER full")
+        self.wait_for_successes(3)
+        self.assertEqual([row[0] for row in self.rows()], ["A", "B", "C"])
+
     def test_a_port_in_use_is_an_error(self):
         second = self.start("order_service", self.queue, self.path, self.port)
         self.assert_fails(second, "cannot serve metrics")

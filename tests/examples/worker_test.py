@@ -12,6 +12,7 @@ class Worker(ExampleTest):
         self.publish(b"")
         self.assert_dead(b"", "poison", "the order is empty")
         self.stop(worker, signal.SIGINT)
+        self.assertRegex(worker.log(), rf"dead_lettered \[{self.queue}\] .*the order is empty")
         self.assertEqual(worker.output(), "got an order of 5 bytes\n")
         self.assert_left_in_queue(0)
 
@@ -19,6 +20,13 @@ class Worker(ExampleTest):
         worker = self.start_consumer("worker", stdout=Path("/dev/full"))
         self.publish(b"order", NO_RETRIES_LEFT)
         self.assert_dead(b"order", "exhausted", "cannot record the order")
+        self.stop(worker)
+
+    def test_an_outage_opens_the_breaker(self):
+        worker = self.start_consumer("worker", stdout=Path("/dev/full"))
+        for _ in range(30):
+            self.publish(b"order")
+        self.wait_for_log(worker, "breaker_opened")
         self.stop(worker)
 
     def test_names_a_broker_that_it_cannot_reach(self):
