@@ -9,6 +9,9 @@
 /* RabbitMQ 4's default. The worker must keep innocent messages from reaching it. */
 #define USUAL_DELIVERY_LIMIT 20
 
+/* Each fault may double a message, and a run has few faults. */
+#define MOST_DUPLICATES 64
+
 static char zeros[8 << 20];
 
 int64_t number_in(amqp_bytes_t digits) {
@@ -65,7 +68,8 @@ void ledger_stored(const queue *target, const rmqr_content *content) {
     if (target->index != RMQR_MAIN_QUEUE)
         count_copy(content);
     world.suspects += target->index == rmqr_suspect_queue(&target->service->config);
-    order_of(content)->stored++;
+    require(++order_of(content)->stored <= MOST_DUPLICATES, "order %d keeps multiplying",
+            order_of(content)->id);
     world.unfinished++;
 }
 
