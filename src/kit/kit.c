@@ -190,7 +190,8 @@ static bool go_on(rmqr_kit *kit) {
     if (message)
         run_once(kit, message);
     else if (at_ms != RMQR_NEVER)
-        kit->core.now_ms = kit->now_ms = rmqr_max(kit->now_ms, at_ms);
+        rmqr_kit_advance_ms(kit, at_ms - kit->now_ms);
+    kit->core.now_ms = kit->now_ms;
     return message || at_ms != RMQR_NEVER;
 }
 

@@ -147,7 +147,7 @@ static void hear_delivery(process *self, rmqr_channel *on, const frame *delivere
 
 static void hear(process *self, const frame *heard) {
     rmqr_channel *on = channel_numbered(self, heard->channel);
-    if (heard->kind == DELIVER) {
+    if (heard->content) {
         hear_delivery(self, on, heard);
     } else if (heard->kind == REPLY) {
         rmqr_core_replied(on, (uint32_t)heard->number);

@@ -71,7 +71,7 @@ struct connection {
     void (*on_lost)(void *connection);
 };
 
-connection *network_connect(struct process *process, void (*on_arrival)(connection *),
+connection *network_connect(struct process *owner, void (*on_arrival)(connection *),
                             void (*on_lost)(void *));
 void network_send(direction *way, frame sent);
 /* NULL if nothing has arrived. */

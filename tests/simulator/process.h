@@ -48,12 +48,12 @@ void wake(alarm_clock *clock, int64_t at_ms);
 
 /* consuming.c */
 extern const rmqr_driver consuming_driver;
-void consuming_connect(void *self);
+void consuming_connect(void *argument);
 void consuming_turn(process *self);
 
 /* publishing.c */
 extern const rmqr_outbox_driver publishing_driver;
-void publishing_connect(void *self);
+void publishing_connect(void *argument);
 void publishing_turn(process *self);
 void publishing_collect(engine *from);
 
