@@ -1,5 +1,6 @@
 /* `rmqretry status` and `rmqretry declare`. */
 #include "harness/run_rig.h"
+#include "harness/site.h"
 #include "support/test.h"
 
 #include <string.h>
@@ -124,6 +125,17 @@ static void the_broker_imports_the_definitions_and_a_worker_runs_on_them(void **
     assert_lacks(child_stderr(rig->worker), "warning");
 }
 
+static void an_imported_main_queue_is_classic_whatever_the_default_type(void **state) {
+    run_rig *rig = *state;
+    test_site site = site_new(WAY_WORKER, "quorum");
+    rig->other = command_run(ARGS("declare", "orders", "--print", "--url", site.url.text), 0);
+    json_decref(api_call("POST", "definitions", child_stdout(rig->other)));
+    json_t *queue = api_call("GET", format_name("queues/%s/orders", site.vhost.text).text, NULL);
+    assert_string_equal(json_string_value(json_object_get(queue, "type")), "classic");
+    json_decref(queue);
+    site_free(&site);
+}
+
 static void definitions_name_the_vhost_and_not_the_password(void **state) {
     run_rig *rig = *state;
     test_name url = broker_url_as("nobody", "hunter2", "shop%2Feu");
@@ -156,6 +168,7 @@ int main(void) {
         RUN_TEST(a_dlq_that_a_consumer_holds_is_not_called_empty),
         RUN_TEST(declare_makes_the_queues_and_can_be_repeated),
         RUN_TEST(the_broker_imports_the_definitions_and_a_worker_runs_on_them),
+        RUN_TEST(an_imported_main_queue_is_classic_whatever_the_default_type),
         RUN_TEST(definitions_name_the_vhost_and_not_the_password),
         RUN_TEST(tls_flags_and_further_urls_reach_the_library),
     };

@@ -59,6 +59,9 @@ static void define_queue(const rmqr_queue *queue, void *context) {
         all->unwritable |= json_object_set_new(arguments, key, argument_value(&entry->value)) != 0;
         free(key);
     }
+    /* A vhost's default could make it a quorum queue that deletes at its delivery limit. */
+    if (!json_object_get(arguments, "x-queue-type"))
+        json_object_set_new(arguments, "x-queue-type", json_string("classic"));
     add(all, all->queues,
         json_pack("{ss ss sb sb so}", "vhost", all->vhost, "name", queue->name, "durable", true,
                   "auto_delete", false, "arguments", arguments));
