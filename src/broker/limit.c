@@ -39,11 +39,11 @@ static void hear_confirm(void *context, rmqr_publication *publication, rmqr_conf
     ((experiment *)context)->confirm = confirm;
 }
 
-static bool name_scratch_queue(char name[RMQR_NAME_SIZE], const char *queue) {
+bool rmqr_name_scratch_queue(char name[RMQR_NAME_SIZE], const char *queue, const char *mark) {
     const char *last_word = queue + strlen(queue);
     while (last_word > queue && isalnum((unsigned char)*--last_word))
         continue;
-    return snprintf(name, RMQR_NAME_SIZE, "%s.probe%s", queue, last_word) < RMQR_NAME_SIZE;
+    return snprintf(name, RMQR_NAME_SIZE, "%s.probe%s%s", queue, mark, last_word) < RMQR_NAME_SIZE;
 }
 
 static rmqr_status create(experiment *trial, bool has_argument, rmqr_error *error) {
@@ -144,7 +144,7 @@ static rmqr_status measure(experiment *trial, bool has_argument, int64_t most,
 rmqr_status rmqr_limit_measure(const rmqr_options *options, const char *queue, bool has_argument,
                                int64_t most, rmqr_measurement *found, rmqr_error *error) {
     experiment trial = {.confirm = RMQR_UNCONFIRMED};
-    if (!name_scratch_queue(trial.name, queue))
+    if (!rmqr_name_scratch_queue(trial.name, queue, ""))
         return rmqr_error_set(error, RMQR_E_INVALID, "its name is too long for a scratch queue");
     rmqr_link_init(&trial.link, options, "measuring",
                    (rmqr_listener){hear_message, hear_notice, &trial});

@@ -4,11 +4,15 @@
  *
  * The scratch queue holds two messages. The first is put back again and again, so a fresh delivery
  * means that the broker has deleted it.
+ *
+ * Unlike the measurement in limit.c, this needs neither a connection of its own nor the scan lock,
+ * so any number of workers can run it as they start.
  */
 #include "broker/trial.h"
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "broker/limit.h"
 #include "message/wire.h"
 
 #include <inttypes.h>
@@ -131,12 +135,13 @@ rmqr_limit rmqr_try_policy(const rmqr_checker *checker) {
     const char *dlq = checker->config->queues[RMQR_DLQ];
     rmqr_random random;
     rmqr_random_seed(&random);
+    char mark[16];
+    (void)snprintf(mark, sizeof mark, ".%08" PRIx32, (uint32_t)rmqr_random_next(&random));
     char queue[RMQR_NAME_SIZE];
     rmqr_error obstacle = {RMQR_E_INVALID, "the DLQ's name is too long"};
     int limit = 0;
     rmqr_limit result = RMQR_LIMIT_UNKNOWN;
-    if (snprintf(queue, sizeof queue, "%s.probe.%08" PRIx32 RMQR_DLQ_SUFFIX, dlq,
-                 (uint32_t)rmqr_random_next(&random)) < (int)sizeof queue)
+    if (rmqr_name_scratch_queue(queue, dlq, mark))
         result = try_on(checker->link, amqp_cstring_bytes(queue), &limit, &obstacle);
 
     rmqr_finding finding = {.check = "policy-delivery-limit", .queue = dlq};

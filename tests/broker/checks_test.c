@@ -74,6 +74,14 @@ static void a_sound_set_up_has_no_finding_and_the_check_creates_nothing(void **s
     assert_string_equal(findings(site).text, "policy-delivery-limit:orders.dlq ");
 }
 
+static void a_policy_for_the_end_of_the_dlqs_name_is_found(void **state) {
+    test_site *site = *state;
+    client_declare(site->scene->client, "orders", QUEUE_CLASSIC, amqp_empty_table);
+    rmqr_options_set_dlq(site->scene->options, "orders-dead");
+    api_set_policy(site->vhost.text, "limit", "-dead$", 0, "{\"delivery-limit\": 1}");
+    assert_string_equal(findings(site).text, "policy-delivery-limit:orders-dead ");
+}
+
 static void a_stream_is_refused_by_name(void **state) {
     test_site *site = *state;
     declare(site, (amqp_queue_declare_t){ORDERS, .durable = true,
@@ -242,6 +250,7 @@ static void a_ttl_policy_works_once_the_older_letters_are_purged(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         SITE(a_sound_set_up_has_no_finding_and_the_check_creates_nothing, WAY_WORKER),
+        SITE(a_policy_for_the_end_of_the_dlqs_name_is_found, WAY_WORKER),
         SITE(a_stream_is_refused_by_name, WAY_WORKER),
         SITE(a_quorum_queue_needs_a_dead_letter_exchange_from_4_on, WAY_DISPATCH),
         cmocka_unit_test(under_a_quorum_default_we_create_no_such_queue),
