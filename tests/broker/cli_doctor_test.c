@@ -130,6 +130,19 @@ static void a_catch_all_policy_is_shut_out_and_its_other_keys_are_kept(void **st
         assert_contains(api_rig_run(rig, ARGS("summary", dlq.text, "--json"), 0), "\"count\":3");
 }
 
+/* Once it has stopped expiring, no worker renews the other queues. */
+static void the_sentinel_is_the_last_to_be_taken_from_expires(void **state) {
+    api_rig *rig = *state;
+    declare(rig, "orders");
+    api_set_policy(rig->vhost.text, "tidy", "^orders.", 0, "{\"expires\": 600000}");
+    expect(rig, "orders", "loss:expires ");
+    json_t *findings = parse_json_lines(child_stdout(rig->last));
+    const json_t *commands = json_object_get(json_array_get(findings, 0), "commands");
+    assert_int_equal(json_array_size(commands), 3);
+    assert_contains(json_string_value(json_array_get(commands, 2)), "sentinel");
+    json_decref(findings);
+}
+
 static void an_operator_policy_is_mended_by_another(void **state) {
     api_rig *rig = *state;
     client_declare(rig->client, "orders", QUEUE_CLASSIC, NONE);
@@ -257,6 +270,7 @@ int main(void) {
         API_TEST(a_sound_set_up_has_no_findings_and_missing_queues_are_advice),
         API_TEST(without_the_api_it_says_what_it_could_not_check),
         API_TEST(a_catch_all_policy_is_shut_out_and_its_other_keys_are_kept),
+        API_TEST(the_sentinel_is_the_last_to_be_taken_from_expires),
         API_TEST(an_operator_policy_is_mended_by_another),
         API_TEST(a_main_queue_that_drops_gets_a_way_to_the_dlq),
         API_TEST(the_bindings_must_match_a_retrys_routing_key),

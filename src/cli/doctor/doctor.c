@@ -191,8 +191,9 @@ static int check_by_api(cli_exam *exam) {
         cli_check_queue(exam, one);
         if (!cli_check_route(exam, one))
             return cli_api_fail(exam->vhost.api);
-        cli_add_policy_commands(exam, one);
     }
+    for (size_t i = 0; i < exam->count; i++)
+        cli_add_policy_commands(exam, &exam->subjects[i]);
     cli_check_replicas(exam);
     cli_check_permissions(exam);
     cli_check_limits(exam);

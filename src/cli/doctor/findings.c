@@ -44,7 +44,11 @@ void cli_add_command(json_t *finding, const char *pattern, const char *const wor
         free(word);
     }
     fclose(stream);
-    json_array_append_new(json_object_get(finding, "commands"), cli_json_text(cli_must(line)));
+    json_t *commands = json_object_get(finding, "commands");
+    json_t *command = cli_json_text(cli_must(line));
+    if (!cli_array_holds(commands, command))
+        json_array_append(commands, command);
+    json_decref(command);
     free(line);
 }
 

@@ -114,32 +114,46 @@ static long long winning_priority(const cli_exam *exam, int kind) {
     return highest < 0x1p62 ? (long long)highest + 1 : INT64_MAX;
 }
 
-void cli_add_policy_commands(const cli_exam *exam, const cli_subject *subject) {
+static void add_commands(const cli_exam *exam, const cli_subject *subject, const json_t *findings,
+                         int kind) {
+    json_t *wanted = subject->wanted[kind];
+    if (!wanted)
+        return;
     bool retry = subject->role == ROLE_RETRY;
     char *pattern =
         subject->role == ROLE_DLQ ? pattern_for_dlq(exam) : cli_pattern_for(subject->name, retry);
     size_t length = retry ? stem_length(subject->name) : strlen(subject->name);
     char *name =
         cli_format("rmqretry-%.*s%s", (int)length, subject->name, subject->name[length] ? "N" : "");
-    for (int kind = POLICY; kind <= OPERATOR_POLICY; kind++) {
-        json_t *wanted = subject->wanted[kind];
-        if (!wanted)
-            continue;
-        /* The broker refuses an empty definition. */
-        if (json_object_size(wanted) == 0 && kind == POLICY && subject->role != ROLE_MAIN)
-            json_object_set_new(wanted, "overflow", json_string("reject-publish"));
-        if (json_object_size(wanted) == 0)
-            json_object_set_new(wanted, "max-length", json_integer(CLI_ENDLESS));
-        char *definition = cli_must(json_dumps(wanted, JSON_COMPACT | JSON_SORT_KEYS));
-        char *priority = cli_format("%lld", winning_priority(exam, kind));
-        for (size_t i = 0; i < json_array_size(subject->mended[kind]); i++)
-            cli_add_command(json_array_get(subject->mended[kind], i),
-                            "rabbitmqctl $ --vhost=$ --priority $ --apply-to queues $ $ $",
-                            CLI_WORDS(kind == POLICY ? "set_policy" : "set_operator_policy",
-                                      exam->vhost_name, priority, name, pattern, definition));
-        free(priority);
-        free(definition);
-    }
+    /* The broker refuses an empty definition. */
+    if (json_object_size(wanted) == 0 && kind == POLICY && subject->role != ROLE_MAIN)
+        json_object_set_new(wanted, "overflow", json_string("reject-publish"));
+    if (json_object_size(wanted) == 0)
+        json_object_set_new(wanted, "max-length", json_integer(CLI_ENDLESS));
+    char *definition = cli_must(json_dumps(wanted, JSON_COMPACT | JSON_SORT_KEYS));
+    char *priority = cli_format("%lld", winning_priority(exam, kind));
+    for (size_t i = 0; i < json_array_size(findings); i++)
+        cli_add_command(json_array_get(findings, i),
+                        "rabbitmqctl $ --vhost=$ --priority $ --apply-to queues $ $ $",
+                        CLI_WORDS(kind == POLICY ? "set_policy" : "set_operator_policy",
+                                  exam->vhost_name, priority, name, pattern, definition));
+    free(priority);
+    free(definition);
     free(name);
     free(pattern);
+}
+
+/*
+ * A worker renews its queues only while the sentinel keeps expiring. The DLQ's policy ends that, so
+ * the other queues must be out of reach of `expires` by then.
+ */
+void cli_add_policy_commands(const cli_exam *exam, const cli_subject *subject) {
+    for (int kind = POLICY; kind <= OPERATOR_POLICY; kind++) {
+        bool last = subject->role == ROLE_DLQ &&
+                    json_object_get(definition_of(exam, subject, kind), "expires");
+        for (size_t i = 0; last && i < exam->count; i++)
+            if (exam->subjects[i].role > ROLE_DLQ)
+                add_commands(exam, &exam->subjects[i], subject->mended[kind], kind);
+        add_commands(exam, subject, subject->mended[kind], kind);
+    }
 }
