@@ -83,7 +83,7 @@ typedef struct {
     int64_t opened_at_ms;
     int64_t tick_at_ms;
     size_t room;
-    uint64_t acks_since_cancel;
+
     amqp_channel_t last_channel; /* of the last frame read */
     size_t bytes_read;           /* of bodies, in this wait */
     bool corked;
@@ -163,13 +163,7 @@ bool rmqr_link_has_room(rmqr_link *link, size_t size);
 /* On the main channel. A consumer is known by a number of the caller's choice. */
 rmqr_status rmqr_link_consume(rmqr_link *link, const char *queue, uint32_t consumer, int prefetch);
 rmqr_status rmqr_link_cancel(rmqr_link *link, uint32_t consumer);
-void rmqr_link_ack(rmqr_link *link, uint64_t tag, bool and_all_before);
-
-/*
- * For after the last consumer is cancelled and before the link closes: makes sure that `queue` has
- * taken the acks. It may borrow one more message from the queue, as consumer 0.
- */
-void rmqr_link_land_acks(rmqr_link *link, const char *queue);
+void rmqr_link_ack(rmqr_link *link, uint64_t tag);
 
 amqp_bytes_t rmqr_consumer_tag(char buffer[32], uint32_t consumer);
 uint32_t rmqr_consumer_number(amqp_bytes_t consumer_tag);

@@ -186,7 +186,7 @@ static void forget_connection(rmqr_link *link) {
     link->connection = NULL;
     link->opened_at_ms = 0;
     link->room = 0;
-    link->acks_since_cancel = 0;
+
     link->blocked = link->corked = link->side_channel_open = link->deaf = false;
 }
 

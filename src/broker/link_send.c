@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "broker/topology.h"
 
 #include <inttypes.h>
 #include <netinet/in.h>
@@ -124,27 +123,11 @@ rmqr_status rmqr_link_consume(rmqr_link *link, const char *queue, uint32_t consu
 rmqr_status rmqr_link_cancel(rmqr_link *link, uint32_t consumer) {
     char tag[32];
     amqp_basic_cancel_t cancel = {.consumer_tag = rmqr_consumer_tag(tag, consumer)};
-    link->acks_since_cancel = 0;
+
     return rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_BASIC_CANCEL_METHOD, &cancel, NULL, NULL);
 }
 
-void rmqr_link_ack(rmqr_link *link, uint64_t tag, bool and_all_before) {
-    amqp_basic_ack_t ack = {tag, and_all_before};
-    amqp_frame_t frame = method_frame(RMQR_MAIN_CHANNEL, AMQP_BASIC_ACK_METHOD, &ack);
-    link->acks_since_cancel++;
-    /* A cumulative ack is usually all there is to send, and is cheaper without the cork. */
-    if (and_all_before)
-        rmqr_link_send_now(link, &frame);
-    else
-        rmqr_link_send(link, &frame);
-}
-
-/*
- * Once 32 of its commands to a quorum queue are uncommitted, a channel holds further acks back, and
- * drops them if it closes. Starting and cancelling a consumer each wait for a commit.
- */
-void rmqr_link_land_acks(rmqr_link *link, const char *queue) {
-    if (link->acks_since_cancel > 16 && !rmqr_queue_look(link, queue, NULL, NULL) &&
-        !rmqr_link_consume(link, queue, 0, 1))
-        rmqr_link_cancel(link, 0);
+void rmqr_link_ack(rmqr_link *link, uint64_t tag) {
+    rmqr_link_send_method(link, RMQR_MAIN_CHANNEL, AMQP_BASIC_ACK_METHOD,
+                          &(amqp_basic_ack_t){.delivery_tag = tag});
 }

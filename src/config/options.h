@@ -83,6 +83,7 @@ struct rmqr_options {
     int64_t memory_budget_bytes;
     int64_t handler_timeout_ms; /* 0 for none */
     int max_kept;
+    bool will_keep; /* max_kept was set, so that is known before any handler has run */
     bool wait_for_broker;
     int64_t stop_timeout_ms;
     bool crash_quarantine;

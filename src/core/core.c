@@ -168,11 +168,11 @@ bool rmqr_core_stopped(const rmqr_core *core) {
 }
 
 bool rmqr_core_unanswered(rmqr_core *core) {
+    int64_t timeout_ms = core->inboxes->options->network_timeout_ms;
     bool awaiting = core->suspects.channel.awaited > 0;
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
         awaiting |= inbox->channel.awaited > 0;
-    return awaiting && !core->input_paused &&
-           rmqr_due(core, core->heard_at_ms + core->inboxes->options->network_timeout_ms);
+    return awaiting && !core->input_paused && rmqr_due(core, core->heard_at_ms + timeout_ms);
 }
 
 const rmqr_error *rmqr_core_refused(const rmqr_core *core) {

@@ -103,6 +103,7 @@ typedef struct {
     int redelivered[RMQR_DEGREES]; /* in a row */
     int taken[RMQR_DEGREES];       /* slots: started, and not yet known to be acked */
     int acked[RMQR_DEGREES], syncing[RMQR_DEGREES];
+    int64_t acked_at_ms;
     int64_t excused_until_ms; /* 0 unless this process has lived through a lost channel */
     int64_t count_at_ms;      /* when to look for suspects */
 } rmqr_quarantine;

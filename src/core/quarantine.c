@@ -8,7 +8,7 @@
  *
  *   suspicion   how many may run at once   after a crash
  *   0           any                        the first prefetch of them get strike 1
- *   1           half of the capacity       that many get strike 2
+ *   1           half of the threads        that many get strike 2
  *   2           one                        that one goes to the suspect queue, to run alone
  *
  * Each takes a slot from its start until the broker has its ack, so the count is exact.
@@ -30,11 +30,16 @@
 /* A copy that the broker does not take holds the handlers up for no longer than this. */
 #define STRIKE_PATIENCE_MS 2000
 
+#define ACK_TRAVEL_MS 100
+
 static int slots(const rmqr_inbox *inbox, int suspicion) {
     if (suspicion == 0)
         return (int)rmqr_max(rmqr_max(FIRST_OF_A_RUN, inbox->options->prefetch),
                              2 * inbox->options->threads);
-    return suspicion == 1 ? (int)rmqr_max(1, rmqr_capacity(inbox) / 2) : 1;
+    /* The next process must count as this one did, before its handler has kept anything. */
+    const rmqr_options *options = inbox->options;
+    int64_t most = rmqr_max(options->threads, options->will_keep ? options->max_kept : 0);
+    return suspicion == 1 ? (int)rmqr_max(1, most / 2) : 1;
 }
 
 void rmqr_quarantine_excuse(rmqr_inbox *inbox) { inbox->quarantine.excused_until_ms = RMQR_NEVER; }
@@ -121,8 +126,8 @@ static bool is_striking(rmqr_core *core) {
 
 rmqr_message *rmqr_quarantine_pick(rmqr_inbox *inbox) {
     const int *taken = inbox->quarantine.taken;
-    /* Slots are freed by acks and replies, which each of these holds back. */
-    if (inbox->core->input_paused || rmqr_core_stopping(inbox->core) || inbox->paused)
+    /* Slots are freed by acks, which both of these hold back. */
+    if (rmqr_core_stopping(inbox->core) || inbox->paused)
         return rmqr_message_at(inbox->waiting.next);
     if (is_striking(inbox->core))
         return NULL;
@@ -156,6 +161,8 @@ void rmqr_quarantine_free_slot(rmqr_message *message, bool acked) {
         quarantine->acked[message->slot]++;
     else if (message->slot >= 0)
         quarantine->taken[message->slot]--;
+    if (message->slot >= 0 && acked)
+        quarantine->acked_at_ms = message->inbox->core->now_ms;
     message->slot = -1;
 }
 
@@ -167,10 +174,19 @@ bool rmqr_quarantine_awaits_acks(const rmqr_inbox *inbox) {
 /* A crash can discard acks that were sent. A reply proves that the broker has read them. */
 void rmqr_quarantine_step(rmqr_inbox *inbox) {
     rmqr_quarantine *quarantine = &inbox->quarantine;
-    if (!rmqr_quarantine_awaits_acks(inbox) || inbox->channel.awaited > 0)
+    if (!rmqr_quarantine_awaits_acks(inbox))
+        return;
+    /* No reply can be read while memory is full, so time has to do. */
+    bool assumed =
+        inbox->core->input_paused && rmqr_due(inbox->core, quarantine->acked_at_ms + ACK_TRAVEL_MS);
+    if (inbox->channel.awaited > 0 && !assumed)
         return;
     int acked = 0;
     for (int degree = 0; degree < RMQR_DEGREES; degree++) {
+        if (assumed) {
+            quarantine->syncing[degree] += quarantine->acked[degree];
+            quarantine->acked[degree] = 0;
+        }
         quarantine->taken[degree] -= quarantine->syncing[degree];
         acked += quarantine->syncing[degree] = quarantine->acked[degree];
         quarantine->acked[degree] = 0;

@@ -40,7 +40,7 @@ void rmqr_item_free(rmqr_item *item) {
 
 /* Never cumulative: that would take the letters that stay, too. */
 static void ack(rmqr_reader *reader, uint64_t tag, uint32_t consumer) {
-    rmqr_link_ack(&reader->link, tag, false);
+    rmqr_link_ack(&reader->link, tag);
     reader->pass.acks_since_cancel++;
     reader->pass.unacked--;
     reader->pass.window.unacked -= consumer == reader->pass.window.number;

@@ -26,11 +26,13 @@ static void name_dlq(rmqr_scan *scan) {
                      ? snprintf(scan->dlq, sizeof scan->dlq, "%s", options->dlq)
                      : snprintf(scan->dlq, sizeof scan->dlq, "%s" RMQR_DLQ_SUFFIX, options->queue);
     require(scan, *options->dlq || *options->queue, "a scan needs option dlq or option queue");
-    require(scan, length < RMQR_NAME_SIZE,
-            "a queue name may have 255 bytes, and adding '.dlq' passes that: set option dlq");
+    if (length >= RMQR_NAME_SIZE)
+        rmqr_error_set(problem(scan), RMQR_E_INVALID,
+                       "a queue name may have 255 bytes, and adding '.dlq' passes that: set %s",
+                       RMQR_OPTION(options, "dlq"));
     require(scan, !strpbrk(scan->dlq, "\r\n"), "the DLQ's name has a line break");
     require(scan, strcmp(scan->dlq, options->queue) != 0,
-            "option dlq names the main queue, and the two must differ");
+            "the DLQ is the main queue, and the two must differ");
 }
 
 rmqr_scan *rmqr_scan_new(const rmqr_options *options) {

@@ -146,10 +146,11 @@ static void take_copied(rmqr_consuming *consuming) {
 }
 
 void rmqr_consuming_free(rmqr_consuming *consuming) {
+    rmqr_engine *first = rmqr_engine_of(consuming->core.inboxes->context);
     consuming->core.ended = true;
     for (rmqr_inbox *inbox = consuming->core.inboxes; inbox; inbox = inbox->next)
         rmqr_pool_stop(inbox);
-    rmqr_engine_stop(rmqr_engine_of(consuming->core.inboxes->context));
+    rmqr_engine_stop(first);
     rmqr_consuming_enter(consuming, rmqr_now_ms());
     take_copied(consuming);
     consuming->freed = true;

@@ -86,7 +86,7 @@ static void hear_lost(rmqr_publishing *publishing) {
 
 static rmqr_engine **place_of(rmqr_publishing *publishing, const rmqr_engine *engine) {
     rmqr_engine **place = &publishing->engines;
-    while (*place != engine)
+    while (*place && *place != engine)
         place = &(*place)->next;
     return place;
 }

@@ -1,6 +1,6 @@
 .PHONY: test-examples
 
 test-examples:
-	@$(SCRIPTS)/packages build cli broker examples python3-pika systemd
+	@$(SCRIPTS)/packages build cli broker examples libcmocka-dev python3-pika systemd
 	@$(MAKE) $(SUBMAKE_FLAGS) -s all
 	@+BUILD=$(BUILD) tests/examples/run
