@@ -130,10 +130,20 @@ static void check_version(rmqr_link *link) {
                        text);
 }
 
+/* Each channel keeps a buffer of one frame's size. A frame that is larger gets one of its own. */
+static void shrink_buffers_of_many_channels(rmqr_link *link) {
+    enum { MANY_CHANNELS = 8, SMALL_BUFFER = 16384 };
+    if (rmqr_link_ok(link) && link->queue_channels > MANY_CHANNELS &&
+        amqp_tune_connection(link->connection, amqp_get_channel_max(link->connection), SMALL_BUFFER,
+                             amqp_get_heartbeat(link->connection)))
+        rmqr_error_no_memory(&link->error);
+}
+
 static void set_up(rmqr_link *link) {
     link->frame_max = (size_t)amqp_get_frame_max(link->connection);
     link->round_trip_ms = link->options->network_timeout_ms;
     check_version(link);
+    shrink_buffers_of_many_channels(link);
     amqp_channel_open_t open = {amqp_empty_bytes};
     for (int channel = 1; channel < RMQR_FIRST_QUEUE_CHANNEL + link->queue_channels; channel++)
         rmqr_link_call(link, (amqp_channel_t)channel, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL);

@@ -16,6 +16,7 @@ void rmqr_core_add(rmqr_core *core, rmqr_inbox *inbox, rmqr_context *context) {
                           .options = &context->config.options,
                           .traits = {.delivery_limit = -1},
                           .progress_at_ms = core->now_ms,
+                          .still_since_ms = RMQR_NEVER,
                           .subscription = {.holding_at_ms = RMQR_NEVER},
                           .breaker = {.policy = context->config.options.breaker}};
     rmqr_channel_init(&inbox->channel, inbox);

@@ -142,6 +142,7 @@ struct rmqr_inbox {
     bool keeps;             /* its handler has kept a message */
     int64_t bytes;          /* of bodies, without those that are on a handler's thread */
     int64_t progress_at_ms;
+    int64_t still_since_ms; /* since when messages wait and none runs, or RMQR_NEVER */
 
     rmqr_subscription subscription;
     rmqr_flow flow;

@@ -83,6 +83,9 @@ int rmqr_flow_prefetch(rmqr_inbox *inbox, int current) {
 
 static bool is_out_of_room(const rmqr_inbox *inbox) {
     const rmqr_subscription *subscription = &inbox->subscription;
+    /* After a cancel the orphans stay until the broker has answered, so that must be read. */
+    if (subscription->cancelled)
+        return false;
     bool more_may_come =
         inbox->channel.awaited > 0 || (subscription->consumer && !rmqr_subscription_is_full(inbox));
     return more_may_come && inbox->channel.state == RMQR_CHANNEL_OPEN && inbox->bytes > 0 &&
@@ -106,6 +109,9 @@ bool rmqr_flow_step(rmqr_inbox *inbox) {
     if (core->own_loop ||
         !rmqr_due(core, flow->paused_at_ms + (shared ? MOST_SHARED_PAUSE_MS : MOST_PAUSE_MS)))
         return true;
+    /* Closing would make the broker delete the messages, so here the budget has to give. */
+    if (inbox->traits.auto_delete || inbox->traits.delivery_limit == 0)
+        return false;
     /* What is on its way is thrown away as it comes, and the next consumer takes fewer. */
     flow->paused_at_ms = RMQR_NEVER;
     rmqr_report(

@@ -74,7 +74,8 @@ rmqr_message *rmqr_core_start(rmqr_inbox *inbox) {
     inbox->probing |= message->probe;
     inbox->running_count++;
     inbox->bytes -= (int64_t)message->content->body.len;
-    if (message->suspicion > 0)
+    /* Only an ack on this channel frees a slot, and a rescued orphan may never get one. */
+    if (message->suspicion > 0 && message->channel == &inbox->channel)
         rmqr_quarantine_take_slot(message, message->suspicion);
     return message;
 }

@@ -9,6 +9,9 @@
 
 #define COPY_STALL_MS 5000
 
+/* No rule keeps every thread idle for this long while messages wait. */
+#define STANDSTILL_MS 30000
+
 static int64_t hung_at_ms(const rmqr_message *message) {
     const rmqr_inbox *inbox = message->inbox;
     if (inbox->options->handler_timeout_ms)
@@ -77,8 +80,30 @@ static void report_hung_handlers(rmqr_inbox *inbox) {
     }
 }
 
+/* Whatever it is that the waiting messages wait for, it ends with their channel. */
+static void end_standstill(rmqr_inbox *inbox) {
+    rmqr_core *core = inbox->core;
+    if (rmqr_list_empty(&inbox->waiting) || inbox->running_count > 0 || inbox->paused ||
+        inbox->breaker.open || rmqr_is_out_of_threads(inbox) || rmqr_core_stopping(core) ||
+        core->suspects.phase == RMQR_SUSPECTS_RUNNING || inbox->channel.state != RMQR_CHANNEL_OPEN)
+        inbox->still_since_ms = RMQR_NEVER;
+    else
+        inbox->still_since_ms = rmqr_min(inbox->still_since_ms, core->now_ms);
+    if (inbox->still_since_ms == RMQR_NEVER || core->own_loop ||
+        !rmqr_due(core, rmqr_max(inbox->still_since_ms, inbox->progress_at_ms) + STANDSTILL_MS))
+        return;
+    inbox->still_since_ms = RMQR_NEVER;
+    rmqr_report(
+        inbox->context, RMQR_EVENT_STALLED,
+        "messages of queue '%s' wait and none starts, with %d replies of the broker missing",
+        inbox->options->queue, inbox->channel.awaited + core->suspects.channel.awaited);
+    if (!inbox->traits.auto_delete)
+        rmqr_channel_close(&inbox->channel);
+}
+
 void rmqr_health_step(rmqr_inbox *inbox) {
     report_hung_handlers(inbox);
+    end_standstill(inbox);
     bool no_threads = rmqr_is_out_of_threads(inbox);
     bool stalled = no_threads || (awaits_only_copies(inbox) &&
                                   rmqr_due(inbox->core, inbox->progress_at_ms + COPY_STALL_MS));

@@ -169,7 +169,8 @@ static void start_copies(rmqr_inbox *inbox) {
 
 static void forget_orphans(rmqr_inbox *inbox) {
     const rmqr_subscription *subscription = &inbox->subscription;
-    if (rmqr_list_empty(&inbox->orphans))
+    /* After a cancel they may be all that is left of a deleted queue. */
+    if (rmqr_list_empty(&inbox->orphans) || subscription->cancelled)
         return;
     bool late = subscription->confirmed &&
                 rmqr_due(inbox->core, subscription->confirmed_at_ms + ORPHAN_PATIENCE_MS);

@@ -176,6 +176,10 @@ static void take_news(rmqr_consuming *consuming) {
 void rmqr_consuming_begin_turn(rmqr_consuming *consuming) {
     rmqr_consuming_enter(consuming, rmqr_now_ms());
     consuming->woken = false;
+    /* A reply can be behind a large message, and a slow network is not a silent one. */
+    if (consuming->body_read != consuming->link.body_read)
+        consuming->core.heard_at_ms = consuming->core.now_ms;
+    consuming->body_read = consuming->link.body_read;
     if (consuming->news != consuming->publishing->news)
         take_news(consuming);
     rmqr_consuming_deliver(consuming);

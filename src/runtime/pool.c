@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-void rmqr_pool_init(rmqr_pool *pool) { pthread_cond_init(&pool->work, NULL); }
+void rmqr_pool_init(rmqr_pool *pool) { rmqr_cond_init(&pool->work); }
 
 void rmqr_pool_destroy(rmqr_pool *pool) {
     pthread_cond_destroy(&pool->work);
@@ -63,6 +63,8 @@ static void *run_thread(void *argument) {
     }
     /* What it was woken for, or has just finished, is now for others to see to. */
     rmqr_wakeup_send(consuming->publishing->done_fd);
+    if (pool->stopping)
+        pthread_cond_broadcast(&pool->work);
     pool->live--;
     if (self->state == RMQR_THREAD_LIVE)
         self->state = RMQR_THREAD_ENDED;
@@ -100,7 +102,10 @@ void rmqr_pool_stop(rmqr_inbox *inbox) {
         if (slot->state == RMQR_THREAD_NONE)
             continue;
         slot->state = RMQR_THREAD_NONE;
-        if (slot->message && slot->message->stage == RMQR_STAGE_TIMED_OUT) {
+        /* The loop has ended, so a handler can pass its deadline with nobody to time it out. */
+        while (slot->message && rmqr_now_ms() < slot->message->deadline_ms)
+            rmqr_cond_wait(&pool->work, &consuming->lock, slot->message->deadline_ms);
+        if (slot->message) {
             pthread_detach(slot->thread);
             continue;
         }

@@ -135,8 +135,16 @@ static bool can_ask(const rmqr_publishing *publishing) {
     return rmqr_link_ok(&publishing->link) && !publishing->link.blocked && !publishing->needs_room;
 }
 
+/*
+ * Only when there is something to send. An added queue then gets its channel at the run's login,
+ * and not later, when librabbitmq would give it a buffer of the largest frame's size.
+ */
+static bool needs_channel(const rmqr_engine *engine) {
+    return !engine->channel_open && !rmqr_list_empty(&engine->outbox.waiting);
+}
+
 static int64_t look_after(rmqr_engine *engine) {
-    if (!engine->channel_open)
+    if (needs_channel(engine))
         open_channel(engine);
     if (!engine->started && rmqr_now_ms() >= engine->start_at_ms)
         start(engine);
@@ -171,7 +179,7 @@ static int64_t serve(rmqr_publishing *publishing) {
         publishing->needs_room |= outbox->open && engine->publisher.unsent.len > 0;
         rmqr_publisher_check(&engine->publisher);
         if (!rmqr_list_empty(&outbox->finished) ||
-            ((outbox->needs_repair || !engine->channel_open) && can_ask(publishing)))
+            ((outbox->needs_repair || needs_channel(engine)) && can_ask(publishing)))
             wake_at_ms = 0;
     }
     return wake_at_ms;

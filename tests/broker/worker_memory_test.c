@@ -3,6 +3,7 @@
 #include "harness/worker_rig.h"
 #include "support/wait.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum { LARGE = LARGE_BLOCK, BUDGET = 4 * LARGE, LARGE_COUNT = 40, SMALL_COUNT = 400, THREADS = 2 };
@@ -81,11 +82,57 @@ static void another_queue_is_not_held_up_for_long(void **state) {
     rig_free(other);
 }
 
+static void an_auto_delete_queue_is_not_deleted_to_make_room(void **state) {
+    worker_rig *rig = *state;
+    worker_rig *other = rig_new(QUEUE_CLASSIC);
+    amqp_connection_state_t connection = rig->client->connection;
+    client_delete(rig->client, rig->queue.text);
+    amqp_queue_declare(connection, CLIENT_CHANNEL, amqp_cstring_bytes(rig->queue.text), 0, 1, 0, 1,
+                       amqp_empty_table);
+    check_reply(amqp_get_rpc_reply(connection), "declare an auto-delete queue");
+    rmqr_options_set_memory_budget_bytes(rig->options, BUDGET);
+    rmqr_options_set_prefetch(rig->options, 100);
+    rig->gate = 0;
+    send_large(rig);
+    rig_start_with(rig, other);
+    WAIT_UNTIL(rig->running == 1, PATIENCE_MS);
+    sleep_ms(3000); /* longer than the worker leaves a shared connection unread */
+    rig_send(other, "ok");
+    journal_await_call(other->journal, "ok", 1);
+    assert_true(rig_depth(rig) >= 0);
+
+    rig->gate = GATE_OPEN;
+    WAIT_UNTIL(rig_succeeded(rig, SMALL_COUNT + LARGE_COUNT) == LARGE_COUNT, PATIENCE_MS);
+    rig_stop(rig);
+    rig_free(other);
+}
+
+static void a_deleted_queues_messages_are_not_dropped_to_make_room(void **state) {
+    worker_rig *rig = *state;
+    enum { COUNT = 10, SIZE = 5000 };
+    rmqr_options_set_memory_budget_bytes(rig->options, 1 << 16);
+    rmqr_options_set_prefetch(rig->options, COUNT);
+    rig->gate = 0;
+    for (int i = 0; i < COUNT; i++) {
+        char body[SIZE + 1];
+        (void)snprintf(body, sizeof body, "%-*d", SIZE, i);
+        rig_send(rig, body);
+    }
+    rig_start(rig);
+    WAIT_UNTIL(rig->started == 1 && rig_depth(rig) == 0, PATIENCE_MS);
+    client_delete(rig->client, rig->queue.text);
+    journal_await_event(rig->journal, RMQR_EVENT_CONSUMER_LOST, 2);
+    rig->gate = GATE_OPEN;
+    WAIT_UNTIL(rig_succeeded(rig, COUNT) == COUNT, PATIENCE_MS);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST_ON_BOTH(large_bodies_after_small_ones_wait_in_the_broker),
         RIG_TEST(a_prefetch_that_the_program_chose_does_not_break_the_budget),
         RIG_TEST(another_queue_is_not_held_up_for_long),
+        RIG_TEST(an_auto_delete_queue_is_not_deleted_to_make_room),
+        RIG_QUORUM_TEST(a_deleted_queues_messages_are_not_dropped_to_make_room),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,6 +3,9 @@
 #include "support/broker.h"
 #include "support/wait.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 static void cut_and_await_consumer(worker_rig *rig) {
     const int earlier = journal_events(rig->journal, RMQR_EVENT_CONSUMING);
     proxy_cut(rig->proxy);
@@ -259,6 +262,42 @@ static void what_was_prefetched_from_a_queue_that_is_deleted_is_still_seen_throu
     assert_int_equal(rig_succeeded(rig, 9), 9);
 }
 
+static void suspected_messages_of_a_deleted_queue_do_not_stall_the_new_one(void **state) {
+    worker_rig *rig = *state;
+    rig->gate = 0;
+    rig_send(rig, "0");
+    const amqp_table_t struck =
+        TABLE(entry_text("x-original-queue", rig->queue.text), entry_int("x-crash-count", 1));
+    client_send(rig->client, rig->queue.text, "1", struck);
+    client_send(rig->client, rig->queue.text, "2", struck);
+    rig_start(rig);
+    WAIT_UNTIL(rig->started == 1 && rig_depth(rig) == 0, PATIENCE_MS);
+    client_delete(rig->client, rig->queue.text);
+    journal_await_event(rig->journal, RMQR_EVENT_CONSUMER_LOST, 2);
+    client_declare(rig->client, rig->queue.text, rig->type, amqp_empty_table);
+    journal_await_event(rig->journal, RMQR_EVENT_CONSUMING, 2);
+    rig->gate = GATE_OPEN;
+    rig_send(rig, "3");
+    rig_expect_each_once(rig, 4);
+}
+
+static void a_reply_behind_a_large_message_on_a_slow_network_is_no_timeout(void **state) {
+    worker_rig *rig = *state;
+    rig_use_proxy(rig);
+    rmqr_options_set_network_timeout_ms(rig->options, 3000);
+    enum { SIZE = 12 << 20 };
+    char *body = large_poison(SIZE);
+    memcpy(body, "ok", sizeof "ok" - 1);
+    rig_send(rig, body);
+    free(body);
+    proxy_throttle(rig->proxy);
+    rig_start(rig);
+    WAIT_UNTIL(consumer_count(rig->consumer, RMQR_COUNT_SUCCEEDED) == 1 ||
+                   journal_events(rig->journal, RMQR_EVENT_CONNECTION_LOST) > 0,
+               PATIENCE_MS);
+    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_CONNECTION_LOST), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST_ON_BOTH(cuts_under_a_busy_worker_lose_nothing),
@@ -275,6 +314,8 @@ int main(void) {
         RIG_TEST(queues_that_vanished_meanwhile_are_declared_again),
         RIG_TEST_ON_BOTH(what_was_prefetched_from_a_queue_that_is_deleted_is_still_seen_through),
         RIG_TEST_ON_BOTH(a_deleted_queue_is_waited_for_and_consumed_again),
+        RIG_TEST(suspected_messages_of_a_deleted_queue_do_not_stall_the_new_one),
+        RIG_TEST(a_reply_behind_a_large_message_on_a_slow_network_is_no_timeout),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

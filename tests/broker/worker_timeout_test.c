@@ -51,6 +51,19 @@ static void neither_a_stop_nor_a_free_waits_for_a_handler_that_timed_out(void **
     release_the_hung(rig);
 }
 
+static void a_free_does_not_wait_for_a_handler_that_times_out_after_the_stop(void **state) {
+    worker_rig *rig = *state;
+    rmqr_options_set_handler_timeout_ms(rig->options, 3000);
+    rmqr_options_set_stop_timeout_ms(rig->options, 100);
+    rig->gate = 0;
+    rig_send(rig, "0");
+    rig_start(rig);
+    WAIT_UNTIL(rig->running == 1, PATIENCE_MS);
+    rig_finish(rig, NULL);
+    assert_int_equal(rig->running, 1);
+    release_the_hung(rig);
+}
+
 static void past_the_bound_threads_are_not_replaced_and_the_worker_says_so(void **state) {
     worker_rig *rig = *state;
     rmqr_options_set_handler_timeout_ms(rig->options, 20);
@@ -178,6 +191,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST_ON_BOTH(a_hung_message_reaches_the_dlq_and_its_late_success_is_ignored),
         RIG_TEST(neither_a_stop_nor_a_free_waits_for_a_handler_that_timed_out),
+        RIG_TEST(a_free_does_not_wait_for_a_handler_that_times_out_after_the_stop),
         RIG_TEST(past_the_bound_threads_are_not_replaced_and_the_worker_says_so),
         RIG_TEST(a_handler_can_ask_how_much_time_is_left),
         RIG_TEST(the_state_follows_the_connection_and_the_stop),

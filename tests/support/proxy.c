@@ -12,7 +12,8 @@
 #include <unistd.h>
 
 enum { MAX_LINKS = 128, BUFFER_SIZE = 65536 };
-enum { STALL_REQUESTS = 1, STALL_REPLIES = 2, REFUSE = 4, STOP = 8 };
+enum { STALL_REQUESTS = 1, STALL_REPLIES = 2, REFUSE = 4, STOP = 8, THROTTLE = 16 };
+enum { THROTTLE_MS = 40 }; /* for each buffer */
 
 /* One direction of a connection. */
 typedef struct {
@@ -124,7 +125,9 @@ static void await_work(test_proxy *proxy) {
         if (proxy->links[i] && !(proxy->mode & STALL_REPLIES))
             fds[n++] = interest(&proxy->links[i]->replies);
     }
+    const int pause_ms = proxy->mode & THROTTLE ? THROTTLE_MS : 0;
     pthread_mutex_unlock(&proxy->lock);
+    poll(NULL, 0, pause_ms);
     eventfd_t ignored;
     if (poll(fds, n, -1) > 0 && fds[0].revents)
         eventfd_read(proxy->wake, &ignored);
@@ -211,6 +214,8 @@ static void change_mode(test_proxy *proxy, unsigned set, unsigned clear) {
 void proxy_stall(test_proxy *proxy) { change_mode(proxy, STALL_REQUESTS | STALL_REPLIES, 0); }
 
 void proxy_stall_replies(test_proxy *proxy) { change_mode(proxy, STALL_REPLIES, 0); }
+
+void proxy_throttle(test_proxy *proxy) { change_mode(proxy, THROTTLE, 0); }
 
 void proxy_refuse(test_proxy *proxy) { change_mode(proxy, REFUSE, 0); }
 

@@ -21,6 +21,9 @@ void proxy_stall(test_proxy *proxy);
 /* The same towards the client only: a publish arrives, and its confirm does not. */
 void proxy_stall_replies(test_proxy *proxy);
 
+/* From now on, each connection passes at most 1.6 MB a second. */
+void proxy_throttle(test_proxy *proxy);
+
 /* Resets each new connection at once, until resumed. Open ones are left alone. */
 void proxy_refuse(test_proxy *proxy);
 
