@@ -32,6 +32,13 @@ static int64_t number_at_end(const char *name) {
     return strtoll(digits, NULL, 10);
 }
 
+/* A prefix may end in digits too. */
+static bool ends_with(const char *name, int64_t number) {
+    char ending[32];
+    size_t length = (size_t)snprintf(ending, sizeof ending, "%" PRId64, number);
+    return strlen(name) > length && strcmp(name + strlen(name) - length, ending) == 0;
+}
+
 /* Each wrong guess is an error in the broker's log, so a queue of our own making comes first. */
 static rmqr_status learn(rmqr_link *link, const rmqr_subject *subject, rmqr_shape *shape,
                          rmqr_error *error) {
@@ -60,7 +67,7 @@ static rmqr_status refuse_wrong_kind(const rmqr_subject *subject, const rmqr_sha
                               "'%s' is a stream, and a DLQ must be a classic or quorum queue",
                               queue);
     /* Whatever its prefix, the name of one of ours ends with its TTL. */
-    if (!subject->returns_to && ttl_ms > 0 && number_at_end(queue) == ttl_ms &&
+    if (!subject->returns_to && ttl_ms > 0 && ends_with(queue, ttl_ms) &&
         rmqr_shape_has(shape, "x-dead-letter-strategy"))
         return rmqr_error_set(error, RMQR_E_CONFLICT,
                               "'%s' is a retry queue and not a DLQ: its messages are on their way "

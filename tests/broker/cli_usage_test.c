@@ -116,8 +116,7 @@ static void wrong_usage_exits_2_and_names_the_cause(void **state) {
         {"write HOST:PORT", {"run", "q", "--metrics=127.0.0.1:65536", "--", "true"}},
         {"need --breaker", {"run", "q", "--breaker-probe=1s", "--", "true"}},
         /* The library finds these, and its names for options become flags. */
-        {"--delays replaces --delay: set one",
-         {"declare", "q", "--delays=1s", "--delay=1s"}},
+        {"--delays replaces --delay: set one", {"declare", "q", "--delays=1s", "--delay=1s"}},
         {"--prefetch is less than --workers",
          {"run", "q", "--workers=4", "--prefetch=2", "--", "true"}},
         {"--max-delay is", {"status", "q", "--delay=2s", "--max-delay=1s"}},

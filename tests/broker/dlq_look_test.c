@@ -124,7 +124,7 @@ static void check_not_a_dlq(dlq_rig *rig, const char *queue, const char *word) {
 
 static void a_work_queue_and_a_lane_are_refused_even_by_force(void **state) {
     dlq_rig *rig = *state;
-    test_name prefix = unique_name("wait");
+    test_name prefix = format_name("%s7", unique_name("wait").text);
     test_name lane = format_name("%s3600000", prefix.text);
     scene_fixed_delay(rig->scene, 1, 3600000);
     rmqr_options_set_lane_prefix(rig->scene->options, prefix.text);
