@@ -66,6 +66,10 @@ static void a_deleted_queue_is_reported_counted_and_declared_again(void **state)
     assert_contains(site_await(&site, RMQR_EVENT_QUEUE_VANISHED, "'orders.dlq'").text, "lost");
     WAIT_UNTIL(client_depth(scene->client, "orders.dlq") == 0, PATIENCE_MS);
 
+    /* Its copies follow the repair, which would declare a queue deleted meanwhile without a word. */
+    scene_send(scene, "poison");
+    received_free(scene_dead_letter(scene, "poison", 0));
+
     client_delete(scene->client, "orders.retry.20");
     scene_send(scene, "doomed");
     site_await(&site, RMQR_EVENT_QUEUE_VANISHED, "'orders.retry.20'");

@@ -149,10 +149,9 @@ static int check_operands(const cli_args *args) {
 static int parse(cli_args *args, const struct option *options, int argc, char **argv) {
     const char **operand = args->operands;
     opterr = 0;
-    for (;;) {
-        const char *word = argv[optind];
+    for (const char *word; (word = argv[optind]);) {
         /* musl's getopt stops at this operand. */
-        if (word && strcmp(word, "-") == 0) {
+        if (strcmp(word, "-") == 0) {
             *operand++ = argv[optind++];
             continue;
         }
