@@ -68,7 +68,9 @@ static void run_the_commands(api_rig *rig) {
     fclose(stream);
     test_name url = format_name("RMQRETRY_URL=%s", rig->url.text);
     test_child *shell = child_spawn(ARGS("bash", "-c", script), ARGS(url.text), NULL);
-    command_finish(shell, 0);
+    /* Each rabbitmqctl starts an Erlang machine, and there can be a dozen. */
+    if (child_wait(shell, 10 * (int64_t)PATIENCE_MS) != 0)
+        fail_test("%s\nfailed: %.4000s", script, child_stderr(shell));
     child_free(shell);
     free(script);
 }

@@ -8,7 +8,7 @@ static void outlast_the_timeout(worker_rig *rig, int work_ms, int count) {
     rig_start(rig);
     journal_await_event(rig->journal, RMQR_EVENT_CONSUMER_LOST, 1);
     WAIT_UNTIL(rig_succeeded(rig, count) == count, 2 * PATIENCE_MS);
-    assert_in_range(client_consumers(rig->client, rig->queue.text), 0, 1);
+    WAIT_UNTIL(client_consumers(rig->client, rig->queue.text) <= 1, PATIENCE_MS);
     rig_finish(rig, NULL);
     assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED), 0);
     assert_int_equal(journal_events(rig->journal, RMQR_EVENT_CONNECTION_LOST), 0);

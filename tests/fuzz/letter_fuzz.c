@@ -25,9 +25,9 @@ static void filter(const rmqr_letter *letter) {
     rmqr_filter_free(filters);
 }
 
-static void replay(const rmqr_content *content, const rmqr_reading *reading) {
+static void replay(const rmqr_reading *reading) {
     static rmqr_sender sender = {.link.frame_max = SMALL_FRAME};
-    if (rmqr_sender_draft(&sender, &content->properties, &reading->headers, "orders"))
+    if (rmqr_sender_draft(&sender, reading, "orders"))
         return;
     rmqr_content *sent = after_sending(
         &sender.draft.properties, SMALL_FRAME - RMQR_HEADER_FRAME_OVERHEAD - RMQR_QUEUE_MARGIN);
@@ -53,7 +53,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             is_valid(letter->reason));
     REQUIRE(letter->failed_at_ms >= 0 && letter->retry_count >= 0 && letter->replay_count >= 0);
     filter(letter);
-    replay(content, &reading);
+    replay(&reading);
     rmqr_content_release(content);
     return 0;
 }
