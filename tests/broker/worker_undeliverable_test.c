@@ -27,6 +27,8 @@ static void only_it_reaches_the_delivery_limit_and_an_event_names_the_cause(void
     const journal_event stall = journal_await_event(rig->journal, RMQR_EVENT_STALLED, 1);
     assert_contains(stall.text.text, rig->queue.text);
     assert_contains(stall.text.text, "uuid");
+    /* The neighbours may get through before it has had its last try. */
+    WAIT_UNTIL(client_depth(rig->client, rig->dlq.text) >= 1, 4 * PATIENCE_MS);
     rig_expect_each_once(rig, NEIGHBOURS);
     assert_int_equal(client_depth(rig->client, rig->dlq.text), 1);
 }
