@@ -66,7 +66,7 @@ static void a_deleted_queue_is_reported_counted_and_declared_again(void **state)
     assert_contains(site_await(&site, RMQR_EVENT_QUEUE_VANISHED, "'orders.dlq'").text, "lost");
     WAIT_UNTIL(client_depth(scene->client, "orders.dlq") == 0, PATIENCE_MS);
 
-    /* Its copies follow the repair, which would declare a queue deleted meanwhile without a word. */
+    /* Its copies follow the repair, which would silently declare a queue deleted meanwhile. */
     scene_send(scene, "poison");
     received_free(scene_dead_letter(scene, "poison", 0));
 
