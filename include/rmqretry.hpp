@@ -2,14 +2,16 @@
  * rmqretry for C++17: objects that free themselves, lambdas as callbacks, and exceptions.
  * SPDX-License-Identifier: MIT
  *
- * Each class converts to its C pointer, so every call of rmqretry.h works on it as it is:
+ * Each class converts to its C pointer, so you can pass it to any function of rmqretry.h:
  *
  *     rmqr::options options(url, "orders");
  *     rmqr_options_set_threads(options, 8);
  *     options.set_handler([&](rmqr::message message) { store(parse(message.body())); });
  *     rmqr::worker(options).run();
  *
- * No exception from a callback that is set here reaches the C library.
+ * A method blocks, and may be used from threads, just as its C function does. Where that function
+ * fails, the method throws rmqr::error. No exception from a callback that is set here reaches the C
+ * library.
  */
 #ifndef RMQRETRY_HPP
 #define RMQRETRY_HPP
@@ -37,7 +39,7 @@ class error : public std::runtime_error {
     rmqr_status status_;
 };
 
-/* Valid as long as the bytes are. */
+/* These two conversions copy nothing, so the result lives only as long as the argument's data. */
 inline std::string_view view(amqp_bytes_t bytes) noexcept {
     return {static_cast<const char *>(bytes.bytes), bytes.len};
 }
@@ -57,10 +59,10 @@ class message {
     rmqr_message *pointer_;
 };
 
-/* The error code of a handler that threw. Give it to rmqr_options_add_rule, if you like. */
+/* The error code of a handler that threw. You can pass it to rmqr_options_add_rule. */
 inline constexpr int exception_code = -1000;
 
-/* What a classifier judges. */
+/* The failure that a classifier is asked about. */
 struct failure {
     int code;                     /* what the handler returned, or exception_code */
     std::exception_ptr exception; /* null unless it threw */
@@ -81,12 +83,12 @@ struct failure {
 
 namespace detail {
 
-/* From a handler to its classifier, which runs next on the same thread. */
+/* Carries an exception from a handler to its classifier, which runs next on the same thread. */
 inline thread_local std::exception_ptr thrown;
 /* Whether the running handler has kept its message, which may then be another thread's. */
 inline thread_local bool was_kept;
 
-/* Only inside a catch block, which keeps the text alive. */
+/* Call it only inside a catch block, which keeps the text alive. */
 inline const char *what() noexcept {
     try {
         throw;
@@ -166,11 +168,11 @@ rmqr_status log_in(rmqr_login *login, rmqr_error *cause, void *context) noexcept
     }
 }
 
-/* Owns a C object, and shares the callbacks that it may call until it has been freed. */
+/* Owns a C object, and keeps its callbacks alive until that object has been freed. */
 template <class Object, void (*free_object)(Object *)> class owner {
   public:
     owner(owner &&) noexcept = default;
-    /* A swap, so that the old object too is freed before its callbacks are. */
+    /* Swaps, so that the old C object is also freed before its callbacks are. */
     owner &operator=(owner &&other) noexcept {
         callbacks_.swap(other.callbacks_);
         object_.swap(other.object_);
@@ -208,8 +210,9 @@ template <class Object, void (*free_object)(Object *)> class owner {
 } // namespace detail
 
 /*
- * rmqr_keep for a handler that may throw. If this object is destroyed before `finish`, the message
- * fails as transient, and so is never left waiting.
+ * As rmqr_keep, for a handler that may throw. If this object is destroyed before `finish`, the
+ * message fails as transient, so it is never left waiting. Under rmqr_dispatch the constructor
+ * throws.
  */
 class kept_message {
   public:
@@ -239,16 +242,17 @@ class kept_message {
 };
 
 /*
- * The classes below share the callbacks of their options, which may then be changed or destroyed.
- * An object that you create from them with a C call must not outlive them.
+ * A consumer, engine or worker made from these options shares their callbacks, so you may then
+ * change or destroy the options. An object that you create from them with a C function does not
+ * share the callbacks, and must not outlive the options.
  */
 class options : public detail::owner<rmqr_options, rmqr_options_free> {
   public:
     options(const char *url, const char *queue) noexcept : owner(rmqr_options_new(url, queue)) {}
 
     /*
-     * void(message), or int(message) as in C. An exception is a failure whose reason is its what().
-     * With several threads, they all call this one object.
+     * The handler is void(message), or int(message) as in C. An exception is a failure, and its
+     * what() is the reason. With several threads, they all call this one object.
      */
     template <class Handler> void set_handler(Handler handler) {
         rmqr_options_set_handler(*this, detail::handle<Handler>, keep(std::move(handler)));
@@ -276,13 +280,13 @@ class options : public detail::owner<rmqr_options, rmqr_options_free> {
     }
 };
 
-/* For a librabbitmq loop of your own. Connects, or throws. */
+/* For a librabbitmq loop of your own. The constructor blocks to connect, or throws. */
 class consumer : public detail::owner<rmqr_consumer, rmqr_consumer_free> {
   public:
     explicit consumer(const options &from) : owner(rmqr_consumer_new, from) {}
 };
 
-/* For an event loop, or another client. Connects, or throws. */
+/* For an event loop, or another AMQP client. The constructor blocks to connect, or throws. */
 class engine : public detail::owner<rmqr_engine, rmqr_engine_free> {
   public:
     explicit engine(const options &from) : owner(rmqr_engine_new, from) {}
@@ -290,10 +294,10 @@ class engine : public detail::owner<rmqr_engine, rmqr_engine_free> {
 
 class worker : public detail::owner<rmqr_worker, rmqr_worker_free> {
   public:
-    /* Connects, or throws. */
+    /* Blocks to connect, or throws. */
     explicit worker(const options &from) : owner(rmqr_worker_new, from) {}
 
-    /* As rmqr_worker_add_queue, and keeps the callbacks of these options too. */
+    /* As rmqr_worker_add_queue. The worker keeps the callbacks of these options alive too. */
     const rmqr_engine *add_queue(const options &from) {
         rmqr_error cause{};
         share_callbacks(from);
@@ -302,7 +306,7 @@ class worker : public detail::owner<rmqr_worker, rmqr_worker_free> {
         throw error(cause);
     }
 
-    /* Returns after a clean stop, and otherwise throws. */
+    /* Blocks. Returns after a clean stop, and otherwise throws. */
     void run() {
         rmqr_error cause{};
         if (rmqr_worker_run(*this, &cause) != RMQR_OK)
