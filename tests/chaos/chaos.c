@@ -1,5 +1,5 @@
 /*
- * usage: chaos FOLDER SEED MESSAGES 'QUEUE_TYPE...' WORKER WORKER WORKER
+ * usage: chaos FOLDER chaos|soak SEED MESSAGES 'QUEUE_TYPE...' WORKER...
  *
  * Runs under with-broker. Puts the workers through faults on each type of main queue, and then a
  * careless consumer, to show that the ledger does notice a loss. FOLDER holds the programs, and
@@ -17,7 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FAULTS_LIMIT_MS = 900000, CRASH_EVERY = 10000, EXAMPLES = 20 };
+enum { MOST_MESSAGES = 100000000, EXAMPLES = 20, FIRST_WORKER_ARG = 6 };
 enum { CONTROL_MESSAGES = 1000, STRANDED_COPIES = 30 };
 
 static const char control_queue[] = "control";
@@ -35,26 +35,25 @@ static void declare(const char *queue, queue_type type) {
 }
 
 static bool any_emits(char *const programs[]) {
-    for (int i = 0; i < WORKERS; i++)
+    for (int i = 0; programs[i]; i++)
         if (!strstr(programs[i], "worker"))
             return true;
     return false;
 }
 
 /* The queue is named after its type. A worker creates a quorum one, and own-loop waits for that. */
-static bool workers_lose_nothing(const trial_site *site, const char *type, char *const programs[],
-                                 int messages) {
+static bool workers_lose_nothing(const trial_site *site, const char *type, char *const programs[]) {
     if (strcmp(type, "classic") == 0)
         declare(type, QUEUE_CLASSIC);
     else if (strcmp(type, "quorum") != 0)
         fail_test("a queue type is quorum or classic, not '%s'", type);
-    printf("A %s queue, with %s, %s and %s\n", type, programs[0], programs[1], programs[2]);
-    chaos_trial trial = trial_begin(site, type, CRASH_EVERY);
+    printf("A %s queue\n", type);
+    chaos_trial trial = trial_begin(site, type, site->pace);
     declare(trial.ledger->follow_up_queue.text,
             strcmp(type, "classic") == 0 ? QUEUE_CLASSIC : QUEUE_QUORUM);
     fault_dealer dealer;
     faults_begin(&dealer, &trial, programs);
-    bool dealt = faults_deal(&dealer, messages, FAULTS_LIMIT_MS);
+    bool dealt = faults_deal(&dealer);
     bool drained = trial_drain(&trial);
     bool sound = faults_end(&dealer);
 
@@ -81,7 +80,9 @@ static bool control_is_caught(const trial_site *site) {
     test_proxy *proxy = proxy_start(broker_node_port(1));
     if (!proxy)
         fail_test("cannot start a proxy");
-    chaos_trial trial = trial_begin(site, control_queue, 0);
+    chaos_pace pace = *pace_named("chaos");
+    pace.crash_every = 0;
+    chaos_trial trial = trial_begin(site, control_queue, &pace);
     const chaos_ledger *ledger = trial.ledger;
     bool scripted = await_rise(&ledger->confirmed, 0, CONTROL_MESSAGES);
     trial.ledger->publishing = false;
@@ -116,16 +117,24 @@ static int whole_number(const char *name, const char *text, int least, int most)
 }
 
 int main(int argc, char **argv) {
-    if (argc != 5 + WORKERS || !*argv[4])
-        fail_test("usage: chaos FOLDER SEED MESSAGES 'QUEUE_TYPE...' WORKER WORKER WORKER");
+    const int workers = argc - FIRST_WORKER_ARG;
+    const chaos_pace *pace = workers > 0 ? pace_named(argv[2]) : NULL;
+    if (!pace || workers > MOST_WORKERS || !*argv[5])
+        fail_test("usage: chaos FOLDER chaos|soak SEED MESSAGES 'QUEUE_TYPE...' WORKER..., with at "
+                  "most %d workers",
+                  MOST_WORKERS);
     setvbuf(stdout, NULL, _IOLBF, 0);
-    const trial_site site = {.folder = argv[1],
-                             .seed = (unsigned)whole_number("SEED", argv[2], 0, INT_MAX),
-                             .nodes = getenv("RMQRETRY_URL_3") ? MOST_NODES : 1};
-    const int messages = whole_number("MESSAGES", argv[3], CRASH_EVERY, LEDGER_CAPACITY / 2);
-    printf("Seed %u, at least %d messages, %d workers, RabbitMQ %s on %s\n", site.seed, messages,
-           WORKERS, must_getenv("RMQRETRY_BROKER_VERSION"),
+    const trial_site site = {
+        .folder = argv[1],
+        .seed = (unsigned)whole_number("SEED", argv[3], 0, INT_MAX),
+        .pace = pace,
+        .messages = whole_number("MESSAGES", argv[4], pace->crash_every, MOST_MESSAGES),
+        .nodes = getenv("RMQRETRY_URL_3") ? MOST_NODES : 1};
+    printf("Seed %u, at least %d messages, RabbitMQ %s on %s, and these consumers:", site.seed,
+           site.messages, must_getenv("RMQRETRY_BROKER_VERSION"),
            site.nodes == 1 ? "one node" : "three nodes");
+    for (int i = FIRST_WORKER_ARG; i < argc; i++)
+        printf(" %s%s", argv[i], i + 1 < argc ? "" : "\n");
 
     /*
      * Long before their trial. A quorum queue whose only node is killed in its first second comes
@@ -135,8 +144,8 @@ int main(int argc, char **argv) {
     declare(format_name("%s.dlq", control_queue).text, QUEUE_QUORUM);
 
     bool passed = true;
-    for (char *rest = argv[4], *type; (type = strsep(&rest, " "));)
-        passed &= workers_lose_nothing(&site, type, argv + 5, messages);
+    for (char *rest = argv[5], *type; (type = strsep(&rest, " "));)
+        passed &= workers_lose_nothing(&site, type, argv + FIRST_WORKER_ARG);
     passed &= control_is_caught(&site);
     return passed ? 0 : 1;
 }

@@ -36,8 +36,10 @@ rmqr_options *consumer_options(const char *urls, const char *queue, rmqr_handler
     /* None to spare, so a retry that a fault used up shows as a flaky message in the DLQ. */
     rmqr_options_set_retries(options, MOST_FLAKY_FAILURES);
     rmqr_options_set_delay_ms(options, 500);
-    rmqr_options_set_heartbeat_s(options, HEARTBEAT_S);
-    rmqr_options_set_network_timeout_ms(options, NETWORK_TIMEOUT_MS);
+    if (ledger->pace.heartbeat_s)
+        rmqr_options_set_heartbeat_s(options, ledger->pace.heartbeat_s);
+    if (ledger->pace.network_timeout_ms)
+        rmqr_options_set_network_timeout_ms(options, ledger->pace.network_timeout_ms);
     return options;
 }
 

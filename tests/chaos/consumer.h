@@ -6,8 +6,6 @@
 
 #include <rmqretry.h>
 
-enum { HEARTBEAT_S = 2, NETWORK_TIMEOUT_MS = 5000 };
-
 /* The handler's context is the ledger, and events go to the ledger's log. */
 rmqr_options *consumer_options(const char *urls, const char *queue, rmqr_handler handler,
                                chaos_ledger *ledger);

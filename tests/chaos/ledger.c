@@ -12,38 +12,42 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { FLAKY_PERCENT = 15, POISON_PERCENT = 2, MOST_WORK_MS = 6 };
-
 static const char *const kind_names[KINDS] = {"good", "flaky", "poison", "crashing"};
 
-static chaos_ledger *map(const char *path, int flags) {
-    int fd = open(path, O_RDWR | O_CLOEXEC | flags, 0644);
-    if (fd < 0 || ftruncate(fd, sizeof(chaos_ledger)) != 0)
+/* Creates the file if it is given a size. */
+static chaos_ledger *map(const char *path, size_t new_size) {
+    int fd = open(path, O_RDWR | O_CLOEXEC | (new_size ? O_CREAT | O_TRUNC : 0), 0644);
+    if (fd < 0 || (new_size && ftruncate(fd, (off_t)new_size) != 0))
         fail_test("cannot open %s: %s", path, strerror(errno));
-    void *memory = mmap(NULL, sizeof(chaos_ledger), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    size_t size = (size_t)lseek(fd, 0, SEEK_END);
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         fail_test("cannot map %s: %s", path, strerror(errno));
     close(fd);
     return memory;
 }
 
-chaos_ledger *ledger_create(const char *path, const char *queue, unsigned seed, int crash_every) {
-    chaos_ledger *ledger = map(path, O_CREAT | O_TRUNC);
+chaos_ledger *ledger_create(const char *path, const char *queue, unsigned seed,
+                            const chaos_pace *pace, int capacity) {
+    chaos_ledger *ledger =
+        map(path, sizeof(chaos_ledger) + (size_t)capacity * sizeof(ledger_entry));
     ledger->queue = format_name("%s", queue);
     ledger->follow_up_queue = format_name("%s-next", queue);
+    ledger->pace = *pace;
+    ledger->capacity = capacity;
     ledger->publishing = true;
     unlink(format_name("%s.log", path).text);
-    for (int number = 0; number < LEDGER_CAPACITY; number++) {
+    for (int number = 0; number < capacity; number++) {
         ledger_entry *entry = &ledger->entries[number];
-        int draw = rand_r(&seed) % 100;
-        entry->kind = draw < POISON_PERCENT                   ? POISON
-                      : draw < POISON_PERCENT + FLAKY_PERCENT ? FLAKY
-                                                              : GOOD;
-        entry->failures = entry->kind == FLAKY ? 1 + rand_r(&seed) % MOST_FLAKY_FAILURES : 0;
-        entry->work_ms = rand_r(&seed) % (MOST_WORK_MS + 1);
+        int draw = rand_r(&seed) % 1000 - pace->poison_per_mille;
+        entry->kind = draw < 0 ? POISON : draw < pace->flaky_per_mille ? FLAKY : GOOD;
+        if (entry->kind == FLAKY)
+            entry->failures = (uint8_t)(1 + rand_r(&seed) % MOST_FLAKY_FAILURES);
+        entry->work_ms = (uint8_t)(rand_r(&seed) % (pace->most_work_ms + 1));
     }
-    for (int from = 0; crash_every && from + crash_every <= LEDGER_CAPACITY; from += crash_every)
-        ledger->entries[from + rand_r(&seed) % crash_every].kind = CRASHING;
+    const int every = pace->crash_every;
+    for (int from = 0; every && from + every <= capacity; from += every)
+        ledger->entries[from + rand_r(&seed) % every].kind = CRASHING;
     return ledger;
 }
 
@@ -64,12 +68,21 @@ int ledger_number(const chaos_ledger *ledger, amqp_bytes_t body) {
     return (int)number;
 }
 
+static void note_progress(chaos_ledger *ledger) {
+    const int64_t now = now_ms();
+    const int64_t before = atomic_exchange(&ledger->last_run_ms, now);
+    if (before && now - before > ledger->longest_pause_ms)
+        ledger->longest_pause_ms = now - before;
+}
+
 work_result ledger_work(chaos_ledger *ledger, amqp_bytes_t body) {
     ledger_entry *entry = &ledger->entries[ledger_number(ledger, body)];
     int run = ++entry->runs;
     ledger->seen += run == 1;
     ledger->runs++;
-    sleep_ms(entry->work_ms);
+    note_progress(ledger);
+    if (entry->work_ms)
+        sleep_ms(entry->work_ms);
     if (entry->kind == CRASHING) {
         ledger->crashes++;
         prctl(PR_SET_DUMPABLE, 0);
@@ -85,7 +98,8 @@ work_result ledger_work(chaos_ledger *ledger, amqp_bytes_t body) {
 
 work_result ledger_work_and_emit(chaos_ledger *ledger, amqp_bytes_t body) {
     work_result result = ledger_work(ledger, body);
-    ledger->entries[ledger_number(ledger, body)].emitting_successes += result == WORK_DONE;
+    if (result == WORK_DONE)
+        ledger->entries[ledger_number(ledger, body)].emitting_successes++;
     return result;
 }
 

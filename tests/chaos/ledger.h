@@ -6,37 +6,42 @@
 #ifndef CHAOS_LEDGER_H
 #define CHAOS_LEDGER_H
 
+#include "chaos/pace.h"
 #include "support/name.h"
 #include "support/table.h"
 
 #include <stdatomic.h>
 
-enum { LEDGER_CAPACITY = 500000, MOST_FLAKY_FAILURES = 3 };
+enum { MOST_FLAKY_FAILURES = 3 };
 
 typedef enum { GOOD, FLAKY, POISON, CRASHING, KINDS } message_kind;
 
 typedef struct {
-    message_kind kind;
-    int failures; /* of a flaky one, before it succeeds */
-    int work_ms;
+    uint8_t kind;
+    uint8_t failures; /* of a flaky one, before it succeeds */
+    uint8_t work_ms;
     atomic_bool confirmed;
-    atomic_int runs, successes, dead_letters;
-    atomic_int emitting_successes, follow_ups; /* that have arrived */
+    atomic_short runs, successes, dead_letters;
+    atomic_short emitting_successes, follow_ups; /* that have arrived */
 } ledger_entry;
 
 typedef struct {
     test_name queue, follow_up_queue;
+    chaos_pace pace;
+    int capacity;
     atomic_bool publishing;
     atomic_int sent, confirmed;
     atomic_int seen; /* messages that have reached a handler */
     atomic_int runs, failures, crashes;
     atomic_int publisher_starts;
     atomic_int alarms_heard; /* by workers: proof of a fault, and no part of the verdict */
-    ledger_entry entries[LEDGER_CAPACITY];
+    _Atomic int64_t last_run_ms, longest_pause_ms; /* between two runs of any handlers */
+    ledger_entry entries[];
 } chaos_ledger;
 
-/* The seed decides each message's kind. One in `crash_every` crashes its handler; 0 for none. */
-chaos_ledger *ledger_create(const char *path, const char *queue, unsigned seed, int crash_every);
+/* The seed decides each message's kind. */
+chaos_ledger *ledger_create(const char *path, const char *queue, unsigned seed,
+                            const chaos_pace *pace, int capacity);
 
 /* For a child process, which also ties its life to its parent's and its stderr to PATH.log. */
 chaos_ledger *ledger_join(const char *path);

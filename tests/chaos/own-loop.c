@@ -18,7 +18,7 @@
 #include <string.h>
 #include <sys/time.h>
 
-enum { CHANNEL = 1, PREFETCH = 100, PAUSE_MS = 200 };
+enum { CHANNEL = 1, PREFETCH = 100, PAUSE_MS = 200, HEARTBEAT_S = 30, CALL_LIMIT_S = 5 };
 
 static volatile sig_atomic_t stopping;
 static void stop(int signal_number) { stopping = signal_number; }
@@ -29,9 +29,11 @@ static int handle(rmqr_message *message, void *context) {
     return (int)ledger_work_and_emit(ledger, rmqr_message_body(message));
 }
 
-static bool subscribe(amqp_connection_state_t connection, char *url, const char *queue) {
+static bool subscribe(amqp_connection_state_t connection, char *url, const chaos_ledger *ledger) {
+    const char *queue = ledger->queue.text;
+    const int heartbeat_s = ledger->pace.heartbeat_s ? ledger->pace.heartbeat_s : HEARTBEAT_S;
     struct amqp_connection_info broker;
-    struct timeval limit = {.tv_sec = NETWORK_TIMEOUT_MS / 1000};
+    struct timeval limit = {.tv_sec = CALL_LIMIT_S};
     amqp_socket_t *socket = amqp_tcp_socket_new(connection);
     /* Without it, the consumer of a queue whose node has gone would wait for ever. */
     amqp_field_value_t capabilities = {
@@ -41,7 +43,7 @@ static bool subscribe(amqp_connection_state_t connection, char *url, const char 
            amqp_set_rpc_timeout(connection, &limit) == 0 &&
            amqp_socket_open_noblock(socket, broker.host, broker.port, &limit) == 0 &&
            amqp_login_with_properties(connection, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE,
-                                      HEARTBEAT_S,
+                                      heartbeat_s,
                                       &TABLE(entry_value("capabilities", capabilities)),
                                       AMQP_SASL_METHOD_PLAIN, broker.user, broker.password)
                    .reply_type == AMQP_RESPONSE_NORMAL &&
@@ -80,7 +82,7 @@ int main(int argc, char **argv) {
         test_name url = format_name("%.*s", (int)length, next);
         next = next[length] ? next + length + 1 : argv[2];
         amqp_connection_state_t connection = amqp_new_connection();
-        if (connection && subscribe(connection, url.text, ledger->queue.text))
+        if (connection && subscribe(connection, url.text, ledger))
             consume(consumer, connection, &error);
         amqp_destroy_connection(connection);
     }

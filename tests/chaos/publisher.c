@@ -10,8 +10,6 @@
 #include "support/client.h"
 #include "support/wait.h"
 
-enum { BURST = 500, BURST_EVERY_MS = 600, MOST_BACKLOG = 3000 };
-
 static void send_next(chaos_ledger *ledger, test_client *client) {
     amqp_basic_properties_t persistent = {._flags = AMQP_BASIC_DELIVERY_MODE_FLAG,
                                           .delivery_mode = AMQP_DELIVERY_PERSISTENT};
@@ -25,11 +23,12 @@ static void send_next(chaos_ledger *ledger, test_client *client) {
 
 static void send_burst(chaos_ledger *ledger, test_client *client) {
     ledger_entry *entries = &ledger->entries[ledger->sent];
-    for (int i = 0; i < BURST; i++)
+    const int burst = ledger->pace.burst;
+    for (int i = 0; i < burst; i++)
         send_next(ledger, client);
 
-    bool answered[BURST] = {false};
-    for (int open = BURST; open > 0;) {
+    bool answered[MOST_BURST] = {false};
+    for (int open = burst; open > 0;) {
         amqp_frame_t frame = client_next_frame(client);
         if (frame.frame_type != AMQP_FRAME_METHOD ||
             frame.payload.method.id != AMQP_BASIC_ACK_METHOD)
@@ -46,7 +45,7 @@ static void send_burst(chaos_ledger *ledger, test_client *client) {
         }
         amqp_maybe_release_buffers(client->connection);
     }
-    client->published += BURST;
+    client->published += (uint64_t)burst;
 }
 
 int main(int argc, char **argv) {
@@ -54,12 +53,14 @@ int main(int argc, char **argv) {
         fail_test("usage: publisher LEDGER URL...");
     chaos_ledger *ledger = ledger_join(argv[1]);
     test_client *client = client_connect(argv[2 + ledger->publisher_starts++ % (argc - 2)]);
-    for (int64_t due_ms = 0; ledger->publishing && ledger->sent + BURST <= LEDGER_CAPACITY;) {
-        if (now_ms() < due_ms || ledger->confirmed - ledger->seen > MOST_BACKLOG) {
+    const chaos_pace *pace = &ledger->pace;
+    for (int64_t due_ms = 0;
+         ledger->publishing && ledger->sent + pace->burst <= ledger->capacity;) {
+        if (now_ms() < due_ms || ledger->confirmed - ledger->seen > pace->most_backlog) {
             sleep_ms(10);
             continue;
         }
-        due_ms = now_ms() + BURST_EVERY_MS;
+        due_ms = now_ms() + pace->burst_every_ms;
         send_burst(ledger, client);
     }
     client_close(client);

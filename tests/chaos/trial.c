@@ -10,8 +10,8 @@
 
 enum {
     BUSY_BACKLOG = 100,
-    /* Longer than a lane waits, by default, before it repeats an unconfirmed dead-lettering. */
-    DRAIN_LIMIT_MS = 240000,
+    /* Room for the messages that flow until each kind of fault has struck. */
+    SPARE_BURSTS = 4000,
     /* A quorum queue's figures in rabbitmqctl are up to 5 s old. */
     FIGURES_AGE_MS = 6000,
     LOOK_EVERY_MS = 2000
@@ -23,11 +23,12 @@ chaos_service *trial_start(const chaos_trial *trial, const char *program,
     return service_start(ARGS(path.text, trial->ledger_path.text, urls[0], urls[1], urls[2]));
 }
 
-chaos_trial trial_begin(const trial_site *site, const char *queue, int crash_every) {
+chaos_trial trial_begin(const trial_site *site, const char *queue, const chaos_pace *pace) {
     chaos_trial trial = {.site = site,
                          .ledger_path = format_name("%s/%s.ledger", site->folder, queue),
                          .started_ms = now_ms()};
-    trial.ledger = ledger_create(trial.ledger_path.text, queue, site->seed, crash_every);
+    trial.ledger = ledger_create(trial.ledger_path.text, queue, site->seed, pace,
+                                 site->messages + SPARE_BURSTS * pace->burst);
     const char *urls[MOST_NODES] = {NULL};
     for (int node = 1; node <= site->nodes; node++)
         urls[node - 1] = broker_node_url(node);
@@ -44,8 +45,11 @@ bool await_rise(const atomic_int *counter, int from, int rise) {
 
 bool trial_await_traffic(const chaos_trial *trial) {
     const chaos_ledger *ledger = trial->ledger;
-    if (!await_rise(&ledger->seen, ledger->seen, BUSY_BACKLOG) ||
-        !await_rise(&ledger->confirmed, ledger->confirmed, 1))
+    const int enough = ledger->seen + ledger->pace.messages_between_faults;
+    for (int left = ledger->pace.messages_between_faults; left > 0; left -= BUSY_BACKLOG)
+        if (!await_rise(&ledger->seen, enough - left, BUSY_BACKLOG))
+            return false;
+    if (!await_rise(&ledger->confirmed, ledger->confirmed, 1))
         return false;
     /* Consumers that keep up have work in hand only while a burst arrives. */
     return await_rise(&ledger->sent, ledger->sent, 1) &&
@@ -68,7 +72,7 @@ static void enter_follow_ups(chaos_ledger *ledger, test_client *client) {
 
 /*
  * Whether the trial's queues, but for its DLQ, hold nothing. A passive declare would miss messages
- * that are unacked, and those that a lane has yet to hand over.
+ * that are unacked, and those that a retry queue has yet to hand over.
  */
 static bool queues_are_empty(const char *queue, const char *dlq, bool explain) {
     char *table = broker_ctl_output(ARGS("list_queues", "--no-table-headers", "name", "messages"));
@@ -96,7 +100,7 @@ bool trial_drain(chaos_trial *trial) {
 
     test_name dlq = format_name("%s.dlq", ledger->queue.text);
     test_client *client = client_connect(NULL);
-    const int64_t deadline_ms = now_ms() + DRAIN_LIMIT_MS;
+    const int64_t deadline_ms = now_ms() + ledger->pace.drain_limit_ms;
     int64_t last_run_ms = now_ms();
     int64_t look_at_ms = 0;
     bool drained = false;

@@ -10,6 +10,8 @@ enum { MOST_NODES = 3 };
 typedef struct {
     const char *folder; /* holds the programs, and takes the ledgers and logs */
     unsigned seed;
+    const chaos_pace *pace;
+    int messages; /* the least for a trial of workers */
     int nodes;
 } trial_site;
 
@@ -22,7 +24,7 @@ typedef struct {
 } chaos_trial;
 
 /* Starts to publish. Until the queue exists nothing is confirmed, and so nothing is owed. */
-chaos_trial trial_begin(const trial_site *site, const char *queue, int crash_every);
+chaos_trial trial_begin(const trial_site *site, const char *queue, const chaos_pace *pace);
 
 /* Starts the site's program of that name on this ledger. A NULL ends the URLs early. */
 chaos_service *trial_start(const chaos_trial *trial, const char *program,
@@ -31,7 +33,7 @@ chaos_service *trial_start(const chaos_trial *trial, const char *program,
 /* True once the counter has risen by `rise` from `from`; false if PATIENCE_MS pass first. */
 bool await_rise(const atomic_int *counter, int from, int rise);
 
-/* True at a moment when messages are being confirmed and handled, and more are waiting. */
+/* Lets messages flow, and is true at a moment when some are being handled and more are waiting. */
 bool trial_await_traffic(const chaos_trial *trial);
 
 /* Stops publishing, and enters the DLQ in the ledger. False if the queues do not empty in time. */

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_ARGS = 32, CONTROL_TIMEOUT_MS = 200000 };
+enum { MAX_ARGS = 32, CONTROL_TIMEOUT_MS = 600000 };
 
 const char *broker_url(void) { return must_getenv("RMQRETRY_URL"); }
 
@@ -72,3 +72,9 @@ void broker_start(int node) { free(control(node, "start", NULL)); }
 void broker_memory_alarm(int node, bool on) {
     free(control(node, "alarm", ARGS(on ? "on" : "off")));
 }
+
+void broker_freeze(int node, bool on) { free(control(node, "freeze", ARGS(on ? "on" : "off"))); }
+
+void broker_isolate(int node, bool on) { free(control(node, "isolate", ARGS(on ? "on" : "off"))); }
+
+void broker_replace_disk(int node) { free(control(node, "replace-disk", NULL)); }

@@ -35,5 +35,10 @@ void broker_stop(int node);
 void broker_kill(int node);
 void broker_start(int node);
 void broker_memory_alarm(int node, bool on);
+void broker_freeze(int node, bool on);
+
+/* For a cluster: cuts a node off from the others; and brings it back with an empty disk. */
+void broker_isolate(int node, bool on);
+void broker_replace_disk(int node);
 
 #endif
