@@ -17,76 +17,111 @@ typedef struct {
     trial_plan plan;
 } row;
 
-/* A ratio between two rows of a contest. */
+/* A ratio between two rows of a contest, or to the best of the others. */
+enum { BEST = -1 };
+typedef enum { RATE, CPU, MEMORY } measure;
 typedef struct {
     int of, to;
     const char *target;
-    bool cpu;
+    measure of_what;
 } ratio;
 
 static const struct {
     const char *part, *title;
     row rows[MAX_ROWS + 1];
-    ratio ratios[5];
+    ratio ratios[6];
     bool classic_only;
 } contests[] = {
     {"healthy",
      "Healthy traffic",
-     {{"usual loop", {"usual", .count = 60000}},
-      {"ceiling", {"ack-cumulative", .count = 60000}},
-      {"worker", {"worker", .count = 60000}},
-      {"worker, default prefetch", {"default-worker", .count = 60000}},
-      {"rmqr_dispatch", {"dispatch", .count = 60000}},
-      {"rmqr_consume", {"consume", .count = 60000}}},
-     {{2, 0, "at least 1.3", false},
-      {2, 1, "at least 0.9", false},
-      {4, 0, "at most 1.05", true},
-      {5, 0, "at least 1", false}},
+     {{"usual loop", {"usual", .count = 100000}},
+      {"ceiling", {"ack-cumulative", .count = 200000}},
+      {"worker", {"worker", .count = 200000}},
+      {"rmqr_dispatch", {"dispatch", .count = 100000}},
+      {"rmqr_consume", {"consume", .count = 200000}}},
+     {{2, 1, "at least 0.95", RATE},
+      {2, 1, "at most 1.3", CPU},
+      {2, 0, "at least 1", RATE},
+      {4, 0, "at least 1", RATE},
+      {3, 0, "at most 1.05", CPU}},
      false},
     {"failing",
      "Every message fails",
-     {{"usual safe loop", {"usual", .count = 1500, 1}},
-      {"no confirms (unsafe)", {"no-confirms", .count = 20000, 1}},
-      {"ceiling", {"pipelined", .count = 20000, 1}},
-      {"worker", {"worker", .count = 20000, 1}},
-      {"rmqretry replay", {"replay", .count = 20000, 1, true}},
-      {"rmqr_consume", {"consume", .count = 20000, 1}}},
-     {{3, 0, "at least 12", false},
-      {3, 2, "at least 0.9", false},
-      {4, 2, "at least 0.8", false},
-      {5, 3, "at least 0.8", false}},
+     {{"usual loop", {"usual", .count = 1500, 1}},
+      {"ceiling", {"pipelined", .count = 80000, 1}},
+      {"worker", {"worker", .count = 80000, 1}},
+      {"rmqretry replay", {"replay", .count = 40000, 1, true}},
+      {"rmqr_consume", {"consume", .count = 80000, 1}}},
+     {{2, 1, "at least 0.95", RATE},
+      {2, 1, "at most 1.3", CPU},
+      {2, 0, "at least 1", RATE},
+      {4, 2, "at least 0.8", RATE},
+      {3, 1, "at least 0.8", RATE}},
      false},
     {"mixed",
      "One in ten fails",
-     {{"usual safe loop", {"usual", .count = 10000, 10}},
-      {"worker", {"worker", .count = 40000, 10}},
-      {"rmqr_consume", {"consume", .count = 40000, 10}}},
-     {{1, 0, "at least 5", false}, {2, 1, "at least 0.8", false}},
+     {{"usual loop", {"usual", .count = 10000, 10}},
+      {"worker", {"worker", .count = 80000, 10}},
+      {"rmqr_consume", {"consume", .count = 80000, 10}}},
+     {{1, 0, "at least 1", RATE}, {2, 1, "at least 0.8", RATE}},
      false},
+    {"distance",
+     "Healthy traffic, with a round trip of 2 ms",
+     {{"default prefetch", {"worker", .count = 200000, .round_trip_ms = 2}},
+      {"prefetch 256", {"worker", .count = 200000, .prefetch = 256, .round_trip_ms = 2}},
+      {"prefetch 1,024", {"worker", .count = 200000, .prefetch = 1024, .round_trip_ms = 2}},
+      {"prefetch 4,096", {"worker", .count = 200000, .prefetch = 4096, .round_trip_ms = 2}}},
+     {{0, BEST, "at least 0.8", RATE}},
+     false},
+    {"distance",
+     "Healthy traffic, with a round trip of 20 ms",
+     {{"default prefetch", {"worker", .count = 200000, .round_trip_ms = 20}},
+      {"prefetch 256", {"worker", .count = 40000, .prefetch = 256, .round_trip_ms = 20}},
+      {"prefetch 1,024", {"worker", .count = 200000, .prefetch = 1024, .round_trip_ms = 20}},
+      {"prefetch 4,096", {"worker", .count = 200000, .prefetch = 4096, .round_trip_ms = 20}}},
+     {{0, BEST, "at least 0.8", RATE}},
+     false},
+    {"growth",
+     "Ten times the messages, of which one in ten fails",
+     {{"100,000 messages", {"worker", .count = 100000, 10}},
+      {"1,000,000 messages", {"worker", .count = 1000000, 10}}},
+     {{1, 0, "at least 1", RATE}, {1, 0, "at most 10", MEMORY}},
+     false},
+    {"growth",
+     "Ten times the queues, with 5,000 messages in each",
+     {{"5 queues", {"worker", .count = 25000, .queues = 5}},
+      {"50 queues", {"worker", .count = 250000, .queues = 50}}},
+     {{1, 0, "at least 1", RATE}, {1, 0, "at most 10", MEMORY}},
+     false},
+    {"large",
+     "Bodies of 10 MB, of which one in ten fails",
+     {{"worker", {"worker", .count = 60, 10, false, 10000000}}},
+     {{0}},
+     true},
     {"follow-ups",
      "Every message emits a follow-up",
-     {{"ceiling", {"pipelined-follow-ups", .count = 20000, 1}},
-      {"worker", {"worker-follow-ups", .count = 20000, 1}},
-      {"rmqr_consume", {"consume-follow-ups", .count = 20000, 1}}},
-     {{1, 0, "at least 0.8", false}, {2, 0, "at least 0.8", false}},
+     {{"ceiling", {"pipelined-follow-ups", .count = 60000, 1}},
+      {"worker", {"worker-follow-ups", .count = 60000, 1}},
+      {"rmqr_consume", {"consume-follow-ups", .count = 60000, 1}}},
+     {{1, 0, "at least 0.8", RATE}, {2, 0, "at least 0.8", RATE}},
      false},
     {"redelivered",
      "The whole backlog is redelivered, as after a broker's crash",
      {{"quarantine off", {"unguarded-worker", .count = 20000, .redelivered = true}},
-      {"quarantine on", {"default-worker", .count = 20000, .redelivered = true}}},
-     {{1, 0, "within 3 s", false}},
+      {"quarantine on", {"worker", .count = 20000, .redelivered = true}}},
+     {{1, 0, "within 3 s", RATE}},
      true},
     {"threads",
      "The handler sleeps 1 ms, on 32 threads",
      {{"bare threads", {"bare-sleepers", .count = 40000}},
       {"worker", {"sleepers", .count = 40000}}},
-     {{1, 0, "at least 0.9", false}},
+     {{1, 0, "at least 0.9", RATE}},
      false},
     {"summary",
      "Reading dead letters",
      {{"ceiling", {"ack-cumulative", .count = 40000, 0, true}},
       {"rmqretry summary", {"summary", .count = 40000, 0, true}}},
-     {{1, 0, "at least 0.8", false}},
+     {{1, 0, "at least 0.8", RATE}},
      false},
 };
 
@@ -95,13 +130,27 @@ static int percent;
 
 static trial_result run_row(test_client *client, const row *chosen, queue_type type) {
     trial_plan plan = chosen->plan;
-    plan.count = (plan.count * percent + 999) / 1000 * 10; /* whole tens, for one in ten to fail */
+    /* Whole tens in each queue, for one in ten to fail. */
+    const int step = 10 * (plan.queues ? plan.queues : 1);
+    plan.count = (plan.count * percent + 100 * step - 1) / (100 * step) * step;
     return stage_trial(client, &plan, type);
 }
 
 static double median(double *numbers, int count) {
     sort_numbers(numbers, (size_t)count);
     return numbers[count / 2];
+}
+
+static double figure(const trial_result *result, measure of_what) {
+    return of_what == RATE ? result->rate : of_what == CPU ? result->cpu_us : result->resident_mb;
+}
+
+/* Leaves `sorted` with the row's figures, from the least. */
+static double median_of(const trial_result results[], int rounds, measure of_what,
+                        double sorted[]) {
+    for (int round = 0; round < rounds; round++)
+        sorted[round] = figure(&results[round], of_what);
+    return median(sorted, rounds);
 }
 
 static void run_contest(test_client *client, size_t contest, queue_type type, int rounds) {
@@ -118,37 +167,31 @@ static void run_contest(test_client *client, size_t contest, queue_type type, in
         }
 
     printf("\n%s, %s queue\n", contests[contest].title, type_names[type]);
-    double rates[MAX_ROUNDS], cpu[MAX_ROUNDS], ratios[MAX_ROUNDS];
+    double sorted[MAX_ROUNDS], rates[MAX_ROWS] = {0};
     for (int at = 0; at < row_count; at++) {
-        for (int round = 0; round < rounds; round++) {
-            rates[round] = results[at][round].rate;
-            cpu[round] = results[at][round].cpu_us;
-        }
-        double rate = median(rates, rounds);
-        printf("  %-26s %7.0f a second (%.0f to %.0f), %.2f s, %.1f us of CPU each\n",
-               rows[at].label, rate, rates[0], rates[rounds - 1], results[at][0].count / rate,
-               median(cpu, rounds));
+        double cpu_us = median_of(results[at], rounds, CPU, sorted);
+        double resident_mb = median_of(results[at], rounds, MEMORY, sorted);
+        rates[at] = median_of(results[at], rounds, RATE, sorted);
+        printf("  %-20s %7.0f a second (%.0f to %.0f), %.2f s, %.1f us of CPU each", rows[at].label,
+               rates[at], sorted[0], sorted[rounds - 1], results[at][0].count / rates[at], cpu_us);
+        if (resident_mb > 0)
+            printf(", %.1f MB", resident_mb);
+        printf("\n");
     }
+    static const char *const labels[] = {[RATE] = "", [CPU] = ", CPU", [MEMORY] = ", memory"};
     for (const ratio *pair = contests[contest].ratios; pair->target; pair++) {
-        for (int round = 0; round < rounds; round++) {
-            const trial_result *of = &results[pair->of][round], *to = &results[pair->to][round];
-            ratios[round] = pair->cpu ? of->cpu_us / to->cpu_us : of->rate / to->rate;
-        }
-        printf("  => %s / %s%s: %.2f (target: %s)\n", rows[pair->of].label, rows[pair->to].label,
-               pair->cpu ? ", CPU" : "", median(ratios, rounds), pair->target);
+        int to = pair->to == BEST ? row_count - 1 : pair->to;
+        for (int at = 0; pair->to == BEST && at < row_count; at++)
+            if (at != pair->of && rates[at] > rates[to])
+                to = at;
+        for (int round = 0; round < rounds; round++)
+            sorted[round] = figure(&results[pair->of][round], pair->of_what) /
+                            figure(&results[to][round], pair->of_what);
+        double middle = median(sorted, rounds);
+        printf("  => %s / %s%s: %.2f (%.2f to %.2f; target: %s)\n", rows[pair->of].label,
+               rows[to].label, labels[pair->of_what], middle, sorted[0], sorted[rounds - 1],
+               pair->target);
     }
-}
-
-static void measure_memory(test_client *client) {
-    static const row rows[] = {
-        {"100,000 small messages", {"default-worker", .count = 100000, 10}},
-        {"1,000,000 small messages", {"default-worker", .count = 1000000, 10}},
-        {"60 bodies of 10 MB", {"default-worker", .count = 60, 10, false, 10000000}},
-    };
-    printf("\nPeak resident memory of a default worker, one in ten failing\n");
-    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)
-        printf("  %-26s %7.1f MB\n", rows[i].label,
-               run_row(client, &rows[i], QUEUE_CLASSIC).resident_mb);
 }
 
 static int number(const char *text) { return (int)strtol(text, NULL, 10); }
@@ -158,8 +201,9 @@ static bool is_wanted(const char *parts, const char *part) {
 }
 
 int main(int argc, char **argv) {
-    if (argc == 6 && strcmp(argv[1], "trial") == 0)
-        return trial_main(argv[2], &(trial){argv[3], number(argv[4]), number(argv[5])});
+    if (argc == 8 && strcmp(argv[1], "trial") == 0)
+        return trial_main(argv[2], &(trial){argv[3], number(argv[4]), number(argv[5]),
+                                            number(argv[6]), number(argv[7])});
     int rounds = argc == 5 ? number(argv[1]) : 0;
     percent = argc == 5 ? number(argv[4]) : 0;
     if (rounds < 1 || rounds > MAX_ROUNDS || percent < 1 || percent > 1000)
@@ -168,8 +212,8 @@ int main(int argc, char **argv) {
                   MAX_ROUNDS);
 
     setvbuf(stdout, NULL, _IOLBF, 0);
-    printf("RabbitMQ %s, prefetch %d, %d-byte persistent bodies, medians of %d rounds\n",
-           must_getenv("RMQRETRY_BROKER_VERSION"), PREFETCH, BODY_SIZE, rounds);
+    printf("RabbitMQ %s, %d-byte persistent bodies, medians of %d rounds\n",
+           must_getenv("RMQRETRY_BROKER_VERSION"), BODY_SIZE, rounds);
     if (percent != 100)
         printf("With %d%% of the usual number of messages\n", percent);
     test_client *client = client_connect(NULL);
@@ -181,8 +225,6 @@ int main(int argc, char **argv) {
                 (contests[contest].classic_only ? type == QUEUE_CLASSIC
                                                 : is_wanted(argv[3], type_names[type])))
                 run_contest(client, contest, type, rounds);
-    if (is_wanted(argv[2], "memory"))
-        measure_memory(client);
     client_close(client);
     return 0;
 }

@@ -29,51 +29,55 @@ static int handle(rmqr_message *message, void *context) {
     return trial_fails(run->work, index) ? rmqr_fail(message, 5, FAILURE_REASON) : 0;
 }
 
-static rmqr_options *options_for(progress *run) {
-    rmqr_options *options = rmqr_options_new(broker_url(), run->work->queue);
+static rmqr_options *options_for(progress *run, int queue) {
+    rmqr_options *options =
+        rmqr_options_new(broker_url(), trial_queue(run->work->queue, queue).text);
     rmqr_options_set_handler(options, handle, run);
     rmqr_options_set_delay_ms(options, LANE_TTL_MS);
     rmqr_options_set_factor(options, 1);
     if (run->unguarded)
         rmqr_options_set_crash_quarantine(options, false);
+    if (run->sleeps)
+        rmqr_options_set_threads(options, SLEEPING_THREADS);
+    if (run->work->prefetch)
+        rmqr_options_set_prefetch(options, run->work->prefetch);
     run->lane = format_name("%s" LANE_SUFFIX, run->work->queue);
     return options;
 }
 
 /* The time includes the consuming connection's login, which the yardsticks' does not. */
-static void run_worker(progress *run, int prefetch) {
+static void run_worker(progress *run) {
     rmqr_error error;
-    rmqr_options *options = options_for(run);
-    rmqr_options_set_threads(options, run->sleeps ? SLEEPING_THREADS : 1);
-    if (prefetch)
-        rmqr_options_set_prefetch(options, prefetch);
-    run->worker = rmqr_worker_new(options, &error);
-    rmqr_options_free(options);
+    for (int queue = 0; queue < run->work->queues; queue++) {
+        rmqr_options *options = options_for(run, queue);
+        if (queue == 0)
+            run->worker = rmqr_worker_new(options, &error);
+        if (!run->worker || (queue > 0 && !rmqr_worker_add_queue(run->worker, options, &error)))
+            fail_test("%s", error.text);
+        rmqr_options_free(options);
+    }
     trial_begin();
-    if (!run->worker || rmqr_worker_run(run->worker, &error) != RMQR_OK)
+    if (rmqr_worker_run(run->worker, &error) != RMQR_OK)
         fail_test("%s", error.text);
     trial_end();
     rmqr_worker_free(run->worker);
 }
 
-void library_worker(const trial *work) { run_worker(&(progress){.work = work}, PREFETCH); }
-void library_default_worker(const trial *work) { run_worker(&(progress){.work = work}, 0); }
+void library_worker(const trial *work) { run_worker(&(progress){.work = work}); }
 
 void library_unguarded_worker(const trial *work) {
-    run_worker(&(progress){.work = work, .unguarded = true}, 0);
+    run_worker(&(progress){.work = work, .unguarded = true});
 }
 
 void library_worker_follow_ups(const trial *work) {
-    run_worker(&(progress){.work = work, .emits = true}, PREFETCH);
+    run_worker(&(progress){.work = work, .emits = true});
 }
 
-void library_sleepers(const trial *work) {
-    run_worker(&(progress){.work = work, .sleeps = true}, PREFETCH);
-}
+void library_sleepers(const trial *work) { run_worker(&(progress){.work = work, .sleeps = true}); }
 
 static void run_own_loop(progress *run) {
     rmqr_error error;
-    rmqr_options *options = options_for(run);
+    rmqr_options *options = options_for(run, 0);
     rmqr_consumer *consumer = rmqr_consumer_new(options, &error);
     rmqr_options_free(options);
     if (!consumer)
@@ -97,7 +101,7 @@ void library_consume_follow_ups(const trial *work) {
 void library_dispatch(const trial *work) {
     progress run = {.work = work};
     rmqr_error error;
-    rmqr_options *options = options_for(&run);
+    rmqr_options *options = options_for(&run, 0);
     rmqr_engine *engine = rmqr_engine_new(options, &error);
     rmqr_options_free(options);
     if (!engine)

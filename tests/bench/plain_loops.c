@@ -17,9 +17,9 @@ static void check(int status, const char *action) {
         fail_test("cannot %s: %s", action, amqp_error_string2(status));
 }
 
-static amqp_connection_state_t open_publisher(bool confirms) {
+static amqp_connection_state_t open_publisher(void) {
     amqp_connection_state_t connection = plain_connect(NULL);
-    if (confirms && !amqp_confirm_select(connection, CLIENT_CHANNEL))
+    if (!amqp_confirm_select(connection, CLIENT_CHANNEL))
         fail_test("cannot turn confirms on");
     return connection;
 }
@@ -82,30 +82,23 @@ static uint64_t next_confirm(amqp_connection_state_t connection) {
     return ((const amqp_basic_ack_t *)method.decoded)->delivery_tag;
 }
 
-static void one_at_a_time(const trial *work, bool confirms) {
+void loop_usual(const trial *work) {
     test_name lane = format_name("%s" LANE_SUFFIX, work->queue);
-    amqp_connection_state_t publisher = open_publisher(confirms);
+    amqp_connection_state_t publisher = open_publisher();
     amqp_connection_state_t consumer = consumer_begin(work);
     for (int i = 0; i < work->count; i++) {
         amqp_envelope_t envelope;
         consumer_take(consumer, &envelope);
         if (trial_fails(work, i)) {
             publish_retry(publisher, work, lane.text, &envelope);
-            if (confirms)
-                next_confirm(publisher);
+            next_confirm(publisher);
         }
         ack(consumer, envelope.delivery_tag, false);
         amqp_destroy_envelope(&envelope);
     }
-    /* Unconfirmed copies count only once the broker has read them. */
-    if (!confirms && !amqp_basic_qos(publisher, CLIENT_CHANNEL, 0, 1, false))
-        fail_test("the publishing channel failed");
     consumer_end(consumer);
     plain_close(publisher);
 }
-
-void loop_usual(const trial *work) { one_at_a_time(work, true); }
-void loop_no_confirms(const trial *work) { one_at_a_time(work, false); }
 
 void loop_ack_cumulative(const trial *work) {
     amqp_connection_state_t consumer = consumer_begin(work);
@@ -127,7 +120,7 @@ static bool has_buffered(amqp_connection_state_t connection) {
 static void pipeline(const trial *work, void (*publish)(amqp_connection_state_t, const trial *,
                                                         const char *, const amqp_envelope_t *)) {
     test_name lane = format_name("%s" LANE_SUFFIX, work->queue);
-    amqp_connection_state_t publisher = open_publisher(true);
+    amqp_connection_state_t publisher = open_publisher();
     amqp_connection_state_t consumer = consumer_begin(work);
     for (uint64_t confirmed = 0; confirmed < (uint64_t)work->count;) {
         struct pollfd ready[] = {{amqp_get_sockfd(consumer), POLLIN, 0},

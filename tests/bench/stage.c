@@ -10,12 +10,12 @@
 
 #define TRIAL_LIMIT_MS 600000
 
-static void fill(test_client *client, const char *queue, const char *origin,
-                 const trial_plan *plan) {
+static void fill(test_client *client, const char *queue, const char *origin, const trial_plan *plan,
+                 int count) {
     size_t size = plan->body_size ? plan->body_size : BODY_SIZE;
     amqp_bytes_t body = {size, memset(must_alloc(size), 'x', size)};
     amqp_connection_state_t connection = plain_connect(NULL);
-    for (int i = 0; i < plan->count; i++) {
+    for (int i = 0; i < count; i++) {
         failure_storage storage;
         amqp_basic_properties_t properties = failure_properties(&storage, origin, (uint64_t)i);
         storage.entries[properties.headers.num_entries++] = entry_text("x-failure-class", "poison");
@@ -26,7 +26,7 @@ static void fill(test_client *client, const char *queue, const char *origin,
                                amqp_cstring_bytes(queue), false, false, &properties, body))
             fail_test("cannot fill %s", queue);
     }
-    WAIT_UNTIL(client_depth(client, queue) == plan->count, TRIAL_LIMIT_MS);
+    WAIT_UNTIL(client_depth(client, queue) == count, TRIAL_LIMIT_MS);
     plain_close(connection);
     free(body.bytes);
 }
@@ -53,11 +53,14 @@ static double children_cpu_seconds(void) {
 }
 
 /* A trial reports its own figures. A command is timed from outside, start-up and all. */
-static trial_result run(const char *const argv[], int count, bool command) {
+static trial_result run(const char *const argv[], const trial_plan *plan, bool command) {
+    const int count = plan->count;
+    const int port = plan->round_trip_ms ? relay_start(plan->round_trip_ms) : broker_node_port(1);
+    test_name url = format_name("RMQRETRY_URL=%s", broker_url_via(port).text);
     double seconds = -(double)now_ms() / 1e3;
     double cpu_seconds = -children_cpu_seconds();
     double resident_kib = 0;
-    test_child *child = child_spawn(argv, NULL, NULL);
+    test_child *child = child_spawn(argv, ARGS(url.text), NULL);
     if (child_wait(child, TRIAL_LIMIT_MS) != 0)
         fail_test("%s %s failed: %s", argv[1], argv[2], child_stderr(child));
     seconds += (double)now_ms() / 1e3;
@@ -73,43 +76,56 @@ static trial_result run(const char *const argv[], int count, bool command) {
                           count};
 }
 
-trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type type) {
-    test_name queue = unique_name("bench");
-    test_name lane = format_name("%s" LANE_SUFFIX, queue.text);
-    test_name count = format_name("%d", plan->count);
-    test_name fail_every = format_name("%d", plan->fail_every);
-    const char *const *argv =
-        ARGS("/proc/self/exe", "trial", plan->consumer, queue.text, count.text, fail_every.text);
-    if (strcmp(plan->consumer, "bare-sleepers") == 0)
-        return run(argv, plan->count, false);
-
-    /* Every consumer copies to a queue like the library's lanes. Replays and follow-ups go there
-     * too. */
-    client_declare(client, queue.text, type,
+/* Every consumer copies to a queue like the library's own. Replays and follow-ups go there too. */
+static void prepare(test_client *client, const char *queue, queue_type type, const trial_plan *plan,
+                    int count) {
+    test_name lane = format_name("%s" LANE_SUFFIX, queue);
+    client_declare(client, queue, type,
                    type == QUEUE_QUORUM ? TABLE(entry_int("x-delivery-limit", INT32_MAX))
                                         : amqp_empty_table);
     client_declare(client, lane.text, QUEUE_QUORUM,
                    TABLE(entry_int("x-message-ttl", LANE_TTL_MS),
                          entry_text("x-dead-letter-exchange", ""),
-                         entry_text("x-dead-letter-routing-key", queue.text),
+                         entry_text("x-dead-letter-routing-key", queue),
                          entry_text("x-dead-letter-strategy", "at-least-once"),
                          entry_text("x-overflow", "reject-publish")));
-    fill(client, queue.text, lane.text, plan);
+    fill(client, queue, lane.text, plan, count);
     if (plan->redelivered)
-        take_all_and_give_them_back(client, queue.text, plan->count);
+        take_all_and_give_them_back(client, queue, count);
+}
 
+static void check_and_delete(test_client *client, const char *queue, int left, int copies) {
+    WAIT_UNTIL(client_depth(client, format_name("%s" LANE_SUFFIX, queue).text) == copies,
+               PATIENCE_MS);
+    WAIT_UNTIL(client_depth(client, queue) == left, PATIENCE_MS);
+    static const char *const suffixes[] = {LANE_SUFFIX,     ".retry.1000", ".dlq",
+                                           ".dlq.sentinel", ".suspect",    ""};
+    for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++)
+        client_delete(client, format_name("%s%s", queue, suffixes[i]).text);
+}
+
+trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type type) {
+    const int queues = plan->queues ? plan->queues : 1;
+    const int each = plan->count / queues;
+    test_name queue = unique_name("bench");
+    test_name numbers[] = {format_name("%d", plan->count), format_name("%d", plan->fail_every),
+                           format_name("%d", plan->prefetch), format_name("%d", queues)};
+    const char *const *argv =
+        ARGS("/proc/self/exe", "trial", plan->consumer, queue.text, numbers[0].text,
+             numbers[1].text, numbers[2].text, numbers[3].text);
+    if (strcmp(plan->consumer, "bare-sleepers") == 0)
+        return run(argv, plan, false);
+
+    for (int i = 0; i < queues; i++)
+        prepare(client, trial_queue(queue.text, i).text, type, plan, each);
     bool looks = strcmp(plan->consumer, "summary") == 0;
     bool command = looks || strcmp(plan->consumer, "replay") == 0;
     trial_result result =
-        run(command ? ARGS(must_getenv("RMQRETRY_CLI"), plan->consumer, queue.text) : argv,
-            plan->count, command);
-    int copies = plan->fail_every ? plan->count / plan->fail_every : 0;
-    WAIT_UNTIL(client_depth(client, lane.text) == copies, PATIENCE_MS);
-    WAIT_UNTIL(client_depth(client, queue.text) == (looks ? plan->count : 0), PATIENCE_MS);
-
-    static const char *const suffixes[] = {LANE_SUFFIX, ".retry.1000", ".dlq", ".suspect", ""};
-    for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++)
-        client_delete(client, format_name("%s%s", queue.text, suffixes[i]).text);
+        run(command ? ARGS(must_getenv("RMQRETRY_CLI"), plan->consumer, queue.text) : argv, plan,
+            command);
+    for (int i = 0; i < queues; i++)
+        check_and_delete(client, trial_queue(queue.text, i).text, looks ? each : 0,
+                         plan->fail_every ? each / plan->fail_every : 0);
     return result;
 }
 

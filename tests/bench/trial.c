@@ -46,12 +46,10 @@ int trial_main(const char *name, const trial *work) {
     } consumers[] = {
         {"usual", loop_usual},
         {"ack-cumulative", loop_ack_cumulative},
-        {"no-confirms", loop_no_confirms},
         {"pipelined", loop_pipelined},
         {"pipelined-follow-ups", loop_pipelined_follow_ups},
         {"bare-sleepers", bare_sleepers},
         {"worker", library_worker},
-        {"default-worker", library_default_worker},
         {"unguarded-worker", library_unguarded_worker},
         {"worker-follow-ups", library_worker_follow_ups},
         {"sleepers", library_sleepers},

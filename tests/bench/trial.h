@@ -3,7 +3,9 @@
 #define BENCH_TRIAL_H
 
 #include "support/client.h"
+#include "support/name.h"
 
+/* PREFETCH is that of the hand-written loops, and what the default comes to on loopback. */
 enum { PREFETCH = 256, BODY_SIZE = 256, SLEEPING_THREADS = 32 };
 
 /* Long, so that no retry comes back during a trial. */
@@ -15,7 +17,13 @@ typedef struct {
     const char *queue;
     int count;
     int fail_every; /* 0: none fails; 1: all do; 10: one in ten. A follow-up counts as a failure. */
+    int prefetch;   /* a worker's; 0 for the default */
+    int queues;     /* a worker's, which share the messages evenly */
 } trial;
+
+static inline test_name trial_queue(const char *first, int index) {
+    return index ? format_name("%s-%d", first, index) : format_name("%s", first);
+}
 
 static inline bool trial_fails(const trial *work, int index) {
     return work->fail_every > 0 && index % work->fail_every == 0;
@@ -25,7 +33,8 @@ static inline bool trial_fails(const trial *work, int index) {
 void trial_begin(void);
 void trial_end(void);
 
-/* `bench trial NAME QUEUE COUNT FAIL_EVERY` prints seconds, CPU seconds and peak resident KiB. */
+/* `bench trial NAME`, with the fields of `work`, prints seconds, CPU seconds and peak resident KiB.
+ */
 int trial_main(const char *name, const trial *work);
 
 /* The properties that the library gives a first retry. They point into `storage`. */
@@ -42,14 +51,12 @@ void consumer_take(amqp_connection_state_t connection, amqp_envelope_t *envelope
 void consumer_end(amqp_connection_state_t connection);
 void loop_ack_cumulative(const trial *work);
 void loop_usual(const trial *work); /* one ack each, and a wait for each confirm */
-void loop_no_confirms(const trial *work);
 void loop_pipelined(const trial *work);
 void loop_pipelined_follow_ups(const trial *work);
 void bare_sleepers(const trial *work);
 
 /* library_loops.c */
 void library_worker(const trial *work);
-void library_default_worker(const trial *work);
 void library_unguarded_worker(const trial *work);
 void library_worker_follow_ups(const trial *work);
 void library_sleepers(const trial *work);
@@ -65,6 +72,8 @@ typedef struct {
     bool dead_letters; /* the queue is filled with these, and not with plain messages */
     size_t body_size;  /* 0 for BODY_SIZE */
     bool redelivered;
+    int prefetch, queues; /* 0 for the default, and for one queue */
+    int round_trip_ms;
 } trial_plan;
 
 typedef struct {
@@ -77,6 +86,9 @@ typedef struct {
 trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type type);
 
 void sort_numbers(double *numbers, size_t count);
+
+/* distance.c: the port of a relay to the broker, which runs until the process ends. */
+int relay_start(int round_trip_ms);
 
 /* lateness.c */
 void measure_lateness(test_client *client);
