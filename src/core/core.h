@@ -88,7 +88,8 @@ typedef struct {
 /* What the prefetch follows: flow.c. */
 typedef struct {
     int by_time;
-    int single_steps; /* deliveries left to take one at a time */
+    int in_transit, most_in_transit; /* what a distant broker adds to it */
+    int single_steps;                /* deliveries left to take one at a time */
     int64_t body_size, last_body_size;
     int64_t longest_ms; /* of recent handler runs */
     int64_t review_at_ms;
@@ -160,6 +161,7 @@ struct rmqr_core {
     /* The driver sets these. */
     int64_t now_ms;
     int64_t stop_at_ms;      /* when a stop was asked for, or RMQR_NEVER */
+    int64_t round_trip_ms;   /* to the broker */
     bool cancels_on_timeout; /* the broker does, from RabbitMQ 4.3 */
     bool can_publish;        /* the publishing connection is up */
     atomic_bool ended;       /* its owner has freed it, so no result matters any more */

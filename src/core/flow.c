@@ -12,6 +12,11 @@
 #define REVIEW_MS 1000
 #define LEAST_FIRST_PREFETCH 4
 
+/* To a distant broker, the prefetch also has to cover what the handlers do in a round trip. */
+#define MOST_IN_TRANSIT 3840
+#define FASTEST_QUEUE_PER_MS 150
+#define REGAINED_PER_REVIEW 2
+
 /* A single active consumer is never replaced, so its first prefetch has to do. */
 #define SINGLE_ACTIVE_PREFETCH 32
 
@@ -19,7 +24,16 @@
 #define MOST_PAUSE_MS 20000
 #define MOST_SHARED_PAUSE_MS 2000
 
-void rmqr_flow_init(rmqr_inbox *inbox) { inbox->flow = (rmqr_flow){.paused_at_ms = RMQR_NEVER}; }
+void rmqr_flow_init(rmqr_inbox *inbox) {
+    inbox->flow = (rmqr_flow){.most_in_transit = MOST_IN_TRANSIT, .paused_at_ms = RMQR_NEVER};
+}
+
+/* Some hosted brokers close a connection that holds 1,000 unacked messages. */
+void rmqr_flow_lost(rmqr_inbox *inbox, int prefetch) {
+    rmqr_flow *flow = &inbox->flow;
+    if (flow->in_transit > 0 && prefetch > MOST_MESSAGES)
+        flow->in_transit = flow->most_in_transit = (prefetch - MOST_MESSAGES) / 4;
+}
 
 void rmqr_flow_arrived(rmqr_inbox *inbox, size_t body_size, bool redelivered) {
     rmqr_flow *flow = &inbox->flow;
@@ -30,16 +44,25 @@ void rmqr_flow_arrived(rmqr_inbox *inbox, size_t body_size, bool redelivered) {
 }
 
 static void review(rmqr_inbox *inbox) {
+    const rmqr_core *core = inbox->core;
     rmqr_flow *flow = &inbox->flow;
     int64_t capacity = rmqr_capacity(inbox);
     int64_t ahead = capacity * WORK_AHEAD_MS * flow->handled / (flow->handler_ms + 1);
     int64_t most = rmqr_max(MOST_MESSAGES, 2 * capacity);
     flow->by_time = (int)rmqr_min(most, capacity + rmqr_max(1, ahead));
+    int64_t per_second =
+        rmqr_min(ahead * 1000 / WORK_AHEAD_MS, 1000 * (int64_t)FASTEST_QUEUE_PER_MS);
+    flow->most_in_transit =
+        (int)rmqr_min(MOST_IN_TRANSIT, flow->most_in_transit + REGAINED_PER_REVIEW);
+    flow->in_transit =
+        (int)rmqr_min(flow->most_in_transit, per_second * core->round_trip_ms / 1000);
     if (flow->arrived > 0)
         flow->body_size = flow->arrived_bytes / flow->arrived;
     flow->longest_ms -= flow->longest_ms / 8;
     flow->handled = flow->handler_ms = flow->arrived = flow->arrived_bytes = 0;
-    flow->review_at_ms = inbox->core->now_ms + REVIEW_MS;
+    /* The first reviews rest on too few messages to tell how fast a fast handler is. */
+    int64_t soon_ms = flow->by_time == most ? (core->now_ms - core->started_ms) / 4 : REVIEW_MS;
+    flow->review_at_ms = core->now_ms + rmqr_min(REVIEW_MS, soon_ms);
 }
 
 void rmqr_flow_handled(rmqr_inbox *inbox, int64_t elapsed_ms) {
@@ -58,7 +81,7 @@ static bool fits_memory(const rmqr_inbox *inbox, int64_t prefetch) {
 
 static int64_t by_time(const rmqr_inbox *inbox) {
     if (inbox->flow.by_time > rmqr_capacity(inbox))
-        return inbox->flow.by_time;
+        return inbox->flow.by_time + inbox->flow.in_transit;
     return rmqr_max(2 * rmqr_capacity(inbox),
                     inbox->traits.single_active ? SINGLE_ACTIVE_PREFETCH : LEAST_FIRST_PREFETCH);
 }

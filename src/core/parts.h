@@ -76,6 +76,7 @@ bool rmqr_subscription_pauses_handlers(const rmqr_inbox *inbox);
 
 /* flow.c */
 void rmqr_flow_init(rmqr_inbox *inbox);
+void rmqr_flow_lost(rmqr_inbox *inbox, int prefetch);
 void rmqr_flow_arrived(rmqr_inbox *inbox, size_t body_size, bool redelivered);
 void rmqr_flow_handled(rmqr_inbox *inbox, int64_t elapsed_ms);
 /* The prefetch to have, in place of `current` (0 for none). */

@@ -18,7 +18,8 @@
 
 #include <string.h>
 
-/* The deepest default prefetch. A culprit further back moves to the front by crashing again. */
+/* The deepest default prefetch to a near broker. A culprit further back moves to the front by
+ * crashing again. */
 #define FIRST_OF_A_RUN 256
 
 /* From here on a message is copied, which starts its count again, before a limit can delete it. */
@@ -76,6 +77,8 @@ static bool admit_redelivered(rmqr_message *message, bool excused) {
     int32_t deliveries = 0;
     rmqr_field_int(rmqr_message_header(message, "x-delivery-count"), &deliveries);
     bool near_limit = is_near_limit(inbox, deliveries);
+    /* Or a process that is only ever given another's culprit would renew it for ever, unstruck. */
+    excused &= !near_limit || inbox->core->now_ms < inbox->quarantine.excused_until_ms;
     bool may_have_run = !excused;
     /* A quorum queue's own count serves as the first strike, which then needs no copy. */
     if (!excused && message->suspicion == 0 && inbox->traits.quorum && !near_limit) {

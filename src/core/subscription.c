@@ -196,6 +196,7 @@ void rmqr_subscription_replied(rmqr_inbox *inbox) {
 
 void rmqr_subscription_lost(rmqr_inbox *inbox) {
     rmqr_subscription *subscription = &inbox->subscription;
+    rmqr_flow_lost(inbox, subscription->prefetch);
     subscription->consumer = subscription->replaced = 0;
     subscription->prefetch = 0;
     subscription->confirmed = false;

@@ -123,6 +123,7 @@ static void hear_opened(rmqr_worker *worker) {
     const rmqr_link *link = &consuming->link;
     consuming->core.cancels_on_timeout =
         link->major_version > 4 || (link->major_version == 4 && link->minor_version >= 3);
+    consuming->core.round_trip_ms = link->round_trip_ms;
     rmqr_core_connected(&consuming->core);
     rmqr_consuming_leave(consuming);
     for (rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next)

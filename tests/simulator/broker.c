@@ -140,7 +140,10 @@ static consumer *next_consumer(queue *source) {
 
 void broker_dispatch(queue *source) {
     for (consumer *to; !rmqr_list_empty(&source->ready) && (to = next_consumer(source));) {
-        to->held++;
+        if (++to->held == world.most_held && !to->channel->connection->up.broken) {
+            world.closed_for_holding++;
+            network_cut(to->channel->connection, world.latency_ms, 0);
+        }
         deliver(queue_pop(source), to->channel, to);
     }
 }
@@ -224,7 +227,10 @@ static void serve(channel *on, const frame *request) {
         if (request->kind == CANCEL)
             remove_consumers(on, request->consumer);
         on->state = IS_OPEN;
-        answer(on, (frame){.kind = REPLY});
+        if (request->kind == SYNC && world.loses_a_reply)
+            world.loses_a_reply = false;
+        else
+            answer(on, (frame){.kind = REPLY});
     }
 }
 

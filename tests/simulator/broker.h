@@ -14,6 +14,7 @@ typedef struct queue {
     /* Faults. */
     bool missing;                   /* until a worker declares it */
     int64_t unbound_until_ms;       /* some of what is published to it is returned */
+    int slips;                      /* how many it has taken while it was unbound */
     int64_t full_until_ms;          /* it nacks */
     int64_t misconfigured_until_ms; /* a retry queue that confirms messages, and loses them */
     int64_t down_until_ms;          /* a main queue whose node is */

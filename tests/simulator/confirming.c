@@ -55,13 +55,22 @@ static void end_alarm(void *argument) {
         broker_read(blocked);
 }
 
+/*
+ * A binding that comes and goes between identical copies makes the worker send them all again. Each
+ * such change is a fault that can double a message, so a run has few of them.
+ */
+static bool is_unbound(queue *target) {
+    enum { MOST_SLIPS = 8 };
+    return world.now_ms < target->unbound_until_ms && (one_in(2) || ++target->slips > MOST_SLIPS);
+}
+
 void broker_publish(channel *on, const frame *published) {
     queue *target = published->queue;
     publication *added = allocate(sizeof *added);
     *added = (publication){.channel = on, .published = *published};
     added->published.tag = ++on->last_tag;
     rmqr_list_append(&on->unconfirmed, &added->node);
-    if (target->missing || (world.now_ms < target->unbound_until_ms && one_in(2))) {
+    if (target->missing || is_unbound(target)) {
         network_send(&on->connection->down,
                      (frame){RETURN, on->number, .content = published->content});
         added->state = TO_ACK;

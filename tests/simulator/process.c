@@ -46,6 +46,7 @@ void process_start(int index) {
     rmqr_list_init(&self->bodies);
     rmqr_core_init(&self->core, &consuming_driver, world.now_ms);
     self->core.own_loop = world.own_loop_prefetch > 0;
+    self->core.round_trip_ms = 2 * world.latency_ms;
     for (int i = 0; i < world.service_count; i++)
         add_engine(self, world.services[i]);
     after(between(1, 20), publishing_connect, self);

@@ -283,6 +283,39 @@ static void play_neighbours(void) {
     }
 }
 
+static void play_distance(void) {
+    world.latency_ms = between(20, 40);
+    world.most_held = one_in(2) ? 1000 : 0;
+    int64_t began_ms = world.now_ms;
+    produce_many(MOST_ORDERS, (order){.service = add_plain("")});
+    start_workers(1);
+    require_finished(MINUTE);
+    require_only_dead(GOOD);
+    require(world.closed_for_holding <= 2, "the broker closed the connection %d times",
+            world.closed_for_holding);
+    /* A prefetch of 256 would need 78. */
+    int64_t round_trips = (world.now_ms - began_ms) / (2 * world.latency_ms);
+    require(world.most_held || round_trips <= 39, "it took %" PRId64 " round trips", round_trips);
+}
+
+/* The busy neighbour keeps the connection from ever looking silent. */
+static void play_standstill(void) {
+    service *busy = add_plain("");
+    service *struck = add_service(plain_queue(true), "%s", "");
+    for (int i = 0; i < 1200; i++)
+        produce((order){busy, .run_ms = 1}, 5 * SECOND + i * 100);
+    produce_many(20, (order){struck, .run_ms = 200});
+    start_workers(1);
+    run_for(SECOND);
+    process_kill(world.workers[0]);
+    world.loses_a_reply = true;
+    run_for(MINUTE);
+    require(world.events[RMQR_EVENT_STALLED] == 1, "%d standstills were reported",
+            world.events[RMQR_EVENT_STALLED]);
+    for (int i = 1200; i < world.order_count; i++)
+        require(world.orders[i]->successes > 0, "order %d still waits after a minute", i);
+}
+
 const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"backlog", play_backlog, 3},
                                        {"crashes", play_crashes, 10},
@@ -297,4 +330,6 @@ const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"consumer-timeout", play_consumer_timeout, 10},
                                        {"undeliverable", play_undeliverable, 10},
                                        {"neighbours", play_neighbours, 20},
+                                       {"distance", play_distance, 4},
+                                       {"standstill", play_standstill, 5},
                                        {NULL, NULL, 0}};

@@ -63,6 +63,8 @@ extern struct world {
     char failure[512];
 
     int64_t latency_ms; /* the most, one way */
+    int most_held; /* by a consumer, before the broker closes its connection; 0 for any number */
+    bool loses_a_reply; /* to the next request that only asks for one */
     int64_t consumer_timeout_ms;
     bool timeout_cancels;  /* as from RabbitMQ 4.3; before, it closes the channel */
     int own_loop_prefetch; /* 0 unless the workers are programs with their own loop */
@@ -77,7 +79,7 @@ extern struct world {
 
     /* What has been seen. */
     int unfinished; /* messages in the broker, other than dead letters and follow-ups */
-    int runs, copies, suspects, overtakings, timeouts, most_consumers;
+    int runs, copies, suspects, overtakings, timeouts, most_consumers, closed_for_holding;
     int events[RMQR_EVENT_STALLED + 1];
     int64_t most_bytes; /* of bodies, in one process */
     int deaths;
