@@ -39,6 +39,19 @@ static void take_back(delivery *sent) {
         queue_take_back(settle(sent));
 }
 
+/*
+ * No worker can keep a message from being published at the very moment of its cancel. A program
+ * with its own loop does not even wait for those that are on their way.
+ */
+static void note_caught(const item *caught) {
+    if (!caught)
+        return;
+    const service *owner = caught->queue->service;
+    order *one = order_of(caught->content);
+    one->worn = caught->returns > 0 || owner->traits.delivery_limit == 2;
+    world.may_fall_behind += one->worn || (world.own_loop_prefetch && owner->keeps);
+}
+
 /* All of the channel's if `tag` is 0. */
 static void remove_consumers(channel *on, uint32_t tag) {
     for (int i = 0; i < world.service_count; i++)
@@ -51,6 +64,7 @@ static void remove_consumers(channel *on, uint32_t tag) {
     RMQR_EACH(node, &on->unacked) {
         if (!delivery_at(node)->tag && !delivery_at(node)->consumer->channel) {
             rmqr_list_remove(node);
+            note_caught(delivery_at(node)->item);
             take_back(delivery_at(node));
         }
     }

@@ -150,11 +150,12 @@ void require_finished(int64_t limit_ms) {
 
 void require_undisturbed(void) {
     for (int i = 0; i < world.order_count; i++)
-        require(world.orders[i]->copies == 0 && world.orders[i]->runs == 1,
+        require(world.orders[i]->copies <= world.orders[i]->worn && world.orders[i]->runs == 1,
                 "healthy order %d was copied %d times and ran %d times", i, world.orders[i]->copies,
                 world.orders[i]->runs);
 }
 
 void require_in_order(void) {
-    require(world.overtakings == 0, "%d orders ran after a later one", world.overtakings);
+    require(world.overtakings <= world.may_fall_behind, "%d orders ran after a later one",
+            world.overtakings);
 }

@@ -53,6 +53,7 @@ typedef struct {
     int runs, successes, failures, crashes;
     int stored, copies, acks, dead, interrupted_alone;
     unsigned follow_ups_stored;
+    bool worn; /* cancels have caught it on its way so often that it needs a copy */
     int64_t succeeded_at_ms;
 } order;
 
@@ -79,7 +80,8 @@ extern struct world {
 
     /* What has been seen. */
     int unfinished; /* messages in the broker, other than dead letters and follow-ups */
-    int runs, copies, suspects, overtakings, timeouts, most_consumers, closed_for_holding;
+    int runs, copies, suspects, overtakings, timeouts, most_consumers, closed_for_holding,
+        may_fall_behind;
     int events[RMQR_EVENT_STALLED + 1];
     int64_t most_bytes; /* of bodies, in one process */
     int deaths;
