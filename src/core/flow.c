@@ -94,7 +94,7 @@ int rmqr_flow_prefetch(rmqr_inbox *inbox, int current) {
     int64_t wanted = options->prefetch ? options->prefetch : by_time(inbox);
     /* Suspected messages must not fill the prefetch, and leave threads with nothing to do. */
     int held_back = options->prefetch ? 0 : rmqr_quarantine_held_back(inbox);
-    if (held_back > wanted - rmqr_capacity(inbox))
+    if (held_back > rmqr_min(wanted, current ? current : wanted) - rmqr_capacity(inbox))
         wanted = rmqr_min(rmqr_max(wanted, MOST_MESSAGES), 2 * rmqr_max(wanted, held_back));
     if (!fits_memory(inbox, wanted))
         wanted = options->threads + options->memory_budget_bytes / 2 / inbox->flow.body_size;
@@ -132,9 +132,8 @@ bool rmqr_flow_step(rmqr_inbox *inbox) {
     if (core->own_loop ||
         !rmqr_due(core, flow->paused_at_ms + (shared ? MOST_SHARED_PAUSE_MS : MOST_PAUSE_MS)))
         return true;
-    /* Closing would make the broker delete the messages, so here the budget has to give. */
-    if (inbox->traits.auto_delete || inbox->traits.delivery_limit == 0)
-        return false;
+    if (!rmqr_channel_may_give_back(&inbox->channel))
+        return false; /* so the budget has to give */
     /* What is on its way is thrown away as it comes, and the next consumer takes fewer. */
     flow->paused_at_ms = RMQR_NEVER;
     rmqr_report(

@@ -85,7 +85,8 @@ static void end_standstill(rmqr_inbox *inbox) {
     rmqr_core *core = inbox->core;
     if (rmqr_list_empty(&inbox->waiting) || inbox->running_count > 0 || inbox->paused ||
         inbox->breaker.open || rmqr_is_out_of_threads(inbox) || rmqr_core_stopping(core) ||
-        core->suspects.phase == RMQR_SUSPECTS_RUNNING || inbox->channel.state != RMQR_CHANNEL_OPEN)
+        rmqr_quarantine_forbids_crash(core) || core->suspects.phase == RMQR_SUSPECTS_RUNNING ||
+        inbox->channel.state != RMQR_CHANNEL_OPEN)
         inbox->still_since_ms = RMQR_NEVER;
     else
         inbox->still_since_ms = rmqr_min(inbox->still_since_ms, core->now_ms);
@@ -97,7 +98,7 @@ static void end_standstill(rmqr_inbox *inbox) {
         inbox->context, RMQR_EVENT_STALLED,
         "messages of queue '%s' wait and none starts, with %d replies of the broker missing",
         inbox->options->queue, inbox->channel.awaited + core->suspects.channel.awaited);
-    if (!inbox->traits.auto_delete)
+    if (rmqr_channel_may_give_back(&inbox->channel))
         rmqr_channel_close(&inbox->channel);
 }
 

@@ -47,6 +47,12 @@ rmqr_spent rmqr_message_spent(const rmqr_message *message) {
                            history->rule_counts.bytes, history->rule_counts.len);
 }
 
+int rmqr_message_deliveries(const rmqr_message *message) {
+    int32_t deliveries = 0;
+    rmqr_field_int(rmqr_message_header(message, "x-delivery-count"), &deliveries);
+    return deliveries;
+}
+
 rmqr_copy *rmqr_message_add_copy(rmqr_message *message, rmqr_content *content) {
     rmqr_copy *copy = content ? malloc(sizeof *copy) : NULL;
     if (!copy) {

@@ -100,6 +100,8 @@ rmqr_message *rmqr_message_create(rmqr_context *context, rmqr_content *content);
 void rmqr_message_destroy(rmqr_message *message);
 
 rmqr_spent rmqr_message_spent(const rmqr_message *message);
+/* Before this one, as a quorum queue counts them. */
+int rmqr_message_deliveries(const rmqr_message *message);
 
 /* Takes over the reference to `content`, and releases it if there is no memory. */
 rmqr_copy *rmqr_message_add_copy(rmqr_message *message, rmqr_content *content);

@@ -41,6 +41,7 @@ static inline void rmqr_core_heard(rmqr_core *core) {
 void rmqr_channel_init(rmqr_channel *channel, rmqr_inbox *inbox);
 void rmqr_channel_do(rmqr_channel *channel, rmqr_action action);
 /* Closing gives every unacked message back to the broker. */
+bool rmqr_channel_may_give_back(const rmqr_channel *channel);
 void rmqr_channel_close(rmqr_channel *channel);
 void rmqr_channel_lost(rmqr_channel *channel);
 void rmqr_channel_ack(rmqr_channel *channel);
@@ -93,6 +94,8 @@ rmqr_message *rmqr_quarantine_pick(rmqr_inbox *inbox);
 int rmqr_quarantine_held_back(const rmqr_inbox *inbox);
 void rmqr_quarantine_take_slot(rmqr_message *message, int degree);
 void rmqr_quarantine_free_slot(rmqr_message *message, bool acked);
+/* True while no handler may start, because a crash could delete a message that awaits its copy. */
+bool rmqr_quarantine_forbids_crash(rmqr_core *core);
 bool rmqr_quarantine_awaits_acks(const rmqr_inbox *inbox);
 void rmqr_quarantine_step(rmqr_inbox *inbox);
 void rmqr_quarantine_lost(rmqr_inbox *inbox);

@@ -14,7 +14,6 @@
  * Each takes a slot from its start until the broker has its ack, so the count is exact.
  */
 #include "core/parts.h"
-#include "message/wire.h"
 
 #include <string.h>
 
@@ -28,8 +27,10 @@
 /* Before this many deliveries, one whose copy the broker cannot take runs in place instead. */
 #define MOST_DELIVERIES_IN_PLACE 4
 
-/* A copy that the broker does not take holds the handlers up for no longer than this. */
+/* A copy that the broker does not take holds the handlers up for no longer than this, */
 #define STRIKE_PATIENCE_MS 2000
+/* unless its message is this near to the delivery limit. */
+#define LAST_DELIVERIES 4
 
 #define ACK_TRAVEL_MS 100
 
@@ -72,10 +73,34 @@ static void strike_suspect(rmqr_message *message) {
     message->plan.optional = strikes < RMQR_STRIKES_OF_DEAD;
 }
 
+/* A crash between a strike's copy and its ack would double the message, perhaps the culprit. */
+static bool is_striking(rmqr_core *core) {
+    if (core->now_ms >= core->striking_until_ms)
+        return false;
+    for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+        if (inbox->quarantine.taken[0] > 0)
+            return !rmqr_due(core, core->striking_until_ms);
+    return false;
+}
+
+bool rmqr_quarantine_forbids_crash(rmqr_core *core) {
+    return core->striking_until_ms == RMQR_NEVER && is_striking(core);
+}
+
+/* While the broker takes no copies, crash after crash would wear a message down to its limit. */
+static void await_copy(rmqr_inbox *inbox, int deliveries) {
+    rmqr_core *core = inbox->core;
+    int64_t limit = inbox->traits.delivery_limit;
+    bool endangered =
+        limit >= 0 && deliveries >= rmqr_max(MOST_DELIVERIES, limit - LAST_DELIVERIES);
+    core->striking_until_ms = endangered || rmqr_quarantine_forbids_crash(core)
+                                  ? RMQR_NEVER
+                                  : core->now_ms + STRIKE_PATIENCE_MS;
+}
+
 static bool admit_redelivered(rmqr_message *message, bool excused) {
     rmqr_inbox *inbox = message->inbox;
-    int32_t deliveries = 0;
-    rmqr_field_int(rmqr_message_header(message, "x-delivery-count"), &deliveries);
+    int deliveries = rmqr_message_deliveries(message);
     bool near_limit = is_near_limit(inbox, deliveries);
     /* Or a process that is only ever given another's culprit would renew it for ever, unstruck. */
     excused &= !near_limit || inbox->core->now_ms < inbox->quarantine.excused_until_ms;
@@ -96,8 +121,8 @@ static bool admit_redelivered(rmqr_message *message, bool excused) {
         return false;
     }
     message->plan.optional = !near_limit && deliveries < MOST_DELIVERIES_IN_PLACE;
+    await_copy(inbox, deliveries);
     rmqr_quarantine_take_slot(message, 0);
-    inbox->core->striking_until_ms = inbox->core->now_ms + STRIKE_PATIENCE_MS;
     return true;
 }
 
@@ -115,16 +140,6 @@ bool rmqr_quarantine_admit(rmqr_message *message, bool redelivered) {
     if (!redelivered)
         memset(inbox->quarantine.redelivered, 0, sizeof inbox->quarantine.redelivered);
     return redelivered && admit_redelivered(message, excused);
-}
-
-/* A crash between a strike's copy and its ack would double the message, perhaps the culprit. */
-static bool is_striking(rmqr_core *core) {
-    if (core->now_ms >= core->striking_until_ms)
-        return false;
-    for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
-        if (inbox->quarantine.taken[0] > 0)
-            return !rmqr_due(core, core->striking_until_ms);
-    return false;
 }
 
 rmqr_message *rmqr_quarantine_pick(rmqr_inbox *inbox) {

@@ -316,6 +316,57 @@ static void play_standstill(void) {
         require(world.orders[i]->successes > 0, "order %d still waits after a minute", i);
 }
 
+static void refuse_copies(const service *owner, int64_t duration_ms) {
+    for (queue *target = &owner->queues[RMQR_DLQ]; target < follow_up_queue(owner); target++)
+        target->full_until_ms = world.now_ms + duration_ms;
+}
+
+/* Each time that large messages go back to make room, they come nearer to the delivery limit. */
+static void play_full_memory(void) {
+    add_plain("");
+    service *large = add_service(plain_queue(true), "threads=8 memory_budget_bytes=1048576");
+    refuse_copies(large, 5 * MINUTE);
+    for (int i = 0; i < 30; i++)
+        produce((order){large, .run_ms = 2 * SECOND, .size = 300000}, 0);
+    start_workers(1);
+    for (int kills = 0; kills < 6; kills++) {
+        run_for(1500);
+        process_kill(world.workers[0]);
+    }
+    require_finished(20 * MINUTE);
+    require_only_dead(GOOD);
+}
+
+/* No copy can be made, and a classic queue's culprit goes on crashing a quorum queue's worker. */
+static void play_no_copies(void) {
+    service *classic = add_service(plain_queue(false), "%s", "");
+    service *quorum = add_service(plain_queue(true), "%s", "");
+    start_workers(1);
+    run_for(SECOND);
+    produce((order){classic, CRASHING, .run_ms = 10}, 0);
+    produce_many(3, (order){quorum, .run_ms = 3 * SECOND});
+    refuse_copies(classic, 5 * MINUTE);
+    refuse_copies(quorum, 5 * MINUTE);
+    require_finished(10 * MINUTE);
+    require_only_dead(CRASHING);
+}
+
+/* A worker that has lost a connection expects redeliveries, but not for ever. */
+static void play_bystander(void) {
+    rmqr_queue_traits traits = plain_queue(true);
+    traits.delivery_limit = 2;
+    traits.dead_letters = true;
+    service *only = add_service(traits, "%s", "");
+    start_workers(3);
+    run_for(SECOND);
+    network_cut(world.workers[0]->consuming, 0, 0);
+    run_for(SECOND);
+    produce_many((int)between(0, 2), (order){.service = only});
+    produce((order){only, CRASHING, .run_ms = 50}, SECOND);
+    require_finished(5 * MINUTE);
+    require_only_dead(CRASHING);
+}
+
 const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"backlog", play_backlog, 3},
                                        {"crashes", play_crashes, 10},
@@ -332,4 +383,7 @@ const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"neighbours", play_neighbours, 20},
                                        {"distance", play_distance, 4},
                                        {"standstill", play_standstill, 5},
+                                       {"no-copies", play_no_copies, 5},
+                                       {"bystander", play_bystander, 20},
+                                       {"full-memory", play_full_memory, 10},
                                        {NULL, NULL, 0}};
