@@ -1,7 +1,6 @@
 /* The command's metrics and examples/alerts.yml, as Prometheus itself judges them. */
-#include "harness/run_rig.h"
+#include "harness/desk.h"
 #include "support/proxy.h"
-#include "support/test.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -21,12 +20,12 @@ static int port_after(const char *log, const char *marker) {
 }
 
 /* Returns the port of a worker that has dead-lettered one message. */
-static int start_with_metrics(run_rig *rig) {
-    run_rig_start(
-        rig, ARGS("--metrics", "127.0.0.1:0", "--retries=0", "--no-quarantine", "--", "false"));
-    client_send(rig->client, rig->queue.text, "order", amqp_empty_table);
-    run_rig_await_log(rig, "dead_lettered");
-    return port_after(child_stderr(rig->worker), "http://127.0.0.1:");
+static int start_with_metrics(test_desk *desk) {
+    desk_start_worker(
+        desk, ARGS("--metrics", "127.0.0.1:0", "--retries=0", "--no-quarantine", "--", "false"));
+    client_send(desk->client, desk->queue.text, "order", amqp_empty_table);
+    desk_await_log(desk, "dead_lettered");
+    return port_after(child_stderr(desk->worker), "http://127.0.0.1:");
 }
 
 static int connect_to(int port) {
@@ -57,9 +56,9 @@ static void the_alert_rules_pass_their_tests(void **state) {
 }
 
 static void promtool_accepts_the_text_of_run_and_status(void **state) {
-    run_rig *rig = *state;
-    rig->queue = unique_name("odd\"na\\mé");
-    int port = start_with_metrics(rig);
+    test_desk *desk = *state;
+    desk->queue = unique_name("odd\"na\\mé");
+    int port = start_with_metrics(desk);
     int silent_client = connect_to(port);
     const char *response = request(port, "GET /metrics");
     assert_contains(response, "Content-Type: text/plain; version=0.0.4");
@@ -68,23 +67,23 @@ static void promtool_accepts_the_text_of_run_and_status(void **state) {
     assert_contains(request(port, "GET /"), " 404 ");
     assert_contains(request(port, "DELETE /metrics"), " 405 ");
 
-    rig->other = command_run(ARGS("status", rig->queue.text, "--prometheus"), 0);
-    assert_contains(child_stdout(rig->other), "role=\"dlq\"");
-    promtool(ARGS("promtool", "check", "metrics"), child_stdout(rig->other));
+    desk->other = command_run(ARGS("status", desk->queue.text, "--prometheus"), 0);
+    assert_contains(child_stdout(desk->other), "role=\"dlq\"");
+    promtool(ARGS("promtool", "check", "metrics"), child_stdout(desk->other));
 
     test_name taken = format_name("127.0.0.1:%d", port);
-    command_expect(ARGS("run", rig->queue.text, "--metrics", taken.text, "--", "true"), 1,
+    command_expect(ARGS("run", desk->queue.text, "--metrics", taken.text, "--", "true"), 1,
                    strerror(EADDRINUSE));
-    run_rig_stop(rig);
+    desk_stop_worker(desk);
     close(silent_client);
 }
 
 static void probes_follow_the_state_and_do_not_wait_for_a_scrape(void **state) {
-    run_rig *rig = *state;
+    test_desk *desk = *state;
     test_proxy *proxy = proxy_start(broker_node_port(1));
     test_name url = broker_url_via(proxy_port(proxy));
-    run_rig_start(rig, ARGS("--metrics", "127.0.0.1:0", "--url", url.text, "--", "true"));
-    int port = port_after(child_stderr(rig->worker), "http://127.0.0.1:");
+    desk_start_worker(desk, ARGS("--metrics", "127.0.0.1:0", "--url", url.text, "--", "true"));
+    int port = port_after(child_stderr(desk->worker), "http://127.0.0.1:");
     WAIT_UNTIL(strstr(request(port, "GET /readyz"), " 200 "), PATIENCE_MS);
     assert_contains(request(port, "GET /healthz"), ": consuming\n");
 
@@ -106,37 +105,38 @@ static void probes_follow_the_state_and_do_not_wait_for_a_scrape(void **state) {
     assert_contains(alive, ": reconnecting\n");
     proxy_resume(proxy);
     WAIT_UNTIL(strstr(request(port, "GET /readyz"), " 200 "), PATIENCE_MS);
-    run_rig_stop(rig);
+    desk_stop_worker(desk);
     proxy_free(proxy);
 }
 
 /* Returns the port of a worker whose one program waits for the file "done". */
-static int start_slow_program(run_rig *rig, const char *flag) {
-    run_rig_start(rig, ARGS("--metrics", "127.0.0.1:0", flag, "--", "sh", "-c",
-                            "echo began; while [ -d $DIR -a ! -e $DIR/done ]; do sleep 1; done"));
-    client_send(rig->client, rig->queue.text, "order", amqp_empty_table);
-    run_rig_await_output(rig, "began");
-    return port_after(child_stderr(rig->worker), "http://127.0.0.1:");
+static int start_slow_program(test_desk *desk, const char *flag) {
+    desk_start_worker(desk,
+                      ARGS("--metrics", "127.0.0.1:0", flag, "--", "sh", "-c",
+                           "echo began; while [ -d $DIR -a ! -e $DIR/done ]; do sleep 1; done"));
+    client_send(desk->client, desk->queue.text, "order", amqp_empty_table);
+    desk_await_output(desk, "began");
+    return port_after(child_stderr(desk->worker), "http://127.0.0.1:");
 }
 
 static void a_hung_program_fails_healthz_unless_it_is_within_its_timeout(void **state) {
-    run_rig *rig = *state;
-    int patient = start_slow_program(rig, "--timeout=1h");
-    rig->other = rig->worker;
-    rig->worker = NULL;
-    rig->queue = unique_name("hung");
-    int port = start_slow_program(rig, "--quiet");
+    test_desk *desk = *state;
+    int patient = start_slow_program(desk, "--timeout=1h");
+    desk->other = desk->worker;
+    desk->worker = NULL;
+    desk->queue = unique_name("hung");
+    int port = start_slow_program(desk, "--quiet");
     for (int seconds = 0; seconds < 90 && !strstr(request(port, "GET /healthz"), " 503 ");
          seconds++)
         sleep_ms(1000);
     assert_contains(request(port, "GET /healthz"), " 503 ");
     assert_contains(request(port, "GET /readyz"), ": stalled\n");
-    run_rig_await_log(rig, "--timeout");
+    desk_await_log(desk, "--timeout");
     assert_contains(request(patient, "GET /healthz"), " 200 ");
-    assert_lacks(child_stderr(rig->other), "stalled");
-    run_rig_write(rig, "done", "", 0600);
+    assert_lacks(child_stderr(desk->other), "stalled");
+    desk_write(desk, "done", "", 0600);
     WAIT_UNTIL(strstr(request(port, "GET /healthz"), " 200 "), PATIENCE_MS);
-    run_rig_stop(rig);
+    desk_stop_worker(desk);
 }
 
 static bool has_answer(const char *server, const char *query) {
@@ -148,37 +148,38 @@ static bool has_answer(const char *server, const char *query) {
 }
 
 static void prometheus_scrapes_a_worker_and_sees_the_dead_letter(void **state) {
-    run_rig *rig = *state;
+    test_desk *desk = *state;
     char *rules = realpath("examples/alerts.yml", NULL);
     test_name config = format_name(
         "global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: ['%s']\n"
         "scrape_configs: [{job_name: worker, static_configs: [{targets: ['127.0.0.1:%d']}]}]\n",
-        rules, start_with_metrics(rig));
+        rules, start_with_metrics(desk));
     free(rules);
-    test_name file = run_rig_write(rig, "prometheus.yml", config.text, 0600);
-    rig->other = child_spawn(ARGS("prometheus", "--web.listen-address=127.0.0.1:0", "--config.file",
-                                  file.text, "--storage.tsdb.path", rig->folder.text),
-                             NULL, NULL);
+    test_name file = desk_write(desk, "prometheus.yml", config.text, 0600);
+    desk->other =
+        child_spawn(ARGS("prometheus", "--web.listen-address=127.0.0.1:0", "--config.file",
+                         file.text, "--storage.tsdb.path", desk->folder.text),
+                    NULL, NULL);
     const char *marker = "\"Listening on\" address=127.0.0.1:";
-    WAIT_UNTIL(strstr(child_stderr(rig->other), marker), PATIENCE_MS);
+    WAIT_UNTIL(strstr(child_stderr(desk->other), marker), PATIENCE_MS);
     test_name server =
-        format_name("http://127.0.0.1:%d", port_after(child_stderr(rig->other), marker));
+        format_name("http://127.0.0.1:%d", port_after(child_stderr(desk->other), marker));
     /* Every metric that the rules name, so that one renamed cannot leave a rule silent. */
     const char *query =
         "ALERTS{alertname='RmqretryDeadLetters'} and on (queue) rmqretry_breaker_open == 0 "
         "and on (queue) rmqretry_copy_refusals_total == 0 "
         "and on (queue) rmqretry_dlq_scanning == 0 and on (queue) rmqretry_depths_up == 1";
     WAIT_UNTIL(has_answer(server.text, query), 2 * (int64_t)PATIENCE_MS);
-    run_rig_stop(rig);
+    desk_stop_worker(desk);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_alert_rules_pass_their_tests),
-        RUN_TEST(promtool_accepts_the_text_of_run_and_status),
-        RUN_TEST(probes_follow_the_state_and_do_not_wait_for_a_scrape),
-        RUN_TEST(a_hung_program_fails_healthz_unless_it_is_within_its_timeout),
-        RUN_TEST(prometheus_scrapes_a_worker_and_sees_the_dead_letter),
+        DESK_TEST(promtool_accepts_the_text_of_run_and_status),
+        DESK_TEST(probes_follow_the_state_and_do_not_wait_for_a_scrape),
+        DESK_TEST(a_hung_program_fails_healthz_unless_it_is_within_its_timeout),
+        DESK_TEST(prometheus_scrapes_a_worker_and_sees_the_dead_letter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,5 @@
 /* `rmqretry run`: timeouts, stopping, and programs that cannot be started. */
-#include "harness/run_rig.h"
-#include "support/test.h"
+#include "harness/desk.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -14,9 +13,9 @@
     "sh", "-c", "trap '' TERM INT; while [ -d $DIR ]; do sleep 0.1; done & echo $! started; wait"
 #define UNTIL_GO "echo started; while [ -d $DIR -a ! -e $DIR/go ]; do sleep 0.02; done; "
 
-static void send_and_await_start(run_rig *rig) {
-    client_send(rig->client, rig->queue.text, "order", amqp_empty_table);
-    run_rig_await_output(rig, "started");
+static void send_and_await_start(test_desk *desk) {
+    client_send(desk->client, desk->queue.text, "order", amqp_empty_table);
+    desk_await_output(desk, "started");
 }
 
 /* A zombie counts, since init may be slow to reap it. */
@@ -30,63 +29,63 @@ static bool has_ended(long pid) {
     return ended;
 }
 
-static void await_end_of_grandchild(run_rig *rig) {
-    long pid = strtol(child_stdout(rig->worker), NULL, 10);
+static void await_end_of_grandchild(test_desk *desk) {
+    long pid = strtol(child_stdout(desk->worker), NULL, 10);
     assert_true(pid > 1);
     WAIT_UNTIL(has_ended(pid), PATIENCE_MS);
 }
 
-static void expect_given_back(run_rig *rig) {
-    received *message = client_get(rig->client, rig->queue.text, PATIENCE_MS);
+static void expect_given_back(test_desk *desk) {
+    received *message = client_get(desk->client, desk->queue.text, PATIENCE_MS);
     assert_null(table_find(message->headers, "x-failure-reason"));
     received_free(message);
-    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
+    assert_int_equal(client_depth(desk->client, desk->dlq.text), 0);
 }
 
 static void a_timeout_kills_the_whole_group_and_is_transient(void **state) {
-    run_rig *rig = *state;
-    run_rig_start(rig, ARGS(PLAIN, "--timeout", "1s", "--", STUBBORN));
+    test_desk *desk = *state;
+    desk_start_worker(desk, ARGS(PLAIN, "--timeout", "1s", "--", STUBBORN));
     int64_t sent_ms = now_ms();
-    send_and_await_start(rig);
-    run_rig_expect_dead(rig, "exhausted", 124, "timed out after 1s");
+    send_and_await_start(desk);
+    desk_expect_dead(desk, "exhausted", 124, "timed out after 1s");
     assert_true(now_ms() - sent_ms >= 1000);
-    await_end_of_grandchild(rig);
-    run_rig_stop(rig);
+    await_end_of_grandchild(desk);
+    desk_stop_worker(desk);
 }
 
 static void a_signal_to_our_whole_group_lets_the_program_finish(void **state) {
-    run_rig *rig = *state;
+    test_desk *desk = *state;
     const int signals[] = {SIGINT, SIGTERM, SIGHUP};
-    test_name folder = format_name("DIR=%s", rig->folder.text);
+    test_name folder = format_name("DIR=%s", desk->folder.text);
     for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
-        child_free(rig->worker);
+        child_free(desk->worker);
         /* A group of its own, as a shell gives it. */
         const char *script = UNTIL_GO "rm $DIR/go";
-        rig->worker = child_spawn(ARGS("setsid", must_getenv("RMQRETRY_CLI"), "run",
-                                       rig->queue.text, PLAIN, "--", "sh", "-c", script),
-                                  ARGS(folder.text), NULL);
-        send_and_await_start(rig);
-        assert_int_equal(kill(-child_pid(rig->worker), signals[i]), 0);
-        run_rig_await_log(rig, "stopping");
-        child_signal(rig->worker, SIGTERM);
-        run_rig_write(rig, "go", "", 0600);
-        command_finish(rig->worker, 0);
-        assert_contains(child_stderr(rig->worker), "succeeded");
-        assert_int_equal(client_depth(rig->client, rig->queue.text), 0);
+        desk->worker = child_spawn(ARGS("setsid", must_getenv("RMQRETRY_CLI"), "run",
+                                        desk->queue.text, PLAIN, "--", "sh", "-c", script),
+                                   ARGS(folder.text), NULL);
+        send_and_await_start(desk);
+        assert_int_equal(kill(-child_pid(desk->worker), signals[i]), 0);
+        desk_await_log(desk, "stopping");
+        child_signal(desk->worker, SIGTERM);
+        desk_write(desk, "go", "", 0600);
+        command_finish(desk->worker, 0);
+        assert_contains(child_stderr(desk->worker), "succeeded");
+        assert_int_equal(client_depth(desk->client, desk->queue.text), 0);
     }
 }
 
 static void a_passed_stop_deadline_kills_the_group_and_gives_the_message_back(void **state) {
-    run_rig *rig = *state;
-    run_rig_start(rig, ARGS(PLAIN, "--stop-timeout", "300ms", "--", STUBBORN));
-    send_and_await_start(rig);
+    test_desk *desk = *state;
+    desk_start_worker(desk, ARGS(PLAIN, "--stop-timeout", "300ms", "--", STUBBORN));
+    send_and_await_start(desk);
     int64_t stopped_ms = now_ms();
-    child_signal(rig->worker, SIGTERM);
-    command_finish(rig->worker, 1);
+    child_signal(desk->worker, SIGTERM);
+    command_finish(desk->worker, 1);
     assert_true(now_ms() - stopped_ms >= 300);
-    assert_contains(child_stderr(rig->worker), "the stop timeout of 300 ms passed");
-    await_end_of_grandchild(rig);
-    expect_given_back(rig);
+    assert_contains(child_stderr(desk->worker), "the stop timeout of 300 ms passed");
+    await_end_of_grandchild(desk);
+    expect_given_back(desk);
 }
 
 static bool survives_interrupt(test_child *worker) {
@@ -96,32 +95,32 @@ static bool survives_interrupt(test_child *worker) {
 }
 
 static void repeating_ctrl_c_does_the_same_at_once(void **state) {
-    run_rig *rig = *state;
-    run_rig_start(rig, ARGS(PLAIN, "--stop-timeout", "1h", "--", STUBBORN));
-    send_and_await_start(rig);
-    WAIT_UNTIL(!survives_interrupt(rig->worker), PATIENCE_MS);
-    command_finish(rig->worker, 1);
-    await_end_of_grandchild(rig);
-    expect_given_back(rig);
+    test_desk *desk = *state;
+    desk_start_worker(desk, ARGS(PLAIN, "--stop-timeout", "1h", "--", STUBBORN));
+    send_and_await_start(desk);
+    WAIT_UNTIL(!survives_interrupt(desk->worker), PATIENCE_MS);
+    command_finish(desk->worker, 1);
+    await_end_of_grandchild(desk);
+    expect_given_back(desk);
 }
 
 static void a_program_whose_worker_is_killed_still_reads_the_whole_body(void **state) {
-    run_rig *rig = *state;
+    test_desk *desk = *state;
     const char *script = UNTIL_GO "wc -c";
-    run_rig_start(rig, ARGS(PLAIN, "--", "sh", "-c", script));
+    desk_start_worker(desk, ARGS(PLAIN, "--", "sh", "-c", script));
     amqp_bytes_t body = {1000000, must_alloc(1000000)};
-    client_publish(rig->client, "", rig->queue.text, NULL, body);
+    client_publish(desk->client, "", desk->queue.text, NULL, body);
     free(body.bytes);
-    run_rig_await_output(rig, "started");
-    child_signal(rig->worker, SIGKILL);
-    command_finish(rig->worker, 128 + SIGKILL);
-    run_rig_write(rig, "go", "", 0600);
-    WAIT_UNTIL(strstr(child_stdout(rig->worker), "\n1000000\n"), PATIENCE_MS);
+    desk_await_output(desk, "started");
+    child_signal(desk->worker, SIGKILL);
+    command_finish(desk->worker, 128 + SIGKILL);
+    desk_write(desk, "go", "", 0600);
+    WAIT_UNTIL(strstr(child_stdout(desk->worker), "\n1000000\n"), PATIENCE_MS);
 }
 
 /* A copy of `true` in which a name that it needs is misspelt. */
-static test_name break_binary(run_rig *rig, const char *edit) {
-    test_name path = run_rig_write(rig, "binary", "", 0700);
+static test_name break_binary(test_desk *desk, const char *edit) {
+    test_name path = desk_write(desk, "binary", "", 0700);
     test_child *editor = child_spawn(
         ARGS("sh", "-c", "LC_ALL=C sed \"$1\" /bin/true >\"$0\"", path.text, edit), NULL, NULL);
     command_finish(editor, 0);
@@ -148,72 +147,72 @@ static void a_program_that_cannot_be_started_is_an_error_at_start(void **state) 
         {"", 0700, "#!/bin/sh"},
         {"\177ELF", 0700, "cut short"},
     };
-    run_rig *rig = *state;
+    test_desk *desk = *state;
     test_name fresh = unique_name("never");
     for (size_t i = 0; i < sizeof files / sizeof *files; i++) {
-        test_name path = run_rig_write(rig, "program", files[i].text, files[i].mode);
+        test_name path = desk_write(desk, "program", files[i].text, files[i].mode);
         command_expect(ARGS("run", fresh.text, "--", path.text), 1, files[i].error);
         unlink(path.text);
     }
-    test_name foreign = break_binary(rig, "s,/ld-,/xx-,");
+    test_name foreign = break_binary(desk, "s,/ld-,/xx-,");
     command_expect(ARGS("run", fresh.text, "--", foreign.text), 1, "built for another system");
-    command_expect(ARGS("run", fresh.text, "--", rig->folder.text), 1, "is not a file");
+    command_expect(ARGS("run", fresh.text, "--", desk->folder.text), 1, "is not a file");
     command_expect(ARGS("run", fresh.text, "--", "./missing"), 1, "No such file");
     command_expect(ARGS("run", fresh.text, "--", "Makefile"), 1, "write ./Makefile");
     command_expect(ARGS("run", fresh.text, "--", "cat -n"), 1, "no shell is used");
-    assert_int_equal(client_depth(rig->client, fresh.text), -1);
+    assert_int_equal(client_depth(desk->client, fresh.text), -1);
 }
 
 static void messages_wait_for_a_program_that_has_vanished(void **state) {
-    run_rig *rig = *state;
+    test_desk *desk = *state;
     const char *script = "#!/usr/bin/env sh\ncat\n";
-    test_name path = run_rig_write(rig, "program", script, 0700);
-    run_rig_start(rig, ARGS(PLAIN, "--", path.text));
+    test_name path = desk_write(desk, "program", script, 0700);
+    desk_start_worker(desk, ARGS(PLAIN, "--", path.text));
     unlink(path.text);
-    client_send_numbered(rig->client, rig->queue.text, 3);
-    run_rig_await_log(rig, "cannot_start");
-    test_name next = run_rig_write(rig, "next", script, 0700);
+    client_send_numbered(desk->client, desk->queue.text, 3);
+    desk_await_log(desk, "cannot_start");
+    test_name next = desk_write(desk, "next", script, 0700);
     assert_int_equal(rename(next.text, path.text), 0);
-    run_rig_await_output(rig, "012");
-    run_rig_stop(rig);
-    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
+    desk_await_output(desk, "012");
+    desk_stop_worker(desk);
+    assert_int_equal(client_depth(desk->client, desk->dlq.text), 0);
 }
 
-static void expect_wait_and_stop(run_rig *rig, const char *cause) {
-    client_send(rig->client, rig->queue.text, "order", amqp_empty_table);
-    run_rig_await_log(rig, "cannot_start");
-    assert_contains(strstr(child_stderr(rig->worker), "cannot_start"), cause);
-    child_signal(rig->worker, SIGTERM);
-    command_finish(rig->worker, 1);
-    expect_given_back(rig);
+static void expect_wait_and_stop(test_desk *desk, const char *cause) {
+    client_send(desk->client, desk->queue.text, "order", amqp_empty_table);
+    desk_await_log(desk, "cannot_start");
+    assert_contains(strstr(child_stderr(desk->worker), "cannot_start"), cause);
+    child_signal(desk->worker, SIGTERM);
+    command_finish(desk->worker, 1);
+    expect_given_back(desk);
 }
 
 static void an_interpreter_that_has_vanished_makes_no_dead_letters(void **state) {
-    run_rig *rig = *state;
-    test_name path = run_rig_write(rig, "program", "#!/usr/bin/env sh\n", 0700);
-    run_rig_start(rig, ARGS(PLAIN, "--stop-timeout", "1h", "--", path.text));
-    run_rig_write(rig, "program", "#!/usr/bin/env no-such-python\n", 0700);
-    expect_wait_and_stop(rig, "not on PATH");
+    test_desk *desk = *state;
+    test_name path = desk_write(desk, "program", "#!/usr/bin/env sh\n", 0700);
+    desk_start_worker(desk, ARGS(PLAIN, "--stop-timeout", "1h", "--", path.text));
+    desk_write(desk, "program", "#!/usr/bin/env no-such-python\n", 0700);
+    expect_wait_and_stop(desk, "not on PATH");
 }
 
 static void a_missing_shared_library_makes_no_dead_letters(void **state) {
-    run_rig *rig = *state;
-    test_name path = break_binary(rig, "s,libc[.]so,libX.so,");
-    run_rig_start(rig, ARGS(PLAIN, "--stop-timeout", "1h", "--", path.text));
-    expect_wait_and_stop(rig, "libX.so");
+    test_desk *desk = *state;
+    test_name path = break_binary(desk, "s,libc[.]so,libX.so,");
+    desk_start_worker(desk, ARGS(PLAIN, "--stop-timeout", "1h", "--", path.text));
+    expect_wait_and_stop(desk, "libX.so");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        RUN_TEST(a_timeout_kills_the_whole_group_and_is_transient),
-        RUN_TEST(a_signal_to_our_whole_group_lets_the_program_finish),
-        RUN_TEST(a_passed_stop_deadline_kills_the_group_and_gives_the_message_back),
-        RUN_TEST(repeating_ctrl_c_does_the_same_at_once),
-        RUN_TEST(a_program_whose_worker_is_killed_still_reads_the_whole_body),
-        RUN_TEST(a_program_that_cannot_be_started_is_an_error_at_start),
-        RUN_TEST(messages_wait_for_a_program_that_has_vanished),
-        RUN_TEST(an_interpreter_that_has_vanished_makes_no_dead_letters),
-        RUN_TEST(a_missing_shared_library_makes_no_dead_letters),
+        DESK_TEST(a_timeout_kills_the_whole_group_and_is_transient),
+        DESK_TEST(a_signal_to_our_whole_group_lets_the_program_finish),
+        DESK_TEST(a_passed_stop_deadline_kills_the_group_and_gives_the_message_back),
+        DESK_TEST(repeating_ctrl_c_does_the_same_at_once),
+        DESK_TEST(a_program_whose_worker_is_killed_still_reads_the_whole_body),
+        DESK_TEST(a_program_that_cannot_be_started_is_an_error_at_start),
+        DESK_TEST(messages_wait_for_a_program_that_has_vanished),
+        DESK_TEST(an_interpreter_that_has_vanished_makes_no_dead_letters),
+        DESK_TEST(a_missing_shared_library_makes_no_dead_letters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,5 @@
 /* `rmqretry status` with the management API, and the API client against a real broker. */
-#include "harness/api_rig.h"
-#include "support/test.h"
+#include "harness/desk.h"
 
 #include <string.h>
 
@@ -19,60 +18,60 @@ static long figure(const char *output, const char *name, const char *key) {
 }
 
 static void it_finds_old_and_oddly_named_retry_queues_and_counts_held_retries(void **state) {
-    api_rig *rig = *state;
-    api_rig_declare_full_queue(rig);
-    api_rig_run(rig, ARGS("declare", "orders", "--delays", "1h", "--lane-prefix", "w-"), 0);
-    api_rig_run(rig, ARGS("declare", "orders", "--delays", "2h", "--keep-routing-key"), 0);
-    api_rig_run(rig, ARGS("declare", "orders", "--delays", "50ms", "--exchange", "copies"), 0);
+    test_desk *desk = *state;
+    desk_declare_full_queue(desk);
+    desk_run(desk, ARGS("declare", "orders", "--delays", "1h", "--lane-prefix", "w-"), 0);
+    desk_run(desk, ARGS("declare", "orders", "--delays", "2h", "--keep-routing-key"), 0);
+    desk_run(desk, ARGS("declare", "orders", "--delays", "50ms", "--exchange", "copies"), 0);
     /* These two have a retry queue's arguments, and are none. */
-    client_declare(rig->client, "scheduled", QUEUE_CLASSIC,
+    client_declare(desk->client, "scheduled", QUEUE_CLASSIC,
                    TABLE(entry_int("x-message-ttl", 9), entry_text("x-dead-letter-exchange", ""),
                          entry_text("x-dead-letter-routing-key", "orders")));
-    client_declare(rig->client, "retry-me", QUEUE_CLASSIC,
+    client_declare(desk->client, "retry-me", QUEUE_CLASSIC,
                    TABLE(entry_int("x-message-ttl", 9), entry_text("x-dead-letter-exchange", ""),
                          entry_text("x-dead-letter-routing-key", "orders.dlq")));
-    client_send_numbered(rig->client, "w-3600000", 35);
-    client_send_numbered(rig->client, "orders.retry.keyed.7200000", 2);
-    client_send_numbered(rig->client, "orders.retry.50", 22);
-    api_rig_await(rig, "w-3600000", "messages", 35);
-    api_rig_await(rig, "orders.retry.keyed.7200000", "messages", 2);
+    client_send_numbered(desk->client, "w-3600000", 35);
+    client_send_numbered(desk->client, "orders.retry.keyed.7200000", 2);
+    client_send_numbered(desk->client, "orders.retry.50", 22);
+    desk_await_statistic(desk, "w-3600000", "messages", 35);
+    desk_await_statistic(desk, "orders.retry.keyed.7200000", "messages", 2);
 
-#define STATUS(...) api_rig_run(rig, ARGS("status", __VA_ARGS__), 0)
+#define STATUS(...) desk_run(desk, ARGS("status", __VA_ARGS__), 0)
     WAIT_UNTIL(figure(STATUS("orders", "--json"), "orders.retry.50", "held") == 22, PATIENCE_MS);
-    const char *output = child_stdout(rig->last);
+    const char *output = child_stdout(desk->last);
     assert_int_equal(figure(output, "w-3600000", "messages"), 35);
     assert_int_equal(figure(output, "orders.retry.keyed.7200000", "messages"), 2);
     assert_int_equal(figure(output, "scheduled", "messages"), -2);
     assert_contains(STATUS("orders"), "MESSAGES  UNACKED  HELD  CONSUMERS\n");
-    assert_contains(child_stderr(rig->last), "every 180 s");
+    assert_contains(child_stderr(desk->last), "every 180 s");
     assert_contains(STATUS("orders", "--prometheus"),
                     "rmqretry_queue_held_messages{queue=\"orders\",role=\"retry\","
                     "name=\"orders.retry.50\"} 22\n");
     WAIT_UNTIL(figure(STATUS("--json"), "orders", "waiting") == 37, PATIENCE_MS);
-    output = child_stdout(rig->last);
+    output = child_stdout(desk->last);
     assert_int_equal(figure(output, "retry-me", "retry_queues"), 0);
     assert_int_equal(figure(output, "scheduled", "retry_queues"), 0);
 
     /* Without the API, the default flags see none of this, and say so in every format. */
     const char *const formats[] = {"--json", "--prometheus", "--quorum"};
     for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
-        command_expect(ARGS("status", "orders", "--url", rig->url.text, formats[i]), 0,
+        command_expect(ARGS("status", "orders", "--url", desk->url.text, formats[i]), 0,
                        "the flags match no retry queues");
 }
 
 static void the_vhost_has_a_row_for_each_main_queue_worst_first(void **state) {
-    api_rig *rig = *state;
+    test_desk *desk = *state;
     const char *const queues[] = {"a \"calm\"\\", "bad", "c-worst"};
     for (size_t i = 0; i < 3; i++)
-        api_rig_run(rig, ARGS("declare", queues[i], "--retries", "0", "--no-quarantine"), 0);
-    client_send_numbered(rig->client, "bad.dlq", 2);
-    client_send_numbered(rig->client, "c-worst.dlq", 9);
-    api_rig_await(rig, "bad.dlq", "messages", 2);
-    api_rig_await(rig, "c-worst.dlq", "messages", 9);
+        desk_run(desk, ARGS("declare", queues[i], "--retries", "0", "--no-quarantine"), 0);
+    client_send_numbered(desk->client, "bad.dlq", 2);
+    client_send_numbered(desk->client, "c-worst.dlq", 9);
+    desk_await_statistic(desk, "bad.dlq", "messages", 2);
+    desk_await_statistic(desk, "c-worst.dlq", "messages", 9);
     WAIT_UNTIL(figure(STATUS("--json"), "c-worst", "dead") == 9 &&
-                   figure(child_stdout(rig->last), "bad", "dead") == 2,
+                   figure(child_stdout(desk->last), "bad", "dead") == 2,
                PATIENCE_MS);
-    json_t *rows = parse_json_lines(child_stdout(rig->last));
+    json_t *rows = parse_json_lines(child_stdout(desk->last));
     assert_int_equal(json_array_size(rows), 3);
     for (size_t i = 0; i < 3; i++)
         assert_string_equal(json_string_value(json_object_get(json_array_get(rows, i), "name")),
@@ -82,18 +81,18 @@ static void the_vhost_has_a_row_for_each_main_queue_worst_first(void **state) {
         child_spawn(ARGS("promtool", "check", "metrics"), NULL, STATUS("--prometheus"));
     command_finish(check, 0);
     child_free(check);
-    api_rig_run(rig, ARGS("status", "bad.dlq"), 2);
-    api_rig_run(rig, ARGS("status", "dab"), 1);
+    desk_run(desk, ARGS("status", "bad.dlq"), 2);
+    desk_run(desk, ARGS("status", "dab"), 1);
 }
 
 static void max_dead_does_not_wait_for_the_statistics(void **state) {
-    api_rig *rig = *state;
-    api_rig_run(rig, ARGS("declare", "orders", "--retries", "0", "--no-quarantine"), 0);
-    api_rig_await(rig, "orders.dlq", "messages", 0);
+    test_desk *desk = *state;
+    desk_run(desk, ARGS("declare", "orders", "--retries", "0", "--no-quarantine"), 0);
+    desk_await_statistic(desk, "orders.dlq", "messages", 0);
     STATUS("orders", "--max-dead", "0");
-    client_send_numbered(rig->client, "orders.dlq", 1);
-    api_rig_run(rig, ARGS("status", "orders", "--max-dead", "0"), 1);
-    assert_contains(child_stderr(rig->last), "holds 1 dead letter,");
+    client_send_numbered(desk->client, "orders.dlq", 1);
+    desk_run(desk, ARGS("status", "orders", "--max-dead", "0"), 1);
+    assert_contains(child_stderr(desk->last), "holds 1 dead letter,");
 }
 
 static bool has_delayed_retry(void) {
@@ -102,50 +101,50 @@ static bool has_delayed_retry(void) {
 
 /* Where the broker has delayed retry, the DLQ then looks empty over AMQP. */
 static void max_dead_fails_after_another_tool_has_read_the_dlq(void **state) {
-    api_rig *rig = *state;
-    api_rig_run(rig, ARGS("declare", "orders", "--retries", "0", "--no-quarantine"), 0);
+    test_desk *desk = *state;
+    desk_run(desk, ARGS("declare", "orders", "--retries", "0", "--no-quarantine"), 0);
     if (has_delayed_retry())
-        api_set_policy(rig->vhost.text, "delay", "^orders", 0,
+        api_set_policy(desk->vhost.text, "delay", "^orders", 0,
                        "{\"delayed-retry-type\": \"all\", \"delayed-retry-min\": 600000}");
-    client_send_numbered(rig->client, "orders.dlq", 2);
-    api_rig_await(rig, "orders.dlq", "messages", 2);
+    client_send_numbered(desk->client, "orders.dlq", 2);
+    desk_await_statistic(desk, "orders.dlq", "messages", 2);
     json_decref(
-        api_call("POST", format_name("queues/%s/orders.dlq/get", rig->vhost.text).text,
+        api_call("POST", format_name("queues/%s/orders.dlq/get", desk->vhost.text).text,
                  "{\"count\": 2, \"ackmode\": \"ack_requeue_true\", \"encoding\": \"auto\"}"));
-    WAIT_UNTIL(client_depth(rig->client, "orders.dlq") == (has_delayed_retry() ? 0 : 2),
+    WAIT_UNTIL(client_depth(desk->client, "orders.dlq") == (has_delayed_retry() ? 0 : 2),
                PATIENCE_MS);
-    api_rig_run(rig, ARGS("status", "orders", "--max-dead", "0"), 1);
-    assert_contains(child_stderr(rig->last), "holds 2 dead letters");
+    desk_run(desk, ARGS("status", "orders", "--max-dead", "0"), 1);
+    assert_contains(child_stderr(desk->last), "holds 2 dead letters");
     STATUS("orders", "--max-dead", "2");
-    command_expect(ARGS("status", "orders", "--max-dead", "0", "--url", rig->url.text), 1,
+    command_expect(ARGS("status", "orders", "--max-dead", "0", "--url", desk->url.text), 1,
                    has_delayed_retry() ? "has delayed retry" : "holds 2 dead letters");
 }
 
 static void status_works_with_the_documented_permissions(void **state) {
-    api_rig *rig = *state;
-    api_rig_run(rig, ARGS("declare", "orders", "--delays", "1s"), 0);
+    test_desk *desk = *state;
+    desk_run(desk, ARGS("declare", "orders", "--delays", "1s"), 0);
     test_name user = unique_name("user");
-    test_name url = broker_url_as(user.text, "secret", rig->vhost.text);
+    test_name url = broker_url_as(user.text, "secret", desk->vhost.text);
     api_set_user(user.text, "secret", "management");
-    api_set_permissions(rig->vhost.text, user.text, "^$", "^$", "^orders(\\..+)?$");
+    api_set_permissions(desk->vhost.text, user.text, "^$", "^$", "^orders(\\..+)?$");
     child_free(command_run(ARGS("status", "orders", "--url", url.text, "--max-dead", "0"), 0));
-    api_set_permissions(rig->vhost.text, user.text, "", "", "");
+    api_set_permissions(desk->vhost.text, user.text, "", "", "");
     assert_contains(STATUS("orders", "--url", url.text), "orders.retry.1000");
 }
 
 static void the_login_is_that_of_either_url_and_no_error_shows_a_password(void **state) {
-    api_rig *rig = *state;
+    test_desk *desk = *state;
     test_name user = unique_name("user");
     const char *host = api_url() + strlen("http://");
     api_set_user(user.text, "hunter2/é@", "");
-    api_set_permissions(rig->vhost.text, user.text, "", "", "");
-    test_name url = broker_url_as(user.text, "hunter2%2F%C3%A9%40", rig->vhost.text);
+    api_set_permissions(desk->vhost.text, user.text, "", "", "");
+    test_name url = broker_url_as(user.text, "hunter2%2F%C3%A9%40", desk->vhost.text);
     test_name own = format_name("http://%s:hunter2%%2F%%C3%%A9%%40@%s/api/", user.text, host);
     test_name wrong = format_name("http://%s:hunter2@%s", user.text, host);
     test_name unescaped = format_name("http://%s:5/hunter2@%s", user.text, host);
     test_name elsewhere = broker_url_as("guest", "guest", "no-such-vhost");
-    api_rig_run(rig, ARGS("status", "--url", url.text), 1);
-    assert_contains(child_stderr(rig->last), "the tag 'monitoring'");
+    desk_run(desk, ARGS("status", "--url", url.text), 1);
+    assert_contains(child_stderr(desk->last), "the tag 'monitoring'");
     api_set_user(user.text, "hunter2/é@", "management");
     const struct {
         int exit_code;
@@ -159,35 +158,35 @@ static void the_login_is_that_of_either_url_and_no_error_shows_a_password(void *
         {1, "check the vhost", {"status", "--url", elsewhere.text}},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        assert_lacks(api_rig_run(rig, cases[i].args, cases[i].exit_code), "hunter2");
-        assert_contains(child_stderr(rig->last), cases[i].message);
-        assert_lacks(child_stderr(rig->last), "hunter2");
+        assert_lacks(desk_run(desk, cases[i].args, cases[i].exit_code), "hunter2");
+        assert_contains(child_stderr(desk->last), cases[i].message);
+        assert_lacks(child_stderr(desk->last), "hunter2");
     }
 }
 
 static void https_is_verified_against_the_ca_file(void **state) {
-    api_rig *rig = *state;
+    test_desk *desk = *state;
     test_name ca = broker_tls_file("ca.pem");
     test_name other = broker_tls_file("other-ca.pem");
-    test_name amqps = format_name("%s/%s", broker_tls_url(), rig->vhost.text);
+    test_name amqps = format_name("%s/%s", broker_tls_url(), desk->vhost.text);
     STATUS("--api", api_tls_url(), "--ca-file", ca.text, "--url", amqps.text);
     STATUS("--api", api_tls_url(), "--api-ca-file", ca.text);
-    api_rig_run(rig, ARGS("status", "--api", api_tls_url(), "--api-ca-file", other.text), 1);
-    api_rig_run(rig, ARGS("status", "--api", api_tls_url()), 1);
-    assert_contains(child_stderr(rig->last), "--api-ca-file");
+    desk_run(desk, ARGS("status", "--api", api_tls_url(), "--api-ca-file", other.text), 1);
+    desk_run(desk, ARGS("status", "--api", api_tls_url()), 1);
+    assert_contains(child_stderr(desk->last), "--api-ca-file");
     STATUS("--url", amqps.text);
-    assert_contains(child_stderr(rig->last), "unencrypted");
+    assert_contains(child_stderr(desk->last), "unencrypted");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        API_TEST(it_finds_old_and_oddly_named_retry_queues_and_counts_held_retries),
-        API_TEST(the_vhost_has_a_row_for_each_main_queue_worst_first),
-        API_TEST(max_dead_does_not_wait_for_the_statistics),
-        API_TEST(max_dead_fails_after_another_tool_has_read_the_dlq),
-        API_TEST(status_works_with_the_documented_permissions),
-        API_TEST(the_login_is_that_of_either_url_and_no_error_shows_a_password),
-        API_TEST(https_is_verified_against_the_ca_file),
+        DESK_TEST_IN_VHOST(it_finds_old_and_oddly_named_retry_queues_and_counts_held_retries),
+        DESK_TEST_IN_VHOST(the_vhost_has_a_row_for_each_main_queue_worst_first),
+        DESK_TEST_IN_VHOST(max_dead_does_not_wait_for_the_statistics),
+        DESK_TEST_IN_VHOST(max_dead_fails_after_another_tool_has_read_the_dlq),
+        DESK_TEST_IN_VHOST(status_works_with_the_documented_permissions),
+        DESK_TEST_IN_VHOST(the_login_is_that_of_either_url_and_no_error_shows_a_password),
+        DESK_TEST_IN_VHOST(https_is_verified_against_the_ca_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
 /* Tokens that expire, on a broker with the OAuth 2 plugin. */
-#include "harness/run_rig.h"
+#include "harness/desk.h"
 #include "harness/scene.h"
 #include "harness/token.h"
 
@@ -74,32 +74,32 @@ static void a_token_is_renewed_under_tls(void **state) {
     settle_failures_past_the_expiry(scene);
 }
 
-static test_name write_token(run_rig *rig, int life_s, int padding) {
+static test_name write_token(test_desk *desk, int life_s, int padding) {
     char *token = token_valid_until(time(NULL) + life_s, padding);
-    test_name fresh = run_rig_write(rig, "fresh", token, 0600);
-    test_name path = format_name("%s/token", rig->folder.text);
+    test_name fresh = desk_write(desk, "fresh", token, 0600);
+    test_name path = format_name("%s/token", desk->folder.text);
     assert_int_equal(rename(fresh.text, path.text), 0);
     free(token);
     return path;
 }
 
 static void the_command_says_that_its_token_expired_and_takes_the_next(void **state) {
-    run_rig *rig = *state;
-    test_name path = write_token(rig, FIRST_LIFE_S, 0);
-    run_rig_start(rig, ARGS("--credentials-file", path.text, "--retries=0", "--", "false"));
-    run_rig_await_log(rig, "connection_lost");
-    assert_contains(child_stderr(rig->worker), "expired");
-    client_send(rig->client, rig->queue.text, "order", amqp_empty_table);
-    write_token(rig, 3600, 0);
-    run_rig_expect_dead(rig, "exhausted", 1, "exit code 1");
-    run_rig_stop(rig);
-    assert_lacks(child_stderr(rig->worker), "eyJ");
+    test_desk *desk = *state;
+    test_name path = write_token(desk, FIRST_LIFE_S, 0);
+    desk_start_worker(desk, ARGS("--credentials-file", path.text, "--retries=0", "--", "false"));
+    desk_await_log(desk, "connection_lost");
+    assert_contains(child_stderr(desk->worker), "expired");
+    client_send(desk->client, desk->queue.text, "order", amqp_empty_table);
+    write_token(desk, 3600, 0);
+    desk_expect_dead(desk, "exhausted", 1, "exit code 1");
+    desk_stop_worker(desk);
+    assert_lacks(child_stderr(desk->worker), "eyJ");
 }
 
 static void a_token_that_cannot_be_used_is_explained(void **state) {
-    run_rig *rig = *state;
-    test_name path = write_token(rig, 3600, 2 * LONG_TOKEN);
-    const char *const *status = ARGS("status", rig->queue.text, "--credentials-file", path.text);
+    test_desk *desk = *state;
+    test_name path = write_token(desk, 3600, 2 * LONG_TOKEN);
+    const char *const *status = ARGS("status", desk->queue.text, "--credentials-file", path.text);
     command_expect(status, 1, "initial_frame_max");
     remove(path.text);
     command_expect(status, 1, "cannot use --credentials-file");
@@ -109,8 +109,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ONE_WAY(a_token_is_renewed_on_the_same_connection, WAY_WORKER),
         ONE_WAY(a_token_is_renewed_under_tls, WAY_WORKER),
-        RUN_TEST(the_command_says_that_its_token_expired_and_takes_the_next),
-        RUN_TEST(a_token_that_cannot_be_used_is_explained),
+        DESK_TEST(the_command_says_that_its_token_expired_and_takes_the_next),
+        DESK_TEST(a_token_that_cannot_be_used_is_explained),
     };
     return cmocka_run_group_tests(tests, trust_our_key, NULL);
 }

@@ -32,10 +32,11 @@ static void expect_small(const char *when) {
 }
 
 /* The queues are as few as can be, to spare the broker: names cost the worker the same anyway. */
-static rmqr_options *options_for(worker_rig *rig, int number) {
-    rmqr_options *options = rig_options(NULL, format_name("%s-%d", rig->queue.text, number).text);
-    rmqr_options_set_handler(options, journal_handle, rig->journal);
-    rmqr_options_set_dlq(options, rig->dlq.text);
+static rmqr_options *options_for(test_scene *scene, int number) {
+    rmqr_options *options =
+        numbered_options(NULL, format_name("%s-%d", scene->queue.text, number).text);
+    rmqr_options_set_handler(options, journal_handle, scene->journal);
+    rmqr_options_set_dlq(options, scene->dlq.text);
     return options;
 }
 
@@ -45,43 +46,43 @@ static void delete_queue(const rmqr_queue *queue, void *client) {
 
 static void fifty_idle_queues_take_under_20_mb(void **state) {
     service_rig *service = *state;
-    worker_rig *rig = service_add(service, QUEUE_CLASSIC);
-    rig_use_proxy(rig);
+    test_scene *scene = service_add(service, QUEUE_CLASSIC);
+    scene_use_proxy(scene);
     const int64_t began_ms = now_ms();
     service_create(service);
     for (int number = 1; number < QUEUES; number++) {
         rmqr_error error;
-        rmqr_options *options = options_for(rig, number);
+        rmqr_options *options = options_for(scene, number);
         const rmqr_engine *engine = rmqr_worker_add_queue(service->worker, options, &error);
         rmqr_options_free(options);
         if (!engine)
             fail_test("queue %d: %s", number, error.text);
     }
     service_run(service);
-    journal_await_event(rig->journal, RMQR_EVENT_CONSUMING, QUEUES);
+    journal_await_event(scene->journal, RMQR_EVENT_CONSUMING, QUEUES);
     expect_small(format_name("started in %d ms", (int)(now_ms() - began_ms)).text);
 
     /* A copy shows that the publishing connection is at work too. */
     for (int round = 1; round <= 2; round++) {
-        rig_send(rig, "flaky");
-        WAIT_UNTIL(journal_calls(rig->journal, "flaky") == 2 * round, SET_UP_MS);
+        scene_send(scene, "flaky");
+        WAIT_UNTIL(journal_calls(scene->journal, "flaky") == 2 * round, SET_UP_MS);
         if (round == 2)
             break;
-        proxy_cut(rig->proxy);
-        journal_await_event(rig->journal, RMQR_EVENT_CONSUMING, 2 * QUEUES);
+        proxy_cut(scene->proxy);
+        journal_await_event(scene->journal, RMQR_EVENT_CONSUMING, 2 * QUEUES);
     }
     expect_small("after a reconnect");
 
     /* With this many channels their buffers are small, and a frame must not have to fit one. */
     char *large = large_poison(300000);
-    rig_send(rig, large);
-    rig_expect_dead(rig, large, "poison");
+    scene_send(scene, large);
+    scene_expect_dead(scene, large, "poison");
     free(large);
     service_stop(service);
 
     for (int number = 1; number < QUEUES; number++) {
-        rmqr_options *options = options_for(rig, number);
-        assert_int_equal(rmqr_queues_describe(options, delete_queue, rig->client, NULL), RMQR_OK);
+        rmqr_options *options = options_for(scene, number);
+        assert_int_equal(rmqr_queues_describe(options, delete_queue, scene->client, NULL), RMQR_OK);
         rmqr_options_free(options);
     }
 }

@@ -7,33 +7,34 @@
 
 enum { MESSAGES = 200 };
 
-static void send_and_await(worker_rig *rig, int count) {
-    client_send_numbered(rig->client, rig->queue.text, count);
-    WAIT_UNTIL(rig_succeeded(rig, count) == count, PATIENCE_MS);
+static void send_and_await(test_scene *scene, int count) {
+    client_send_numbered(scene->client, scene->queue.text, count);
+    WAIT_UNTIL(scene_succeeded(scene, count) == count, PATIENCE_MS);
 }
 
-static void expect_each_once(const service_rig *service, worker_rig *rig, int count) {
+static void expect_each_once(const service_rig *service, test_scene *scene, int count) {
     for (int number = 0; number < count; number++)
-        assert_int_equal(rig->successes[number], 1);
-    service_expect_no_copies(service, rig);
+        assert_int_equal(scene->successes[number], 1);
+    service_expect_no_copies(service, scene);
 }
 
 /* Healthy messages flow, a failing one gets its copy, and the consumer is the one it began with. */
-static void expect_undisturbed(service_rig *service, worker_rig *rig) {
-    send_and_await(rig, MESSAGES);
-    expect_each_once(service, rig, MESSAGES);
-    rig_send(rig, "poison");
-    rig_expect_dead(rig, "poison", "poison");
-    assert_int_equal(service_state(service, rig), RMQR_STATE_CONSUMING);
-    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_CONSUMING), 1);
-    assert_int_equal(service_count(service, rig, RMQR_COUNT_RECONNECTS), 0);
-    assert_int_equal(service_count(service, rig, RMQR_COUNT_REFUSALS), 0);
+static void expect_undisturbed(service_rig *service, test_scene *scene) {
+    send_and_await(scene, MESSAGES);
+    expect_each_once(service, scene, MESSAGES);
+    scene_send(scene, "poison");
+    scene_expect_dead(scene, "poison", "poison");
+    assert_int_equal(service_state(service, scene), RMQR_STATE_CONSUMING);
+    assert_int_equal(journal_events(scene->journal, RMQR_EVENT_CONSUMING), 1);
+    assert_int_equal(service_count(service, scene, RMQR_COUNT_RECONNECTS), 0);
+    assert_int_equal(service_count(service, scene, RMQR_COUNT_REFUSALS), 0);
 }
 
 static void share_a_proxy(service_rig *service) {
-    rig_use_proxy(service->rigs[0]);
+    scene_use_proxy(service->scenes[0]);
     for (int i = 1; i < service->count; i++)
-        rig_use_url(service->rigs[i], broker_url_via(proxy_port(service->rigs[0]->proxy)).text);
+        scene_use_url(service->scenes[i],
+                      broker_url_via(proxy_port(service->scenes[0]->proxy)).text);
 }
 
 /* This process's connections to the proxy. Several descriptors may lead to one. */
@@ -44,7 +45,7 @@ static int open_connections(const service_rig *service) {
         struct sockaddr_in peer = {0}, own = {0};
         if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) != 0 ||
             getsockname(fd, (struct sockaddr *)&own, &(socklen_t){sizeof own}) != 0 ||
-            ntohs(peer.sin_port) != proxy_port(service->rigs[0]->proxy))
+            ntohs(peer.sin_port) != proxy_port(service->scenes[0]->proxy))
             continue;
         count += !seen[own.sin_port];
         seen[own.sin_port] = true;
@@ -58,22 +59,22 @@ static void three_queues_share_two_connections_one_stop_and_one_metrics_text(voi
         service_add(service, i == 1 ? QUEUE_QUORUM : QUEUE_CLASSIC);
     share_a_proxy(service);
     for (int i = 0; i < 3; i++) {
-        rmqr_options_set_threads(service->rigs[i]->options, i + 1);
-        rmqr_options_set_retries(service->rigs[i]->options, i);
-        service->rigs[i]->gate = 0;
+        rmqr_options_set_threads(service->scenes[i]->options, i + 1);
+        rmqr_options_set_retries(service->scenes[i]->options, i);
+        service->scenes[i]->gate = 0;
     }
     service_start(service);
     for (int i = 0; i < 3; i++) {
-        worker_rig *rig = service->rigs[i];
-        client_send_numbered(rig->client, rig->queue.text, 20 + i);
-        WAIT_UNTIL(rig->running == i + 1, PATIENCE_MS);
-        rig->gate = GATE_OPEN;
-        rig_send(rig, "fail");
-        rig_expect_dead(rig, "fail", "exhausted");
-        WAIT_UNTIL(service_count(service, rig, RMQR_COUNT_SUCCEEDED) == 20U + (unsigned)i,
+        test_scene *scene = service->scenes[i];
+        client_send_numbered(scene->client, scene->queue.text, 20 + i);
+        WAIT_UNTIL(scene->running == i + 1, PATIENCE_MS);
+        scene->gate = GATE_OPEN;
+        scene_send(scene, "fail");
+        scene_expect_dead(scene, "fail", "exhausted");
+        WAIT_UNTIL(service_count(service, scene, RMQR_COUNT_SUCCEEDED) == 20U + (unsigned)i,
                    PATIENCE_MS);
-        assert_int_equal(journal_calls(rig->journal, "fail"), i + 1);
-        assert_int_equal(rig->most_running, i + 1);
+        assert_int_equal(journal_calls(scene->journal, "fail"), i + 1);
+        assert_int_equal(scene->most_running, i + 1);
     }
     assert_int_equal(open_connections(service), 2);
 
@@ -81,7 +82,7 @@ static void three_queues_share_two_connections_one_stop_and_one_metrics_text(voi
     assert_non_null(text);
     for (int i = 0; i < 3; i++)
         assert_contains(text, format_name("queue=\"%s\",outcome=\"succeeded\"} %d\n",
-                                          service->rigs[i]->queue.text, 20 + i)
+                                          service->scenes[i]->queue.text, 20 + i)
                                   .text);
     test_child *promtool = child_spawn(ARGS("promtool", "check", "metrics"), NULL, text);
     free(text);
@@ -91,7 +92,7 @@ static void three_queues_share_two_connections_one_stop_and_one_metrics_text(voi
     service_stop(service);
     assert_int_equal(rmqr_worker_state(service->worker, NULL), RMQR_STATE_STOPPING);
     for (int i = 0; i < 3; i++)
-        rig_expect_left(service->rigs[i], NULL);
+        scene_expect_left(service->scenes[i], NULL);
 }
 
 static void every_queue_comes_back_after_a_lost_connection(void **state) {
@@ -100,31 +101,31 @@ static void every_queue_comes_back_after_a_lost_connection(void **state) {
     service_add(service, QUEUE_QUORUM);
     share_a_proxy(service);
     service_start(service);
-    proxy_cut(service->rigs[0]->proxy);
+    proxy_cut(service->scenes[0]->proxy);
     for (int i = 0; i < 2; i++) {
-        journal_await_event(service->rigs[i]->journal, RMQR_EVENT_CONSUMING, 2);
-        rig_send(service->rigs[i], "flaky");
-        journal_await_call(service->rigs[i]->journal, "flaky", 2);
+        journal_await_event(service->scenes[i]->journal, RMQR_EVENT_CONSUMING, 2);
+        scene_send(service->scenes[i], "flaky");
+        journal_await_call(service->scenes[i]->journal, "flaky", 2);
     }
     assert_int_equal(open_connections(service), 2);
     service_stop(service);
 }
 
 /* What is published before the binding is back goes nowhere. */
-static void await_binding(worker_rig *rig, const char *exchange) {
+static void await_binding(test_scene *scene, const char *exchange) {
     amqp_connection_state_t producer = plain_connect(NULL);
     WAIT_UNTIL(amqp_basic_publish(producer, CLIENT_CHANNEL, amqp_cstring_bytes(exchange),
                                   amqp_cstring_bytes("order.new"), 0, 0, NULL,
                                   amqp_cstring_bytes("ok bound")) == AMQP_STATUS_OK &&
-                   journal_calls(rig->journal, "ok bound") > 0,
+                   journal_calls(scene->journal, "ok bound") > 0,
                PATIENCE_MS);
     plain_close(producer);
 }
 
 static void a_deleted_queue_troubles_no_other_and_gets_its_bindings_back(void **state) {
     service_rig *service = *state;
-    worker_rig *deleted = service_add(service, QUEUE_CLASSIC);
-    worker_rig *healthy = service_add(service, QUEUE_CLASSIC);
+    test_scene *deleted = service_add(service, QUEUE_CLASSIC);
+    test_scene *healthy = service_add(service, QUEUE_CLASSIC);
     const test_name exchange = unique_name("shop");
     rmqr_options_add_binding(deleted->options, exchange.text, NULL, "order.*");
     service_start(service);
@@ -144,28 +145,28 @@ static void a_deleted_queue_troubles_no_other_and_gets_its_bindings_back(void **
 
 static void a_queue_that_is_recreated_during_a_pause_gets_its_bindings_back(void **state) {
     service_rig *service = *state;
-    worker_rig *rig = service_add(service, QUEUE_CLASSIC);
+    test_scene *scene = service_add(service, QUEUE_CLASSIC);
     const test_name exchange = unique_name("shop");
-    rmqr_options_add_binding(rig->options, exchange.text, NULL, "order.*");
+    rmqr_options_add_binding(scene->options, exchange.text, NULL, "order.*");
     service_start(service);
     assert_int_equal(rmqr_worker_pause(service->worker, NULL, true), RMQR_OK);
-    WAIT_UNTIL(client_consumers(rig->client, rig->queue.text) == 0, PATIENCE_MS);
-    client_delete(rig->client, rig->queue.text);
-    client_declare(rig->client, rig->queue.text, QUEUE_CLASSIC, amqp_empty_table);
+    WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == 0, PATIENCE_MS);
+    client_delete(scene->client, scene->queue.text);
+    client_declare(scene->client, scene->queue.text, QUEUE_CLASSIC, amqp_empty_table);
     assert_int_equal(rmqr_worker_pause(service->worker, NULL, false), RMQR_OK);
-    await_binding(rig, exchange.text);
+    await_binding(scene, exchange.text);
     service_stop(service);
 }
 
 static void a_queue_that_may_not_be_read_troubles_no_other(void **state) {
     service_rig *service = *state;
-    worker_rig *barred = service_add(service, QUEUE_CLASSIC);
-    worker_rig *healthy = service_add(service, QUEUE_CLASSIC);
+    test_scene *barred = service_add(service, QUEUE_CLASSIC);
+    test_scene *healthy = service_add(service, QUEUE_CLASSIC);
     const test_name user = unique_name("reader");
     const test_name all_but_one = format_name("^(?!%s$)", barred->queue.text);
     const test_name url = user_grant(user.text, ".*", ".*", ".*");
-    rig_use_url(barred, url.text);
-    rig_use_url(healthy, url.text);
+    scene_use_url(barred, url.text);
+    scene_use_url(healthy, url.text);
     service_create(service);
     user_grant(user.text, ".*", ".*", all_but_one.text);
     service_run(service);
@@ -181,27 +182,27 @@ static void a_queue_that_may_not_be_read_troubles_no_other(void **state) {
 
 static void a_full_dlq_troubles_no_other_queue(void **state) {
     service_rig *service = *state;
-    worker_rig *full = service_add(service, QUEUE_CLASSIC);
-    worker_rig *healthy = service_add(service, QUEUE_CLASSIC);
-    rig_declare_full(full, full->dlq.text);
+    test_scene *full = service_add(service, QUEUE_CLASSIC);
+    test_scene *healthy = service_add(service, QUEUE_CLASSIC);
+    scene_declare_full(full, full->dlq.text);
     rmqr_options_set_prefetch(full->options, 2);
     rmqr_options_set_stop_timeout_ms(full->options, 1000);
     service_start(service);
     for (int i = 0; i < 3; i++)
-        rig_send(full, "poison");
+        scene_send(full, "poison");
     journal_await_event(full->journal, RMQR_EVENT_COPY_REFUSED, 1);
     expect_undisturbed(service, healthy);
     WAIT_UNTIL(service_state(service, full) == RMQR_STATE_BLOCKED, PATIENCE_MS);
 
     assert_int_equal(service_finish(service), RMQR_E_TIMEOUT);
-    WAIT_UNTIL(rig_depth(full) == 3, PATIENCE_MS);
-    rig_expect_left(healthy, NULL);
+    WAIT_UNTIL(scene_depth(full) == 3, PATIENCE_MS);
+    scene_expect_left(healthy, NULL);
 }
 
 static void an_open_breaker_troubles_no_other_queue(void **state) {
     service_rig *service = *state;
-    worker_rig *down = service_add(service, QUEUE_CLASSIC);
-    worker_rig *healthy = service_add(service, QUEUE_CLASSIC);
+    test_scene *down = service_add(service, QUEUE_CLASSIC);
+    test_scene *healthy = service_add(service, QUEUE_CLASSIC);
     rmqr_options_set_breaker_failures(down->options, 2);
     rmqr_options_set_breaker_probe_ms(down->options, 50);
     rmqr_options_set_breaker_failures(healthy->options, 2);
@@ -213,14 +214,14 @@ static void an_open_breaker_troubles_no_other_queue(void **state) {
     assert_int_equal(service_state(service, down), RMQR_STATE_BREAKER_OPEN);
 
     down->outage = false;
-    WAIT_UNTIL(rig_succeeded(down, 10) == 10, PATIENCE_MS);
+    WAIT_UNTIL(scene_succeeded(down, 10) == 10, PATIENCE_MS);
     service_stop(service);
 }
 
 static void a_hung_handler_troubles_no_other_queue(void **state) {
     service_rig *service = *state;
-    worker_rig *hung = service_add(service, QUEUE_CLASSIC);
-    worker_rig *healthy = service_add(service, QUEUE_CLASSIC);
+    test_scene *hung = service_add(service, QUEUE_CLASSIC);
+    test_scene *healthy = service_add(service, QUEUE_CLASSIC);
     hung->gate = 0;
     service_start(service);
     client_send_numbered(hung->client, hung->queue.text, 10);
@@ -228,7 +229,7 @@ static void a_hung_handler_troubles_no_other_queue(void **state) {
     expect_undisturbed(service, healthy);
 
     hung->gate = GATE_OPEN;
-    WAIT_UNTIL(rig_succeeded(hung, 10) == 10, PATIENCE_MS);
+    WAIT_UNTIL(scene_succeeded(hung, 10) == 10, PATIENCE_MS);
     service_stop(service);
     expect_each_once(service, hung, 10);
 }
@@ -240,13 +241,13 @@ static int emit_to(rmqr_message *message, void *exchange) {
 
 static void a_follow_up_to_a_missing_exchange_troubles_no_other_queue(void **state) {
     service_rig *service = *state;
-    worker_rig *emitting = service_add(service, QUEUE_CLASSIC);
-    worker_rig *healthy = service_add(service, QUEUE_CLASSIC);
+    test_scene *emitting = service_add(service, QUEUE_CLASSIC);
+    test_scene *healthy = service_add(service, QUEUE_CLASSIC);
     static test_name exchange;
     exchange = unique_name("missing");
     rmqr_options_set_handler(emitting->options, emit_to, exchange.text);
     service_start(service);
-    rig_send(emitting, "ok");
+    scene_send(emitting, "ok");
     assert_contains(journal_await_event(emitting->journal, RMQR_EVENT_COPY_REFUSED, 1).text.text,
                     exchange.text);
     expect_undisturbed(service, healthy);
@@ -255,7 +256,7 @@ static void a_follow_up_to_a_missing_exchange_troubles_no_other_queue(void **sta
     client_bind(healthy->client, healthy->queue.text, exchange.text, "");
     journal_await_call(healthy->journal, "ok", 1);
     service_stop(service);
-    rig_expect_left(emitting, NULL);
+    scene_expect_left(emitting, NULL);
 }
 
 static void expect_not_added(service_rig *service, rmqr_options *options, rmqr_status status,
@@ -268,22 +269,23 @@ static void expect_not_added(service_rig *service, rmqr_options *options, rmqr_s
     assert_null(engine);
 }
 
-static rmqr_options *options_for(const char *url, const worker_rig *rig) {
-    rmqr_options *options = rig_options(url, rig->queue.text);
-    rmqr_options_set_handler(options, journal_handle, rig->journal);
+static rmqr_options *options_for(const char *url, const test_scene *scene) {
+    rmqr_options *options = numbered_options(url, scene->queue.text);
+    rmqr_options_set_handler(options, journal_handle, scene->journal);
     return options;
 }
 
 static void bad_options_name_their_cause_and_leave_the_worker_usable(void **state) {
     service_rig *service = *state;
-    worker_rig *first = service_add(service, QUEUE_CLASSIC);
+    test_scene *first = service_add(service, QUEUE_CLASSIC);
     service_create(service);
-    worker_rig *second = service_add(service, QUEUE_CLASSIC);
+    test_scene *second = service_add(service, QUEUE_CLASSIC);
 
     expect_not_added(service, NULL, RMQR_E_NO_MEMORY, "memory");
     expect_not_added(service, options_for(NULL, first), RMQR_E_INVALID, "already uses");
-    expect_not_added(service, rig_options(NULL, second->queue.text), RMQR_E_INVALID, "handler");
-    expect_not_added(service, rig_options(NULL, NULL), RMQR_E_INVALID, "queue");
+    expect_not_added(service, numbered_options(NULL, second->queue.text), RMQR_E_INVALID,
+                     "handler");
+    expect_not_added(service, numbered_options(NULL, NULL), RMQR_E_INVALID, "queue");
     expect_not_added(service, options_for(broker_url_as("a", "b", "c").text, second),
                      RMQR_E_INVALID, "same URL");
     rmqr_options *options = options_for(NULL, second);
@@ -306,52 +308,53 @@ static void bad_options_name_their_cause_and_leave_the_worker_usable(void **stat
     rmqr_options_free(options);
     assert_non_null(service->engines[1]);
     service_run(service);
-    rig_send(second, "flaky");
+    scene_send(second, "flaky");
     assert_string_equal(journal_await_event(first->journal, RMQR_EVENT_RETRIED, 1).queue.text,
                         second->queue.text);
     journal_await_call(second->journal, "flaky", 2);
     send_and_await(first, 10);
-    expect_not_added(service, rig_options(NULL, "late"), RMQR_E_INVALID, "has run");
+    expect_not_added(service, numbered_options(NULL, "late"), RMQR_E_INVALID, "has run");
     assert_int_equal(rmqr_worker_pause(service->worker, "late", true), RMQR_E_NOT_FOUND);
     service_stop(service);
 }
 
 /* The other queue's round trips give a paused queue the time to misbehave. */
-static void pass_time(worker_rig *other) {
+static void pass_time(test_scene *other) {
     const int calls = journal_calls(other->journal, "flaky");
-    rig_send(other, "flaky");
+    scene_send(other, "flaky");
     journal_await_call(other->journal, "flaky", calls + 2);
 }
 
-static void pause_and_resume(service_rig *service, worker_rig *rig, int consumers_in_pause) {
+static void pause_and_resume(service_rig *service, test_scene *scene, int consumers_in_pause) {
     enum { BACKLOG = 1500, PAUSES = 3 };
-    worker_rig *other = service_add(service, QUEUE_CLASSIC);
-    rmqr_options_set_threads(rig->options, 2);
-    rig->gate = 0;
-    client_send_numbered(rig->client, rig->queue.text, BACKLOG);
+    test_scene *other = service_add(service, QUEUE_CLASSIC);
+    rmqr_options_set_threads(scene->options, 2);
+    scene->gate = 0;
+    client_send_numbered(scene->client, scene->queue.text, BACKLOG);
     service_start(service);
     for (int pause = 0; pause < PAUSES; pause++) {
-        rig->gate = rig->started + 50;
-        WAIT_UNTIL(rig->started > rig->gate, PATIENCE_MS);
-        assert_int_equal(rmqr_worker_pause(service->worker, rig->queue.text, true), RMQR_OK);
-        rig->gate = GATE_OPEN;
-        WAIT_UNTIL(client_consumers(rig->client, rig->queue.text) == consumers_in_pause,
+        scene->gate = scene->started + 50;
+        WAIT_UNTIL(scene->started > scene->gate, PATIENCE_MS);
+        assert_int_equal(rmqr_worker_pause(service->worker, scene->queue.text, true), RMQR_OK);
+        scene->gate = GATE_OPEN;
+        WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == consumers_in_pause,
                    PATIENCE_MS);
-        for (int started = -1; started != rig->started; pass_time(other))
-            started = rig->started;
-        assert_true(rig->started < BACKLOG);
-        assert_int_equal(service_state(service, rig), RMQR_STATE_PAUSED);
+        for (int started = -1; started != scene->started; pass_time(other))
+            started = scene->started;
+        assert_true(scene->started < BACKLOG);
+        assert_int_equal(service_state(service, scene), RMQR_STATE_PAUSED);
         assert_int_equal(service_state(service, other), RMQR_STATE_CONSUMING);
-        rig->gate = rig->started;
-        assert_int_equal(rmqr_worker_pause(service->worker, rig->queue.text, false), RMQR_OK);
+        scene->gate = scene->started;
+        assert_int_equal(rmqr_worker_pause(service->worker, scene->queue.text, false), RMQR_OK);
     }
-    rig->gate = GATE_OPEN;
+    scene->gate = GATE_OPEN;
     /* Changes that come faster than the broker can answer. */
     for (int change = 1; change <= 40; change++, sleep_ms(change % 7))
-        assert_int_equal(rmqr_worker_pause(service->worker, rig->queue.text, change % 2), RMQR_OK);
-    WAIT_UNTIL(rig_succeeded(rig, BACKLOG) == BACKLOG, PATIENCE_MS);
+        assert_int_equal(rmqr_worker_pause(service->worker, scene->queue.text, change % 2),
+                         RMQR_OK);
+    WAIT_UNTIL(scene_succeeded(scene, BACKLOG) == BACKLOG, PATIENCE_MS);
     service_stop(service);
-    expect_each_once(service, rig, BACKLOG);
+    expect_each_once(service, scene, BACKLOG);
 }
 
 static void a_pause_copies_and_repeats_nothing_on_a_classic_queue(void **state) {
@@ -363,25 +366,25 @@ static void a_pause_copies_and_repeats_nothing_on_a_quorum_queue(void **state) {
 }
 
 static void a_pause_keeps_an_auto_delete_queue_and_its_backlog(void **state) {
-    worker_rig *rig = service_add(*state, QUEUE_CLASSIC);
-    client_delete(rig->client, rig->queue.text);
-    amqp_queue_declare(rig->client->connection, CLIENT_CHANNEL, amqp_cstring_bytes(rig->queue.text),
-                       0, 1, 0, 1, amqp_empty_table);
-    check_reply(amqp_get_rpc_reply(rig->client->connection), "declare");
-    pause_and_resume(*state, rig, 1);
+    test_scene *scene = service_add(*state, QUEUE_CLASSIC);
+    client_delete(scene->client, scene->queue.text);
+    amqp_queue_declare(scene->client->connection, CLIENT_CHANNEL,
+                       amqp_cstring_bytes(scene->queue.text), 0, 1, 0, 1, amqp_empty_table);
+    check_reply(amqp_get_rpc_reply(scene->client->connection), "declare");
+    pause_and_resume(*state, scene, 1);
 }
 
 static void a_queue_that_is_paused_before_the_run_is_not_read(void **state) {
     service_rig *service = *state;
-    worker_rig *paused = service_add(service, QUEUE_CLASSIC);
-    worker_rig *other = service_add(service, QUEUE_CLASSIC);
-    rig_send(paused, "ok");
+    test_scene *paused = service_add(service, QUEUE_CLASSIC);
+    test_scene *other = service_add(service, QUEUE_CLASSIC);
+    scene_send(paused, "ok");
     service_create(service);
     assert_int_equal(rmqr_worker_pause(service->worker, paused->queue.text, true), RMQR_OK);
     service_run(service);
     pass_time(other);
     assert_int_equal(rmqr_worker_state(service->worker, NULL), RMQR_STATE_PAUSED);
-    assert_int_equal(rig_depth(paused), 1);
+    assert_int_equal(scene_depth(paused), 1);
     assert_int_equal(rmqr_worker_pause(service->worker, NULL, false), RMQR_OK);
     journal_await_call(paused->journal, "ok", 1);
     service_stop(service);

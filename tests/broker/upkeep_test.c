@@ -1,22 +1,21 @@
 /* Our queues under policies: they outlive `expires`, and keeping them alive costs no message. */
-#include "harness/site.h"
+#include "harness/scene.h"
 
 #define SENTINEL "orders.dlq.sentinel"
 
-static void leave_a_letter_and_a_retry(test_site *site) {
-    client_declare(site->scene->client, "orders", QUEUE_CLASSIC, amqp_empty_table);
-    scene_fixed_delay(site->scene, 1, 600000);
-    site_start(site);
-    scene_send(site->scene, "poison 1");
-    scene_send(site->scene, "poison 2");
-    scene_send(site->scene, "flaky");
-    journal_await_event(site->scene->journal, RMQR_EVENT_RETRIED, 1);
-    journal_await_event(site->scene->journal, RMQR_EVENT_DEAD_LETTERED, 2);
+static void leave_a_letter_and_a_retry(test_scene *scene) {
+    client_declare(scene->client, "orders", QUEUE_CLASSIC, amqp_empty_table);
+    scene_fixed_delay(scene, 1, 600000);
+    scene_start(scene);
+    scene_send(scene, "poison 1");
+    scene_send(scene, "poison 2");
+    scene_send(scene, "flaky");
+    journal_await_event(scene->journal, RMQR_EVENT_RETRIED, 1);
+    journal_await_event(scene->journal, RMQR_EVENT_DEAD_LETTERED, 2);
 }
 
 /* Returns whether the first letter has been delivered before. */
-static bool expect_all_there(test_site *site) {
-    test_scene *scene = site->scene;
+static bool expect_all_there(test_scene *scene) {
     assert_int_equal(scene_count(scene, RMQR_COUNT_QUEUES_VANISHED), 0);
     scene_stop(scene);
     WAIT_UNTIL(client_depth(scene->client, scene_lane(scene, 600000).text) == 1, PATIENCE_MS);
@@ -31,39 +30,39 @@ static bool expect_all_there(test_site *site) {
 /* Both at once, since the first takes half a minute. */
 static void our_queues_outlive_expires_and_a_delivery_limit_is_never_spent(void **state) {
     (void)state;
-    test_site expiring = site_new(WAY_WORKER, NULL);
-    test_site limited = site_new(WAY_DISPATCH, NULL);
-    api_set_policy(expiring.vhost.text, "tidy", "^orders", 0, "{\"expires\": 8000}");
-    api_set_policy(limited.vhost.text, "limit", ".*", 0, "{\"delivery-limit\": 1}");
-    leave_a_letter_and_a_retry(&expiring);
-    client_declare(limited.scene->client, "orders", QUEUE_CLASSIC, amqp_empty_table);
-    site_start(&limited);
-    scene_send(limited.scene, "poison");
+    test_scene *expiring = scene_new_in_vhost(WAY_WORKER, NULL);
+    test_scene *limited = scene_new_in_vhost(WAY_DISPATCH, NULL);
+    api_set_policy(expiring->vhost.text, "tidy", "^orders", 0, "{\"expires\": 8000}");
+    api_set_policy(limited->vhost.text, "limit", ".*", 0, "{\"delivery-limit\": 1}");
+    leave_a_letter_and_a_retry(expiring);
+    client_declare(limited->client, "orders", QUEUE_CLASSIC, amqp_empty_table);
+    scene_start(limited);
+    scene_send(limited, "poison");
 
-    assert_contains(site_await(&limited, RMQR_EVENT_WARNING, "a policy").text,
+    assert_contains(scene_await_text(limited, RMQR_EVENT_WARNING, "a policy").text,
                     "a delivery limit of 1,");
-    assert_contains(site_await(&expiring, RMQR_EVENT_WARNING, "'expires'").text, SENTINEL);
-    test_client *client = expiring.scene->client;
+    assert_contains(scene_await_text(expiring, RMQR_EVENT_WARNING, "'expires'").text, SENTINEL);
+    test_client *client = expiring->client;
     WAIT_UNTIL(client_depth(client, SENTINEL) == 0, PATIENCE_MS);
     WAIT_UNTIL(client_depth(client, SENTINEL) == -1, PATIENCE_MS);
     WAIT_UNTIL(client_depth(client, SENTINEL) == 0, PATIENCE_MS);
-    assert_int_equal(expect_all_there(&expiring), broker_major_version() >= 4);
+    assert_int_equal(expect_all_there(expiring), broker_major_version() >= 4);
 
-    assert_int_equal(client_depth(limited.scene->client, SENTINEL), 0);
-    received *letter = scene_dead_letter(limited.scene, "poison", 0);
+    assert_int_equal(client_depth(limited->client, SENTINEL), 0);
+    received *letter = scene_dead_letter(limited, "poison", 0);
     assert_false(letter->redelivered);
     received_free(letter);
-    site_free(&expiring);
-    site_free(&limited);
+    scene_free(expiring);
+    scene_free(limited);
 }
 
 static void a_deleted_queue_is_reported_counted_and_declared_again(void **state) {
     (void)state;
-    test_site site = site_new(WAY_WORKER, NULL);
-    test_scene *scene = site.scene;
-    site_start(&site);
+    test_scene *scene = scene_new_in_vhost(WAY_WORKER, NULL);
+    scene_start(scene);
     client_delete(scene->client, "orders.dlq");
-    assert_contains(site_await(&site, RMQR_EVENT_QUEUE_VANISHED, "'orders.dlq'").text, "lost");
+    assert_contains(scene_await_text(scene, RMQR_EVENT_QUEUE_VANISHED, "'orders.dlq'").text,
+                    "lost");
     WAIT_UNTIL(client_depth(scene->client, "orders.dlq") == 0, PATIENCE_MS);
 
     /* Its copies follow the repair, which would silently declare a queue deleted meanwhile. */
@@ -72,10 +71,10 @@ static void a_deleted_queue_is_reported_counted_and_declared_again(void **state)
 
     client_delete(scene->client, "orders.retry.20");
     scene_send(scene, "doomed");
-    site_await(&site, RMQR_EVENT_QUEUE_VANISHED, "'orders.retry.20'");
+    scene_await_text(scene, RMQR_EVENT_QUEUE_VANISHED, "'orders.retry.20'");
     received_free(scene_dead_letter(scene, "exhausted", 1));
     assert_int_equal(scene_count(scene, RMQR_COUNT_QUEUES_VANISHED), 2);
-    site_free(&site);
+    scene_free(scene);
 }
 
 int main(void) {

@@ -1,6 +1,6 @@
 /* Workers that die. This program runs itself as the worker, and restarts it as a supervisor would.
  */
-#include "harness/worker_rig.h"
+#include "harness/numbered.h"
 #include "support/broker.h"
 #include "support/wait.h"
 
@@ -50,7 +50,7 @@ static int be_the_worker(const char *queue, const char *mode) {
     /* No core files, and no sanitizer's report of the intended fault. */
     prctl(PR_SET_DUMPABLE, 0);
     signal(SIGSEGV, SIG_DFL);
-    rmqr_options *options = rig_options(broker_url(), queue);
+    rmqr_options *options = numbered_options(broker_url(), queue);
     rmqr_options_set_handler(options, strcmp(mode, "slow") == 0 ? never_return : crash_or_print,
                              NULL);
     rmqr_options_set_threads(options, 4);
@@ -68,45 +68,46 @@ static int be_the_worker(const char *queue, const char *mode) {
     _exit((int)error.status);
 }
 
-static test_child *spawn_worker(worker_rig *rig, const char *mode) {
-    return child_spawn(ARGS(self, rig->queue.text, mode), NULL, NULL);
+static test_child *spawn_worker(test_scene *scene, const char *mode) {
+    return child_spawn(ARGS(self, scene->queue.text, mode), NULL, NULL);
 }
 
-static bool all_are_settled(worker_rig *rig, test_child *child) {
+static bool all_are_settled(test_scene *scene, test_child *child) {
     char *end = NULL;
     for (const char *line = child_stdout(child); strchr(line, '\n'); line = end + 1)
-        rig->successes[strtol(line, &end, 10)] = 1;
-    return rig_succeeded(rig, INNOCENTS) == INNOCENTS &&
-           client_depth(rig->client, rig->dlq.text) > 0;
+        scene->successes[strtol(line, &end, 10)] = 1;
+    return scene_succeeded(scene, INNOCENTS) == INNOCENTS &&
+           client_depth(scene->client, scene->dlq.text) > 0;
 }
 
 /* Runs a worker until it dies or has nothing left to do, and returns its exit status. */
-static int run_a_worker(worker_rig *rig, const char *mode) {
-    test_child *child = spawn_worker(rig, mode);
-    WAIT_UNTIL(!child_running(child) || all_are_settled(rig, child), PATIENCE_MS);
+static int run_a_worker(test_scene *scene, const char *mode) {
+    test_child *child = spawn_worker(scene, mode);
+    WAIT_UNTIL(!child_running(child) || all_are_settled(scene, child), PATIENCE_MS);
     child_signal(child, SIGTERM);
     const int status = child_wait(child, PATIENCE_MS);
-    all_are_settled(rig, child);
+    all_are_settled(scene, child);
     fputs(child_stderr(child), stderr);
     child_free(child);
     return status;
 }
 
-static void expect_only_the_culprit_to_die(worker_rig *rig, const char *culprit, int fatal_signal) {
+static void expect_only_the_culprit_to_die(test_scene *scene, const char *culprit,
+                                           int fatal_signal) {
     for (int number = 0; number < INNOCENTS; number++) {
         if (number == 10)
-            rig_send(rig, culprit);
-        rig_send(rig, format_name("%d", number).text);
+            scene_send(scene, culprit);
+        scene_send(scene, format_name("%d", number).text);
     }
     int crashes = 0;
-    for (int status = 0; (status = run_a_worker(rig, "guarded")) != 0;) {
+    for (int status = 0; (status = run_a_worker(scene, "guarded")) != 0;) {
         assert_int_equal(status, 128 + fatal_signal);
         assert_in_range(++crashes, 1, CRASHES_TO_CONVICT);
     }
     assert_int_equal(crashes, CRASHES_TO_CONVICT);
-    rig_expect_dead(rig, culprit, "crash");
-    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
-    assert_int_equal(client_depth(rig->client, rig->suspects.text), 0);
+    scene_expect_dead(scene, culprit, "crash");
+    assert_int_equal(client_depth(scene->client, scene->dlq.text), 0);
+    assert_int_equal(client_depth(scene->client, scene->suspects.text), 0);
 }
 
 static void of_fifty_prefetched_only_the_one_that_aborts_is_dead_lettered(void **state) {
@@ -118,29 +119,29 @@ static void of_fifty_prefetched_only_the_one_that_segfaults_is_dead_lettered(voi
 }
 
 static void without_the_quarantine_a_crashing_message_stays_in_its_queue(void **state) {
-    worker_rig *rig = *state;
-    rig_send(rig, "abort");
+    test_scene *scene = *state;
+    scene_send(scene, "abort");
     for (int run = 0; run <= CRASHES_TO_CONVICT; run++)
-        assert_int_equal(run_a_worker(rig, "unguarded"), 128 + SIGABRT);
-    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
-    assert_int_equal(client_depth(rig->client, rig->suspects.text), -1);
-    rig_expect_left(rig, "abort");
+        assert_int_equal(run_a_worker(scene, "unguarded"), 128 + SIGABRT);
+    assert_int_equal(client_depth(scene->client, scene->dlq.text), 0);
+    assert_int_equal(client_depth(scene->client, scene->suspects.text), -1);
+    scene_expect_left(scene, "abort");
 }
 
 static void killing_a_worker_dead_letters_nothing_even_with_no_retries(void **state) {
-    worker_rig *rig = *state;
-    client_send_numbered(rig->client, rig->queue.text, PREFETCH);
-    test_child *child = spawn_worker(rig, "slow");
-    WAIT_UNTIL(rig_depth(rig) == 0, PATIENCE_MS);
+    test_scene *scene = *state;
+    client_send_numbered(scene->client, scene->queue.text, PREFETCH);
+    test_child *child = spawn_worker(scene, "slow");
+    WAIT_UNTIL(scene_depth(scene) == 0, PATIENCE_MS);
     child_free(child);
 
-    rmqr_options_set_retries(rig->options, 0);
-    rmqr_options_set_prefetch(rig->options, PREFETCH);
-    rig_start(rig);
-    rig_expect_each_once(rig, PREFETCH);
-    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_SUSPECTED),
-                     rig->type == QUEUE_QUORUM ? 0 : PREFETCH);
-    assert_int_equal(client_depth(rig->client, rig->dlq.text), 0);
+    rmqr_options_set_retries(scene->options, 0);
+    rmqr_options_set_prefetch(scene->options, PREFETCH);
+    scene_start(scene);
+    scene_expect_each_once(scene, PREFETCH);
+    assert_int_equal(journal_events(scene->journal, RMQR_EVENT_SUSPECTED),
+                     scene->type == QUEUE_QUORUM ? 0 : PREFETCH);
+    assert_int_equal(client_depth(scene->client, scene->dlq.text), 0);
 }
 
 int main(int argc, char **argv) {
@@ -148,10 +149,10 @@ int main(int argc, char **argv) {
         return be_the_worker(argv[1], argv[2]);
     self = argv[0];
     const struct CMUnitTest tests[] = {
-        RIG_TEST_ON_BOTH(of_fifty_prefetched_only_the_one_that_aborts_is_dead_lettered),
-        RIG_TEST(of_fifty_prefetched_only_the_one_that_segfaults_is_dead_lettered),
-        RIG_TEST(without_the_quarantine_a_crashing_message_stays_in_its_queue),
-        RIG_TEST_ON_BOTH(killing_a_worker_dead_letters_nothing_even_with_no_retries),
+        WORKER_TEST_BOTH(of_fifty_prefetched_only_the_one_that_aborts_is_dead_lettered),
+        WORKER_TEST(of_fifty_prefetched_only_the_one_that_segfaults_is_dead_lettered),
+        WORKER_TEST(without_the_quarantine_a_crashing_message_stays_in_its_queue),
+        WORKER_TEST_BOTH(killing_a_worker_dead_letters_nothing_even_with_no_retries),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,6 @@
 /* Large bodies stay within the memory budget, whatever came before them. */
 #include "harness/allocations.h"
-#include "harness/worker_rig.h"
+#include "harness/numbered.h"
 #include "support/wait.h"
 
 #include <stdio.h>
@@ -8,131 +8,131 @@
 
 enum { LARGE = LARGE_BLOCK, BUDGET = 4 * LARGE, LARGE_COUNT = 40, SMALL_COUNT = 400, THREADS = 2 };
 
-static void send_large(worker_rig *rig) {
+static void send_large(test_scene *scene) {
     static char body[LARGE + 1];
     memset(body, ' ', LARGE);
     for (int i = 0; i < LARGE_COUNT; i++) {
         const test_name number = format_name("%d", SMALL_COUNT + i);
         memcpy(body, number.text, strlen(number.text));
-        rig_send(rig, body);
+        scene_send(scene, body);
     }
 }
 
 /* Returns once the prefetch is deep, and the small messages are done. */
-static void start_with_small_messages(worker_rig *rig) {
-    rmqr_options_set_threads(rig->options, THREADS);
-    rmqr_options_set_memory_budget_bytes(rig->options, BUDGET);
-    rig->gate = SMALL_COUNT;
-    client_send_numbered(rig->client, rig->queue.text, SMALL_COUNT);
-    rig_start(rig);
-    WAIT_UNTIL(rig_succeeded(rig, SMALL_COUNT) == SMALL_COUNT, PATIENCE_MS);
+static void start_with_small_messages(test_scene *scene) {
+    rmqr_options_set_threads(scene->options, THREADS);
+    rmqr_options_set_memory_budget_bytes(scene->options, BUDGET);
+    scene->gate = SMALL_COUNT;
+    client_send_numbered(scene->client, scene->queue.text, SMALL_COUNT);
+    scene_start(scene);
+    WAIT_UNTIL(scene_succeeded(scene, SMALL_COUNT) == SMALL_COUNT, PATIENCE_MS);
     allocations_most_large();
 }
 
-static void expect_all_within_the_budget(worker_rig *rig) {
-    rig->work_ms = 10;
-    rig->gate = GATE_OPEN;
-    rig_expect_each_once(rig, SMALL_COUNT + LARGE_COUNT);
+static void expect_all_within_the_budget(test_scene *scene) {
+    scene->work_ms = 10;
+    scene->gate = GATE_OPEN;
+    scene_expect_each_once(scene, SMALL_COUNT + LARGE_COUNT);
     const long most_bodies = allocations_most_large();
     assert_in_range(most_bodies, THREADS + 1, BUDGET / LARGE + THREADS);
-    assert_int_equal(rig_copies(rig), 0);
-    assert_int_equal(journal_events(rig->journal, RMQR_EVENT_CONNECTION_LOST), 0);
+    assert_int_equal(scene_copies(scene), 0);
+    assert_int_equal(journal_events(scene->journal, RMQR_EVENT_CONNECTION_LOST), 0);
 }
 
 static void large_bodies_after_small_ones_wait_in_the_broker(void **state) {
-    worker_rig *rig = *state;
-    rmqr_options_set_heartbeat_s(rig->options, 1);
-    start_with_small_messages(rig);
-    send_large(rig);
-    WAIT_UNTIL(rig->running == THREADS, PATIENCE_MS);
+    test_scene *scene = *state;
+    rmqr_options_set_heartbeat_s(scene->options, 1);
+    start_with_small_messages(scene);
+    send_large(scene);
+    WAIT_UNTIL(scene->running == THREADS, PATIENCE_MS);
     expect_no_spinning();
     sleep_ms(3000); /* a connection that is not read must outlast two heartbeats */
-    expect_all_within_the_budget(rig);
+    expect_all_within_the_budget(scene);
 }
 
 static void a_prefetch_that_the_program_chose_does_not_break_the_budget(void **state) {
-    worker_rig *rig = *state;
-    rmqr_options_set_prefetch(rig->options, 1000);
-    start_with_small_messages(rig);
-    send_large(rig);
-    expect_all_within_the_budget(rig);
+    test_scene *scene = *state;
+    rmqr_options_set_prefetch(scene->options, 1000);
+    start_with_small_messages(scene);
+    send_large(scene);
+    expect_all_within_the_budget(scene);
 }
 
 static void another_queue_is_not_held_up_for_long(void **state) {
-    worker_rig *rig = *state;
-    worker_rig *other = rig_new(QUEUE_CLASSIC);
-    rmqr_options_set_memory_budget_bytes(rig->options, BUDGET);
-    rmqr_options_set_threads(rig->options, THREADS);
-    rmqr_options_set_prefetch(rig->options, 100);
-    rig->gate = 0;
-    send_large(rig);
+    test_scene *scene = *state;
+    test_scene *other = scene_new_numbered(QUEUE_CLASSIC);
+    rmqr_options_set_memory_budget_bytes(scene->options, BUDGET);
+    rmqr_options_set_threads(scene->options, THREADS);
+    rmqr_options_set_prefetch(scene->options, 100);
+    scene->gate = 0;
+    send_large(scene);
     allocations_most_large();
-    rig_start_with(rig, other);
-    WAIT_UNTIL(rig->running == THREADS, PATIENCE_MS);
-    rig_send(other, "ok");
+    scene_start_with(scene, other);
+    WAIT_UNTIL(scene->running == THREADS, PATIENCE_MS);
+    scene_send(other, "ok");
     journal_await_call(other->journal, "ok", 1);
 
-    rig->gate = GATE_OPEN;
-    WAIT_UNTIL(rig_succeeded(rig, SMALL_COUNT + LARGE_COUNT) == LARGE_COUNT, PATIENCE_MS);
-    rig_stop(rig);
+    scene->gate = GATE_OPEN;
+    WAIT_UNTIL(scene_succeeded(scene, SMALL_COUNT + LARGE_COUNT) == LARGE_COUNT, PATIENCE_MS);
+    scene_stop_now(scene);
     /* One more is being read, and then thrown away. */
     const long most_bodies = allocations_most_large();
     assert_in_range(most_bodies, THREADS + 1, BUDGET / LARGE + THREADS + 1);
-    assert_int_equal(rig_copies(rig), 0);
-    rig_free(other);
+    assert_int_equal(scene_copies(scene), 0);
+    scene_free(other);
 }
 
 static void an_auto_delete_queue_is_not_deleted_to_make_room(void **state) {
-    worker_rig *rig = *state;
-    worker_rig *other = rig_new(QUEUE_CLASSIC);
-    amqp_connection_state_t connection = rig->client->connection;
-    client_delete(rig->client, rig->queue.text);
-    amqp_queue_declare(connection, CLIENT_CHANNEL, amqp_cstring_bytes(rig->queue.text), 0, 1, 0, 1,
-                       amqp_empty_table);
+    test_scene *scene = *state;
+    test_scene *other = scene_new_numbered(QUEUE_CLASSIC);
+    amqp_connection_state_t connection = scene->client->connection;
+    client_delete(scene->client, scene->queue.text);
+    amqp_queue_declare(connection, CLIENT_CHANNEL, amqp_cstring_bytes(scene->queue.text), 0, 1, 0,
+                       1, amqp_empty_table);
     check_reply(amqp_get_rpc_reply(connection), "declare an auto-delete queue");
-    rmqr_options_set_memory_budget_bytes(rig->options, BUDGET);
-    rmqr_options_set_prefetch(rig->options, 100);
-    rig->gate = 0;
-    send_large(rig);
-    rig_start_with(rig, other);
-    WAIT_UNTIL(rig->running == 1, PATIENCE_MS);
+    rmqr_options_set_memory_budget_bytes(scene->options, BUDGET);
+    rmqr_options_set_prefetch(scene->options, 100);
+    scene->gate = 0;
+    send_large(scene);
+    scene_start_with(scene, other);
+    WAIT_UNTIL(scene->running == 1, PATIENCE_MS);
     sleep_ms(3000); /* longer than the worker leaves a shared connection unread */
-    rig_send(other, "ok");
+    scene_send(other, "ok");
     journal_await_call(other->journal, "ok", 1);
-    assert_true(rig_depth(rig) >= 0);
+    assert_true(scene_depth(scene) >= 0);
 
-    rig->gate = GATE_OPEN;
-    WAIT_UNTIL(rig_succeeded(rig, SMALL_COUNT + LARGE_COUNT) == LARGE_COUNT, PATIENCE_MS);
-    rig_stop(rig);
-    rig_free(other);
+    scene->gate = GATE_OPEN;
+    WAIT_UNTIL(scene_succeeded(scene, SMALL_COUNT + LARGE_COUNT) == LARGE_COUNT, PATIENCE_MS);
+    scene_stop_now(scene);
+    scene_free(other);
 }
 
 static void a_deleted_queues_messages_are_not_dropped_to_make_room(void **state) {
-    worker_rig *rig = *state;
+    test_scene *scene = *state;
     enum { COUNT = 10, SIZE = 5000 };
-    rmqr_options_set_memory_budget_bytes(rig->options, 1 << 16);
-    rmqr_options_set_prefetch(rig->options, COUNT);
-    rig->gate = 0;
+    rmqr_options_set_memory_budget_bytes(scene->options, 1 << 16);
+    rmqr_options_set_prefetch(scene->options, COUNT);
+    scene->gate = 0;
     for (int i = 0; i < COUNT; i++) {
         char body[SIZE + 1];
         (void)snprintf(body, sizeof body, "%-*d", SIZE, i);
-        rig_send(rig, body);
+        scene_send(scene, body);
     }
-    rig_start(rig);
-    WAIT_UNTIL(rig->started == 1 && rig_depth(rig) == 0, PATIENCE_MS);
-    client_delete(rig->client, rig->queue.text);
-    journal_await_event(rig->journal, RMQR_EVENT_CONSUMER_LOST, 2);
-    rig->gate = GATE_OPEN;
-    WAIT_UNTIL(rig_succeeded(rig, COUNT) == COUNT, PATIENCE_MS);
+    scene_start(scene);
+    WAIT_UNTIL(scene->started == 1 && scene_depth(scene) == 0, PATIENCE_MS);
+    client_delete(scene->client, scene->queue.text);
+    journal_await_event(scene->journal, RMQR_EVENT_CONSUMER_LOST, 2);
+    scene->gate = GATE_OPEN;
+    WAIT_UNTIL(scene_succeeded(scene, COUNT) == COUNT, PATIENCE_MS);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        RIG_TEST_ON_BOTH(large_bodies_after_small_ones_wait_in_the_broker),
-        RIG_TEST(a_prefetch_that_the_program_chose_does_not_break_the_budget),
-        RIG_TEST(another_queue_is_not_held_up_for_long),
-        RIG_TEST(an_auto_delete_queue_is_not_deleted_to_make_room),
-        RIG_QUORUM_TEST(a_deleted_queues_messages_are_not_dropped_to_make_room),
+        WORKER_TEST_BOTH(large_bodies_after_small_ones_wait_in_the_broker),
+        WORKER_TEST(a_prefetch_that_the_program_chose_does_not_break_the_budget),
+        WORKER_TEST(another_queue_is_not_held_up_for_long),
+        WORKER_TEST(an_auto_delete_queue_is_not_deleted_to_make_room),
+        WORKER_TEST_QUORUM(a_deleted_queues_messages_are_not_dropped_to_make_room),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

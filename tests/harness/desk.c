@@ -1,20 +1,35 @@
 #include "harness/desk.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-int desk_setup(void **state) {
-    queue_type type = *(queue_type *)*state;
-    test_desk *desk = *state = must_alloc(sizeof *desk);
-    desk->queue = unique_name("desk");
+static test_desk *open_desk(const char *url, test_name queue) {
+    test_desk *desk = must_alloc(sizeof *desk);
+    desk->url = format_name("%s", url);
+    desk->queue = queue;
     desk->dlq = format_name("%s.dlq", desk->queue.text);
     desk->folder = format_name("%s/desk-XXXXXX", must_getenv("RMQRETRY_BUILD"));
     assert_non_null(mkdtemp(desk->folder.text));
     desk->terminal = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
     assert_int_equal(unlockpt(desk->terminal), 0);
-    desk->client = client_connect(NULL);
+    desk->client = client_connect(url);
+    return desk;
+}
+
+int desk_setup_in_vhost(void **state) {
+    test_name vhost = api_new_vhost(NULL);
+    test_desk *desk = *state =
+        open_desk(broker_url_as("guest", "guest", vhost.text).text, format_name("orders"));
+    desk->vhost = vhost;
+    return 0;
+}
+
+int desk_setup(void **state) {
+    queue_type type = *(queue_type *)*state;
+    test_desk *desk = *state = open_desk(broker_url(), unique_name("desk"));
     client_declare(desk->client, desk->queue.text, QUEUE_CLASSIC, amqp_empty_table);
     client_declare(desk->client, desk->dlq.text, type,
                    type == QUEUE_QUORUM ? TABLE(entry_text("x-overflow", "reject-publish"),
@@ -25,11 +40,16 @@ int desk_setup(void **state) {
 
 int desk_teardown(void **state) {
     test_desk *desk = *state;
-    desk_script(desk, "rm -r \"$PWD\"", 0, "");
+    child_free(desk->worker);
+    child_free(desk->last);
+    child_free(desk->other);
+    desk_script(desk, "rm -rf \"$PWD\"", 0, "");
     close(desk->terminal);
     client_delete(desk->client, desk->queue.text);
     client_delete(desk->client, desk->dlq.text);
     client_close(desk->client);
+    if (*desk->vhost.text)
+        api_delete_vhost(desk->vhost.text);
     free(desk);
     return 0;
 }
@@ -127,4 +147,75 @@ void desk_await_screen(test_desk *desk, const char *text) {
 
 void desk_type(test_desk *desk, const char *text) {
     assert_int_equal(write(desk->terminal, text, strlen(text)), strlen(text));
+}
+
+static void await_text(test_child *worker, const char *(*stream)(test_child *), const char *text) {
+    int64_t deadline = now_ms() + PATIENCE_MS;
+    while (!strstr(stream(worker), text) && child_running(worker) && now_ms() < deadline)
+        sleep_ms(10);
+    if (!strstr(stream(worker), text))
+        fail_test("waited in vain for \"%s\"\nstderr: %.4000s\nstdout: %.2000s", text,
+                  child_stderr(worker), child_stdout(worker));
+}
+
+void desk_await_log(test_desk *desk, const char *text) {
+    await_text(desk->worker, child_stderr, text);
+}
+
+void desk_await_output(test_desk *desk, const char *text) {
+    await_text(desk->worker, child_stdout, text);
+}
+
+void desk_start_worker(test_desk *desk, const char *const args[]) {
+    const char *all[40] = {"run", desk->queue.text};
+    for (size_t i = 0; args[i]; i++)
+        all[i + 2] = args[i];
+    test_name folder = format_name("DIR=%s", desk->folder.text);
+    child_free(desk->worker);
+    desk->worker = command_start(all, ARGS(folder.text, "RMQRETRY_MESSAGE_ID=inherited"), NULL);
+    desk_await_log(desk, "consuming");
+}
+
+void desk_stop_worker(test_desk *desk) {
+    child_signal(desk->worker, SIGTERM);
+    command_finish(desk->worker, 0);
+}
+
+void desk_expect_dead(test_desk *desk, const char *failure_class, int code, const char *reason) {
+    received *letter = client_get(desk->client, desk->dlq.text, PATIENCE_MS);
+    assert_string_equal(received_text(letter, "x-failure-reason"), reason);
+    assert_string_equal(received_text(letter, "x-failure-class"), failure_class);
+    assert_int_equal(table_int(letter->headers, "x-failure-code"), code);
+    received_free(letter);
+}
+
+test_name desk_write(const test_desk *desk, const char *name, const char *text, mode_t mode) {
+    test_name path = format_name("%s/%s", desk->folder.text, name);
+    int file = open(path.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
+    assert_int_equal(write(file, text, strlen(text)), strlen(text));
+    close(file);
+    return path;
+}
+
+test_child *desk_start_command(const test_desk *desk, const char *const args[]) {
+    test_name url = format_name("RMQRETRY_URL=%s", desk->url.text);
+    test_name api = format_name("RMQRETRY_API=%s", api_url());
+    return command_start(args, ARGS(url.text, api.text), NULL);
+}
+
+const char *desk_run(test_desk *desk, const char *const args[], int exit_code) {
+    child_free(desk->last);
+    desk->last = desk_start_command(desk, args);
+    command_finish(desk->last, exit_code);
+    return child_stdout(desk->last);
+}
+
+void desk_await_statistic(const test_desk *desk, const char *queue, const char *key, long value) {
+    WAIT_UNTIL(api_queue_statistic(desk->vhost.text, queue, key) == value || (sleep_ms(100), false),
+               PATIENCE_MS);
+}
+
+void desk_declare_full_queue(test_desk *desk) {
+    client_declare(desk->client, "orders", QUEUE_CLASSIC,
+                   TABLE(entry_int("x-max-length", 0), entry_text("x-overflow", "reject-publish")));
 }

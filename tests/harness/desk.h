@@ -1,8 +1,9 @@
-/* A cmocka fixture for the DLQ commands: a queue, its DLQ, a scratch folder and a terminal. */
+/* The command's cmocka fixture: a queue, its DLQ, a scratch folder and a terminal. */
 #ifndef HARNESS_DESK_H
 #define HARNESS_DESK_H
 
 #include "harness/command.h"
+#include "support/api.h"
 #include "support/broker.h"
 #include "support/received.h"
 #include "support/test.h"
@@ -10,7 +11,11 @@
 
 typedef struct {
     test_name queue, dlq, folder;
+    test_name vhost, url; /* the vhost is "" unless the desk has its own */
     test_client *client;
+    test_child *worker; /* of desk_start_worker */
+    test_child *last;   /* of desk_run */
+    test_child *other;  /* the test's own, freed with the rest */
     int terminal;
     char screen[16384];
 } test_desk;
@@ -43,13 +48,49 @@ void desk_script(test_desk *desk, const char *script, int exit_code, const char 
 void desk_await_screen(test_desk *desk, const char *text);
 void desk_type(test_desk *desk, const char *text);
 
-/* For the list of tests. *state is a test_desk. */
+/* Starts `rmqretry run QUEUE ARGS...`, with the folder in $DIR, and returns once it consumes. */
+void desk_start_worker(test_desk *desk, const char *const args[]);
+
+/* Sends SIGTERM and expects exit code 0. */
+void desk_stop_worker(test_desk *desk);
+
+/* Wait for a text in the worker's log, or in what its programs printed. */
+void desk_await_log(test_desk *desk, const char *text);
+void desk_await_output(test_desk *desk, const char *text);
+
+/* Takes the next dead letter and checks it. */
+void desk_expect_dead(test_desk *desk, const char *failure_class, int code, const char *reason);
+
+/* Writes a file in the folder, and returns its path. */
+test_name desk_write(const test_desk *desk, const char *name, const char *text, mode_t mode);
+
+/* Starts the command with the desk's own vhost in RMQRETRY_URL and RMQRETRY_API. */
+test_child *desk_start_command(const test_desk *desk, const char *const args[]);
+
+/* Runs it to its end, and returns its stdout. That and desk->last last until the next run. */
+const char *desk_run(test_desk *desk, const char *const args[], int exit_code);
+
+/* Waits until the API's figure, such as "messages", has this value. */
+void desk_await_statistic(const test_desk *desk, const char *queue, const char *key, long value);
+
+/* A classic queue "orders" that is full, so that the broker holds the retries that fall due. */
+void desk_declare_full_queue(test_desk *desk);
+
+/* For the list of tests. *state is a test_desk. Its main queue is classic, and its DLQ is of the
+ * type given. In a vhost of its own, they are "orders" and "orders.dlq", and do not exist yet. */
+int desk_setup_in_vhost(void **state);
 int desk_setup(void **state);
 int desk_teardown(void **state);
 #define AT_DESK(test, type)                                                                        \
     {                                                                                              \
 #test " " #type, test, desk_setup, desk_teardown, &(queue_type) { type }                   \
     }
+#define DESK_TEST(test)                                                                            \
+    {                                                                                              \
+#test, test, desk_setup, desk_teardown, &(queue_type) { QUEUE_CLASSIC }                    \
+    }
+#define DESK_TEST_IN_VHOST(test)                                                                   \
+    cmocka_unit_test_setup_teardown(test, desk_setup_in_vhost, desk_teardown)
 #define ON_EACH_DLQ(test) AT_DESK(test, QUEUE_CLASSIC), AT_DESK(test, QUEUE_QUORUM)
 
 #endif

@@ -15,11 +15,7 @@ int loop_setup(void **state) {
     queue_type type = *(queue_type *)*state;
     loop_rig *rig = *state = must_alloc(sizeof *rig);
     rig->prefetch = 20;
-    rig->scene = scene_new(WAY_WORKER); /* it has a worker's queues */
-    if (type == QUEUE_QUORUM) {
-        client_delete(rig->scene->client, rig->scene->queue.text);
-        client_declare(rig->scene->client, rig->scene->queue.text, type, amqp_empty_table);
-    }
+    rig->scene = scene_new_of_type(WAY_WORKER, type); /* it has a worker's queues */
     return 0;
 }
 

@@ -36,28 +36,57 @@ static int call_handler(rmqr_message *message, void *context) {
     return scene->handler(message, scene->context);
 }
 
-void scene_reset_options(test_scene *scene, const char *url) {
-    rmqr_options_free(scene->options);
-    scene->options = rmqr_options_new(url ? url : broker_url(), scene->queue.text);
-    rmqr_options_set_classifier(scene->options, classify, NULL);
+rmqr_options *scripted_options(const char *url, const char *queue) {
+    rmqr_options *options = rmqr_options_new(url, queue);
+    rmqr_options_set_classifier(options, classify, NULL);
+    return options;
 }
 
-test_scene *scene_new(consumer_way way) {
+void scene_reset_options(test_scene *scene, const char *url) {
+    rmqr_options_free(scene->options);
+    scene->options = scripted_options(url ? url : scene->url.text, scene->queue.text);
+}
+
+static test_scene *open_scene(consumer_way way, const char *url, test_name queue) {
     test_scene *scene = must_alloc(sizeof *scene);
     scene->way = way;
-    scene->queue = unique_name("orders");
-    scene->dlq = format_name("%s.dlq", scene->queue.text);
-    scene->client = client_connect(NULL);
+    scene->url = format_name("%s", url);
+    scene->queue = queue;
+    scene->dlq = format_name("%s.dlq", queue.text);
+    scene->suspects = format_name("%s.suspect", queue.text);
+    scene->lane = scene_lane(scene, SCENE_DELAY_MS);
+    scene->client = client_connect(url);
     scene->handler = scripted_handler;
     scene->journal = journal_new(call_handler, scene);
+    scene->gate = GATE_OPEN;
     scene_reset_options(scene, NULL);
-    client_declare(scene->client, scene->queue.text, QUEUE_CLASSIC, amqp_empty_table);
+    return scene;
+}
+
+test_scene *scene_new_of_type(consumer_way way, queue_type type) {
+    test_scene *scene = open_scene(way, broker_url(), unique_name("orders"));
+    scene->type = type;
+    client_declare(scene->client, scene->queue.text, type, amqp_empty_table);
+    return scene;
+}
+
+test_scene *scene_new(consumer_way way) { return scene_new_of_type(way, QUEUE_CLASSIC); }
+
+test_scene *scene_new_in_vhost(consumer_way way, const char *default_queue_type) {
+    test_name vhost = api_new_vhost(default_queue_type);
+    test_scene *scene =
+        open_scene(way, broker_url_as("guest", "guest", vhost.text).text, format_name("orders"));
+    scene->vhost = vhost;
+    scene_fixed_delay(scene, 1, 20);
     return scene;
 }
 
 void scene_free(test_scene *scene) {
+    scene->gate = GATE_OPEN;
+    scene->work_ms = 0;
+    proxy_free(scene->proxy);
     if (scene->consumer)
-        consumer_finish(scene->consumer, NULL);
+        scene_end(scene, NULL);
     /* Idle quorum queues would slow the broker down for the tests that follow. */
     rmqr_config *config = must_alloc(sizeof *config);
     if (rmqr_config_init(config, scene->options, scene->way == WAY_WORKER, NULL) == RMQR_OK) {
@@ -68,6 +97,8 @@ void scene_free(test_scene *scene) {
     }
     free(config);
     client_close(scene->client);
+    if (*scene->vhost.text)
+        api_delete_vhost(scene->vhost.text);
     rmqr_options_free(scene->options);
     journal_free(scene->journal);
     free(scene);
@@ -93,9 +124,14 @@ test_name scene_lane(const test_scene *scene, int64_t ttl_ms) {
     return format_name("%s.retry.%lld", scene->queue.text, (long long)ttl_ms);
 }
 
+void scene_redeclare(test_scene *scene, amqp_table_t arguments) {
+    client_delete(scene->client, scene->queue.text);
+    client_declare(scene->client, scene->queue.text, scene->type, arguments);
+}
+
 void scene_start(test_scene *scene) {
-    scene->consumer =
-        consumer_start(scene->way, NULL, scene->queue.text, scene->options, scene->journal);
+    scene->consumer = consumer_start(scene->way, scene->url.text, scene->queue.text, scene->options,
+                                     scene->journal);
 }
 
 void scene_send(test_scene *scene, const char *body) {
@@ -104,6 +140,16 @@ void scene_send(test_scene *scene, const char *body) {
 
 uint64_t scene_count(const test_scene *scene, rmqr_counter counter) {
     return consumer_count(scene->consumer, counter);
+}
+
+int64_t scene_depth(test_scene *scene) { return client_depth(scene->client, scene->queue.text); }
+
+test_name scene_await_text(test_scene *scene, rmqr_event_type type, const char *words) {
+    for (int nth = 1;; nth++) {
+        test_name text = journal_await_event(scene->journal, type, nth).text;
+        if (strstr(text.text, words))
+            return text;
+    }
 }
 
 received *scene_dead_letter(test_scene *scene, const char *failure_class, int retry_count) {
@@ -131,17 +177,27 @@ int64_t scene_gap_ms(test_scene *scene, const char *body, int nth) {
            journal_await_call(scene->journal, body, nth - 1).at_ms;
 }
 
-void scene_stop(test_scene *scene) {
-    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_COPIES_IN_FLIGHT) == 0, PATIENCE_MS);
+rmqr_status scene_end(test_scene *scene, rmqr_error *error) {
+    test_consumer *consumer = scene->consumer;
+    scene->consumer = NULL;
+    return consumer_finish(consumer, error);
+}
+
+void scene_stop_now(test_scene *scene) {
     test_consumer *consumer = scene->consumer;
     scene->consumer = NULL;
     consumer_stop(consumer);
 }
 
+void scene_stop(test_scene *scene) {
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_COPIES_IN_FLIGHT) == 0, PATIENCE_MS);
+    scene_stop_now(scene);
+}
+
 void scene_finish(test_scene *scene) {
     scene_stop(scene);
     WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == 0, PATIENCE_MS);
-    assert_int_equal(client_depth(scene->client, scene->queue.text), 0);
+    assert_int_equal(scene_depth(scene), 0);
     assert_null(client_try_get(scene->client, scene->dlq.text));
 }
 

@@ -10,30 +10,30 @@ int service_set_up(void **state) {
 int service_tear_down(void **state) {
     service_rig *service = *state;
     for (int i = 0; i < service->count; i++)
-        service->rigs[i]->gate = GATE_OPEN;
+        service->scenes[i]->gate = GATE_OPEN;
     if (service->running)
         service_finish(service);
     service_free_worker(service);
     for (int i = 0; i < service->count; i++)
-        rig_free(service->rigs[i]);
+        scene_free(service->scenes[i]);
     free(service);
     return 0;
 }
 
-worker_rig *service_add(service_rig *service, queue_type type) {
+test_scene *service_add(service_rig *service, queue_type type) {
     assert_true(service->count < SERVICE_MAX_QUEUES);
-    return service->rigs[service->count++] = rig_new(type);
+    return service->scenes[service->count++] = scene_new_numbered(type);
 }
 
 void service_create(service_rig *service) {
     rmqr_error error;
-    service->worker = rmqr_worker_new(service->rigs[0]->options, &error);
+    service->worker = rmqr_worker_new(service->scenes[0]->options, &error);
     if (!service->worker)
         fail_test("rmqr_worker_new: %s", error.text);
     service->engines[0] = rmqr_worker_engine(service->worker);
     for (int i = 1; i < service->count; i++) {
         service->engines[i] =
-            rmqr_worker_add_queue(service->worker, service->rigs[i]->options, &error);
+            rmqr_worker_add_queue(service->worker, service->scenes[i]->options, &error);
         if (!service->engines[i])
             fail_test("rmqr_worker_add_queue: %s", error.text);
     }
@@ -73,19 +73,19 @@ void service_free_worker(service_rig *service) {
     service->worker = NULL;
 }
 
-uint64_t service_count(const service_rig *service, const worker_rig *rig, rmqr_counter counter) {
+uint64_t service_count(const service_rig *service, const test_scene *scene, rmqr_counter counter) {
     int index = 0;
-    while (service->rigs[index] != rig)
+    while (service->scenes[index] != scene)
         index++;
     return rmqr_engine_count(service->engines[index], counter);
 }
 
-rmqr_state service_state(const service_rig *service, const worker_rig *rig) {
-    return rmqr_worker_state(service->worker, rig->queue.text);
+rmqr_state service_state(const service_rig *service, const test_scene *scene) {
+    return rmqr_worker_state(service->worker, scene->queue.text);
 }
 
-void service_expect_no_copies(const service_rig *service, const worker_rig *rig) {
+void service_expect_no_copies(const service_rig *service, const test_scene *scene) {
     for (int counter = RMQR_COUNT_RETRIED; counter <= RMQR_COUNT_REFUSALS; counter++)
-        if (service_count(service, rig, (rmqr_counter)counter) != 0)
-            fail_test("counter %d of %s is not 0", counter, rig->queue.text);
+        if (service_count(service, scene, (rmqr_counter)counter) != 0)
+            fail_test("counter %d of %s is not 0", counter, scene->queue.text);
 }

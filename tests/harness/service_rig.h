@@ -1,15 +1,15 @@
-/* One worker for the queues of several worker rigs. Each has its own journal and handler. */
+/* One worker for the queues of several worker scenes. Each has its own journal and handler. */
 #ifndef HARNESS_SERVICE_RIG_H
 #define HARNESS_SERVICE_RIG_H
 
-#include "harness/worker_rig.h"
+#include "harness/numbered.h"
 
 #include <pthread.h>
 
 enum { SERVICE_MAX_QUEUES = 3 };
 
 typedef struct {
-    worker_rig *rigs[SERVICE_MAX_QUEUES];
+    test_scene *scenes[SERVICE_MAX_QUEUES];
     const rmqr_engine *engines[SERVICE_MAX_QUEUES];
     int count;
     rmqr_worker *worker;
@@ -24,7 +24,7 @@ int service_tear_down(void **state);
 #define SERVICE_TEST(test) cmocka_unit_test_setup_teardown(test, service_set_up, service_tear_down)
 
 /* Declares one more queue. Change its options before service_create. */
-worker_rig *service_add(service_rig *service, queue_type type);
+test_scene *service_add(service_rig *service, queue_type type);
 
 /* Start is create, run, and a wait until every queue is consumed. */
 void service_create(service_rig *service);
@@ -36,10 +36,10 @@ rmqr_status service_finish(service_rig *service);
 void service_stop(service_rig *service);
 void service_free_worker(service_rig *service);
 
-uint64_t service_count(const service_rig *service, const worker_rig *rig, rmqr_counter counter);
-rmqr_state service_state(const service_rig *service, const worker_rig *rig);
+uint64_t service_count(const service_rig *service, const test_scene *scene, rmqr_counter counter);
+rmqr_state service_state(const service_rig *service, const test_scene *scene);
 
 /* No message of that queue has gone to a retry queue, the suspect queue or the DLQ. */
-void service_expect_no_copies(const service_rig *service, const worker_rig *rig);
+void service_expect_no_copies(const service_rig *service, const test_scene *scene);
 
 #endif
