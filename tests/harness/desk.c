@@ -19,11 +19,16 @@ static test_desk *open_desk(const char *url, test_name queue) {
     return desk;
 }
 
-int desk_setup_in_vhost(void **state) {
-    test_name vhost = api_new_vhost(NULL);
-    test_desk *desk = *state =
+test_desk *desk_new_in_vhost(const char *default_queue_type) {
+    test_name vhost = api_new_vhost(default_queue_type);
+    test_desk *desk =
         open_desk(broker_url_as("guest", "guest", vhost.text).text, format_name("orders"));
     desk->vhost = vhost;
+    return desk;
+}
+
+int desk_setup_in_vhost(void **state) {
+    *state = desk_new_in_vhost(NULL);
     return 0;
 }
 
@@ -38,19 +43,25 @@ int desk_setup(void **state) {
     return 0;
 }
 
-int desk_teardown(void **state) {
-    test_desk *desk = *state;
+void desk_free(test_desk *desk) {
     child_free(desk->worker);
     child_free(desk->last);
     child_free(desk->other);
     desk_script(desk, "rm -rf \"$PWD\"", 0, "");
     close(desk->terminal);
-    client_delete(desk->client, desk->queue.text);
-    client_delete(desk->client, desk->dlq.text);
-    client_close(desk->client);
-    if (*desk->vhost.text)
+    if (*desk->vhost.text) {
+        client_close(desk->client);
         api_delete_vhost(desk->vhost.text);
+    } else {
+        client_delete(desk->client, desk->queue.text);
+        client_delete(desk->client, desk->dlq.text);
+        client_close(desk->client);
+    }
     free(desk);
+}
+
+int desk_teardown(void **state) {
+    desk_free(*state);
     return 0;
 }
 

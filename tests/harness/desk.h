@@ -20,6 +20,11 @@ typedef struct {
     char screen[16384];
 } test_desk;
 
+/* In a vhost of its own, whose default queue type may be NULL. The queues are "orders" and
+ * "orders.dlq", and do not exist yet. */
+test_desk *desk_new_in_vhost(const char *default_queue_type);
+void desk_free(test_desk *desk);
+
 /* A dead letter from the desk's queue, whose body is its id. It failed on 2020-01-02. */
 void desk_bury(test_desk *desk, const char *id, const char *failure_class, const char *reason);
 
@@ -76,8 +81,7 @@ void desk_await_statistic(const test_desk *desk, const char *queue, const char *
 /* A classic queue "orders" that is full, so that the broker holds the retries that fall due. */
 void desk_declare_full_queue(test_desk *desk);
 
-/* For the list of tests. *state is a test_desk. Its main queue is classic, and its DLQ is of the
- * type given. In a vhost of its own, they are "orders" and "orders.dlq", and do not exist yet. */
+/* For the list of tests. *state is a test_desk. The main queue is classic; `type` is the DLQ's. */
 int desk_setup_in_vhost(void **state);
 int desk_setup(void **state);
 int desk_teardown(void **state);
