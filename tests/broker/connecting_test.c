@@ -54,8 +54,8 @@ static void a_malformed_url_is_not_repeated(void **state) {
 static void a_url_may_have_parameters_and_utf8(void **state) {
     test_scene *scene = *state;
     test_name user = unique_name("ann");
-    broker_ctl(ARGS("add_user", user.text, "café"));
-    broker_ctl(ARGS("set_permissions", user.text, ".*", ".*", ".*"));
+    api_set_user(user.text, "café", "");
+    api_set_permissions("/", user.text, ".*", ".*", ".*");
     test_name url = format_name("amqp://%s:caf%%C3%%A9@127.0.0.1:%d//?heartbeat=7&channel_max=9",
                                 user.text, broker_node_port(1));
     scene_reset_options(scene, url.text);

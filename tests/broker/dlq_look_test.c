@@ -64,8 +64,8 @@ static void a_default_quorum_queue_is_refused_where_it_has_a_limit(void **state)
 
 static void the_policy_that_the_refusal_names_lifts_the_limit(void **state) {
     dlq_rig *rig = *state;
-    broker_ctl(ARGS("set_policy", unique_name("lift").text, format_name("^%s$", rig->dlq).text,
-                    "{\"delivery-limit\": 2147483647}"));
+    api_set_policy("/", unique_name("lift").text, format_name("^%s$", rig->dlq).text, 0,
+                   "{\"delivery-limit\": 2147483647}");
     dlq_remake(rig, QUEUE_QUORUM, amqp_empty_table);
     dlq_fill(rig, rig->queue, 0, 3, 0);
     for (int i = 0; i < 23; i++)

@@ -51,7 +51,7 @@ static void an_exchange_that_is_not_direct_is_refused(void **state) {
     scene_refused(scene, RMQR_E_CONFLICT, ARGS(exchange.text, "'direct'"));
 }
 
-/* Every way at once, since a change of permissions is slow. */
+/* Every way at once, so that they share the wait for the next attempt. */
 static void a_letter_that_may_not_be_written_arrives_once_it_may(void **state) {
     (void)state;
     test_name user = unique_name("reader");

@@ -7,8 +7,7 @@
 #define USER_PASSWORD "s3cret-phrase"
 
 /* Creates the user if need be, and lets it configure, write and read what matches the regular
- * expressions. Erlang reads them as strings, so write a dot as [.]. Returns its URL. It costs one
- * rabbitmqctl call. */
+ * expressions. Returns its URL. */
 test_name user_grant(const char *user, const char *configure, const char *write, const char *read);
 
 static inline test_name user_grant_write(const char *user, const char *write) {
