@@ -9,7 +9,13 @@ test_sources = $(wildcard $(foreach kind,unit broker faults,tests/$(kind)/*_test
 ALL_TESTS := $(basename $(call test_sources,c) $(call test_sources,cpp))
 # A word of ONLY is a folder, or a program with or without its folder and _test.
 only = $(or $(filter tests/$(1)/% %/$(1) %/$(1)_test,$(ALL_TESTS)),$(error no test is named $(1)))
-TESTS = $(addprefix $(BUILD)/,$(if $(ONLY),$(sort $(foreach o,$(ONLY),$(call only,$(o)))),$(ALL_TESTS)))
+CHOSEN_TESTS = $(if $(ONLY),$(sort $(foreach o,$(ONLY),$(call only,$(o)))),$(ALL_TESTS))
+# These take longest, so they start first and the run does not end with one of them alone.
+LONG_TESTS := $(patsubst %,tests/broker/%_test,dlq_look cli_metrics upkeep cli_doctor dlq_limit \
+	worker_reconnect worker_order worker_quarantine worker_breaker worker_memory worker_stop \
+	worker_timeout service_queues permissions)
+TESTS = $(addprefix $(BUILD)/,$(filter $(CHOSEN_TESTS),$(LONG_TESTS)) \
+	$(filter-out $(LONG_TESTS),$(CHOSEN_TESTS)))
 
 SUPPORT := $(BUILD)/tests/libsupport.a
 SUPPORT_OBJ := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c tests/harness/*.c))
