@@ -105,9 +105,9 @@ static void a_paid_order_is_announced(void **state) {
     place_order("order 1");
     will_return(mock_charge, 0);
     const rmqr_kit_result *paid = expect(RMQR_DONE, 0);
-    assert_int_equal(paid->emitted_count, 1);
-    assert_text(rmqr_message_routing_key(paid->emitted[0]), "order.paid");
-    assert_text(rmqr_message_body(paid->emitted[0]), "order 1");
+    assert_int_equal(paid->follow_up_count, 1);
+    assert_text(rmqr_message_routing_key(paid->follow_ups[0]), "order.paid");
+    assert_text(rmqr_message_body(paid->follow_ups[0]), "order 1");
     assert_null(rmqr_kit_next(kit));
 }
 
@@ -118,7 +118,7 @@ static void a_declined_order_is_not_tried_again(void **state) {
     const rmqr_kit_result *dead = expect(RMQR_DEAD, 0);
     assert_string_equal(dead->failure_class, "poison");
     assert_string_equal(dead->reason, "the gateway answered 402");
-    assert_int_equal(dead->emitted_count, 0);
+    assert_int_equal(dead->follow_up_count, 0);
 }
 
 static void an_outage_uses_up_the_retries(void **state) {
@@ -152,7 +152,7 @@ static void a_late_payment_is_not_announced(void **state) {
     will_return(mock_charge, 0);
     const rmqr_kit_result *late = expect(RMQR_RETRIED, 1000);
     assert_int_equal(late->code, ETIMEDOUT);
-    assert_int_equal(late->emitted_count, 0);
+    assert_int_equal(late->follow_up_count, 0);
 }
 
 int main(void) {

@@ -90,7 +90,7 @@ static void store_group(const char *path, order *group, size_t count) {
         else if (one->clashes)
             code = rmqr_fail(one->message, BAD_ORDER,
                              "order %s is already stored with other details", one->id);
-        rmqr_finish(one->message, code);
+        rmqr_message_finish(one->message, code);
         json_decref(one->json);
     }
     sqlite3_finalize(statement);
@@ -122,7 +122,7 @@ static int handle(rmqr_message *message, void *context) {
         json_decref(one.json);
         return code;
     }
-    rmqr_keep(message);
+    rmqr_message_keep(message);
     if (write(waiting[1], &one, sizeof one) < 0)
         err(1, "cannot pass an order to the writer");
     return 0;

@@ -89,7 +89,8 @@ static void audit(rmqr_message **batch, size_t count) {
     written = written && fflush(file) == 0 && fsync(fileno(file)) == 0;
     written = file && fclose(file) == 0 && written;
     for (size_t i = 0; i < count; i++)
-        rmqr_finish(batch[i], written ? 0 : rmqr_fail(batch[i], UNAVAILABLE, "cannot audit it"));
+        rmqr_message_finish(batch[i],
+                            written ? 0 : rmqr_fail(batch[i], UNAVAILABLE, "cannot audit it"));
 }
 
 /* ---- Everything else ---- */
@@ -101,9 +102,9 @@ static int kept[2]; /* a pipe of pointers to kept messages: what one read finds 
 static void stop(int signal_number) { (void)signal_number, rmqr_worker_stop(worker); }
 
 static int keep(rmqr_message *message, void *context) {
-    (void)context, rmqr_keep(message);
+    (void)context, rmqr_message_keep(message);
     if (write(kept[1], &message, sizeof(void *)) < 0)
-        rmqr_finish(message, UNAVAILABLE);
+        rmqr_message_finish(message, UNAVAILABLE);
     return 0;
 }
 

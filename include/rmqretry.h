@@ -43,7 +43,7 @@
 #endif
 
 #define RMQR_VERSION_MAJOR 1
-#define RMQR_VERSION_MINOR 0
+#define RMQR_VERSION_MINOR 1
 #define RMQR_VERSION_PATCH 0
 
 #define RMQR_API __attribute__((visibility("default")))
@@ -53,7 +53,7 @@
 extern "C" {
 #endif
 
-/* The version of the library that is running, such as "1.0.0". Any thread. */
+/* The version of the library that is running, such as "1.1.0". Any thread. */
 RMQR_API const char *rmqr_version(void);
 
 /* ---- Errors --------------------------------------------------------------------------------- */
@@ -155,10 +155,10 @@ RMQR_API void rmqr_emit(rmqr_message *message, const char *exchange, const char 
 /*
  * Keeps the message after the handler returns, for a batch or for asynchronous I/O. The handler's
  * return value is then ignored. Call this before any other thread can see the message, and then
- * call rmqr_finish exactly once. No more handlers start while the number of kept messages is at
- * option max_kept. Under rmqr_dispatch it keeps nothing and returns false.
+ * call rmqr_message_finish exactly once. No more handlers start while the number of kept messages
+ * is at option max_kept. Under rmqr_dispatch it keeps nothing and returns false.
  */
-RMQR_API bool rmqr_keep(rmqr_message *message);
+RMQR_API bool rmqr_message_keep(rmqr_message *message);
 
 /*
  * Gives a kept message its result: 0 or your error code. Do not use the message afterwards. Any
@@ -166,17 +166,17 @@ RMQR_API bool rmqr_keep(rmqr_message *message);
  * timeout, a stop or rmqr_worker_free, although the result is then ignored. A kept message gets no
  * immediate retries.
  */
-RMQR_API void rmqr_finish(rmqr_message *message, int code);
+RMQR_API void rmqr_message_finish(rmqr_message *message, int code);
 
 /* The time until the handler timeout: 0 once it has passed, and INT64_MAX if none is set. */
 RMQR_API int64_t rmqr_message_time_left_ms(const rmqr_message *message);
 
 /* For each queue, how many threads a worker replaces while their timed-out handlers still run. */
-#define RMQR_MAX_TIMED_OUT 64
+#define RMQR_MAX_HUNG_THREADS 64
 
 /*
  * The index of the handler's thread, for per-thread resources. Each queue numbers its threads from
- * 0 to option threads minus 1. With a handler timeout the index can be up to RMQR_MAX_TIMED_OUT
+ * 0 to option threads minus 1. With a handler timeout the index can be up to RMQR_MAX_HUNG_THREADS
  * higher, because a thread that hangs keeps its index.
  */
 RMQR_API int rmqr_message_thread(const rmqr_message *message);
@@ -285,10 +285,10 @@ RMQR_API void rmqr_options_read_environment(rmqr_options *options, const char *p
 /* Makes errors and events say `label`, such as your own flag, in place of "option <name>". */
 RMQR_API void rmqr_options_set_label(rmqr_options *options, const char *name, const char *label);
 /*
- * Reads a duration such as 250ms, 1.5s or 1h30m. Returns NULL on success, and otherwise a static
- * text that says what is wrong. Any thread.
+ * Reads a duration such as 250ms, 1.5s or 1h30m. Anything else is RMQR_E_INVALID, and leaves
+ * `duration_ms` alone. Any thread.
  */
-RMQR_API const char *rmqr_parse_duration(const char *text, int64_t *duration_ms);
+RMQR_API rmqr_status rmqr_parse_duration(const char *text, int64_t *duration_ms, rmqr_error *error);
 
 /* Needed by the worker and by rmqr_dispatch. */
 RMQR_API void rmqr_options_set_handler(rmqr_options *options, rmqr_handler handler, void *context);
@@ -407,8 +407,8 @@ RMQR_API void rmqr_options_set_login_callback(rmqr_options *options, rmqr_login_
 /* As a login callback, from a file: one line (password or token) or two (user and password). */
 RMQR_API void rmqr_options_set_credentials_file(rmqr_options *options, const char *path);
 /* Gets the credentials that the first URL would use now. Blocks while the callback or file does. */
-RMQR_API RMQR_MUST_USE rmqr_status rmqr_options_login(const rmqr_options *options,
-                                                      rmqr_login *login, rmqr_error *error);
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_options_get_login(const rmqr_options *options,
+                                                          rmqr_login *login, rmqr_error *error);
 
 /* The heartbeat interval, 1 to 3600. Two intervals of silence end a connection. Default 30. */
 RMQR_API void rmqr_options_set_heartbeat_s(rmqr_options *options, int seconds);
@@ -434,13 +434,13 @@ RMQR_API void rmqr_options_set_memory_budget_bytes(rmqr_options *options, int64_
 /*
  * A message that takes longer than this fails as transient with the code ETIMEDOUT, and the
  * handler's late result is ignored. A new thread takes the handler's place, unless
- * RMQR_MAX_TIMED_OUT such handlers are still running. Default: no limit.
+ * RMQR_MAX_HUNG_THREADS such handlers are still running. Default: no limit.
  */
 RMQR_API void rmqr_options_set_handler_timeout_ms(rmqr_options *options, int64_t timeout_ms);
 /*
- * The most messages that rmqr_keep may hold, 1 to 30,000. It is raised to the number of threads.
- * Set it if your batches wait to fill: after a crash, up to half this many suspected messages may
- * then run at once, instead of half the number of threads. Default 256.
+ * The most messages that rmqr_message_keep may hold, 1 to 30,000. It is raised to the number of
+ * threads. Set it if your batches wait to fill: after a crash, up to half this many suspected
+ * messages may then run at once, instead of half the number of threads. Default 256.
  */
 RMQR_API void rmqr_options_set_max_kept(rmqr_options *options, int messages);
 /*
@@ -550,9 +550,10 @@ RMQR_API void rmqr_worker_stop(rmqr_worker *worker);
  * cancel would delete an auto-delete queue. On such a queue, or if the worker lacks the configure
  * permission to check, the consumer stays and the prefetched messages wait unacked.
  */
-RMQR_API rmqr_status rmqr_worker_pause(rmqr_worker *worker, const char *queue, bool paused);
+RMQR_API rmqr_status rmqr_worker_pause(rmqr_worker *worker, const char *queue, rmqr_error *error);
+RMQR_API rmqr_status rmqr_worker_resume(rmqr_worker *worker, const char *queue, rmqr_error *error);
 
-/* From the best to the worst. A liveness check should fail only on RMQR_STATE_STALLED. */
+/* A liveness check should fail only on RMQR_STATE_STALLED. */
 typedef enum {
     RMQR_STATE_CONSUMING = 0,
     RMQR_STATE_PAUSED = 1,
@@ -560,12 +561,13 @@ typedef enum {
     RMQR_STATE_BLOCKED = 3,      /* the broker takes no copies: an alarm, or a full queue */
     RMQR_STATE_RECONNECTING = 4, /* a connection or the queue is missing; also before the run */
     RMQR_STATE_STALLED = 5,      /* every handler hangs, or a message cannot be delivered */
-    RMQR_STATE_STOPPING = 6      /* also once it has stopped */
+    RMQR_STATE_STOPPING = 6,     /* also once it has stopped */
+    RMQR_STATE_UNKNOWN = 7       /* the worker has no queue of that name */
 } rmqr_state;
 
 /*
- * The state of one queue, or the worst of all if `queue` is NULL. A queue that the worker does not
- * have gives RMQR_STATE_STALLED. Any thread; it asks nothing of the broker.
+ * The state of one queue, or the worst of all if `queue` is NULL. Any thread; it asks nothing of
+ * the broker.
  */
 RMQR_API rmqr_state rmqr_worker_state(const rmqr_worker *worker, const char *queue);
 /* The state in lower case, such as "breaker_open". Any thread. */
@@ -729,7 +731,7 @@ RMQR_API rmqr_message *rmqr_poll(rmqr_engine *engine, void **context);
 
 /* ---- Declaring and watching queues ---------------------------------------------------------- */
 
-/* An exchange, always durable, and the key by which a queue is bound to it. */
+/* An exchange, always durable, and the key by which a queue is bound to it. It never grows. */
 typedef struct {
     const char *exchange;
     const char *type; /* what the exchange is created as, such as "topic" */
@@ -785,8 +787,8 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_inspect(const rmqr_options *optio
  * DLQ has that setting. To learn whether a policy sets it, the call creates a temporary queue;
  * RMQR_E_ACCESS means that you lack the permission. Blocks as rmqr_queues_declare does.
  */
-RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_check_dlq_depth(const rmqr_options *options,
-                                                               rmqr_error *error);
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_check_delayed_retry(const rmqr_options *options,
+                                                                   rmqr_error *error);
 
 typedef enum {
     RMQR_SEVERITY_LOSS = 0,     /* this can lose messages */
@@ -892,17 +894,17 @@ typedef struct {
 
 /*
  * Copies `reason` to `pattern` with '#' in place of each number and id, so that similar failures
- * read the same. Status codes are kept: "HTTP 503 for order #". `pattern` must have room for
- * strlen(reason) + 1 bytes. Any thread.
+ * read the same. Status codes are kept: "HTTP 503 for order #". The result is cut to fit `size`
+ * bytes, and is never longer than `reason`. Any thread.
  */
-RMQR_API void rmqr_reason_pattern(const char *reason, char *pattern);
+RMQR_API void rmqr_reason_pattern(const char *reason, char *pattern, size_t size);
 
 /*
  * Reads a time such as "2026-01-02T03:04:05.678Z" or "2026-01-02 03:04+01:00". A time of day needs
- * its zone, and a date alone is midnight in UTC. For anything else it returns false and leaves
+ * its zone, and a date alone is midnight in UTC. Anything else is RMQR_E_INVALID, and leaves
  * `unix_ms` alone. Any thread.
  */
-RMQR_API bool rmqr_parse_time(const char *text, int64_t *unix_ms);
+RMQR_API rmqr_status rmqr_parse_time(const char *text, int64_t *unix_ms, rmqr_error *error);
 
 /* The counts of a scan's last run. In a dry run, `done` is what a real run would have done. */
 typedef struct {
@@ -1109,8 +1111,8 @@ RMQR_API void rmqr_import_free(rmqr_import *import);
 
 /*
  * The test kit is a worker whose queues are in memory and whose clock is simulated. Your handler,
- * classifier and event callback run on your thread, inside rmqr_kit_next or rmqr_finish. The same
- * calls always give the same results.
+ * classifier and event callback run on your thread, inside rmqr_kit_next or rmqr_message_finish.
+ * The same calls always give the same results.
  */
 typedef struct rmqr_kit rmqr_kit;
 
@@ -1129,13 +1131,13 @@ typedef struct {
     int64_t at_ms;             /* on the simulated clock, which starts at 0 */
     /* The copy in the retry queue or the DLQ, with its headers. If there is none, the delivery. */
     const rmqr_message *message;
-    const rmqr_message *const *emitted; /* the follow-ups that were published, in order */
-    size_t emitted_count;
+    const rmqr_message *const *follow_ups; /* those that were published, in order */
+    size_t follow_up_count;
 } rmqr_kit_result;
 
 /* Takes a worker's options, whose URL may be NULL. NULL on failure. */
 RMQR_API rmqr_kit *rmqr_kit_new(const rmqr_options *options, rmqr_error *error);
-/* As with a worker, you must still call rmqr_finish for each kept message. */
+/* As with a worker, you must still call rmqr_message_finish for each kept message. */
 RMQR_API void rmqr_kit_free(rmqr_kit *kit);
 
 /* Puts a message in the queue, as if a producer had published it. `properties` may be NULL. */

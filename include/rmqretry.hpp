@@ -210,14 +210,14 @@ template <class Object, void (*free_object)(Object *)> class owner {
 } // namespace detail
 
 /*
- * As rmqr_keep, for a handler that may throw. If this object is destroyed before `finish`, the
- * message fails as transient, so it is never left waiting. Under rmqr_dispatch the constructor
+ * As rmqr_message_keep, for a handler that may throw. If this object is destroyed before `finish`,
+ * the message fails as transient, so it is never left waiting. Under rmqr_dispatch the constructor
  * throws.
  */
 class kept_message {
   public:
     explicit kept_message(message delivery) : pointer_(nullptr, abandon) {
-        if (!rmqr_keep(delivery))
+        if (!rmqr_message_keep(delivery))
             throw error({RMQR_E_INVALID, "a message cannot be kept under rmqr_dispatch"});
         pointer_.reset(delivery);
         detail::was_kept = true;
@@ -228,15 +228,16 @@ class kept_message {
     template <class Handler> void finish(Handler rest) noexcept {
         rmqr_message *pointer = pointer_.release();
         const bool outer = detail::was_kept;
-        rmqr_finish(pointer, detail::handle<Handler>(pointer, &rest));
+        rmqr_message_finish(pointer, detail::handle<Handler>(pointer, &rest));
         detail::was_kept = outer;
     }
 
   private:
     static void abandon(rmqr_message *pointer) noexcept {
         detail::thrown = nullptr;
-        rmqr_finish(pointer, rmqr_fail(pointer, exception_code,
-                                       "a kept message was destroyed before it was finished"));
+        rmqr_message_finish(pointer,
+                            rmqr_fail(pointer, exception_code,
+                                      "a kept message was destroyed before it was finished"));
     }
     std::unique_ptr<rmqr_message, void (*)(rmqr_message *)> pointer_;
 };

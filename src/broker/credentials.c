@@ -138,7 +138,8 @@ void rmqr_login_free(rmqr_login *login) {
     free(login);
 }
 
-rmqr_status rmqr_options_login(const rmqr_options *options, rmqr_login *login, rmqr_error *error) {
+rmqr_status rmqr_options_get_login(const rmqr_options *options, rmqr_login *login,
+                                   rmqr_error *error) {
     rmqr_error cause;
     rmqr_url url;
     rmqr_options *own =

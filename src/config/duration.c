@@ -1,4 +1,5 @@
 /* Durations as people type them. */
+#include "base/error.h"
 #include "config/table.h"
 
 #include <string.h>
@@ -38,7 +39,7 @@ static const char *add_part(int64_t *total_ms, const char *number, size_t length
     return __builtin_add_overflow(*total_ms, scaled / divisor, total_ms) ? too_long : NULL;
 }
 
-const char *rmqr_parse_duration(const char *text, int64_t *duration_ms) {
+const char *rmqr_read_duration(const char *text, int64_t *duration_ms) {
     *duration_ms = 0;
     if (strcmp(text, "0") == 0)
         return NULL;
@@ -61,4 +62,13 @@ const char *rmqr_parse_duration(const char *text, int64_t *duration_ms) {
         text = name + name_length;
     } while (*text);
     return NULL;
+}
+
+rmqr_status rmqr_parse_duration(const char *text, int64_t *duration_ms, rmqr_error *error) {
+    int64_t read_ms = 0;
+    const char *problem = rmqr_read_duration(text, &read_ms);
+    if (problem)
+        return rmqr_error_set(error, RMQR_E_INVALID, "'%.100s': %s", text, problem);
+    *duration_ms = read_ms;
+    return RMQR_OK;
 }

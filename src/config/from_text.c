@@ -62,7 +62,7 @@ static const char *read_time(const char *text, double bare_ms, double *time_ms) 
         return NULL;
     }
     int64_t duration_ms = 0;
-    const char *problem = rmqr_parse_duration(text, &duration_ms);
+    const char *problem = rmqr_read_duration(text, &duration_ms);
     *time_ms = (double)duration_ms;
     return problem;
 }

@@ -61,4 +61,7 @@ bool rmqr_option_in_range(rmqr_options *options, const char *name, const char *p
 void rmqr_option_copy_text(rmqr_options *options, const char *name, const char *part, char *field,
                            size_t size, const char *text);
 
+/* NULL, or what is wrong with the text. */
+const char *rmqr_read_duration(const char *text, int64_t *duration_ms);
+
 #endif

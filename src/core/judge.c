@@ -57,9 +57,9 @@ void rmqr_emit(rmqr_message *message, const char *exchange, const char *routing_
         message->emit_failure = fault ? fault : "out of memory";
 }
 
-bool rmqr_keep(rmqr_message *message) { return message->kept = message->inbox != NULL; }
+bool rmqr_message_keep(rmqr_message *message) { return message->kept = message->inbox != NULL; }
 
-void rmqr_finish(rmqr_message *message, int code) {
+void rmqr_message_finish(rmqr_message *message, int code) {
     rmqr_core *core = message->inbox->core;
     /* A late result is ignored, and the classifier's context may be gone by then. */
     if (!core->ended && rmqr_message_time_left_ms(message) > 0)

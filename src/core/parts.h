@@ -28,8 +28,8 @@ static inline int rmqr_capacity(const rmqr_inbox *inbox) {
 /* What has timed out still holds its thread, or if it was kept, its memory. */
 static inline bool rmqr_is_out_of_threads(const rmqr_inbox *inbox) {
     int late_and_kept = inbox->timed_out_count - inbox->timed_out_handlers;
-    return inbox->timed_out_handlers >= inbox->options->threads + RMQR_MAX_TIMED_OUT ||
-           late_and_kept >= inbox->options->max_kept + RMQR_MAX_TIMED_OUT;
+    return inbox->timed_out_handlers >= inbox->options->threads + RMQR_MAX_HUNG_THREADS ||
+           late_and_kept >= inbox->options->max_kept + RMQR_MAX_HUNG_THREADS;
 }
 
 static inline void rmqr_core_heard(rmqr_core *core) {

@@ -121,7 +121,7 @@ static bool has_reason(const char *reason, amqp_bytes_t wanted) {
     if (!memchr(wanted.bytes, '#', wanted.len))
         return false;
     char pattern[RMQR_MAX_REASON + 1];
-    rmqr_reason_pattern(reason, pattern);
+    rmqr_reason_pattern(reason, pattern, sizeof pattern);
     return rmqr_bytes_equal(amqp_cstring_bytes(pattern), wanted);
 }
 

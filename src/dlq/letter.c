@@ -39,7 +39,10 @@ static int64_t time_ms(const amqp_field_value_t *value) {
     char text[48];
     int64_t unix_ms = 0;
     rmqr_text_valid(text, sizeof text, text_of(value));
-    return *text && rmqr_parse_time(text, &unix_ms) && unix_ms / 1000 <= LAST_SECOND ? unix_ms : 0;
+    return *text && rmqr_parse_time(text, &unix_ms, NULL) == RMQR_OK &&
+                   unix_ms / 1000 <= LAST_SECOND
+               ? unix_ms
+               : 0;
 }
 
 static death death_in(const amqp_field_value_t *entry) {

@@ -128,24 +128,31 @@ static size_t next_length(const char *reason, const char *at) {
     return code_length(reason, at) ? 0 : id_length(at);
 }
 
-void rmqr_reason_pattern(const char *reason, char *pattern) {
+static char *append(char *to, const char *end, const char *from, size_t length) {
+    return mempcpy(to, from, length < (size_t)(end - to) ? length : (size_t)(end - to));
+}
+
+void rmqr_reason_pattern(const char *reason, char *pattern, size_t size) {
+    if (size == 0)
+        return;
+    const char *end = pattern + size - 1;
     const char *at = reason;
     while (*at) {
         bool is_sign = *at == '-' && (at == reason || !isalnum((unsigned char)at[-1]));
         size_t length = id_length(at + is_sign);
         size_t kept = code_length(reason, at) + status_line_length(at);
         if (kept) {
-            pattern = mempcpy(pattern, at, kept);
+            pattern = append(pattern, end, at, kept);
             at += kept;
         } else if (length) {
             /* 19.99, 1,000, 10.0.0.1:80, a date or a list of ids is one value. */
             for (at += is_sign; length; length = next_length(reason, at))
                 at += strspn(at, JOINERS) + length;
-            *pattern++ = '#';
+            pattern = append(pattern, end, "#", 1);
         } else {
             length = span(at, isalnum);
             length += length == 0;
-            pattern = mempcpy(pattern, at, length);
+            pattern = append(pattern, end, at, length);
             at += length;
         }
     }

@@ -1,5 +1,5 @@
 /* Times as headers and people write them. */
-#include "rmqretry.h"
+#include "base/error.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -33,7 +33,7 @@ static const char *read_time_of_day(const char *text, struct tm *parts, int *ms)
     return rest;
 }
 
-bool rmqr_parse_time(const char *text, int64_t *unix_ms) {
+static bool read_moment(const char *text, int64_t *unix_ms) {
     struct tm parts = {0};
     int ms = 0;
     int64_t offset_s = 0;
@@ -51,4 +51,13 @@ bool rmqr_parse_time(const char *text, int64_t *unix_ms) {
         return false;
     *unix_ms = seconds * 1000 + ms;
     return true;
+}
+
+rmqr_status rmqr_parse_time(const char *text, int64_t *unix_ms, rmqr_error *error) {
+    if (read_moment(text, unix_ms))
+        return RMQR_OK;
+    return rmqr_error_set(error, RMQR_E_INVALID,
+                          "'%.100s': write a time with its zone, such as 2026-01-02T03:04:05Z or "
+                          "'2026-01-02 03:04+01:00'",
+                          text);
 }

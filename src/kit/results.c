@@ -41,21 +41,21 @@ void rmqr_kit_record_copy(rmqr_kit *kit, const rmqr_content *parts) {
 
 void rmqr_kit_record_follow_up(rmqr_kit *kit, const rmqr_content *parts) {
     rmqr_kit_entry *entry = kit->last;
-    rmqr_message **emitted =
-        realloc(entry->emitted, (entry->result.emitted_count + 1) * sizeof(rmqr_message *));
-    if (!emitted) {
+    rmqr_message **follow_ups =
+        realloc(entry->follow_ups, (entry->result.follow_up_count + 1) * sizeof(rmqr_message *));
+    if (!follow_ups) {
         kit->out_of_memory = true;
         return;
     }
-    entry->emitted = emitted;
-    entry->result.emitted = (const rmqr_message *const *)emitted;
+    entry->follow_ups = follow_ups;
+    entry->result.follow_ups = (const rmqr_message *const *)follow_ups;
     rmqr_message *follow_up = snapshot(kit, parts);
     if (!follow_up)
         return;
     /* Even if the handler passed on headers that name the input's exchange and key. */
     follow_up->history.exchange = follow_up->content->exchange;
     follow_up->history.routing_key = follow_up->content->routing_key;
-    emitted[entry->result.emitted_count++] = follow_up;
+    follow_ups[entry->result.follow_up_count++] = follow_up;
 }
 
 void rmqr_kit_free_results(rmqr_kit *kit) {
@@ -63,9 +63,9 @@ void rmqr_kit_free_results(rmqr_kit *kit) {
         next = entry->next;
         if (entry->message)
             rmqr_message_destroy(entry->message);
-        for (size_t i = 0; i < entry->result.emitted_count; i++)
-            rmqr_message_destroy(entry->emitted[i]);
-        free(entry->emitted);
+        for (size_t i = 0; i < entry->result.follow_up_count; i++)
+            rmqr_message_destroy(entry->follow_ups[i]);
+        free(entry->follow_ups);
         free(entry);
     }
 }

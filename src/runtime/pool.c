@@ -15,7 +15,8 @@ void rmqr_pool_destroy(rmqr_pool *pool) {
 }
 
 static int threads_wanted(const rmqr_inbox *inbox) {
-    return inbox->options->threads + (int)rmqr_min(inbox->timed_out_handlers, RMQR_MAX_TIMED_OUT);
+    return inbox->options->threads +
+           (int)rmqr_min(inbox->timed_out_handlers, RMQR_MAX_HUNG_THREADS);
 }
 
 /* Called with the lock, and lets it go while the handler runs. */
@@ -74,7 +75,7 @@ static void *run_thread(void *argument) {
 
 rmqr_status rmqr_pool_fill(rmqr_inbox *inbox, rmqr_error *error) {
     rmqr_pool *pool = rmqr_pool_of(inbox);
-    size_t most = (size_t)inbox->options->threads + RMQR_MAX_TIMED_OUT;
+    size_t most = (size_t)inbox->options->threads + RMQR_MAX_HUNG_THREADS;
     if (!pool->threads && !(pool->threads = calloc(most, sizeof *pool->threads)))
         return rmqr_error_no_memory(error);
     for (rmqr_pool_thread *slot = pool->threads; pool->live < threads_wanted(inbox); slot++) {
@@ -97,7 +98,7 @@ void rmqr_pool_stop(rmqr_inbox *inbox) {
     pthread_mutex_lock(&consuming->lock);
     pool->stopping = true;
     pthread_cond_broadcast(&pool->work);
-    for (int i = 0; pool->threads && i < inbox->options->threads + RMQR_MAX_TIMED_OUT; i++) {
+    for (int i = 0; pool->threads && i < inbox->options->threads + RMQR_MAX_HUNG_THREADS; i++) {
         rmqr_pool_thread *slot = &pool->threads[i];
         if (slot->state == RMQR_THREAD_NONE)
             continue;

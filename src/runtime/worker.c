@@ -235,28 +235,40 @@ static bool is_named(const rmqr_inbox *inbox, const char *queue) {
     return !queue || strcmp(queue, inbox->options->queue) == 0;
 }
 
-rmqr_status rmqr_worker_pause(rmqr_worker *worker, const char *queue, bool paused) {
-    rmqr_status status = RMQR_E_NOT_FOUND;
+static rmqr_status set_paused(rmqr_worker *worker, const char *queue, bool paused,
+                              rmqr_error *error) {
+    bool found = false;
     rmqr_consuming_enter(&worker->consuming, rmqr_now_ms());
     for (rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next)
         if (is_named(inbox, queue)) {
             inbox->paused = paused;
-            status = RMQR_OK;
+            found = true;
         }
     rmqr_wakeup_send(worker->consuming.publishing->done_fd);
     rmqr_consuming_leave(&worker->consuming);
-    return status;
+    return found ? RMQR_OK
+                 : rmqr_error_set(error, RMQR_E_NOT_FOUND, "the worker has no queue '%s'", queue);
+}
+
+rmqr_status rmqr_worker_pause(rmqr_worker *worker, const char *queue, rmqr_error *error) {
+    return set_paused(worker, queue, true, error);
+}
+
+rmqr_status rmqr_worker_resume(rmqr_worker *worker, const char *queue, rmqr_error *error) {
+    return set_paused(worker, queue, false, error);
 }
 
 rmqr_state rmqr_worker_state(const rmqr_worker *worker, const char *queue) {
     rmqr_consuming *consuming = (rmqr_consuming *)&worker->consuming;
-    int worst = worker->stop_at_ms == RMQR_NEVER ? -1 : RMQR_STATE_STOPPING;
+    int worst = -1;
     rmqr_consuming_enter(consuming, rmqr_now_ms());
     for (const rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next)
         if (is_named(inbox, queue))
             worst = (int)rmqr_max(worst, rmqr_core_state(inbox));
     rmqr_consuming_leave(consuming);
-    return worst < 0 ? RMQR_STATE_STALLED : (rmqr_state)worst;
+    if (worst < 0)
+        return RMQR_STATE_UNKNOWN;
+    return worker->stop_at_ms == RMQR_NEVER ? (rmqr_state)worst : RMQR_STATE_STOPPING;
 }
 
 const rmqr_engine *rmqr_worker_engine(const rmqr_worker *worker) {

@@ -31,7 +31,7 @@ static rmqr_status check(rmqr_link *link, const rmqr_config *config, rmqr_error 
     return RMQR_OK;
 }
 
-rmqr_status rmqr_queues_check_dlq_depth(const rmqr_options *options, rmqr_error *error) {
+rmqr_status rmqr_queues_check_delayed_retry(const rmqr_options *options, rmqr_error *error) {
     rmqr_config config;
     rmqr_status status = rmqr_config_init(&config, options, true, error);
     if (status)

@@ -141,11 +141,10 @@ static void a_program_that_cannot_be_started_is_an_error_at_start(void **state) 
         {"#!/no/such/python\n", 0700, "'/no/such/python': No such file"},
         {"#! /usr/bin/env no-such-python\n", 0700, "'no-such-python' is not on PATH"},
         {"#!/usr/bin/env -S no-such-python -u\n", 0700, "'no-such-python' is not on PATH"},
-        {"#!/usr/bin/env sh -e\n", 0700, "needs env -S"},
+        {"#!/usr/bin/env sh -e\n", 0700, "'sh -e' is not on PATH"},
         {"#!\n", 0700, "names no interpreter"},
         {"exit 0\n", 0700, "#!/bin/sh"},
         {"", 0700, "#!/bin/sh"},
-        {"\177ELF", 0700, "cut short"},
     };
     test_desk *desk = *state;
     test_name fresh = unique_name("never");
@@ -154,8 +153,6 @@ static void a_program_that_cannot_be_started_is_an_error_at_start(void **state) 
         command_expect(ARGS("run", fresh.text, "--", path.text), 1, files[i].error);
         unlink(path.text);
     }
-    test_name foreign = break_binary(desk, "s,/ld-,/xx-,");
-    command_expect(ARGS("run", fresh.text, "--", foreign.text), 1, "built for another system");
     command_expect(ARGS("run", fresh.text, "--", desk->folder.text), 1, "is not a file");
     command_expect(ARGS("run", fresh.text, "--", "./missing"), 1, "No such file");
     command_expect(ARGS("run", fresh.text, "--", "Makefile"), 1, "write ./Makefile");
@@ -195,6 +192,13 @@ static void an_interpreter_that_has_vanished_makes_no_dead_letters(void **state)
     expect_wait_and_stop(desk, "not on PATH");
 }
 
+static void a_binary_for_another_system_makes_no_dead_letters(void **state) {
+    test_desk *desk = *state;
+    test_name path = break_binary(desk, "s,/ld-,/xx-,");
+    desk_start_worker(desk, ARGS(PLAIN, "--stop-timeout", "1h", "--", path.text));
+    expect_wait_and_stop(desk, "built for another system");
+}
+
 static void a_missing_shared_library_makes_no_dead_letters(void **state) {
     test_desk *desk = *state;
     test_name path = break_binary(desk, "s,libc[.]so,libX.so,");
@@ -212,6 +216,7 @@ int main(void) {
         DESK_TEST(a_program_that_cannot_be_started_is_an_error_at_start),
         DESK_TEST(messages_wait_for_a_program_that_has_vanished),
         DESK_TEST(an_interpreter_that_has_vanished_makes_no_dead_letters),
+        DESK_TEST(a_binary_for_another_system_makes_no_dead_letters),
         DESK_TEST(a_missing_shared_library_makes_no_dead_letters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

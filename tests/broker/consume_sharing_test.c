@@ -189,7 +189,7 @@ static int keep_or_follow_script(rmqr_message *message, void *kept) {
     if (!bytes_are(rmqr_message_body(message), "kept"))
         return scripted_handler(message, NULL);
     *(rmqr_message **)kept = message;
-    return rmqr_keep(message) ? 0 : -1;
+    return rmqr_message_keep(message) ? 0 : -1;
 }
 
 /*
@@ -211,7 +211,7 @@ static void expect_no_old_tag_to_be_acked(loop_rig *rig, void (*lose)(loop_rig *
         lose(rig);
         received_free(client_get(scene->client, scene->queue.text, PATIENCE_MS));
         scene_send(scene, "poison");
-        rmqr_finish(kept, 0);
+        rmqr_message_finish(kept, 0);
         replace(rig);
         /* A frame for the program comes first, and hides the delivery that gives the change away.
          */

@@ -205,7 +205,7 @@ typedef struct {
 
 static int keep(rmqr_message *message, void *context) {
     batch *kept = context;
-    assert_true(rmqr_keep(message));
+    assert_true(rmqr_message_keep(message));
     kept->messages[kept->count++] = message;
     return 0;
 }
@@ -213,8 +213,8 @@ static int keep(rmqr_message *message, void *context) {
 static void *finish_two(void *context) {
     batch *kept = context;
     sleep_ms(50);
-    rmqr_finish(kept->messages[1], POISON_CODE);
-    rmqr_finish(kept->messages[0], 0);
+    rmqr_message_finish(kept->messages[1], POISON_CODE);
+    rmqr_message_finish(kept->messages[0], 0);
     return NULL;
 }
 
@@ -239,7 +239,7 @@ static void kept_messages_are_acked_only_once_finished(void **state) {
     loop_close(rig, 1);
     rmqr_consumer_free(rig->consumer);
     rig->consumer = NULL;
-    rmqr_finish(kept.messages[2], 0);
+    rmqr_message_finish(kept.messages[2], 0);
 }
 
 /* The broker sends all that the socket will take. What matters is how much is read from it. */
@@ -264,7 +264,7 @@ static void an_unlimited_prefetch_stays_within_the_memory_budget(void **state) {
     for (int i = 0; i < 20; i++)
         assert_int_equal(loop_consume(rig, 10), RMQR_CONSUME_TIMEOUT);
     scene->handler = succeed;
-    rmqr_finish(kept.messages[0], 0);
+    rmqr_message_finish(kept.messages[0], 0);
     while (loop_calls(rig, NULL) < COUNT) {
         assert_in_range(inbox->bytes, 0, BUDGET + ONE_READ);
         assert_int_equal(loop_consume(rig, PATIENCE_MS), RMQR_CONSUME_HANDLED);

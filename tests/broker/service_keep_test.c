@@ -15,7 +15,7 @@ static atomic_int kept_count, classified;
 
 static int keep(rmqr_message *message, void *context) {
     (void)context;
-    if (!rmqr_keep(message))
+    if (!rmqr_message_keep(message))
         return rmqr_fail(message, POISON_CODE, "not kept");
     kept[kept_count++] = message;
     return EINVAL; /* which is ignored */
@@ -58,32 +58,32 @@ static void each_kept_message_gets_its_own_result_in_any_order(void **state) {
     service_start(service);
     client_send_numbered(scene->client, scene->queue.text, 4);
     rmqr_emit(await_kept(3), "", next->queue.text, NULL, amqp_cstring_bytes("ok"));
-    rmqr_finish(kept[3], 0);
+    rmqr_message_finish(kept[3], 0);
     journal_await_call(next->journal, "ok", 1);
-    rmqr_finish(kept[1], rmqr_fail(kept[1], EINVAL, "no customer"));
+    rmqr_message_finish(kept[1], rmqr_fail(kept[1], EINVAL, "no customer"));
     scene_expect_dead(scene, "1", "poison");
-    rmqr_finish(kept[2], EAGAIN);
+    rmqr_message_finish(kept[2], EAGAIN);
     assert_true(bytes_are(rmqr_message_body(await_kept(4)), "2"));
     assert_int_equal(rmqr_message_attempt(kept[4]), 2);
-    rmqr_finish(kept[4], 0);
+    rmqr_message_finish(kept[4], 0);
     assert_true(bytes_are(rmqr_message_body(kept[0]), "0"));
-    rmqr_finish(kept[0], 0);
+    rmqr_message_finish(kept[0], 0);
     service_stop(service);
     assert_int_equal(service_count(service, scene, RMQR_COUNT_SUCCEEDED), 3);
     scene_expect_left(scene, NULL);
 }
 
 static void *finish_as_success(void *message) {
-    rmqr_finish(message, 0);
+    rmqr_message_finish(message, 0);
     return NULL;
 }
 
 /* Half of them on this thread, and half on another. */
 static int finish_before_returning(rmqr_message *message, void *calls) {
     pthread_t thread;
-    rmqr_keep(message);
+    rmqr_message_keep(message);
     if ((*(atomic_int *)calls)++ % 2 == 0)
-        rmqr_finish(message, 0);
+        rmqr_message_finish(message, 0);
     else if (pthread_create(&thread, NULL, finish_as_success, message) == 0)
         pthread_join(thread, NULL);
     return EINVAL;
@@ -108,10 +108,10 @@ static void expect_bound(service_rig *service, test_scene *scene, int bound) {
     client_send_numbered(scene->client, scene->queue.text, bound + 10);
     service_start(service);
     expect_kept_to_stay(bound, other);
-    rmqr_finish(kept[0], 0);
+    rmqr_message_finish(kept[0], 0);
     expect_kept_to_stay(bound + 1, other);
     for (int i = 1; i < bound + 10; i++)
-        rmqr_finish(await_kept(i), 0);
+        rmqr_message_finish(await_kept(i), 0);
     service_stop(service);
     service_expect_no_copies(service, scene);
     scene_expect_left(scene, NULL);
@@ -141,12 +141,12 @@ static void a_kept_message_times_out_and_its_late_result_is_ignored(void **state
     assert_int_equal(rmqr_message_time_left_ms(kept[0]), 0);
     assert_true(bytes_are(rmqr_message_body(kept[0]), "slow"));
     rmqr_emit(kept[0], "", scene->queue.text, NULL, amqp_cstring_bytes("too late"));
-    rmqr_finish(kept[0], 0);
-    rmqr_finish(kept[1], EINVAL);
+    rmqr_message_finish(kept[0], 0);
+    rmqr_message_finish(kept[1], EINVAL);
     service_stop(service);
     assert_int_equal(service_count(service, scene, RMQR_COUNT_SUCCEEDED), 0);
     service_free_worker(service);
-    rmqr_finish(kept[2], EINVAL);
+    rmqr_message_finish(kept[2], EINVAL);
     assert_int_equal(classified, 0);
     scene_expect_left(scene, NULL);
 }
@@ -163,10 +163,10 @@ static void kept_messages_that_time_out_do_not_pile_up(void **state) {
     service_run(service);
     WAIT_UNTIL(service_state(service, scene) == RMQR_STATE_STALLED || kept_count == COUNT,
                PATIENCE_MS);
-    assert_in_range(kept_count, MAX_KEPT, 2 * MAX_KEPT + RMQR_MAX_TIMED_OUT);
+    assert_in_range(kept_count, MAX_KEPT, 2 * MAX_KEPT + RMQR_MAX_HUNG_THREADS);
     assert_contains(journal_await_event(scene->journal, RMQR_EVENT_STALLED, 1).text.text, "kept");
     for (int i = 0; i < COUNT; i++)
-        rmqr_finish(await_kept(i), 0);
+        rmqr_message_finish(await_kept(i), 0);
     service_stop(service);
     scene_expect_left(scene, NULL);
 }
@@ -181,11 +181,11 @@ static void the_breaker_counts_kept_messages_and_probes_with_one(void **state) {
     client_send_numbered(scene->client, scene->queue.text, 10);
     await_kept(9);
     for (int i = 0; i < 10; i++)
-        rmqr_finish(kept[i], EAGAIN);
+        rmqr_message_finish(kept[i], EAGAIN);
     journal_await_event(scene->journal, RMQR_EVENT_BREAKER_OPENED, 1);
     expect_kept_to_stay(11, other);
     for (int i = 10; i < 20; i++)
-        rmqr_finish(await_kept(i), 0);
+        rmqr_message_finish(await_kept(i), 0);
     journal_await_event(scene->journal, RMQR_EVENT_BREAKER_CLOSED, 1);
     service_stop(service);
     assert_int_equal(service_count(service, scene, RMQR_COUNT_RETRIED), 3);
@@ -201,8 +201,8 @@ static void a_stop_waits_for_kept_messages(void **state) {
     await_kept(1);
     rmqr_worker_stop(service->worker);
     WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == 0, PATIENCE_MS);
-    rmqr_finish(kept[1], 0);
-    rmqr_finish(kept[0], EINVAL);
+    rmqr_message_finish(kept[1], 0);
+    rmqr_message_finish(kept[0], EINVAL);
     service_stop(service);
     scene_expect_dead(scene, "0", "poison");
     scene_expect_left(scene, NULL);
@@ -217,13 +217,13 @@ static void what_outlasts_the_stop_returns_and_can_be_finished_after_the_free(vo
     client_send_numbered(scene->client, scene->queue.text, 4);
     await_kept(3);
     assert_int_equal(service_finish(service), RMQR_E_TIMEOUT);
-    rmqr_finish(kept[0], 0);
+    rmqr_message_finish(kept[0], 0);
     service_free_worker(service);
     rmqr_emit(kept[1], "", scene->queue.text, NULL, amqp_cstring_bytes("too late"));
-    rmqr_finish(kept[1], 0);
-    rmqr_finish(kept[2], EAGAIN);
+    rmqr_message_finish(kept[1], 0);
+    rmqr_message_finish(kept[2], EAGAIN);
     assert_true(bytes_are(rmqr_message_body(kept[3]), "3"));
-    rmqr_finish(kept[3], EINVAL);
+    rmqr_message_finish(kept[3], EINVAL);
     WAIT_UNTIL(scene_depth(scene) == 4, PATIENCE_MS);
     /* The program has every right to have freed the classifier's context by now. */
     assert_int_equal(classified, 0);
@@ -241,12 +241,12 @@ static void a_kept_message_outlives_its_connection_and_does_not_run_again(void *
     proxy_cut(scene->proxy);
     WAIT_UNTIL(scene_depth(scene) == 20, PATIENCE_MS);
     for (int i = 0; i < 10; i++)
-        rmqr_finish(kept[i], i == 5 ? EINVAL : 0);
+        rmqr_message_finish(kept[i], i == 5 ? EINVAL : 0);
     proxy_resume(scene->proxy);
     scene_send(scene, "last");
     assert_true(bytes_are(rmqr_message_body(await_kept(20)), "last"));
     for (int i = 10; i <= 20; i++)
-        rmqr_finish(kept[i], 0);
+        rmqr_message_finish(kept[i], 0);
     scene_expect_dead(scene, "5", "poison");
     service_stop(service);
     scene_expect_left(scene, NULL);
@@ -267,7 +267,7 @@ static void *finish_batches(void *successes) {
         }
         for (int i = begin; i < end; i++) {
             ((atomic_int *)successes)[numbers[i]]++;
-            rmqr_finish(kept[i], 0);
+            rmqr_message_finish(kept[i], 0);
         }
     }
     return NULL;
@@ -317,7 +317,7 @@ static void the_quarantine_finds_the_message_that_crashes_a_batch(void **state) 
     scene_expect_dead(scene, format_name("%d", CULPRIT).text, "crash");
 }
 
-static atomic_int users_of[4 + RMQR_MAX_TIMED_OUT], clashes;
+static atomic_int users_of[4 + RMQR_MAX_HUNG_THREADS], clashes;
 
 static int use_own_resource(rmqr_message *message, void *context) {
     test_scene *scene = context;

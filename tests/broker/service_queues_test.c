@@ -149,11 +149,11 @@ static void a_queue_that_is_recreated_during_a_pause_gets_its_bindings_back(void
     const test_name exchange = unique_name("shop");
     rmqr_options_add_binding(scene->options, exchange.text, NULL, "order.*");
     service_start(service);
-    assert_int_equal(rmqr_worker_pause(service->worker, NULL, true), RMQR_OK);
+    assert_int_equal(rmqr_worker_pause(service->worker, NULL, NULL), RMQR_OK);
     WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == 0, PATIENCE_MS);
     client_delete(scene->client, scene->queue.text);
     client_declare(scene->client, scene->queue.text, QUEUE_CLASSIC, amqp_empty_table);
-    assert_int_equal(rmqr_worker_pause(service->worker, NULL, false), RMQR_OK);
+    assert_int_equal(rmqr_worker_resume(service->worker, NULL, NULL), RMQR_OK);
     await_binding(scene, exchange.text);
     service_stop(service);
 }
@@ -314,7 +314,8 @@ static void bad_options_name_their_cause_and_leave_the_worker_usable(void **stat
     journal_await_call(second->journal, "flaky", 2);
     send_and_await(first, 10);
     expect_not_added(service, numbered_options(NULL, "late"), RMQR_E_INVALID, "has run");
-    assert_int_equal(rmqr_worker_pause(service->worker, "late", true), RMQR_E_NOT_FOUND);
+    assert_int_equal(rmqr_worker_pause(service->worker, "late", NULL), RMQR_E_NOT_FOUND);
+    assert_int_equal(rmqr_worker_state(service->worker, "late"), RMQR_STATE_UNKNOWN);
     service_stop(service);
 }
 
@@ -335,7 +336,7 @@ static void pause_and_resume(service_rig *service, test_scene *scene, int consum
     for (int pause = 0; pause < PAUSES; pause++) {
         scene->gate = scene->started + 50;
         WAIT_UNTIL(scene->started > scene->gate, PATIENCE_MS);
-        assert_int_equal(rmqr_worker_pause(service->worker, scene->queue.text, true), RMQR_OK);
+        assert_int_equal(rmqr_worker_pause(service->worker, scene->queue.text, NULL), RMQR_OK);
         scene->gate = GATE_OPEN;
         WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == consumers_in_pause,
                    PATIENCE_MS);
@@ -345,12 +346,13 @@ static void pause_and_resume(service_rig *service, test_scene *scene, int consum
         assert_int_equal(service_state(service, scene), RMQR_STATE_PAUSED);
         assert_int_equal(service_state(service, other), RMQR_STATE_CONSUMING);
         scene->gate = scene->started;
-        assert_int_equal(rmqr_worker_pause(service->worker, scene->queue.text, false), RMQR_OK);
+        assert_int_equal(rmqr_worker_resume(service->worker, scene->queue.text, NULL), RMQR_OK);
     }
     scene->gate = GATE_OPEN;
     /* Changes that come faster than the broker can answer. */
     for (int change = 1; change <= 40; change++, sleep_ms(change % 7))
-        assert_int_equal(rmqr_worker_pause(service->worker, scene->queue.text, change % 2),
+        assert_int_equal((change % 2 ? rmqr_worker_pause : rmqr_worker_resume)(
+                             service->worker, scene->queue.text, NULL),
                          RMQR_OK);
     WAIT_UNTIL(scene_succeeded(scene, BACKLOG) == BACKLOG, PATIENCE_MS);
     service_stop(service);
@@ -380,12 +382,12 @@ static void a_queue_that_is_paused_before_the_run_is_not_read(void **state) {
     test_scene *other = service_add(service, QUEUE_CLASSIC);
     scene_send(paused, "ok");
     service_create(service);
-    assert_int_equal(rmqr_worker_pause(service->worker, paused->queue.text, true), RMQR_OK);
+    assert_int_equal(rmqr_worker_pause(service->worker, paused->queue.text, NULL), RMQR_OK);
     service_run(service);
     pass_time(other);
     assert_int_equal(rmqr_worker_state(service->worker, NULL), RMQR_STATE_PAUSED);
     assert_int_equal(scene_depth(paused), 1);
-    assert_int_equal(rmqr_worker_pause(service->worker, NULL, false), RMQR_OK);
+    assert_int_equal(rmqr_worker_resume(service->worker, NULL, NULL), RMQR_OK);
     journal_await_call(paused->journal, "ok", 1);
     service_stop(service);
 }

@@ -69,14 +69,14 @@ static void past_the_bound_threads_are_not_replaced_and_the_worker_says_so(void 
     rmqr_options_set_handler_timeout_ms(scene->options, 20);
     rmqr_options_set_retries(scene->options, 0);
     scene->gate = 0;
-    for (int i = 0; i < RMQR_MAX_TIMED_OUT + 1; i++)
+    for (int i = 0; i < RMQR_MAX_HUNG_THREADS + 1; i++)
         scene_send(scene, "0");
     scene_send(scene, "ok");
     scene_start(scene);
     const journal_event stall = journal_await_event(scene->journal, RMQR_EVENT_STALLED, 1);
     assert_contains(stall.text.text, "no more are started");
     assert_int_equal(scene_state(scene), RMQR_STATE_STALLED);
-    WAIT_UNTIL(scene->running == RMQR_MAX_TIMED_OUT + 1, PATIENCE_MS);
+    WAIT_UNTIL(scene->running == RMQR_MAX_HUNG_THREADS + 1, PATIENCE_MS);
     assert_int_equal(journal_calls(scene->journal, "ok"), 0);
 
     release_the_hung(scene);

@@ -18,7 +18,7 @@ static int kept[2]; /* a pipe of pointers */
 static int keep(rmqr_message *message, void *ledger) {
     (void)ledger;
     void *pointer = message;
-    if (!rmqr_keep(message) || write(kept[1], &pointer, sizeof pointer) != sizeof pointer)
+    if (!rmqr_message_keep(message) || write(kept[1], &pointer, sizeof pointer) != sizeof pointer)
         fail_test("cannot keep a message");
     return 0;
 }
@@ -27,7 +27,7 @@ static void *finish_kept(void *context) {
     chaos_ledger *ledger = context;
     for (void *message; read(kept[0], &message, sizeof message) == sizeof message;) {
         rmqr_emit(message, "", ledger->follow_up_queue.text, NULL, rmqr_message_body(message));
-        rmqr_finish(message, (int)ledger_work_and_emit(ledger, rmqr_message_body(message)));
+        rmqr_message_finish(message, (int)ledger_work_and_emit(ledger, rmqr_message_body(message)));
     }
     fail_test("cannot read a kept message");
 }

@@ -29,14 +29,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *text = strndup((const char *)data, size);
     int64_t duration_ms = 0;
     int64_t again_ms = 0;
-    if (!rmqr_parse_duration(text, &duration_ms)) {
+    if (rmqr_parse_duration(text, &duration_ms, NULL) == RMQR_OK) {
         if (duration_ms < 0 || text[strspn(text, "0123456789.dhms")] ||
             fabsl(roughly_ms(text) - duration_ms) > 1e-15L * duration_ms)
             abort();
-        if (rmqr_parse_duration(cli_format_duration(duration_ms).text, &again_ms) ||
+        if (rmqr_parse_duration(cli_format_duration(duration_ms).text, &again_ms, NULL) ||
             again_ms != duration_ms)
             abort();
     }
+    int64_t unix_ms = -1;
+    if ((rmqr_parse_time(text, &unix_ms, NULL) == RMQR_OK) != (unix_ms >= 0))
+        abort();
     double number = 0;
     if (cli_parse_number(text, &number) && (isnan(number) || !strpbrk(text, "0123456789")))
         abort();

@@ -82,7 +82,7 @@ static void end(void *argument) {
     if (self->kept) {
         self->kept = false;
         owner->core.now_ms = world.now_ms;
-        rmqr_finish(self->message, code);
+        rmqr_message_finish(self->message, code);
         move_on(self);
         return;
     }
@@ -106,14 +106,14 @@ static void begin(run *self) {
     one->failures += run_ms >= rmqr_message_time_left_ms(self->message);
     after(run_ms, end, self);
     if (served->keeps) {
-        self->kept = rmqr_keep(self->message);
+        self->kept = rmqr_message_keep(self->message);
         after(between(0, 1), leave_thread, self);
     }
 }
 
 static bool has_free_thread(const engine *on) {
-    return on->busy_threads <
-           on->inbox.options->threads + rmqr_min(on->inbox.timed_out_handlers, RMQR_MAX_TIMED_OUT);
+    return on->busy_threads < on->inbox.options->threads +
+                                  rmqr_min(on->inbox.timed_out_handlers, RMQR_MAX_HUNG_THREADS);
 }
 
 void handlers_start(engine *on) {

@@ -29,9 +29,12 @@ static void numbers_and_ids_are_masked_and_words_are_not(void **state) {
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         char pattern[100];
-        rmqr_reason_pattern(cases[i][0], pattern);
+        rmqr_reason_pattern(cases[i][0], pattern, sizeof pattern);
         assert_string_equal(pattern, cases[i][1]);
     }
+    char short_pattern[8];
+    rmqr_reason_pattern("order 4711 is unknown", short_pattern, sizeof short_pattern);
+    assert_string_equal(short_pattern, "order #");
 }
 
 static void a_group_has_one_queue_and_class_and_spans_its_times(void **state) {

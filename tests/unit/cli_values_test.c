@@ -18,7 +18,7 @@ static void durations_are_exact(void **state) {
                  {"9223372036854775807ms", INT64_MAX, "106751991167d7h12m55s807ms"}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         int64_t ms = -1;
-        assert_null(rmqr_parse_duration(cases[i].text, &ms));
+        assert_int_equal(rmqr_parse_duration(cases[i].text, &ms, NULL), RMQR_OK);
         assert_int_equal(ms, cases[i].ms);
         assert_string_equal(cli_format_duration(ms).text, cases[i].printed);
     }
@@ -46,7 +46,7 @@ static void doubtful_durations_are_refused(void **state) {
                                  "106751991168d",
                                  "106751991167d8h"};
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
-        if (!rmqr_parse_duration(texts[i], &(int64_t){0}))
+        if (rmqr_parse_duration(texts[i], &(int64_t){0}, NULL) != RMQR_E_INVALID)
             fail_msg("'%s' was accepted", texts[i]);
 }
 

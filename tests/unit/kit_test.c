@@ -26,9 +26,9 @@ static int handle(rmqr_message *message, void *context) {
     rmqr_emit(message, "", "second", NULL, amqp_empty_bytes);
     if (the.retry_after_ms)
         rmqr_retry_after_ms(message, the.retry_after_ms);
-    if (the.keeps && rmqr_keep(message)) {
+    if (the.keeps && rmqr_message_keep(message)) {
         if (the.finishes_at_once)
-            rmqr_finish(message, 0);
+            rmqr_message_finish(message, 0);
         else
             the.kept[the.kept_count++] = message;
     }
@@ -88,7 +88,7 @@ static void the_default_policy_runs_to_the_dlq(void **state) {
         const rmqr_kit_result *retried = expect(RMQR_RETRIED, 1 + i);
         assert_in_range(retried->delay_ms, 1000 << i, 1200 << i);
         assert_int_equal(retried->at_ms, at_ms);
-        assert_int_equal(retried->emitted_count, 0);
+        assert_int_equal(retried->follow_up_count, 0);
         at_ms += retried->delay_ms;
     }
     const rmqr_kit_result *dead = expect(RMQR_DEAD, 6);
@@ -112,10 +112,10 @@ static void follow_ups_of_a_retry_show_their_own_destination(void **state) {
     const rmqr_kit_result *done = expect(RMQR_DONE, 2);
     assert_string_equal(done->reason, "");
     assert_false(rmqr_message_properties(done->message)->_flags & AMQP_BASIC_EXPIRATION_FLAG);
-    assert_int_equal(done->emitted_count, 2);
-    assert_true(bytes_are(rmqr_message_exchange(done->emitted[0]), "out"));
-    assert_true(bytes_are(rmqr_message_routing_key(done->emitted[0]), "first"));
-    assert_true(bytes_are(rmqr_message_routing_key(done->emitted[1]), "second"));
+    assert_int_equal(done->follow_up_count, 2);
+    assert_true(bytes_are(rmqr_message_exchange(done->follow_ups[0]), "out"));
+    assert_true(bytes_are(rmqr_message_routing_key(done->follow_ups[0]), "first"));
+    assert_true(bytes_are(rmqr_message_routing_key(done->follow_ups[1]), "second"));
 }
 
 static void each_immediate_retry_is_a_result(void **state) {
@@ -151,8 +151,8 @@ static void retries_come_back_in_the_order_of_their_times(void **state) {
 
 static void *finish_batch(void *argument) {
     (void)argument;
-    rmqr_finish(the.kept[1], rmqr_fail(the.kept[1], EINVAL, "bad row"));
-    rmqr_finish(the.kept[0], 0);
+    rmqr_message_finish(the.kept[1], rmqr_fail(the.kept[1], EINVAL, "bad row"));
+    rmqr_message_finish(the.kept[0], 0);
     return NULL;
 }
 
@@ -171,7 +171,7 @@ static void a_batch_is_finished_on_another_thread(void **state) {
     assert_int_equal(pthread_create(&thread, NULL, finish_batch, NULL), 0);
     pthread_join(thread, NULL);
     assert_string_equal(expect(RMQR_DEAD, 1)->reason, "bad row");
-    assert_int_equal(expect(RMQR_DONE, 1)->emitted_count, 2);
+    assert_int_equal(expect(RMQR_DONE, 1)->follow_up_count, 2);
     the.finishes_at_once = true;
     assert_int_equal(expect(RMQR_DONE, 1)->at_ms, 0);
 }
@@ -185,11 +185,11 @@ static void a_kept_message_times_out_and_may_outlive_the_kit(void **state) {
     const rmqr_kit_result *late = expect(RMQR_RETRIED, 1);
     assert_int_equal(late->code, ETIMEDOUT);
     assert_int_equal(late->at_ms, 30000);
-    rmqr_finish(the.kept[0], 0);
+    rmqr_message_finish(the.kept[0], 0);
     expect(RMQR_PENDING, 2);
     rmqr_kit_free(the.kit);
     the.kit = NULL;
-    rmqr_finish(the.kept[1], 0);
+    rmqr_message_finish(the.kept[1], 0);
 }
 
 static void an_open_breaker_spends_no_retries(void **state) {

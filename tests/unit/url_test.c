@@ -125,7 +125,7 @@ static rmqr_status log_in_with_file(const char *content) {
     close(file);
     rmqr_options *options = rmqr_options_new("amqp://ann:old@mq/shop", NULL);
     rmqr_options_set_credentials_file(options, path.text);
-    rmqr_status status = rmqr_options_login(options, &login, &error);
+    rmqr_status status = rmqr_options_get_login(options, &login, &error);
     rmqr_options_free(options);
     unlink(path.text);
     return status;

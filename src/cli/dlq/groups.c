@@ -55,7 +55,7 @@ static dlq_group *group_new(const char *queue, const char *failure_class, const 
     group->queue = append(&end, queue);
     group->failure_class = append(&end, failure_class);
     group->example = append(&end, reason);
-    rmqr_reason_pattern(reason, end);
+    rmqr_reason_pattern(reason, end, strlen(reason) + 1);
     group->pattern = end;
     return group;
 }

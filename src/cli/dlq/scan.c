@@ -164,13 +164,12 @@ static int match_times(const dlq_scan *scan) {
     const cli_args *args = scan->args;
     static const char *const flags[] = {"since", "until"};
     int64_t times_ms[] = {0, INT64_MAX};
+    rmqr_error error;
     for (size_t i = 0; i < 2; i++)
-        if (cli_has(args, flags[i]) && !rmqr_parse_time(cli_text(args, flags[i]), &times_ms[i]))
-            return cli_usage_error(args,
-                                   "--%s '%s': write a time with its zone, such as "
-                                   "2026-01-02T03:04:05Z or '2026-01-02 03:04+01:00'. For an age, "
-                                   "use --%s-than",
-                                   flags[i], cli_text(args, flags[i]), i ? "older" : "newer");
+        if (cli_has(args, flags[i]) &&
+            rmqr_parse_time(cli_text(args, flags[i]), &times_ms[i], &error))
+            return cli_usage_error(args, "--%s %s. For an age, use --%s-than", flags[i], error.text,
+                                   i ? "older" : "newer");
     if (times_ms[0] >= times_ms[1])
         return cli_usage_error(args, "--since must be before --until");
     if (cli_has(args, "since"))

@@ -79,7 +79,7 @@ static bool spool_retry(const rmqr_letter *retry, void *spool) {
 
 static void add_row(cli_table *table, const json_t *retry) {
     int64_t due_ms = 0;
-    rmqr_parse_time(cli_string_at(retry, "due_at"), &due_ms);
+    rmqr_parse_time(cli_string_at(retry, "due_at"), &due_ms, NULL);
     int64_t left_ms = (due_ms - dlq_unix_ms() + 999) / 1000 * 1000;
     dlq_table_text(table, cli_string_at(retry, "id"));
     dlq_table_text(table, cli_string_at(retry, "message_id"));

@@ -53,9 +53,9 @@ static bool in_range(const cli_value *value) {
 static int read_duration(const cli_args *args, cli_value *value) {
     const cli_flag *flag = value->flag;
     int64_t duration_ms = 0;
-    const char *problem = rmqr_parse_duration(value->text, &duration_ms);
-    if (problem)
-        return cli_usage_error(args, "--%s '%s': %s", flag->name, value->text, problem);
+    rmqr_error error;
+    if (rmqr_parse_duration(value->text, &duration_ms, &error))
+        return cli_usage_error(args, "--%s %s", flag->name, error.text);
     value->number = (double)duration_ms;
     if (in_range(value))
         return CLI_OK;

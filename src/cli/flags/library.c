@@ -115,7 +115,7 @@ int cli_check_options(const cli_args *args) {
 int cli_login_of(const cli_args *args, rmqr_login *login) {
     rmqr_options *options = cli_options_new(args, NULL);
     rmqr_error error;
-    rmqr_status status = rmqr_options_login(options, login, &error);
+    rmqr_status status = rmqr_options_get_login(options, login, &error);
     rmqr_options_free(options);
     return status ? cli_library_error(args, &error) : CLI_OK;
 }

@@ -78,7 +78,7 @@ static int check_dead(const report *seen, int64_t hidden, int64_t most) {
 /* A user who may only look must still be able to check, and so gets a warning. */
 static int check_none_hidden(const cli_args *args, const rmqr_options *options) {
     rmqr_error error;
-    rmqr_status status = rmqr_queues_check_dlq_depth(options, &error);
+    rmqr_status status = rmqr_queues_check_delayed_retry(options, &error);
     if (status == RMQR_E_CONFLICT)
         return cli_fail("%s: give --api", error.text);
     if (status == RMQR_E_ACCESS)

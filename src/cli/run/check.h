@@ -8,7 +8,7 @@ typedef struct {
     char text[1024];
 } run_problem;
 
-/* `name` is a path, or is looked up on PATH. `problem` is written only if the result is false. */
+/* `name` is a path, or is looked up on PATH. If the result is false, `problem` says why. */
 bool run_can_start(const char *name, run_problem *problem);
 
 #endif

@@ -6,6 +6,7 @@
 #include "cli/run/reason.h"
 #include "cli/run/spawn.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -137,7 +138,9 @@ static bool run_once(attempt *run, run_problem *problem) {
     while (handler->abandoned)
         pause();
     if (failure && run_can_start(name, problem))
-        snprintf(problem->text, sizeof problem->text, "'%s': %s", name, strerror(failure));
+        snprintf(problem->text, sizeof problem->text, "'%s': %s%s", name, strerror(failure),
+                 failure == ENOENT || failure == ENOEXEC ? ": was it built for another system?"
+                                                         : "");
     return !failure && has_really_run(run, problem);
 }
 
