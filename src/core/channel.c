@@ -17,8 +17,6 @@
 #define LAST_ACKS_PAUSE_MS 100
 #define LAST_ACKS_AT_ONCE 8
 
-#define USUAL_DELIVERY_LIMIT 20
-
 void rmqr_channel_init(rmqr_channel *channel, rmqr_inbox *inbox) {
     *channel = (rmqr_channel){.inbox = inbox, .number = channel->number};
     rmqr_list_init(&channel->unacked);
@@ -63,13 +61,12 @@ void rmqr_channel_lost(rmqr_channel *channel) {
 /* A close deletes an auto-delete queue, and costs each message one of a limited number of
  * deliveries. */
 bool rmqr_channel_may_give_back(const rmqr_channel *channel) {
-    const rmqr_queue_traits *traits = &channel->inbox->traits;
-    int64_t limit = traits->known ? traits->delivery_limit : USUAL_DELIVERY_LIMIT;
+    int64_t limit = rmqr_likely_delivery_limit(channel->inbox);
     RMQR_EACH(node, &channel->unacked) {
         if (limit >= 0 && rmqr_message_deliveries(rmqr_unacked_at(node)) >= limit / 2)
             return false;
     }
-    return !traits->auto_delete;
+    return !channel->inbox->traits.auto_delete;
 }
 
 void rmqr_channel_close(rmqr_channel *channel) {

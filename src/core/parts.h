@@ -32,6 +32,11 @@ static inline bool rmqr_is_out_of_threads(const rmqr_inbox *inbox) {
            late_and_kept >= inbox->options->max_kept + RMQR_MAX_HUNG_THREADS;
 }
 
+/* Without the permission to learn the queue's limit, the broker's default is assumed. */
+static inline int64_t rmqr_likely_delivery_limit(const rmqr_inbox *inbox) {
+    return inbox->traits.known ? inbox->traits.delivery_limit : 20;
+}
+
 static inline void rmqr_core_heard(rmqr_core *core) {
     core->heard_at_ms = core->now_ms;
     core->unanswered = false;

@@ -90,7 +90,7 @@ bool rmqr_quarantine_forbids_crash(rmqr_core *core) {
 /* While the broker takes no copies, crash after crash would wear a message down to its limit. */
 static void await_copy(rmqr_inbox *inbox, int deliveries) {
     rmqr_core *core = inbox->core;
-    int64_t limit = inbox->traits.delivery_limit;
+    int64_t limit = rmqr_likely_delivery_limit(inbox);
     bool endangered =
         limit >= 0 && deliveries >= rmqr_max(MOST_DELIVERIES, limit - LAST_DELIVERIES);
     core->striking_until_ms = endangered || rmqr_quarantine_forbids_crash(core)
@@ -149,9 +149,13 @@ rmqr_message *rmqr_quarantine_pick(rmqr_inbox *inbox) {
         return rmqr_message_at(inbox->waiting.next);
     if (is_striking(inbox->core))
         return NULL;
+    /* Another queue's unread message may be near its limit, and a crash would count against it. */
+    bool others_unread = inbox->core->input_paused && inbox->core->inboxes->next;
     RMQR_EACH(node, &inbox->waiting) {
         rmqr_message *message = rmqr_message_at(node);
-        if (message->suspicion == 0 || taken[message->suspicion] < slots(inbox, message->suspicion))
+        bool has_slot =
+            message->suspicion == 0 || taken[message->suspicion] < slots(inbox, message->suspicion);
+        if (has_slot && !(message->uncopied && others_unread))
             return message;
         if (rmqr_capacity(inbox) == 1)
             break; /* one thread keeps the queue's order */

@@ -95,6 +95,6 @@ int main(int argc, char **argv) {
         for (const scenario *each = progress_scenarios; each->name; each++)
             worst = (int)rmqr_max(worst, play_seeds(each, round));
         round++;
-    } while (worst == 0 && rmqr_now_ms() < end_ms);
+    } while (worst >= 0 && rmqr_now_ms() < end_ms);
     return worst < 0 ? usage(only) : worst > 0;
 }

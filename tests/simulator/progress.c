@@ -339,11 +339,13 @@ static void play_full_memory(void) {
 
 /* No copy can be made, and a classic queue's culprit goes on crashing a quorum queue's worker. */
 static void play_no_copies(void) {
-    service *classic = add_service(plain_queue(false), "%s", "");
+    service *classic = add_service(plain_queue(false), "threads=4 memory_budget_bytes=1048576");
     service *quorum = add_service(plain_queue(true), "%s", "");
     start_workers(1);
     run_for(SECOND);
+    /* In some runs the culprit's neighbours fill the memory, so the other queue is not read. */
     produce((order){classic, CRASHING, .run_ms = 10}, 0);
+    produce_many(between(0, 1) ? 12 : 0, (order){classic, .run_ms = 50, .size = 300000});
     produce_many(3, (order){quorum, .run_ms = 3 * SECOND});
     refuse_copies(classic, 5 * MINUTE);
     refuse_copies(quorum, 5 * MINUTE);
@@ -383,7 +385,7 @@ const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"neighbours", play_neighbours, 20},
                                        {"distance", play_distance, 4},
                                        {"standstill", play_standstill, 5},
-                                       {"no-copies", play_no_copies, 5},
+                                       {"no-copies", play_no_copies, 10},
                                        {"bystander", play_bystander, 20},
                                        {"full-memory", play_full_memory, 10},
                                        {NULL, NULL, 0}};
