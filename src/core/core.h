@@ -107,6 +107,8 @@ typedef struct {
     int64_t acked_at_ms;
     int64_t excused_until_ms; /* 0 unless this process has lived through a lost channel */
     int64_t count_at_ms;      /* when to look for suspects */
+    bool
+        strike_refused; /* in this run of redeliveries, so a culprit may be among those that wait */
 } rmqr_quarantine;
 
 /* Running one suspect alone: suspects.c. */

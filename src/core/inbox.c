@@ -145,7 +145,7 @@ void rmqr_core_copied(rmqr_message *message) {
         return;
     }
     /* The broker could not take an optional copy, so the message runs in place. */
-    message->uncopied = true;
+    inbox->quarantine.strike_refused = true;
     rmqr_quarantine_free_slot(message, false);
     move(message, RMQR_STAGE_WAITING, &inbox->waiting);
     if (!message->channel && !message->rescued)

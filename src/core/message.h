@@ -61,8 +61,7 @@ struct rmqr_message {
     int suspicion; /* see quarantine.c */
     int slot;      /* the one of the quarantine's that it takes, or -1 */
     bool in_handler, finished, probe, reported;
-    bool uncopied; /* the broker did not take its optional copy */
-    bool rescued;  /* its queue may be gone, so it is seen through even with no channel */
+    bool rescued; /* its queue may be gone, so it is seen through even with no channel */
 
     /* The outbox's, while it is copying. */
     int copies_left;

@@ -139,6 +139,7 @@ bool rmqr_quarantine_admit(rmqr_message *message, bool redelivered) {
     message->suspicion = (int)rmqr_min(message->history.crash_count, RMQR_DEGREES - 1);
     if (!redelivered)
         memset(inbox->quarantine.redelivered, 0, sizeof inbox->quarantine.redelivered);
+    inbox->quarantine.strike_refused &= redelivered;
     return redelivered && admit_redelivered(message, excused);
 }
 
@@ -150,12 +151,11 @@ rmqr_message *rmqr_quarantine_pick(rmqr_inbox *inbox) {
     if (is_striking(inbox->core))
         return NULL;
     /* Another queue's unread message may be near its limit, and a crash would count against it. */
-    bool others_unread = inbox->core->input_paused && inbox->core->inboxes->next;
+    if (inbox->quarantine.strike_refused && inbox->core->input_paused && inbox->core->inboxes->next)
+        return NULL;
     RMQR_EACH(node, &inbox->waiting) {
         rmqr_message *message = rmqr_message_at(node);
-        bool has_slot =
-            message->suspicion == 0 || taken[message->suspicion] < slots(inbox, message->suspicion);
-        if (has_slot && !(message->uncopied && others_unread))
+        if (message->suspicion == 0 || taken[message->suspicion] < slots(inbox, message->suspicion))
             return message;
         if (rmqr_capacity(inbox) == 1)
             break; /* one thread keeps the queue's order */

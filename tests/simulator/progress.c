@@ -329,7 +329,7 @@ static void play_full_memory(void) {
     for (int i = 0; i < 30; i++)
         produce((order){large, .run_ms = 2 * SECOND, .size = 300000}, 0);
     start_workers(1);
-    for (int kills = 0; kills < 6; kills++) {
+    for (int kills = 0; kills < 20; kills++) {
         run_for(1500);
         process_kill(world.workers[0]);
     }
