@@ -47,7 +47,7 @@ void scene_reset_options(test_scene *scene, const char *url) {
     scene->options = scripted_options(url ? url : scene->url.text, scene->queue.text);
 }
 
-static test_scene *open_scene(consumer_way way, const char *url, test_name queue) {
+test_scene *scene_open(consumer_way way, const char *url, test_name queue) {
     test_scene *scene = must_alloc(sizeof *scene);
     scene->way = way;
     scene->url = format_name("%s", url);
@@ -64,22 +64,13 @@ static test_scene *open_scene(consumer_way way, const char *url, test_name queue
 }
 
 test_scene *scene_new_of_type(consumer_way way, queue_type type) {
-    test_scene *scene = open_scene(way, broker_url(), unique_name("orders"));
+    test_scene *scene = scene_open(way, broker_url(), unique_name("orders"));
     scene->type = type;
     client_declare(scene->client, scene->queue.text, type, amqp_empty_table);
     return scene;
 }
 
 test_scene *scene_new(consumer_way way) { return scene_new_of_type(way, QUEUE_CLASSIC); }
-
-test_scene *scene_new_in_vhost(consumer_way way, const char *default_queue_type) {
-    test_name vhost = api_new_vhost(default_queue_type);
-    test_scene *scene =
-        open_scene(way, broker_url_as("guest", "guest", vhost.text).text, format_name("orders"));
-    scene->vhost = vhost;
-    scene_fixed_delay(scene, 1, 20);
-    return scene;
-}
 
 void scene_free(test_scene *scene) {
     scene->gate = GATE_OPEN;
@@ -98,7 +89,7 @@ void scene_free(test_scene *scene) {
     free(config);
     client_close(scene->client);
     if (*scene->vhost.text)
-        api_delete_vhost(scene->vhost.text);
+        scene->delete_vhost(scene->vhost.text);
     rmqr_options_free(scene->options);
     journal_free(scene->journal);
     free(scene);

@@ -31,6 +31,7 @@ typedef struct {
     consumer_way way;
     queue_type type;
     test_name vhost, url; /* the vhost is "" unless the scene has its own */
+    void (*delete_vhost)(const char *name);
     test_name queue, dlq, suspects;
     test_name lane; /* the retry queue for SCENE_DELAY_MS */
     test_client *client;
@@ -57,6 +58,8 @@ typedef struct {
 test_scene *scene_new(consumer_way way);
 test_scene *scene_new_of_type(consumer_way way, queue_type type);
 
+/* With a main queue that is not declared yet. */
+test_scene *scene_open(consumer_way way, const char *url, test_name queue);
 /* In a vhost of its own, for tests that set policies, limits or a default queue type, which may be
  * NULL. The main queue is "orders", and does not exist yet. The policy is one retry after 20 ms. */
 test_scene *scene_new_in_vhost(consumer_way way, const char *default_queue_type);
