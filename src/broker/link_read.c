@@ -12,6 +12,9 @@
 #define MAX_FRAMES_AT_ONCE 1024
 #define MAX_BYTES_AT_ONCE (256 << 10)
 
+/* In a flood, waking for each few messages costs more than they do. */
+#define GATHER_NS 600000
+
 static amqp_bytes_t keep_name(char *buffer, amqp_bytes_t name) {
     if (name.len > 0)
         memcpy(buffer, name.bytes, name.len);
@@ -225,6 +228,8 @@ bool rmqr_link_wait(rmqr_link *link, int wakeup_fd, bool for_room, int64_t deadl
          .events = (short)((link->deaf ? POLLRDHUP : POLLIN) | (for_room ? POLLOUT : 0))},
         {.fd = wakeup_fd, .events = POLLIN},
     };
+    if (link->flooded && !buffered)
+        (void)ppoll(&watched[1], 1, &(struct timespec){.tv_nsec = GATHER_NS}, NULL);
     (void)poll(watched, 2, buffered ? 0 : rmqr_ms_until(rmqr_min(deadline_ms, link->tick_at_ms)));
 
     int64_t now_ms = rmqr_now_ms();

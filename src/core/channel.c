@@ -126,6 +126,11 @@ static int worth_gathering(rmqr_channel *channel) {
     return spare < LEAST_SPARE ? 0 : spare / 4;
 }
 
+bool rmqr_core_results_can_wait(rmqr_inbox *inbox) {
+    return rmqr_list_empty(&inbox->needs_copy) && rmqr_core_has_flowing_work(inbox) &&
+           safe_at_front(&inbox->channel) < worth_gathering(&inbox->channel);
+}
+
 void rmqr_channel_ack(rmqr_channel *channel) {
     rmqr_inbox *inbox = channel->inbox;
     rmqr_core *core = inbox->core;

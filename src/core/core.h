@@ -217,6 +217,8 @@ void rmqr_core_copied(rmqr_message *message);
 bool rmqr_core_can_start(rmqr_inbox *inbox);
 /* True if a thread that finishes now can go straight on, without a step in between. */
 bool rmqr_core_has_flowing_work(const rmqr_inbox *inbox);
+/* True if the results so far are successes, and too few to be worth an ack yet. */
+bool rmqr_core_results_can_wait(rmqr_inbox *inbox);
 /* The next message for a free thread, or NULL. */
 rmqr_message *rmqr_core_start(rmqr_inbox *inbox);
 /* The handler has returned: it kept the message, is past its deadline, or has been judged. */

@@ -188,6 +188,7 @@ void rmqr_consuming_begin_turn(rmqr_consuming *consuming) {
 
 void rmqr_consuming_end_turn(rmqr_consuming *consuming) {
     consuming->link.deaf = consuming->core.input_paused;
+    consuming->link.flooded = consuming->core.now_ms < consuming->flooded_until_ms;
     pthread_mutex_unlock(&consuming->lock);
     rmqr_post(consuming->publishing, &consuming->unposted);
     rmqr_consuming_send(consuming);

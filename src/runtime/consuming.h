@@ -31,6 +31,7 @@ typedef struct {
     /* The loop's own. Both batches keep system calls out from under the lock. */
     rmqr_link link;
     unsigned news;
+    int64_t flooded_until_ms;
     size_t body_read;       /* the link's, at the last turn */
     rmqr_error start_error; /* why no queue could be set up, if that is a mistake */
     amqp_bytes_t own_tag;   /* in a program's own loop, its consumer's; empty until it is known */

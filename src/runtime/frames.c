@@ -6,6 +6,9 @@
 #include "base/text.h"
 #include "base/thread.h"
 
+/* So many messages in one read are a flood, if the prefetch is deep enough to bridge a pause. */
+enum { FLOOD_MESSAGES = 8, FLOOD_PREFETCH = 128, FLOOD_MS = 2 };
+
 static rmqr_channel *channel_numbered(rmqr_core *core, amqp_channel_t number) {
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
         if (inbox->channel.number == number)
@@ -15,6 +18,7 @@ static rmqr_channel *channel_numbered(rmqr_core *core, amqp_channel_t number) {
 
 void rmqr_consuming_deliver(rmqr_consuming *consuming) {
     rmqr_core *core = &consuming->core;
+    int deeply_prefetched = 0;
     for (size_t i = 0; i < consuming->arrival_count; i++) {
         const rmqr_arrival *arrival = &consuming->arrivals[i].arrival;
         rmqr_channel *channel = consuming->arrivals[i].channel;
@@ -25,9 +29,13 @@ void rmqr_consuming_deliver(rmqr_consuming *consuming) {
                 rmqr_core_attached(channel->inbox);
             consumer = 1;
         }
+        deeply_prefetched +=
+            !core->own_loop && channel->inbox->subscription.prefetch >= FLOOD_PREFETCH;
         rmqr_core_delivered(channel, consuming->arrivals[i].message, arrival->tag, consumer,
                             arrival->redelivered);
     }
+    if (deeply_prefetched >= FLOOD_MESSAGES)
+        consuming->flooded_until_ms = core->now_ms + FLOOD_MS;
     consuming->busy |= consuming->arrival_count > 0;
     consuming->arrival_count = 0;
 }

@@ -50,7 +50,8 @@ static void *run_thread(void *argument) {
         rmqr_message *message = rmqr_core_start(inbox);
         if (message) {
             run_message(self, message);
-        } else if (has_results && rmqr_consuming_needs_wakeup(consuming)) {
+        } else if (has_results && !(consuming->lingering && rmqr_core_results_can_wait(inbox)) &&
+                   rmqr_consuming_needs_wakeup(consuming)) {
             pthread_mutex_unlock(&consuming->lock);
             rmqr_wakeup_send(consuming->publishing->done_fd);
             rmqr_consuming_enter(consuming, rmqr_now_ms());
