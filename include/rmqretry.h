@@ -995,8 +995,9 @@ RMQR_API void rmqr_scan_drop_header(rmqr_scan *scan, const char *name);
 /*
  * Makes a replay cautious. It sends this many letters, waits `wait_ms`, and goes on only if none
  * came back to the DLQ. It keeps watching, and waits once more at the end. If a letter comes back
- * it stops with RMQR_E_REFUSED, and the error gives the new reason. Make the wait longer than all
- * of a message's retries take.
+ * it stops with RMQR_E_REFUSED, and the error gives the new reason. It also stops if their queue
+ * has no consumer. Make the wait longer than all of a message's retries take. While a worker's
+ * breaker is open, no letter comes back.
  */
 RMQR_API void rmqr_scan_set_canary(rmqr_scan *scan, uint64_t letters, int64_t wait_ms);
 /* True: a replay or a delete reports what it would do, at full speed. Default false. */
@@ -1029,7 +1030,7 @@ RMQR_API void rmqr_scan_set_force(rmqr_scan *scan, bool force);
  * connection errors, it can return:
  *   RMQR_E_NOT_FOUND   no such DLQ, target or exchange
  *   RMQR_E_BUSY        another scan is running, or the DLQ has consumers
- *   RMQR_E_REFUSED     letters near a delivery limit could not be replaced, or a canary came back
+ *   RMQR_E_REFUSED     letters near a delivery limit could not be replaced, or a canary failed
  *   RMQR_E_CONFLICT    reading could delete letters, or the queue is not a DLQ: it is a retry
  *                      queue, or "<its name>.dlq" exists. The text says what to do
  */

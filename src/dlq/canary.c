@@ -55,13 +55,21 @@ bool rmqr_canary_is_busy(const rmqr_run *run) {
     return *canary->mark && !run->stopped && (canary->checking || run->done > canary->watched);
 }
 
-/* They cannot have come back, then, so the wait has proved nothing. */
-static void warn_if_unread(rmqr_run *run) {
+/* A canary that has not been tried cannot have come back, and then the wait has proved nothing. */
+static void check_tried(rmqr_run *run) {
     rmqr_depth depth;
     const char *queue = run->canary.last_target;
-    if (!rmqr_queue_look(&run->sender.link, queue, &depth, NULL) && depth.consumers == 0 &&
-        depth.messages > 0)
-        rmqr_warn(run, "queue '%s' has no consumer, so the replayed messages have not been tried",
+    if (rmqr_queue_look(&run->sender.link, queue, &depth, NULL) || depth.messages == 0)
+        return;
+    if (depth.consumers == 0)
+        rmqr_error_set(&run->error, RMQR_E_REFUSED,
+                       "stopped, because queue '%s' has no consumer to try the replayed messages: "
+                       "start a worker first",
+                       queue);
+    else
+        rmqr_warn(run,
+                  "messages still wait in queue '%s', so the replayed ones may not have been "
+                  "tried: check that its worker's breaker is not open",
                   queue);
 }
 
@@ -86,7 +94,7 @@ static void end_check(rmqr_run *run) {
         canary->checked_at_ms < canary->wait_until_ms)
         return;
     if (canary->watched == 0)
-        warn_if_unread(run);
+        check_tried(run);
     canary->watched = run->done;
     canary->wait_until_ms = 0;
 }

@@ -79,7 +79,7 @@ static void where_it_cannot_know_it_refuses(void **state) {
     expect_refusal(desk, ARGS("prune", "orders", "--yes", "--url", url.text), "tag 'monitoring'");
 
     amqp_connection_state_t other = connect_as_release_1(desk);
-    expect_refusal(desk, ARGS("prune", "orders", "--yes"), "is of release 1");
+    expect_refusal(desk, ARGS("prune", "orders", "--yes"), "is of version 1.0");
     plain_close(other);
 
     other = plain_connect(desk->url.text);

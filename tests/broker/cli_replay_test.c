@@ -68,21 +68,42 @@ static void letters_that_fail_after_the_last_is_sent_fail_the_run(void **state) 
     stop_worker(desk, worker);
 }
 
+static void canaries_that_nobody_tries_stop_the_replay(void **state) {
+    test_desk *desk = *state;
+    bury_numbered(desk, 40);
+    desk_script(desk, "rmqretry replay $DLQ --to $Q --canary 5 --canary-wait 100ms", 1,
+                "has no consumer");
+    desk_expect_depth(desk, desk->queue.text, 5);
+    desk_expect_depth(desk, desk->dlq.text, 35);
+}
+
+/* It holds one message and leaves the rest, as a worker does while its breaker is open. */
+static amqp_connection_state_t start_idle_consumer(test_desk *desk) {
+    amqp_connection_state_t connection = plain_connect(NULL);
+    assert_non_null(amqp_basic_qos(connection, CLIENT_CHANNEL, 0, 1, false));
+    assert_non_null(amqp_basic_consume(connection, CLIENT_CHANNEL,
+                                       amqp_cstring_bytes(desk->queue.text), amqp_empty_bytes,
+                                       false, false, false, amqp_empty_table));
+    return connection;
+}
+
 static void other_newcomers_neither_stop_the_replay_nor_join_it(void **state) {
     test_desk *desk = *state;
     desk_bury(desk, "kept", "poison", "bad");
     bury_numbered(desk, 200);
+    amqp_connection_state_t idle = start_idle_consumer(desk);
     test_child *replay =
         desk_start(desk, "rmqretry replay $DLQ --to $Q --reason timeout --canary 5 "
                          "--canary-wait 2s --rate 200");
-    WAIT_UNTIL(client_depth(desk->client, desk->queue.text) >= 5, PATIENCE_MS);
+    WAIT_UNTIL(client_depth(desk->client, desk->queue.text) >= 4, PATIENCE_MS);
     desk_bury(desk, "new", "exhausted", "timeout");
     WAIT_UNTIL(client_depth(desk->client, desk->queue.text) >= 20, PATIENCE_MS);
     desk_bury(desk, "newer", "exhausted", "timeout");
     command_finish(replay, 0);
     assert_string_equal(child_stdout(replay), "Replayed 200 of 201 letters.\n");
-    assert_contains(child_stderr(replay), "has no consumer");
+    assert_contains(child_stderr(replay), "may not have been tried");
     child_free(replay);
+    plain_close(idle);
     desk_expect_ids(desk, "kept new newer ");
     desk_expect_depth(desk, desk->queue.text, 200);
     desk_expect_numbers(desk, desk->queue.text, 200);
@@ -91,10 +112,11 @@ static void other_newcomers_neither_stop_the_replay_nor_join_it(void **state) {
 static void a_watched_replay_loses_nothing_when_it_is_stopped_or_killed(void **state) {
     test_desk *desk = *state;
     bury_numbered(desk, 1500);
+    amqp_connection_state_t idle = start_idle_consumer(desk);
     /* While it waits for the canaries, and while it sends the rest. */
     for (int round = 0; round < 4; round++) {
         int signal_number = round < 2 ? SIGKILL : SIGTERM;
-        int64_t due = client_depth(desk->client, desk->queue.text) + (round % 2 ? 40 : 5);
+        int64_t due = client_depth(desk->client, desk->queue.text) + (round % 2 ? 40 : 4);
         test_child *replay =
             desk_start(desk, format_name("exec \"$RMQRETRY_CLI\" replay $DLQ --to $Q --rate 200 "
                                          "--canary 5 --canary-wait %s",
@@ -106,6 +128,7 @@ static void a_watched_replay_loses_nothing_when_it_is_stopped_or_killed(void **s
         child_free(replay);
         desk_await_scan_end(desk, desk->dlq.text);
     }
+    plain_close(idle);
     desk_script(desk, "rmqretry replay $DLQ --to $Q", 0, "Replayed");
     desk_expect_numbers(desk, desk->queue.text, 1500);
 }
@@ -231,6 +254,7 @@ static void other_frameworks_letters_are_replayed_or_left_alone(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_EACH_DLQ(canaries_that_come_back_stop_the_replay),
+        ON_EACH_DLQ(canaries_that_nobody_tries_stop_the_replay),
         ON_EACH_DLQ(the_watch_goes_on_after_the_canaries),
         AT_DESK(letters_that_fail_after_the_last_is_sent_fail_the_run, QUEUE_QUORUM),
         ON_EACH_DLQ(other_newcomers_neither_stop_the_replay_nor_join_it),

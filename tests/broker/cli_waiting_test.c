@@ -61,6 +61,7 @@ static int teardown(void **state) {
 static void waiting_says_where_a_message_is_and_when_it_is_due(void **state) {
     test_desk *desk = *state;
     desk_script(desk, WAITING, 0, "is waiting");
+    desk_script(desk, WAITING, 0, "only --api finds");
     add_retries(desk, HOUR_MS, HOUR_MS - 60000, 4710, 2);
     add_retries(desk, 2 * HOUR_MS, 2 * HOUR_MS, 4712, 1);
     desk_script(desk, WAITING "--json | jq -sc 'map([.message_id, .attempt, .due_at[11:16]])'", 0,

@@ -14,7 +14,7 @@ static void status_shows_depths_and_consumers_and_creates_nothing(void **state) 
     assert_contains(child_stdout(desk->other), "  ROLE   MESSAGES  CONSUMERS\n");
     assert_contains(child_stdout(desk->other), ".dlq        dlq          12          0\n");
     assert_contains(child_stdout(desk->other), ".retry.100  retry   missing          -\n");
-    assert_contains(child_stderr(desk->other), "same policy flags");
+    assert_contains(child_stderr(desk->other), "same retry flags");
     test_name lane = format_name("%s.retry.100", queue);
     assert_int_equal(client_depth(desk->client, lane.text), -1);
 

@@ -69,7 +69,7 @@ static int read_connection(const json_t *connection, const char *queue, json_t *
     bool silent = !*claim && cli_string_is(properties, "connection_name", publisher);
     free(publisher);
     if (silent)
-        return cli_fail("a worker or engine for '%s' (connection %s) is of release 1, which does "
+        return cli_fail("a worker or engine for '%s' (connection %s) is of version 1.0, which does "
                         "not say which retry queues it uses: upgrade or stop it first",
                         queue, cli_string_at(connection, "name"));
     if (strcmp(claim, "*") == 0)

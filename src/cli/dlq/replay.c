@@ -67,7 +67,8 @@ const cli_command cli_replay = {
         "skipped or there were none. It is 1 after a failure or Ctrl-C, or if a letter is stuck: "
         "its queue is unknown, gone or full, so it stays in the DLQ. An --id that matches nothing "
         "is a failure too, and so is a letter that comes back under --canary. Add --rate to that, "
-        "or all may be sent before one can fail.\n\n"
+        "or all may be sent before one can fail. A canary needs a running worker, and proves "
+        "nothing while that worker's breaker is open.\n\n"
         "The dead letters of Spring AMQP, MassTransit, NServiceBus, Rascal and Celery lose the "
         "headers that would spend their new budget. A letter that names no queue goes to 'orders' "
         "if the DLQ is 'orders.dlq' or 'orders_error' and that queue exists.",

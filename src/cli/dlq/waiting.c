@@ -49,13 +49,16 @@ static int find_by_flags(const cli_args *args, dlq_names *queues) {
     if (status)
         return cli_library_error(args, &error);
     if (queues->count == 0)
-        return cli_fail("these flags match no retry queue of '%s': give the worker's policy "
+        return cli_fail("these flags match no retry queue of '%s': give the worker's retry "
                         "flags, or --api to find the queues",
                         args->operands[0]);
     if (found.missing > 0)
         cli_message("warning: %zu of the retry queues that these flags name do not exist, so "
-                    "retries may wait in others: give the worker's policy flags, or --api",
+                    "retries may wait in others: give the worker's retry flags, or --api",
                     found.missing);
+    else if (!cli_has(args, "json"))
+        cli_message("only --api finds the retry queues of other flags, such as a rule's or an "
+                    "earlier delay's");
     return CLI_OK;
 }
 
@@ -144,8 +147,8 @@ const cli_command cli_waiting = {
     .summary = "list the retries that are waiting",
     .description =
         "Lists the messages in the retry queues of QUEUE, with their next attempt, the last "
-        "reason and when each is due, and leaves them there. Give the worker's policy flags, or "
-        "--api, which also finds the retry queues of earlier policies.\n\n"
+        "reason and when each is due, and leaves them there. Give the worker's retry flags, or "
+        "--api, which also finds the retry queues of earlier flags.\n\n"
         "A retry that falls due while its queue is being read goes back when the read ends. On "
         "RabbitMQ 4.0 to 4.2 the broker sends a retry back early once it has been read 21 times, "
         "so do not run this in a loop there: status has the counts.",
@@ -188,7 +191,7 @@ const cli_command cli_retry_now = {
     .description =
         "Sends the messages in the retry queues of QUEUE back to it without waiting for their "
         "delays. They keep their counts, so each spends the attempt that it was waiting for. A "
-        "retry leaves its queue once the broker has confirmed the copy. Give the worker's policy "
+        "retry leaves its queue once the broker has confirmed the copy. Give the worker's retry "
         "flags, or --api.\n\n"
         "The retries of the queue that is being read cannot fall due meanwhile, even those that "
         "the filters leave, so a slow --rate delays them. The exit code is as for replay.",

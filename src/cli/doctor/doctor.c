@@ -60,7 +60,7 @@ static void add_planned(const rmqr_queue *queue, void *context) {
                     : !strcmp(queue->role, "retry") ? ROLE_RETRY
                                                     : ROLE_SUSPECT;
     json_t *found = json_object_get(exam->vhost.queues, queue->name);
-    /* With no policy flags, the retry queues that the broker has are the ones that are meant. */
+    /* With no retry flags, the retry queues that the broker has are the ones that are meant. */
     if (role == ROLE_RETRY && !found && !cli_names_retry_queues(exam->args) &&
         json_object_get(exam->vhost.retry_queues, exam->args->operands[0]))
         return;

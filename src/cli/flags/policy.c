@@ -1,7 +1,7 @@
 #include "cli/flags/policy.h"
 
 const cli_flag_group cli_policy_flags = {
-    "Policy",
+    "Retries",
     (const cli_flag[]){
         {"retries", CLI_INTEGER, "N",
          "retries before the DLQ (default 5, or one for each of --delays)", .option = "retries"},

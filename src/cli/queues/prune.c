@@ -16,7 +16,7 @@ typedef struct {
     const char *queue;
     cli_vhost vhost;
     json_t *claimed;    /* TTLs, as keys */
-    json_t *planned;    /* the names that the policy flags give, as keys */
+    json_t *planned;    /* the names that the retry flags give, as keys */
     json_t *candidates; /* queues */
     size_t asked;       /* about this many of them so far */
     const char *deleting;
@@ -200,7 +200,7 @@ const cli_command cli_prune = {
         "running worker or engine can use. Where it cannot know, it refuses. It needs --api, with "
         "a user that has the tag 'monitoring'.\n\n"
         "A worker that is not running declares its retry queues again when it starts. If it has "
-        "--no-declare, give its policy flags here: the retry queues that they name are kept.",
+        "--no-declare, give its retry flags here: the retry queues that they name are kept.",
     .example = "rmqretry prune orders --api http://localhost:15672",
     .groups = {&flags, &cli_api_flags, &cli_policy_flags, &cli_queue_flags},
     .run = run_prune};

@@ -89,13 +89,13 @@ static int check_none_hidden(const cli_args *args, const rmqr_options *options) 
 static void say_what_is_unseen(const report *seen, bool for_people, bool checking) {
     if (seen->retry_queues > 0 && seen->retry_queues_missing == seen->retry_queues)
         cli_message("the flags match no retry queues, so waiting retries are not counted: give the "
-                    "same policy flags as the worker has, or --api");
+                    "same retry flags as the worker has, or --api");
     else if (for_people && seen->retry_queues_missing > 0)
-        cli_message("some retry queues are missing: if a worker has run, give the same policy "
+        cli_message("some retry queues are missing: if a worker has run, give the same retry "
                     "flags, or --api");
     else if (for_people && !checking)
         cli_message("only --api counts retries that the broker holds back, and those in the retry "
-                    "queues of an earlier policy");
+                    "queues of earlier flags");
 }
 
 static int inspect(const cli_args *args, const rmqr_options *options) {
@@ -246,10 +246,10 @@ const cli_command cli_status = {
     .summary = "show the depths of a queue's retry queues and DLQ, or of all queues",
     .description =
         "Shows the ready messages and the consumers of QUEUE, its retry queues and its DLQ, and "
-        "creates nothing. The policy decides the names of the retry queues, so give the same "
-        "flags as the worker has.\n\n"
-        "With --api it needs no policy flags: it finds the retry queues itself, those of earlier "
-        "policies too, and also counts the retries that the broker holds back. Those figures lag "
+        "creates nothing. The retry flags decide the names of the retry queues, so give the same "
+        "ones as the worker has.\n\n"
+        "With --api it needs no retry flags: it finds the retry queues itself, those of earlier "
+        "flags too, and also counts the retries that the broker holds back. Those figures lag "
         "by some seconds. With --api and no QUEUE it gives a row for each queue of the vhost, "
         "worst first.",
     .example = "rmqretry status orders\nrmqretry status orders --max-dead 0 >/dev/null\n"
