@@ -48,6 +48,7 @@ typedef struct {
     const rmqr_options *options;
     const char *purpose; /* shown in the broker's list of connections */
     rmqr_listener listener;
+    rmqr_listener side_listener; /* if it is set, it gets the side channel's deliveries instead */
 
     /* The owner may set these. */
     int queue_channels; /* how many open with the link */

@@ -52,8 +52,10 @@ static void finish_message_if_whole(rmqr_link *link) {
     rmqr_arrival arrival = link->arrival;
     link->arrival = (rmqr_arrival){0};
     link->bytes_read += link->body_read;
-    if (link->listener.on_message)
-        link->listener.on_message(link->listener.context, &arrival);
+    bool aside = arrival.channel == RMQR_SIDE_CHANNEL && link->side_listener.on_message;
+    const rmqr_listener *listener = aside ? &link->side_listener : &link->listener;
+    if (listener->on_message)
+        listener->on_message(listener->context, &arrival);
     else
         rmqr_content_release(arrival.content);
     if (arrival.method == AMQP_BASIC_GET_OK_METHOD)

@@ -25,27 +25,15 @@
 
 typedef struct {
     rmqr_link *link;
-    rmqr_listener owner; /* hears all but the scratch queue's deliveries */
     int deliveries;
     rmqr_arrival last;
 } trial;
 
 static void on_message(void *context, const rmqr_arrival *arrival) {
     trial *run = context;
-    if (arrival->method == AMQP_BASIC_DELIVER_METHOD) {
-        run->deliveries++;
-        run->last = *arrival;
-    }
-    if (arrival->method != AMQP_BASIC_DELIVER_METHOD && run->owner.on_message)
-        run->owner.on_message(run->owner.context, arrival);
-    else
-        rmqr_content_release(arrival->content);
-}
-
-static void on_notice(void *context, const amqp_method_t *method) {
-    const trial *run = context;
-    if (run->owner.on_notice)
-        run->owner.on_notice(run->owner.context, method);
+    run->deliveries++;
+    run->last = *arrival;
+    rmqr_content_release(arrival->content);
 }
 
 static rmqr_status call(rmqr_link *link, amqp_method_number_t id, void *method, rmqr_error *error) {
@@ -115,8 +103,8 @@ static void clean_up(rmqr_link *link, amqp_bytes_t queue) {
 static rmqr_limit try_on(rmqr_link *link, amqp_bytes_t queue, int *limit, rmqr_error *error) {
     if (create(link, queue, error))
         return RMQR_LIMIT_UNKNOWN;
-    trial run = {.link = link, .owner = link->listener};
-    link->listener = (rmqr_listener){on_message, on_notice, &run};
+    trial run = {.link = link};
+    link->side_listener = (rmqr_listener){on_message, NULL, &run};
     amqp_basic_consume_t consume = {.queue = queue, .consumer_tag = amqp_cstring_bytes(CONSUMER)};
     rmqr_limit result = RMQR_LIMIT_UNKNOWN;
     if (!call(link, AMQP_BASIC_QOS_METHOD, &(amqp_basic_qos_t){.prefetch_count = 1}, error) &&
@@ -127,7 +115,7 @@ static rmqr_limit try_on(rmqr_link *link, amqp_bytes_t queue, int *limit, rmqr_e
     }
     *limit = run.deliveries - 2;
     clean_up(link, queue);
-    link->listener = run.owner;
+    link->side_listener = (rmqr_listener){0};
     return result;
 }
 
