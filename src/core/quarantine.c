@@ -33,6 +33,7 @@
 #define LAST_DELIVERIES 4
 
 #define ACK_TRAVEL_MS 100
+#define SILENCE_MS 500
 
 static int slots(const rmqr_inbox *inbox, int suspicion) {
     if (suspicion == 0)
@@ -104,6 +105,10 @@ static bool admit_redelivered(rmqr_message *message, bool excused) {
     bool near_limit = is_near_limit(inbox, deliveries);
     /* Or a process that is only ever given another's culprit would renew it for ever, unstruck. */
     excused &= !near_limit || inbox->core->now_ms < inbox->quarantine.excused_until_ms;
+    /* For the same reason, a silence ends its run of redeliveries. */
+    if (near_limit && inbox->channel.unacked.next == &message->unacked &&
+        inbox->core->now_ms - inbox->progress_at_ms >= SILENCE_MS)
+        memset(inbox->quarantine.redelivered, 0, sizeof inbox->quarantine.redelivered);
     bool may_have_run = !excused;
     /* A quorum queue's own count serves as the first strike, which then needs no copy. */
     if (!excused && message->suspicion == 0 && inbox->traits.quorum && !near_limit) {
