@@ -17,6 +17,10 @@ static void act(rmqr_core *core, const rmqr_action *action) {
                                        [RMQR_DO_ACK] = ACK,
                                        [RMQR_DO_COUNT_SUSPECTS] = COUNT,
                                        [RMQR_DO_GET_SUSPECT] = GET};
+    const rmqr_options *options = action->inbox->options;
+    if (action->kind == RMQR_DO_CONSUME && !options->prefetch && !options->will_keep)
+        require(action->prefetch <= rmqr_max(256, 2 * options->threads) + 150 * core->round_trip_ms,
+                "a default prefetch of %d", action->prefetch);
     process *self = (process *)core;
     engine *on = engine_of(action->inbox->context);
     if (action->kind == RMQR_DO_COPY) {
