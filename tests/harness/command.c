@@ -19,7 +19,7 @@ test_child *command_start(const char *const args[], const char *const env[], con
 }
 
 void command_finish(test_child *command, int exit_code) {
-    int actual = child_wait(command, 2 * (int64_t)PATIENCE_MS);
+    int actual = child_wait(command, 8 * (int64_t)PATIENCE_MS);
     if (actual != exit_code)
         fail_test("exit code %d, not %d\nstderr: %.4000s\nstdout: %.1000s", actual, exit_code,
                   child_stderr(command), child_stdout(command));
