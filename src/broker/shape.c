@@ -16,7 +16,6 @@
 #include <stdlib.h>
 
 #define TYPE "x-queue-type"
-#define DEFAULT_LIMIT_FROM_4 20
 
 static const rmqr_shape_argument *find(const rmqr_shape *shape, const char *name) {
     for (size_t i = 0; i < shape->count; i++)
@@ -53,7 +52,7 @@ rmqr_queue_traits rmqr_shape_traits(const rmqr_shape *shape) {
     if (rmqr_shape_number(shape, "x-delivery-limit", &limit))
         traits.delivery_limit = limit >= 0 ? limit : from_4 ? -1 : 0;
     else if (traits.quorum && from_4 && shape->complete)
-        traits.delivery_limit = DEFAULT_LIMIT_FROM_4;
+        traits.delivery_limit = RMQR_DEFAULT_LIMIT_FROM_4;
     return traits;
 }
 

@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* A quorum queue's delivery limit from RabbitMQ 4 on, unless it sets another. */
+#define RMQR_DEFAULT_LIMIT_FROM_4 20
+
 /* Each flag is true only if that is certain. */
 typedef struct {
     bool known; /* all of its arguments were learned, so a false flag is certain too */

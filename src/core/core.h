@@ -107,8 +107,7 @@ typedef struct {
     int64_t acked_at_ms;
     int64_t excused_until_ms; /* 0 unless this process has lived through a lost channel */
     int64_t count_at_ms;      /* when to look for suspects */
-    bool
-        strike_refused; /* in this run of redeliveries, so a culprit may be among those that wait */
+    bool strike_refused;      /* in this run of redeliveries, so a culprit may be waiting */
 } rmqr_quarantine;
 
 /* Running one suspect alone: suspects.c. */

@@ -34,7 +34,7 @@ static inline bool rmqr_is_out_of_threads(const rmqr_inbox *inbox) {
 
 /* Without the permission to learn the queue's limit, the broker's default is assumed. */
 static inline int64_t rmqr_likely_delivery_limit(const rmqr_inbox *inbox) {
-    return inbox->traits.known ? inbox->traits.delivery_limit : 20;
+    return inbox->traits.known ? inbox->traits.delivery_limit : RMQR_DEFAULT_LIMIT_FROM_4;
 }
 
 static inline void rmqr_core_heard(rmqr_core *core) {
@@ -45,8 +45,8 @@ static inline void rmqr_core_heard(rmqr_core *core) {
 /* channel.c */
 void rmqr_channel_init(rmqr_channel *channel, rmqr_inbox *inbox);
 void rmqr_channel_do(rmqr_channel *channel, rmqr_action action);
-/* Closing gives every unacked message back to the broker. */
 bool rmqr_channel_may_give_back(const rmqr_channel *channel);
+/* Closing gives every unacked message back to the broker. */
 void rmqr_channel_close(rmqr_channel *channel);
 void rmqr_channel_lost(rmqr_channel *channel);
 void rmqr_channel_ack(rmqr_channel *channel);

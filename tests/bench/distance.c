@@ -1,8 +1,10 @@
 /* A distant broker: a relay on loopback that holds every byte back, and limits nothing else. */
 #include "bench/trial.h"
 
+#include "base/clock.h"
 #include "support/broker.h"
 #include "support/fail.h"
+#include "support/loopback.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -26,19 +28,13 @@ typedef struct {
     char bytes[PIECE_SIZE];
 } piece;
 
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * NS_PER_S + now.tv_nsec;
-}
-
 static void *carry(void *argument) {
     direction *way = argument;
     piece *ring = must_alloc(PIECES * sizeof *ring);
     bool ended = false;
     for (size_t taken = 0, passed = 0; !ended || passed < taken;) {
         const piece *oldest = &ring[passed % PIECES];
-        const int64_t wait_ns = passed < taken ? oldest->due_ns - now_ns() : NS_PER_S - 1;
+        const int64_t wait_ns = passed < taken ? oldest->due_ns - rmqr_now_ns() : NS_PER_S - 1;
         struct pollfd input = {ended || taken - passed == PIECES ? -1 : way->from, POLLIN, 0};
         if (wait_ns <= 0) {
             if (oldest->size > 0)
@@ -47,7 +43,7 @@ static void *carry(void *argument) {
         } else if (ppoll(&input, 1, &(struct timespec){0, wait_ns}, NULL) > 0) {
             piece *next = &ring[taken++ % PIECES];
             next->size = read(way->from, next->bytes, PIECE_SIZE);
-            next->due_ns = now_ns() + way->delay_ns;
+            next->due_ns = rmqr_now_ns() + way->delay_ns;
             ended = next->size <= 0;
         }
     }
@@ -67,20 +63,12 @@ static void start_thread(void *(*run)(void *), direction way) {
         fail_test("cannot start a thread");
 }
 
-static struct sockaddr_in loopback(int port) {
-    return (struct sockaddr_in){.sin_family = AF_INET,
-                                .sin_port = htons((uint16_t)port),
-                                .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-}
-
 static void *accept_for_ever(void *argument) {
     const direction *listening = argument;
-    const struct sockaddr_in broker = loopback(broker_node_port(1));
     for (const int on = 1;;) {
         int client = accept(listening->from, NULL, NULL);
-        int server = socket(AF_INET, SOCK_STREAM, 0);
-        if (client < 0 || server < 0 ||
-            connect(server, (const struct sockaddr *)&broker, sizeof broker) != 0)
+        int server = loopback_connect(broker_node_port(1));
+        if (client < 0 || server < 0)
             fail_test("the relay cannot reach the broker");
         setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
         setsockopt(server, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
@@ -90,14 +78,11 @@ static void *accept_for_ever(void *argument) {
 }
 
 int relay_start(int round_trip_ms) {
-    struct sockaddr_in address = loopback(0);
-    socklen_t size = sizeof address;
-    int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (listener < 0 || bind(listener, (struct sockaddr *)&address, size) != 0 ||
-        listen(listener, SOMAXCONN) != 0 ||
-        getsockname(listener, (struct sockaddr *)&address, &size) != 0)
+    int port = 0;
+    int listener = loopback_listen(0, SOMAXCONN, &port);
+    if (listener < 0)
         fail_test("cannot start a relay");
     start_thread(accept_for_ever,
                  (direction){listener, -1, (int64_t)round_trip_ms * NS_PER_MS / 2});
-    return ntohs(address.sin_port);
+    return port;
 }

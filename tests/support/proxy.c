@@ -1,5 +1,7 @@
 #include "support/proxy.h"
 
+#include "support/loopback.h"
+
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -35,12 +37,6 @@ struct test_proxy {
     proxy_link *links[MAX_LINKS];
 };
 
-static struct sockaddr_in loopback(int port) {
-    return (struct sockaddr_in){.sin_family = AF_INET,
-                                .sin_port = htons((uint16_t)port),
-                                .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-}
-
 static void close_socket(int fd, bool reset) {
     struct linger linger = {.l_onoff = reset};
     if (fd < 0)
@@ -58,16 +54,6 @@ static void close_link(proxy_link **slot, bool reset) {
     *slot = NULL;
 }
 
-static int connect_upstream(int port) {
-    struct sockaddr_in address = loopback(port);
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) != 0) {
-        close(fd);
-        return -1;
-    }
-    return fd;
-}
-
 static void accept_link(test_proxy *proxy) {
     int client = accept4(proxy->listener, NULL, NULL, SOCK_CLOEXEC);
     if (client < 0)
@@ -77,7 +63,7 @@ static void accept_link(test_proxy *proxy) {
     while (slot < MAX_LINKS && proxy->links[slot])
         slot++;
     bool welcome = slot < MAX_LINKS && !(proxy->mode & REFUSE);
-    int server = welcome ? connect_upstream(proxy->upstream_port) : -1;
+    int server = welcome ? loopback_connect(proxy->upstream_port) : -1;
     proxy_link *link = server >= 0 ? calloc(1, sizeof *link) : NULL;
     if (!link) {
         close_socket(client, true);
@@ -151,18 +137,6 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-static bool start_listening(test_proxy *proxy) {
-    struct sockaddr_in address = loopback(0);
-    socklen_t size = sizeof address;
-    proxy->listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (proxy->listener < 0 || bind(proxy->listener, (struct sockaddr *)&address, size) != 0 ||
-        listen(proxy->listener, MAX_LINKS) != 0 ||
-        getsockname(proxy->listener, (struct sockaddr *)&address, &size) != 0)
-        return false;
-    proxy->port = ntohs(address.sin_port);
-    return true;
-}
-
 static void release(test_proxy *proxy) {
     close_socket(proxy->listener, false);
     if (proxy->wake >= 0)
@@ -178,7 +152,8 @@ test_proxy *proxy_start(int upstream_port) {
     proxy->upstream_port = upstream_port;
     proxy->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     pthread_mutex_init(&proxy->lock, NULL);
-    if (!start_listening(proxy) || proxy->wake < 0 ||
+    proxy->listener = loopback_listen(SOCK_NONBLOCK, MAX_LINKS, &proxy->port);
+    if (proxy->listener < 0 || proxy->wake < 0 ||
         pthread_create(&proxy->thread, NULL, serve, proxy) != 0) {
         release(proxy);
         return NULL;
