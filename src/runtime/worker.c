@@ -212,6 +212,8 @@ rmqr_status rmqr_worker_run(rmqr_worker *worker, rmqr_error *error) {
         return status;
 
     rmqr_wakeup_wait(worker->stop_fd, RMQR_NEVER);
+    /* ThreadSanitizer knows that the stop came before the free only from a read, not a poll. */
+    rmqr_wakeup_clear(worker->stop_fd);
     int64_t deadline_ms =
         worker->stop_at_ms + first_inbox(worker)->options->stop_timeout_ms + GOODBYE_MS;
     if (worker->connected)
