@@ -326,8 +326,9 @@ static void pass_time(test_scene *other) {
     journal_await_call(other->journal, "flaky", calls + 2);
 }
 
+/* A pause finishes what was prefetched, which may be the whole backlog. So each gets a new one. */
 static void pause_and_resume(service_rig *service, test_scene *scene, int consumers_in_pause) {
-    enum { BACKLOG = 1500, PAUSES = 3 };
+    enum { BACKLOG = 500, PAUSES = 3 };
     test_scene *other = service_add(service, QUEUE_CLASSIC);
     rmqr_options_set_threads(scene->options, 2);
     scene->gate = 0;
@@ -335,17 +336,22 @@ static void pause_and_resume(service_rig *service, test_scene *scene, int consum
     service_start(service);
     for (int pause = 0; pause < PAUSES; pause++) {
         scene->gate = scene->started + 50;
-        WAIT_UNTIL(scene->started > scene->gate, PATIENCE_MS);
+        WAIT_UNTIL(scene->started > scene->gate &&
+                       client_consumers(scene->client, scene->queue.text) > 0,
+                   PATIENCE_MS);
         assert_int_equal(rmqr_worker_pause(service->worker, scene->queue.text, NULL), RMQR_OK);
         scene->gate = GATE_OPEN;
         WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == consumers_in_pause,
                    PATIENCE_MS);
+        const test_name late = format_name("ok, sent in pause %d", pause);
+        scene_send(scene, late.text);
         for (int started = -1; started != scene->started; pass_time(other))
             started = scene->started;
-        assert_true(scene->started < BACKLOG);
+        assert_int_equal(journal_calls(scene->journal, late.text), 0);
         assert_int_equal(service_state(service, scene), RMQR_STATE_PAUSED);
         assert_int_equal(service_state(service, other), RMQR_STATE_CONSUMING);
         scene->gate = scene->started;
+        client_send_numbered(scene->client, scene->queue.text, BACKLOG);
         assert_int_equal(rmqr_worker_resume(service->worker, scene->queue.text, NULL), RMQR_OK);
     }
     scene->gate = GATE_OPEN;
@@ -354,9 +360,13 @@ static void pause_and_resume(service_rig *service, test_scene *scene, int consum
         assert_int_equal((change % 2 ? rmqr_worker_pause : rmqr_worker_resume)(
                              service->worker, scene->queue.text, NULL),
                          RMQR_OK);
-    WAIT_UNTIL(scene_succeeded(scene, BACKLOG) == BACKLOG, PATIENCE_MS);
+    WAIT_UNTIL(service_count(service, scene, RMQR_COUNT_SUCCEEDED) >=
+                   (PAUSES + 1) * BACKLOG + PAUSES,
+               PATIENCE_MS);
     service_stop(service);
-    expect_each_once(service, scene, BACKLOG);
+    for (int number = 0; number < BACKLOG; number++)
+        assert_int_equal(scene->successes[number], PAUSES + 1);
+    service_expect_no_copies(service, scene);
 }
 
 static void a_pause_copies_and_repeats_nothing_on_a_classic_queue(void **state) {
