@@ -141,6 +141,8 @@ static void a_program_that_cannot_be_started_is_an_error_at_start(void **state) 
         {"#!/no/such/python\n", 0700, "'/no/such/python': No such file"},
         {"#! /usr/bin/env no-such-python\n", 0700, "'no-such-python' is not on PATH"},
         {"#!/usr/bin/env -S no-such-python -u\n", 0700, "'no-such-python' is not on PATH"},
+        {"#!/usr/bin/env\tno-such-python\n", 0700, "'no-such-python' is not on PATH"},
+        {"#!/usr/bin/env\t-S\tno-such-python\n", 0700, "'no-such-python' is not on PATH"},
         {"#!/usr/bin/env sh -e\n", 0700, "'sh -e' is not on PATH"},
         {"#!\n", 0700, "names no interpreter"},
         {"exit 0\n", 0700, "#!/bin/sh"},

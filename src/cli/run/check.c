@@ -43,8 +43,7 @@ static bool find(const char *name, char path[PATH_MAX], run_problem *problem) {
 /* With "#!/usr/bin/env missing", env itself would start, and then fail for every message. */
 static bool check_interpreter(const char *line, char path[PATH_MAX], run_problem *problem) {
     char word[256];
-    if (sscanf(line, "#! %*[^ ] -S %255s", word) != 1 &&
-        sscanf(line, "#! %*[^ ] %255[^\n]", word) != 1)
+    if (sscanf(line, "#! %*s -S %255s", word) != 1 && sscanf(line, "#! %*s %255[^\n]", word) != 1)
         word[0] = '-';
     char interpreter[256];
     if (sscanf(line, "#! %255s", interpreter) != 1)
