@@ -10,6 +10,9 @@
 /* When a quorum queue does not answer within 250 ms, the broker says that it is empty. */
 #define DOUBTED_AFTER_MS 240
 
+#define LONGEST_UPKEEP_MS 2000
+#define POLL_MS 50
+
 /* From the safest to the plainest. Only a site's own retry queue may be less than the first. */
 typedef enum { AT_LEAST_ONCE, PLAIN_QUORUM, CLASSIC } strength;
 
@@ -87,6 +90,17 @@ rmqr_status rmqr_queue_count(rmqr_link *link, const char *name, rmqr_depth *dept
             return status;
     }
     return rmqr_error_set(error, RMQR_E_TIMEOUT, "it is too busy to say how many messages it has");
+}
+
+rmqr_status rmqr_queue_count_settled(rmqr_link *link, const char *name, rmqr_depth *depth,
+                                     rmqr_error *error) {
+    int64_t deadline_ms = link->deadline_ms ? 0 : rmqr_now_ms() + LONGEST_UPKEEP_MS;
+    for (;; rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS)) {
+        bool last = rmqr_now_ms() >= deadline_ms;
+        rmqr_status status = rmqr_queue_count(link, name, depth, error);
+        if (status || depth->consumers == 0 || last)
+            return status;
+    }
 }
 
 size_t rmqr_queues_in_use(rmqr_link *link, const rmqr_config *config) {

@@ -36,6 +36,13 @@ rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth
 rmqr_status rmqr_queue_count(rmqr_link *link, const char *name, rmqr_depth *depth,
                              rmqr_error *error);
 
+/*
+ * The same for consumers that will be believed: a worker's upkeep is one for a moment. A link with
+ * a deadline has no time to wait for that one to go.
+ */
+rmqr_status rmqr_queue_count_settled(rmqr_link *link, const char *name, rmqr_depth *depth,
+                                     rmqr_error *error);
+
 /* How many of config->queues are in use: all, if anyone has needed the lanes' twins. */
 size_t rmqr_queues_in_use(rmqr_link *link, const rmqr_config *config);
 

@@ -20,11 +20,11 @@
 
 /* A little past 20, the limit that RabbitMQ suggests. */
 #define MOST_DELIVERIES 24
-#define PATIENCE_MS 2000
 #define CONSUMER "rmqretry-trial"
 
 typedef struct {
     rmqr_link *link;
+    int64_t patience_ms;
     int deliveries;
     rmqr_arrival last;
 } trial;
@@ -67,7 +67,7 @@ static void publish(rmqr_link *link, amqp_bytes_t queue) {
 static rmqr_limit wear_out(trial *run, rmqr_error *error) {
     rmqr_link *link = run->link;
     for (int awaited = 1; awaited <= MOST_DELIVERIES; awaited++) {
-        int64_t deadline_ms = rmqr_now_ms() + PATIENCE_MS;
+        int64_t deadline_ms = rmqr_now_ms() + run->patience_ms;
         while (run->deliveries < awaited && rmqr_link_ok(link) && !link->blocked &&
                rmqr_now_ms() < deadline_ms)
             rmqr_link_wait(link, -1, false, deadline_ms);
@@ -100,26 +100,25 @@ static void clean_up(rmqr_link *link, amqp_bytes_t queue) {
         call(link, AMQP_QUEUE_DELETE_METHOD, &deletion, NULL);
 }
 
-static rmqr_limit try_on(rmqr_link *link, amqp_bytes_t queue, int *limit, rmqr_error *error) {
+static rmqr_limit try_on(trial *run, amqp_bytes_t queue, rmqr_error *error) {
+    rmqr_link *link = run->link;
     if (create(link, queue, error))
         return RMQR_LIMIT_UNKNOWN;
-    trial run = {.link = link};
-    link->side_listener = (rmqr_listener){on_message, NULL, &run};
+    link->side_listener = (rmqr_listener){on_message, NULL, run};
     amqp_basic_consume_t consume = {.queue = queue, .consumer_tag = amqp_cstring_bytes(CONSUMER)};
     rmqr_limit result = RMQR_LIMIT_UNKNOWN;
     if (!call(link, AMQP_BASIC_QOS_METHOD, &(amqp_basic_qos_t){.prefetch_count = 1}, error) &&
         !call(link, AMQP_BASIC_CONSUME_METHOD, &consume, error)) {
         publish(link, queue);
         publish(link, queue);
-        result = wear_out(&run, error);
+        result = wear_out(run, error);
     }
-    *limit = run.deliveries - 2;
     clean_up(link, queue);
     link->side_listener = (rmqr_listener){0};
     return result;
 }
 
-rmqr_limit rmqr_try_policy(const rmqr_checker *checker) {
+rmqr_limit rmqr_try_policy(const rmqr_checker *checker, int64_t patience_ms) {
     const char *dlq = checker->config->queues[RMQR_DLQ];
     rmqr_random random;
     rmqr_random_seed(&random);
@@ -127,10 +126,10 @@ rmqr_limit rmqr_try_policy(const rmqr_checker *checker) {
     (void)snprintf(mark, sizeof mark, ".%08" PRIx32, (uint32_t)rmqr_random_next(&random));
     char queue[RMQR_NAME_SIZE];
     rmqr_error obstacle = {RMQR_E_INVALID, "the DLQ's name is too long"};
-    int limit = 0;
+    trial run = {.link = checker->link, .patience_ms = patience_ms};
     rmqr_limit result = RMQR_LIMIT_UNKNOWN;
     if (rmqr_name_scratch_queue(queue, dlq, mark))
-        result = try_on(checker->link, amqp_cstring_bytes(queue), &limit, &obstacle);
+        result = try_on(&run, amqp_cstring_bytes(queue), &obstacle);
 
     rmqr_finding finding = {.check = "policy-delivery-limit", .queue = dlq};
     if (result == RMQR_LIMIT_FOUND) {
@@ -140,7 +139,7 @@ rmqr_limit rmqr_try_policy(const rmqr_checker *checker) {
         rmqr_check_report(checker, finding,
                           "a policy gives quorum queues named like '%s' a delivery limit of %d, so "
                           "the broker deletes a dead letter that other tools read more often",
-                          dlq, limit);
+                          dlq, run.deliveries - 2);
     } else if (result == RMQR_LIMIT_UNKNOWN) {
         finding.severity = RMQR_SEVERITY_UNCHECKED;
         finding.fix = "Read its policy in the management API";

@@ -11,7 +11,10 @@ typedef enum {
     RMQR_LIMIT_NONE
 } rmqr_limit;
 
-/* Reports a limit as a finding. It publishes, so an alarm blocks the link. Never UNTRIED. */
-rmqr_limit rmqr_try_policy(const rmqr_checker *checker);
+/*
+ * Reports a limit as a finding. It publishes, so an alarm blocks the link. Never UNTRIED, but
+ * UNKNOWN if a delivery takes longer than `patience_ms`, as under a policy that drops messages.
+ */
+rmqr_limit rmqr_try_policy(const rmqr_checker *checker, int64_t patience_ms);
 
 #endif

@@ -25,6 +25,9 @@
 /* For a sentinel that could not be created. */
 #define RETRY_MS 600000
 
+/* Short, because copies wait meanwhile. */
+#define TRIAL_PATIENCE_MS 2000
+
 #define CONSUMER "rmqretry-upkeep"
 
 /* Before RabbitMQ 4, x-credit keeps the consumer from being given anything. */
@@ -166,7 +169,8 @@ int64_t rmqr_setup_tend(rmqr_setup *setup, rmqr_link *link) {
     } else if (upkeep->rounds_left > 0 && now_ms >= upkeep->round_at_ms) {
         begin_round(setup, link);
     } else if (now_ms >= upkeep->look_at_ms && config->options.declare && !upkeep->limit) {
-        upkeep->limit = rmqr_try_policy(&(rmqr_checker){link, config, rmqr_setup_warn, setup});
+        upkeep->limit = rmqr_try_policy(&(rmqr_checker){link, config, rmqr_setup_warn, setup},
+                                        TRIAL_PATIENCE_MS);
     } else if (now_ms >= upkeep->look_at_ms) {
         if (config->options.declare && *config->sentinel && upkeep->rounds_left == 0 &&
             now_ms >= upkeep->watch_at_ms)

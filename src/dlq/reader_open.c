@@ -113,6 +113,8 @@ rmqr_status rmqr_reader_open(rmqr_reader *reader, rmqr_error *error) {
     if (!status)
         status = look(reader, &depth, error);
     if (!status && depth.consumers > 0)
+        status = rmqr_queue_count_settled(&reader->link, reader->subject.name, &depth, error);
+    if (!status && depth.consumers > 0)
         status = rmqr_error_set(error, RMQR_E_BUSY,
                                 "queue '%s' has consumers (%" PRIu32
                                 "), whose letters a scan cannot see: check that it is the DLQ, "
@@ -137,6 +139,7 @@ static rmqr_status await_return(rmqr_reader *reader, uint64_t due, uint64_t *fou
     /* Retries leave all the time. */
     due = reader->subject.returns_to ? 0 : due;
     int64_t deadline_ms = 0;
+    int64_t held_until_ms = rmqr_now_ms() + reader->link.options->network_timeout_ms;
     for (;; pause_briefly(reader)) {
         rmqr_depth depth = {0, 0};
         rmqr_error cause;
@@ -146,7 +149,8 @@ static rmqr_status await_return(rmqr_reader *reader, uint64_t due, uint64_t *fou
         *found = status ? due : depth.messages;
         if (depth.messages >= due && depth.consumers == 0)
             return RMQR_OK;
-        if (deadline_ms == 0 || (depth.messages > most && most < due)) {
+        bool held = *found < due && depth.consumers > 0 && rmqr_now_ms() < held_until_ms;
+        if (deadline_ms == 0 || held || (depth.messages > most && most < due)) {
             most = depth.messages;
             deadline_ms = rmqr_now_ms() + RETURN_MS + (int64_t)(due / 100);
         } else if (rmqr_now_ms() >= deadline_ms) {

@@ -5,6 +5,8 @@
 #include "broker/bindings.h"
 #include "broker/setup.h"
 
+#define TRIAL_PATIENCE_MS 10000
+
 static void call_for_each(const rmqr_config *config, const rmqr_survey *survey,
                           rmqr_queue_callback callback, void *context) {
     for (size_t queue = 0; queue < config->name_count; queue++) {
@@ -112,7 +114,7 @@ rmqr_status rmqr_queues_check(const rmqr_options *options, rmqr_finding_callback
     for (size_t queue = 0; !status && queue < count; queue++)
         status = check_one(&checker, queue, error);
     if (!status)
-        rmqr_try_policy(&checker);
+        rmqr_try_policy(&checker, TRIAL_PATIENCE_MS);
     rmqr_link_destroy(&link);
     return status;
 }

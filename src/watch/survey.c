@@ -27,7 +27,10 @@ rmqr_status rmqr_survey_look(rmqr_survey *survey, const rmqr_config *config, rmq
     for (size_t queue = 0; queue < count; queue++) {
         rmqr_error cause;
         const char *name = config->queues[queue];
-        rmqr_status status = rmqr_queue_count(link, name, &survey->depths[queue], &cause);
+        rmqr_depth *depth = &survey->depths[queue];
+        rmqr_status status = queue == RMQR_DLQ && !survey->scanning
+                                 ? rmqr_queue_count_settled(link, name, depth, &cause)
+                                 : rmqr_queue_count(link, name, depth, &cause);
         if (status == RMQR_E_ACCESS && rmqr_link_ok(link))
             return rmqr_error_set(error, status,
                                   "cannot look at queue '%s': from RabbitMQ 4.2.6 that takes a "
@@ -39,7 +42,7 @@ rmqr_status rmqr_survey_look(rmqr_survey *survey, const rmqr_config *config, rmq
         survey->exists[queue] = status == RMQR_OK;
         /* A scan without configure permission has no lock, and shows only as a consumer. */
         if (queue == RMQR_DLQ && !survey->scanning)
-            survey->scanning = survey->depths[queue].consumers > 0 || is_scanned(link, name);
+            survey->scanning = depth->consumers > 0 || is_scanned(link, name);
     }
     survey->taken = true;
     return RMQR_OK;

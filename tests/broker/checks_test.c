@@ -100,8 +100,9 @@ static void other_channels_are_heard_while_a_policy_is_tried(void **state) {
     assert_int_equal(rmqr_link_open(&rally.link), RMQR_OK);
     ask_again(&rally, RMQR_FIRST_QUEUE_CHANNEL, NULL);
     test_name found = {""};
-    assert_int_equal(rmqr_try_policy(&(rmqr_checker){&rally.link, &config, note, &found}),
-                     RMQR_LIMIT_NONE);
+    assert_int_equal(
+        rmqr_try_policy(&(rmqr_checker){&rally.link, &config, note, &found}, PATIENCE_MS),
+        RMQR_LIMIT_NONE);
     rmqr_link_abort(&rally.link);
     rmqr_link_destroy(&rally.link);
     assert_true(rally.heard > 2);
@@ -249,6 +250,11 @@ static void without_configure_permission_it_starts_and_says_what_was_not_checked
 /* A TTL policy alone leaves what is there, and those letters keep the newer ones from expiring. */
 static void a_ttl_policy_works_once_the_older_letters_are_purged(void **state) {
     test_scene *scene = *state;
+    /* A worker that declares also renews the DLQ, and on RabbitMQ 4 that borrows its first letter.
+     */
+    client_declare(scene->client, "orders", QUEUE_CLASSIC, amqp_empty_table);
+    assert_int_equal(rmqr_queues_declare(scene->options, NULL), RMQR_OK);
+    rmqr_options_set_declare(scene->options, false);
     scene_start(scene);
     scene_send(scene, "poison old");
     journal_await_event(scene->journal, RMQR_EVENT_DEAD_LETTERED, 1);

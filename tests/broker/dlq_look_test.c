@@ -3,6 +3,10 @@
 #include "harness/dlq_rig.h"
 #include "harness/users.h"
 
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
 static rmqr_status look(dlq_rig *rig) { return rmqr_scan_look(rig->scan, &rig->error); }
 
 static void thirty_looks_lose_nothing_and_keep_the_order(void **state) {
@@ -175,13 +179,18 @@ static void a_second_scan_is_busy_and_a_newcomer_is_left(void **state) {
     dlq_check_order(rig, 0, 1, BULKY_COUNT + 1);
 }
 
+static amqp_connection_state_t consume_dlq(const dlq_rig *rig, uint16_t prefetch) {
+    amqp_connection_state_t other = plain_connect(NULL);
+    amqp_basic_qos(other, CLIENT_CHANNEL, 0, prefetch, false);
+    amqp_basic_consume(other, CLIENT_CHANNEL, amqp_cstring_bytes(rig->dlq), amqp_empty_bytes, false,
+                       false, false, amqp_empty_table);
+    return other;
+}
+
 static void another_consumer_is_reported(void **state) {
     dlq_rig *rig = *state;
     dlq_fill(rig, rig->queue, 0, 5, 0);
-    amqp_connection_state_t other = plain_connect(NULL);
-    amqp_basic_qos(other, CLIENT_CHANNEL, 0, 2, false);
-    amqp_basic_consume(other, CLIENT_CHANNEL, amqp_cstring_bytes(rig->dlq), amqp_empty_bytes, false,
-                       false, false, amqp_empty_table);
+    amqp_connection_state_t other = consume_dlq(rig, 2);
     WAIT_UNTIL(client_depth(rig->client, rig->dlq) == 3, PATIENCE_MS);
     rmqr_scan_set_force(rig->scan, true);
     dlq_check_refused(rig, look(rig), RMQR_E_BUSY, "has consumers");
@@ -189,6 +198,69 @@ static void another_consumer_is_reported(void **state) {
     plain_close(other);
     WAIT_UNTIL(client_depth(rig->client, rig->dlq) == 5, PATIENCE_MS);
     dlq_check_order(rig, 0, 1, 5);
+}
+
+/* A consumer that holds letters for a while, and then gives them back. */
+static struct {
+    amqp_connection_state_t connection;
+    int64_t stay_ms;
+    pthread_t thread;
+} visitor;
+
+static void *leave_later(void *unused) {
+    sleep_ms(visitor.stay_ms);
+    amqp_destroy_connection(visitor.connection);
+    return unused;
+}
+
+static void visit(const dlq_rig *rig, int64_t stay_ms) {
+    visitor.connection = consume_dlq(rig, BULKY_COUNT);
+    visitor.stay_ms = stay_ms;
+    assert_int_equal(pthread_create(&visitor.thread, NULL, leave_later, NULL), 0);
+}
+
+static bool finds_three(dlq_rig *rig) {
+    dlq_scan(rig);
+    return !look(rig) && rig->count == 3;
+}
+
+static bool sees_no_scan(dlq_rig *rig) {
+    char *metrics = rmqr_queues_metrics(rig->scene->options, NULL);
+    const char *sample = metrics ? strstr(metrics, "\nrmqretry_dlq_scanning{") : NULL;
+    bool undisturbed = sample && strncmp(strchr(sample, '}'), "} 0\n", 4) == 0;
+    free(metrics);
+    return undisturbed;
+}
+
+/* On a busy machine, a visit can last too long. */
+static bool despite_a_visit(dlq_rig *rig, bool (*works)(dlq_rig *rig)) {
+    visit(rig, 1200);
+    bool worked = works(rig);
+    pthread_join(visitor.thread, NULL);
+    return worked;
+}
+
+static void a_consumer_as_brief_as_a_workers_upkeep_is_waited_for(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, 3, 0);
+    WAIT_UNTIL(despite_a_visit(rig, finds_three), PATIENCE_MS);
+    WAIT_UNTIL(despite_a_visit(rig, sees_no_scan), PATIENCE_MS);
+}
+
+static void delay_the_return(dlq_rig *rig, const rmqr_letter *letter) {
+    (void)letter;
+    rig->on_letter = NULL;
+    visit(rig, 5000);
+}
+
+static void letters_that_a_consumer_still_holds_have_not_vanished(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, BULKY_COUNT, BULKY_SIZE);
+    rig->on_letter = delay_the_return;
+    rmqr_status status = look(rig);
+    pthread_join(visitor.thread, NULL);
+    assert_int_equal(status, RMQR_OK);
+    assert_int_equal(rmqr_scan_get_totals(rig->scan)->vanished, 0);
 }
 
 static void take_the_ready_letters(dlq_rig *rig, const rmqr_letter *letter) {
@@ -254,6 +326,7 @@ static void a_queue_too_busy_to_count_is_not_taken_for_empty(void **state) {
     dlq_check_refused(rig, status, RMQR_E_TIMEOUT, rig->dlq);
     assert_null(metrics);
     assert_contains(error.text, rig->dlq);
+    rmqr_options_set_network_timeout_ms(rig->scene->options, PATIENCE_MS);
     dlq_check_order(rig, 0, 1, 3);
 }
 
@@ -272,6 +345,8 @@ int main(void) {
         ONE_DLQ(a_mistyped_name_creates_nothing, QUEUE_CLASSIC),
         EACH_DLQ(a_second_scan_is_busy_and_a_newcomer_is_left),
         EACH_DLQ(another_consumer_is_reported),
+        ONE_DLQ(a_consumer_as_brief_as_a_workers_upkeep_is_waited_for, QUEUE_CLASSIC),
+        ONE_DLQ(letters_that_a_consumer_still_holds_have_not_vanished, QUEUE_CLASSIC),
         EACH_DLQ(it_ends_when_letters_vanish_meanwhile),
         ONE_DLQ(a_queue_too_busy_to_count_is_not_taken_for_empty, QUEUE_QUORUM),
         ONE_DLQ(the_permissions_of_release_1_are_enough, QUEUE_QUORUM),
