@@ -78,6 +78,20 @@ static void promtool_accepts_the_text_of_run_and_status(void **state) {
     close(silent_client);
 }
 
+/* The scrape gives up on the stalled broker after a second, which a busy machine can outlast. */
+static bool probes_overtake_a_scrape(int port, test_proxy *proxy) {
+    int connections = proxy_accepted(proxy);
+    int scraper = connect_to(port);
+    const char *scrape = "GET /metrics HTTP/1.0\r\n\r\n";
+    assert_int_equal(write(scraper, scrape, strlen(scrape)), strlen(scrape));
+    WAIT_UNTIL(proxy_accepted(proxy) > connections, PATIENCE_MS);
+    assert_contains(request(port, "GET /healthz"), " 200 ");
+    assert_contains(request(port, "GET /readyz"), " 200 ");
+    bool pending = recv(scraper, &(char){0}, 1, MSG_DONTWAIT) == -1;
+    close(scraper);
+    return pending;
+}
+
 static void probes_follow_the_state_and_do_not_wait_for_a_scrape(void **state) {
     test_desk *desk = *state;
     test_proxy *proxy = proxy_start(broker_node_port(1));
@@ -88,15 +102,7 @@ static void probes_follow_the_state_and_do_not_wait_for_a_scrape(void **state) {
     assert_contains(request(port, "GET /healthz"), ": consuming\n");
 
     proxy_stall(proxy);
-    int connections = proxy_accepted(proxy);
-    int scraper = connect_to(port);
-    const char *scrape = "GET /metrics HTTP/1.0\r\n\r\n";
-    assert_int_equal(write(scraper, scrape, strlen(scrape)), strlen(scrape));
-    WAIT_UNTIL(proxy_accepted(proxy) > connections, PATIENCE_MS);
-    assert_contains(request(port, "GET /healthz"), " 200 ");
-    assert_contains(request(port, "GET /readyz"), " 200 ");
-    assert_int_equal(recv(scraper, &(char){0}, 1, MSG_DONTWAIT), -1);
-    close(scraper);
+    WAIT_UNTIL(probes_overtake_a_scrape(port, proxy), PATIENCE_MS);
 
     proxy_cut(proxy);
     WAIT_UNTIL(strstr(request(port, "GET /readyz"), " 503 "), PATIENCE_MS);

@@ -44,11 +44,11 @@ static void expect_given_back(test_desk *desk) {
 
 static void a_timeout_kills_the_whole_group_and_is_transient(void **state) {
     test_desk *desk = *state;
-    desk_start_worker(desk, ARGS(PLAIN, "--timeout", "1s", "--", STUBBORN));
+    desk_start_worker(desk, ARGS(PLAIN, "--timeout", "4s", "--", STUBBORN));
     int64_t sent_ms = now_ms();
     send_and_await_start(desk);
-    desk_expect_dead(desk, "exhausted", 124, "timed out after 1s");
-    assert_true(now_ms() - sent_ms >= 1000);
+    desk_expect_dead(desk, "exhausted", 124, "timed out after 4s");
+    assert_true(now_ms() - sent_ms >= 4000);
     await_end_of_grandchild(desk);
     desk_stop_worker(desk);
 }

@@ -100,7 +100,7 @@ static void expect_fresh_retries(test_desk *desk, int count) {
 
 static void retries_that_were_read_fall_due_and_do_not_look_redelivered(void **state) {
     test_desk *desk = *state;
-    add_retries(desk, HOUR_MS, 5000, 0, 50);
+    add_retries(desk, HOUR_MS, 20000, 0, 50);
     desk_script(desk, WAITING "--limit 1 && " WAITING, 0, "HTTP 503");
     expect_fresh_retries(desk, 50);
 }

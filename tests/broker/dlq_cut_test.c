@@ -30,14 +30,18 @@ static amqp_connection_state_t connect_readers_by_proxy(const amqp_table_t *prop
     return NULL;
 }
 
-enum { CUT_LETTERS = 12 };
+enum { CUT_LETTERS = 20 };
 
 /* They are all in the first window, so the replay goes on while its acks go nowhere. */
 static void swallow_acks(dlq_rig *rig, const rmqr_letter *letter) {
     (void)letter;
-    if (rig->count == 2)
+    static int64_t cut_at;
+    if (rig->count == 1) {
         proxy_stall(proxy);
-    if (rig->count == 6) {
+        /* The replay may be ahead of this callback. */
+        cut_at = client_depth(rig->client, rig->queue) + 3;
+    }
+    if (rig->count == cut_at) {
         proxy_cut(proxy);
         proxy_resume(proxy);
     }
@@ -49,7 +53,7 @@ static void replay_and_lose_acks(dlq_rig *rig) {
     rmqr_options_free(rig->scene->options);
     rig->scene->options = rmqr_options_new(NULL, rig->queue);
     rmqr_options_set_connect_hook(rig->scene->options, connect_readers_by_proxy, &connections);
-    rmqr_scan_set_rate(dlq_scan(rig), 5);
+    rmqr_scan_set_rate(dlq_scan(rig), 3);
     rig->on_letter = swallow_acks;
     rmqr_status status = rmqr_scan_replay(rig->scan, &rig->error);
     proxy_free(proxy);

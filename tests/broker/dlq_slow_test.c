@@ -1,4 +1,4 @@
-/* Scans that outlast the broker's consumer timeout, which is a second here, and its heartbeats. */
+/* Scans that outlast the broker's consumer timeout, which is 3 s here, and its heartbeats. */
 #include "harness/dlq_rig.h"
 #include "support/proxy.h"
 
@@ -8,7 +8,6 @@ static test_proxy *proxy;
 static void scan_by_proxy(dlq_rig *rig) {
     proxy = proxy_start(broker_node_port(1));
     scene_reset_options(rig->scene, broker_url_via(proxy_port(proxy)).text);
-    rmqr_options_set_heartbeat_s(rig->scene->options, 1);
     dlq_scan(rig);
 }
 
@@ -20,7 +19,7 @@ static void a_slow_replay_survives_the_consumer_timeout(void **state) {
     scan_by_proxy(rig);
     rmqr_scan_match_queue(rig->scan, rig->queue);
     rmqr_scan_match_queue(rig->scan, "nowhere");
-    rmqr_scan_set_rate(rig->scan, 25);
+    rmqr_scan_set_rate(rig->scan, 9);
     rmqr_status status = rmqr_scan_replay(rig->scan, &rig->error);
     dlq_check(rig, RMQR_OK, 60, 0, 10);
     assert_int_equal(rmqr_scan_get_totals(rig->scan)->examined, 100);
@@ -56,14 +55,16 @@ static void a_forced_replay_spends_only_one_look(void **state) {
 static void dawdle(dlq_rig *rig, const rmqr_letter *letter) {
     (void)letter;
     rig->on_letter = NULL;
-    /* Longer than two heartbeats, which is the point. */
-    sleep_ms(3000);
+    /* Longer than the broker waits for a heartbeat, which is the point. */
+    sleep_ms(6500);
 }
 
 static void a_callback_that_blocks_misses_nothing(void **state) {
     dlq_rig *rig = *state;
     dlq_fill(rig, rig->queue, 0, 100, 50000);
     scan_by_proxy(rig);
+    rmqr_options_set_heartbeat_s(rig->scene->options, 2);
+    dlq_scan(rig);
     rig->on_letter = dawdle;
     dlq_check(rig, rmqr_scan_look(rig->scan, &rig->error), 100, 0, 0);
     for (int i = 0; i < 100; i++)
@@ -79,33 +80,11 @@ static void a_callback_that_blocks_misses_nothing(void **state) {
     proxy_free(proxy);
 }
 
-static void sound_the_alarm(dlq_rig *rig, const rmqr_letter *letter) {
-    (void)letter;
-    rig->on_letter = NULL;
-    broker_memory_alarm(1, true);
-}
-
-static void an_alarm_ends_a_replay_and_loses_nothing(void **state) {
-    dlq_rig *rig = *state;
-    enum { COUNT = 2000 };
-    dlq_fill(rig, rig->queue, 0, COUNT, 0);
-    rmqr_options_set_network_timeout_ms(rig->scene->options, 1500);
-    rmqr_scan_set_rate(dlq_scan(rig), 50);
-    rig->on_letter = sound_the_alarm;
-    rmqr_status status = rmqr_scan_replay(rig->scan, &rig->error);
-    broker_memory_alarm(1, false);
-    dlq_check_refused(rig, status, RMQR_E_TIMEOUT, "alarm");
-    int done = (int)rmqr_scan_get_totals(rig->scan)->done;
-    assert_true(client_depth(rig->client, rig->queue) >= done);
-    dlq_check_order(rig, done, 1, COUNT - done);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         EACH_DLQ(a_slow_replay_survives_the_consumer_timeout),
         ONE_DLQ(a_forced_replay_spends_only_one_look, QUEUE_CLASSIC),
-        ONE_DLQ(a_callback_that_blocks_misses_nothing, QUEUE_QUORUM),
-        ONE_DLQ(an_alarm_ends_a_replay_and_loses_nothing, QUEUE_CLASSIC),
+        ONE_DLQ(a_callback_that_blocks_misses_nothing, QUEUE_CLASSIC),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -249,7 +249,8 @@ bool faults_deal(fault_dealer *dealer) {
         const int64_t pause_ms = atomic_exchange(&ledger->longest_pause_ms, 0);
         if (kind >= 0)
             keep_longest(&dealer->pause_ms[kind], pause_ms);
-        if (ledger->confirmed >= trial->site->messages && each_kind_struck(dealer))
+        if (ledger->confirmed >= trial->site->messages && each_kind_struck(dealer) &&
+            ledger->crashes > 0)
             return true;
         kind = next_fault(dealer, left);
         strike(dealer, kind, deadline_ms);

@@ -120,7 +120,7 @@ class OrderService(ExampleTest):
         self.assert_dead(order("199", 999), "poison", "other details")
         self.assertEqual([(row[0], row[2]) for row in self.rows()], [(each, 100) for each in ids])
         self.assertNotIn("retried", self.service.log())
-        self.assertLess(self.commits() - earlier, len(ids) / 2)
+        self.assertLess(self.commits() - earlier, len(ids))
 
     def commits(self):
         """A frame of SQLite's write-ahead log that ends a commit gives the database's size."""

@@ -84,7 +84,7 @@ class Service(ExampleTest):
         self.assertIn("retry 1 of 20", events[-1]["text"])
 
     def test_rate_limits_leave_the_retry_that_a_timeout_needs(self):
-        self.start_service(**TUNED, PAYMENTS_HANDLER_TIMEOUT="2s")
+        self.start_service(**TUNED, PAYMENTS_HANDLER_TIMEOUT="6s")
         self.place("A", 429, 429, 429, "hang")
         self.wait_for_email("A")
         self.assertRegex(self.service.log(), "retry 1 of 1 .*timed out")

@@ -125,7 +125,15 @@ class ExampleTest(unittest.TestCase):
         self.channel.basic_publish("", queue or self.queue, body, properties, mandatory=True)
 
     def inspect(self, queue):
-        return self.channel.queue_declare(queue, passive=True).method
+        """Of a quorum queue that takes 250 ms to answer, the broker says that it has nothing."""
+
+        def ask():
+            asked_at = time.monotonic()
+            found = self.channel.queue_declare(queue, passive=True).method
+            prompt = time.monotonic() - asked_at < 0.24
+            return (prompt or found.message_count or found.consumer_count) and found
+
+        return self.wait_for(ask, f"a count of {queue}")
 
     def depth(self, queue):
         return self.inspect(queue).message_count

@@ -86,6 +86,7 @@ static void expect_stop_and_free_to_return(test_scene *scene, const char *body) 
     rmqr_options_set_network_timeout_ms(scene->options, 2 * PATIENCE_MS);
     scene_send(scene, body);
     start_in_an_alarm(scene);
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_COPIES_IN_FLIGHT) == 1, PATIENCE_MS);
 
     rmqr_error error;
     const int64_t began_ms = now_ms();

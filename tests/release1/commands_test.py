@@ -222,8 +222,14 @@ class Scripts(CommandTest):
         worker = self.run_worker(command, "true", "--metrics", address, "--retries", "1")
         self.wait_for(lambda: self.inspect(self.queue).consumer_count, "a consumer")
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{address}/metrics", timeout=PATIENCE_S) as reply:
-            lines = reply.read().decode().splitlines()
+
+        def scrape():
+            with direct.open(f"http://{address}/metrics", timeout=PATIENCE_S) as reply:
+                lines = reply.read().decode().splitlines()
+            depths = [line for line in lines if line.startswith("rmqretry_queue_messages")]
+            return any(self.dlq in line for line in depths) and lines
+
+        lines = self.wait_for(scrape, "a scrape that the broker answered in time")
         self.stop(worker)
         self.await_no_consumer(self.queue)
         return {line.rsplit(" ", 1)[0] for line in lines if line.startswith("rmqretry_")}
@@ -249,7 +255,8 @@ class SharedQueue(CommandTest):
         workers = {name: self.worker(name) for name in ("OLD", "NEW")}
         sent = 0
         for victim in ("OLD", "NEW", None):
-            self.wait_for(lambda: self.inspect(self.queue).consumer_count >= 2, "both consumers")
+            for worker in workers.values():
+                self.wait_for_log(worker, "consuming")
             runs = len(self.lines("runs"))
             for sent in range(sent + 1, sent + 51):
                 self.publish(f"{sent}\n".encode())

@@ -142,7 +142,7 @@ static void reopen_channel(test_client *client) {
 }
 
 /* The answer is valid until the next call; NULL if there is no such queue. */
-static const amqp_queue_declare_ok_t *inspect(test_client *client, const char *queue) {
+static const amqp_queue_declare_ok_t *ask_about(test_client *client, const char *queue) {
     amqp_maybe_release_buffers(client->connection);
     const amqp_queue_declare_ok_t *ok =
         amqp_queue_declare(client->connection, CLIENT_CHANNEL, amqp_cstring_bytes(queue), 1, 0, 0,
@@ -156,6 +156,18 @@ static const amqp_queue_declare_ok_t *inspect(test_client *client, const char *q
     }
     check_reply(reply, "inspect queue");
     return ok;
+}
+
+/* Of a quorum queue that does not answer within 250 ms, the broker says that it has nothing. */
+static const amqp_queue_declare_ok_t *inspect(test_client *client, const char *queue) {
+    for (const int64_t end_ms = now_ms() + PATIENCE_MS;;) {
+        const int64_t asked_ms = now_ms();
+        const amqp_queue_declare_ok_t *ok = ask_about(client, queue);
+        if (!ok || ok->message_count > 0 || ok->consumer_count > 0 || now_ms() - asked_ms < 240)
+            return ok;
+        if (now_ms() > end_ms)
+            fail_test("queue '%s' is too busy to count", queue);
+    }
 }
 
 int64_t client_depth(test_client *client, const char *queue) {
