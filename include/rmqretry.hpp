@@ -128,6 +128,17 @@ template <class Handler> int handle(rmqr_message *pointer, void *context) noexce
     }
 }
 
+/* A handler that has timed out may still run when its worker is freed, so each run shares it. */
+template <class Handler>
+struct shared_handler : std::enable_shared_from_this<shared_handler<Handler>> {
+    explicit shared_handler(Handler &&from) : handler(std::move(from)) {}
+    static int run(rmqr_message *pointer, void *context) noexcept {
+        const auto self = static_cast<shared_handler *>(context)->shared_from_this();
+        return handle<Handler>(pointer, &self->handler);
+    }
+    Handler handler;
+};
+
 template <class Classifier>
 rmqr_verdict classify(rmqr_message *pointer, int code, void *context) noexcept {
     const failure failed{code, code == exception_code ? std::exchange(thrown, nullptr) : nullptr};
@@ -256,7 +267,8 @@ class options : public detail::owner<rmqr_options, rmqr_options_free> {
      * what() is the reason. With several threads, they all call this one object.
      */
     template <class Handler> void set_handler(Handler handler) {
-        rmqr_options_set_handler(*this, detail::handle<Handler>, keep(std::move(handler)));
+        using shared = detail::shared_handler<Handler>;
+        rmqr_options_set_handler(*this, shared::run, keep(shared(std::move(handler))));
     }
 
     /* rmqr_verdict(message, const failure &). If it throws, the failure is transient. */

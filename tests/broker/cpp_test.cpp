@@ -14,6 +14,7 @@ extern "C" {
 
 #include "support/broker.h"
 #include "support/client.h"
+#include "support/wait.h"
 }
 
 namespace {
@@ -119,6 +120,23 @@ void an_added_queue_keeps_its_handler_alive(void **) {
     assert_string_equal(s.dead["order"].c_str(), "exhausted: the first queue");
 }
 
+void a_handler_that_timed_out_outlives_its_worker(void **) {
+    std::promise<void> release;
+    auto token = std::make_shared<int>();
+    const std::weak_ptr<int> watch = token;
+    {
+        scene s;
+        rmqr_options_set_handler_timeout_ms(s.options, 500);
+        s.options.set_handler([token = std::move(token), released = release.get_future().share()](
+                                  rmqr::message) { std::shared_future<void>(released).wait(); });
+        s.start({"hangs"});
+        s.worker->run();
+    }
+    assert_false(watch.expired());
+    release.set_value();
+    WAIT_UNTIL(watch.expired(), PATIENCE_MS);
+}
+
 void a_kept_message_always_gets_a_result(void **) {
     scene s;
     std::vector<std::future<void>> later;
@@ -179,6 +197,7 @@ int main() {
         cmocka_unit_test(a_classifier_that_throws_means_a_retry),
         cmocka_unit_test(callbacks_live_as_long_as_the_worker),
         cmocka_unit_test(an_added_queue_keeps_its_handler_alive),
+        cmocka_unit_test(a_handler_that_timed_out_outlives_its_worker),
         cmocka_unit_test(a_kept_message_always_gets_a_result),
         cmocka_unit_test(library_errors_are_thrown),
     };

@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 /* Prints the text and fails the running cmocka test; outside a test, exits with an error. */
-_Noreturn void fail_test(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void fail_test(const char *format, ...) __attribute__((noreturn, format(printf, 1, 2)));
 
 /* Zeroed memory, never NULL. */
 void *must_alloc(size_t size);
