@@ -35,6 +35,7 @@ typedef struct {
     int64_t look_at_ms;
     size_t turn;
     rmqr_limit limit; /* that a policy puts on the DLQ */
+    int trials;
     bool sentinel_seen;
     bool expiry_seen;    /* the sentinel has vanished */
     int64_t watch_at_ms; /* when to try again, if it could not be created; else 0 */

@@ -25,8 +25,9 @@
 /* For a sentinel that could not be created. */
 #define RETRY_MS 600000
 
-/* Short, because copies wait meanwhile. */
+/* Short, because copies wait meanwhile. So a slow broker gets further trials. */
 #define TRIAL_PATIENCE_MS 2000
+#define MOST_TRIALS 3
 
 #define CONSUMER "rmqretry-upkeep"
 
@@ -171,6 +172,8 @@ int64_t rmqr_setup_tend(rmqr_setup *setup, rmqr_link *link) {
     } else if (now_ms >= upkeep->look_at_ms && config->options.declare && !upkeep->limit) {
         upkeep->limit = rmqr_try_policy(&(rmqr_checker){link, config, rmqr_setup_warn, setup},
                                         TRIAL_PATIENCE_MS);
+        if (upkeep->limit == RMQR_LIMIT_UNKNOWN && ++upkeep->trials < MOST_TRIALS)
+            upkeep->limit = RMQR_LIMIT_UNTRIED;
     } else if (now_ms >= upkeep->look_at_ms) {
         if (config->options.declare && *config->sentinel && upkeep->rounds_left == 0 &&
             now_ms >= upkeep->watch_at_ms)
