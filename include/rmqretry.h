@@ -144,6 +144,7 @@ RMQR_API bool rmqr_keep_alive(rmqr_message *message);
  * Adds a "follow-up": a message that is published only if the handler succeeds. The delivery is
  * acked once the broker has confirmed all of its follow-ups, so each is sent at least once. One
  * that the broker refuses or cannot route is reported and sent again, and the handler is not rerun.
+ * The exception is a direct reply (amq.rabbitmq.reply-to), which is dropped if its client has gone.
  *
  * The arguments are copied. `exchange` is "" for the default one, and `properties` may be NULL. The
  * follow-up is persistent unless they say otherwise. If it could never be sent, or there is no
@@ -616,7 +617,8 @@ typedef enum {
  *
  * You may publish and make requests on the connection, but must not wait for frames yourself. After
  * a request of yours it makes one of its own, to check the channel, which blocks as yours did.
- * After a failure, connect again and go on with the same rmqr_consumer.
+ * After a failure, connect again and go on with the same rmqr_consumer. The handler must not
+ * destroy the connection.
  */
 RMQR_API RMQR_MUST_USE rmqr_consume_result rmqr_consume(rmqr_consumer *consumer,
                                                         amqp_connection_state_t connection,

@@ -60,7 +60,7 @@ void rmqr_publisher_send(rmqr_publisher *publisher, rmqr_publication *publicatio
     /* Without `mandatory`, a message for a missing queue is confirmed and gone. */
     amqp_basic_publish_t publish = {.exchange = publication->exchange,
                                     .routing_key = publication->routing_key,
-                                    .mandatory = true};
+                                    .mandatory = !publication->needs_no_queue};
     amqp_frame_t header = {AMQP_FRAME_HEADER,
                            publisher->channel,
                            {.properties = {.class_id = AMQP_BASIC_CLASS,

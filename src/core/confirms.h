@@ -12,6 +12,7 @@ typedef struct {
     amqp_bytes_t routing_key;
     amqp_bytes_t body;
     uint64_t sequence;
+    bool needs_no_queue; /* so it is not mandatory */
     bool returned;
 } rmqr_publication;
 

@@ -7,6 +7,7 @@
 #include "message/wire.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define FIRST_RESEND_MS 100
 #define MAX_RESEND_MS 5000
@@ -121,10 +122,16 @@ void rmqr_outbox_add(rmqr_outbox *outbox, rmqr_message *message) {
     rmqr_list_splice(&outbox->waiting, &message->copies);
 }
 
-void rmqr_outbox_lost(rmqr_outbox *outbox, const char *cause) {
+void rmqr_outbox_lost(rmqr_outbox *outbox, const rmqr_error *cause) {
     outbox->open = false;
-    outbox->cause = cause;
+    outbox->cause = cause->text;
     rmqr_confirms_abandon(outbox->confirms);
+    if (cause->status != RMQR_E_TIMEOUT)
+        return;
+    /* Going alone finds a copy that ends the channel. One that gets no answer would block all. */
+    outbox->alone = false;
+    RMQR_EACH(node, &outbox->waiting) { rmqr_copy_at(node)->alone = false; }
+    RMQR_EACH(node, &outbox->resting) { rmqr_copy_at(node)->alone = false; }
 }
 
 void rmqr_outbox_repaired(rmqr_outbox *outbox) {
@@ -182,8 +189,16 @@ static bool publish(rmqr_outbox *outbox, rmqr_copy *copy, amqp_bytes_t exchange,
     return true;
 }
 
+/* RabbitMQ returns such a reply as unroutable even when it has delivered it. */
+static bool is_direct_reply(const rmqr_content *content) {
+    static const char prefix[] = "amq.rabbitmq.reply-to.";
+    return content->exchange.len == 0 && content->routing_key.len >= sizeof prefix &&
+           memcmp(content->routing_key.bytes, prefix, sizeof prefix - 1) == 0;
+}
+
 static bool send_follow_up(rmqr_outbox *outbox, rmqr_copy *copy) {
     const rmqr_content *content = copy->content;
+    copy->publication.needs_no_queue = is_direct_reply(content);
     if (rmqr_properties_size(&content->properties) + RMQR_HEADER_FRAME_OVERHEAD <=
         outbox->frame_max)
         return publish(outbox, copy, content->exchange, content->routing_key, &content->properties);

@@ -53,7 +53,7 @@ void rmqr_outbox_clear(rmqr_outbox *outbox);
 /* For a message that has begun copying. */
 void rmqr_outbox_add(rmqr_outbox *outbox, rmqr_message *message);
 /* The channel has closed: what was unconfirmed is sent again. */
-void rmqr_outbox_lost(rmqr_outbox *outbox, const char *cause);
+void rmqr_outbox_lost(rmqr_outbox *outbox, const rmqr_error *cause);
 void rmqr_outbox_repaired(rmqr_outbox *outbox);
 
 /* Sends what it can, and returns when to step again if nothing happens sooner. */

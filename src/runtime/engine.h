@@ -108,6 +108,6 @@ void *rmqr_publishing_run(void *argument);
 /* outboxes.c: between that thread's link and its outboxes. */
 extern const rmqr_outbox_driver rmqr_link_outbox_driver;
 void rmqr_outboxes_listen(rmqr_publishing *publishing);
-void rmqr_outboxes_lose_channel(rmqr_engine *engine, const char *cause);
+void rmqr_outboxes_lose_channel(rmqr_engine *engine, const rmqr_error *cause);
 
 #endif

@@ -37,7 +37,7 @@ static void hear_message(void *context, const rmqr_arrival *arrival) {
     rmqr_content_release(arrival->content);
 }
 
-void rmqr_outboxes_lose_channel(rmqr_engine *engine, const char *cause) {
+void rmqr_outboxes_lose_channel(rmqr_engine *engine, const rmqr_error *cause) {
     engine->channel_open = false;
     engine->publisher.unsent.len = 0;
     engine->outbox.now_ms = rmqr_now_ms();
@@ -51,7 +51,7 @@ static void hear_queue_method(void *context, amqp_channel_t channel, const amqp_
         rmqr_error cause;
         rmqr_error_set(&cause, RMQR_E_REFUSED, "the broker closed the channel: %.*s",
                        RMQR_BYTES_ARGS(close->reply_text));
-        rmqr_outboxes_lose_channel(engine, cause.text);
+        rmqr_outboxes_lose_channel(engine, &cause);
     } else if (engine) {
         engine->outbox.now_ms = rmqr_now_ms();
         rmqr_publisher_hear_notice(&engine->publisher, method);

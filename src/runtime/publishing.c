@@ -77,7 +77,7 @@ static void hear_lost(rmqr_publishing *publishing) {
     publishing->connected = false;
     publishing->outage = publishing->link.error;
     RMQR_EACH_ENGINE(engine, publishing) {
-        rmqr_outboxes_lose_channel(engine, publishing->outage.text);
+        rmqr_outboxes_lose_channel(engine, &publishing->outage);
         rmqr_gauge(&engine->context, RMQR_COUNT_BLOCKED, false);
     }
     if (publishing->engines->joined)

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 
 static test_name first, second; /* the queues that get the follow-ups */
 
@@ -208,6 +209,76 @@ static void a_missing_exchange_holds_up_only_its_own_message(void **state) {
     assert_int_equal(journal_calls(scene->journal, NULL), COUNT + 1);
 }
 
+/* Those that begin with an "x" go to the second queue. */
+static int forward_to_either(rmqr_message *message, void *context) {
+    (void)context;
+    const amqp_bytes_t body = rmqr_message_body(message);
+    rmqr_emit(message, "", *(const char *)body.bytes == 'x' ? second.text : first.text, NULL, body);
+    return 0;
+}
+
+static void tell_second_queue(const char *action) {
+    broker_ctl(ARGS("eval", format_name("sys:%s('%%2F_%s').", action, second.text).text));
+}
+
+/* Each silence of the broker's confirms ends the connection. None may be waited out in turn. */
+static void follow_ups_that_get_no_answer_hold_up_no_others(void **state) {
+    enum { STUCK = 4 };
+    test_scene *scene = *state;
+    prepare(scene);
+    client_declare(scene->client, second.text, QUEUE_QUORUM, amqp_empty_table);
+    assert_int_equal(rmqr_queues_declare(scene->options, NULL), RMQR_OK);
+    rmqr_options_set_declare(scene->options, false); /* which can outlast this timeout */
+    rmqr_options_set_network_timeout_ms(scene->options, 4000);
+    scene->handler = forward_to_either;
+    scene_start(scene);
+    tell_second_queue("suspend");
+    for (int i = 0; i < STUCK; i++)
+        scene_send(scene, "x");
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_REFUSALS) >= STUCK, PATIENCE_MS);
+    sleep_ms(1000); /* for them to be sent again */
+    scene_send(scene, "ok");
+    expect_next(scene, first.text, "ok");
+    const int losses = journal_events(scene->journal, RMQR_EVENT_CONNECTION_LOST);
+    tell_second_queue("resume");
+    assert_true(losses < STUCK);
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_FOLLOW_UPS) == STUCK + 1, PATIENCE_MS);
+    scene_finish(scene);
+}
+
+static int answer(rmqr_message *message, void *context) {
+    (void)context;
+    const amqp_bytes_t address = rmqr_message_properties(message)->reply_to;
+    rmqr_emit(message, "", format_name("%.*s", (int)address.len, (char *)address.bytes).text, NULL,
+              amqp_cstring_bytes("answer"));
+    return 0;
+}
+
+static void a_direct_reply_is_sent_once(void **state) {
+    test_scene *scene = *state;
+    scene->handler = answer;
+    scene_start(scene);
+    amqp_connection_state_t caller = plain_connect(NULL);
+    const amqp_basic_properties_t properties = {._flags = AMQP_BASIC_REPLY_TO_FLAG,
+                                                .reply_to =
+                                                    amqp_cstring_bytes("amq.rabbitmq.reply-to")};
+    assert_non_null(amqp_basic_consume(caller, CLIENT_CHANNEL, properties.reply_to,
+                                       amqp_empty_bytes, false, true, false, amqp_empty_table));
+    assert_int_equal(amqp_basic_publish(caller, CLIENT_CHANNEL, amqp_empty_bytes,
+                                        amqp_cstring_bytes(scene->queue.text), false, false,
+                                        &properties, amqp_cstring_bytes("question")),
+                     AMQP_STATUS_OK);
+    amqp_envelope_t reply;
+    check_reply(amqp_consume_message(caller, &reply, &(struct timeval){PATIENCE_MS / 1000, 0}, 0),
+                "await the reply");
+    assert_true(bytes_are(reply.message.body, "answer"));
+    amqp_destroy_envelope(&reply);
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_FOLLOW_UPS) == 1, PATIENCE_MS);
+    assert_int_equal(scene_count(scene, RMQR_COUNT_REFUSALS), 0);
+    plain_close(caller);
+    scene_finish(scene);
+}
+
 static int emit_large(rmqr_message *message, void *body) {
     rmqr_emit(message, "", first.text, NULL, *(amqp_bytes_t *)body);
     rmqr_emit(message, "", second.text, NULL, amqp_empty_bytes);
@@ -274,6 +345,8 @@ int main(void) {
         WITH_A_HANDLER(a_follow_up_that_cannot_be_sent_fails_the_message),
         ONE_WAY(follow_ups_keep_their_order, WAY_WORKER),
         ONE_WAY(a_missing_exchange_holds_up_only_its_own_message, WAY_WORKER),
+        ONE_WAY(follow_ups_that_get_no_answer_hold_up_no_others, WAY_WORKER),
+        ONE_WAY(a_direct_reply_is_sent_once, WAY_WORKER),
         ONE_WAY(a_large_and_an_empty_follow_up_arrive_whole, WAY_WORKER),
         ONE_WAY(a_submitted_success_is_safe_once_its_follow_ups_are, WAY_SUBMIT),
     };

@@ -56,7 +56,7 @@ static void hear_lost(void *argument) {
     self->blocked = false;
     for (int i = 0; i < world.service_count; i++) {
         self->engines[i]->outbox.now_ms = world.now_ms;
-        rmqr_outbox_lost(&self->engines[i]->outbox, "cut");
+        rmqr_outbox_lost(&self->engines[i]->outbox, &(rmqr_error){RMQR_E_CONNECTION, "cut"});
     }
     wake(&self->publisher, world.now_ms);
     after(between(50, 200), publishing_connect, self);
