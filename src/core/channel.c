@@ -147,7 +147,8 @@ void rmqr_channel_ack(rmqr_channel *channel) {
 
     /* Those behind a slow one are acked singly, and do not wait for it. */
     bool stopping = rmqr_core_stopping(core);
-    int singles = !due ? 0 : stopping ? LAST_ACKS_AT_ONCE : INT_MAX;
+    bool paced = stopping && (inbox->traits.quorum || !inbox->traits.known);
+    int singles = !due ? 0 : paced ? LAST_ACKS_AT_ONCE : INT_MAX;
     while (singles-- > 0 && !rmqr_list_empty(&channel->safe))
         ack(channel, rmqr_message_at(channel->safe.next), false);
     channel->ack_at_ms = core->now_ms + (stopping ? LAST_ACKS_PAUSE_MS : ACK_PAUSE_MS);

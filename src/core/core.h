@@ -139,6 +139,7 @@ struct rmqr_inbox {
     rmqr_list waiting, running, needs_copy; /* each from the oldest */
     rmqr_list orphans; /* started, and then their channel closed: see inbox.c */
     int running_count, copying_count;
+    int64_t copying_since_ms;
     int timed_out_handlers; /* that are still running */
     int timed_out_count;    /* those, and kept messages that timed out and are not finished */
     bool keeps;             /* its handler has kept a message */

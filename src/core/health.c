@@ -33,6 +33,10 @@ static bool awaits_only_copies(const rmqr_inbox *inbox) {
            (inbox->core->own_loop || rmqr_subscription_is_full(inbox));
 }
 
+static int64_t copies_stall_at_ms(const rmqr_inbox *inbox) {
+    return rmqr_max(inbox->progress_at_ms, inbox->copying_since_ms) + COPY_STALL_MS;
+}
+
 rmqr_state rmqr_core_state(const rmqr_inbox *inbox) {
     const rmqr_core *core = inbox->core;
     if (rmqr_core_stopping(core))
@@ -43,7 +47,7 @@ rmqr_state rmqr_core_state(const rmqr_inbox *inbox) {
     if (!core->connected || !core->can_publish || !(inbox->subscription.confirmed || inbox->paused))
         return RMQR_STATE_RECONNECTING;
     if (inbox->context->counters[RMQR_COUNT_BLOCKED] ||
-        (awaits_only_copies(inbox) && core->now_ms - inbox->progress_at_ms >= COPY_STALL_MS))
+        (awaits_only_copies(inbox) && core->now_ms >= copies_stall_at_ms(inbox)))
         return RMQR_STATE_BLOCKED;
     if (inbox->breaker.open)
         return RMQR_STATE_BREAKER_OPEN;
@@ -106,8 +110,8 @@ void rmqr_health_step(rmqr_inbox *inbox) {
     report_hung_handlers(inbox);
     end_standstill(inbox);
     bool no_threads = rmqr_is_out_of_threads(inbox);
-    bool stalled = no_threads || (awaits_only_copies(inbox) &&
-                                  rmqr_due(inbox->core, inbox->progress_at_ms + COPY_STALL_MS));
+    bool stalled = no_threads ||
+                   (awaits_only_copies(inbox) && rmqr_due(inbox->core, copies_stall_at_ms(inbox)));
     if (stalled && !inbox->reported_stall)
         rmqr_report(inbox->context, RMQR_EVENT_STALLED, "queue '%s' makes no progress: %s",
                     inbox->options->queue,

@@ -163,7 +163,8 @@ static void start_copies(rmqr_inbox *inbox) {
             return;
         }
         rmqr_list_remove(node);
-        inbox->copying_count++;
+        if (inbox->copying_count++ == 0)
+            inbox->copying_since_ms = inbox->core->now_ms;
         rmqr_channel_do(&inbox->channel, (rmqr_action){.kind = RMQR_DO_COPY, .message = message});
     }
 }

@@ -221,18 +221,20 @@ bool rmqr_consuming_stopped(rmqr_consuming *consuming, rmqr_error *result) {
         return true;
     if (core->now_ms < rmqr_core_stop_deadline_ms(core))
         return false;
-    int running = 0;
-    int copying = 0;
+    bool running = false, copying = false, unacked = false;
     for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
-        running += inbox->running_count;
-        copying += inbox->copying_count;
+        running |= inbox->running_count > 0;
+        copying |= inbox->copying_count > 0 || !rmqr_list_empty(&inbox->needs_copy);
+        unacked |= !rmqr_list_empty(&inbox->channel.safe);
     }
-    if (running + copying > 0)
+    if (running || copying || unacked)
         rmqr_error_set(result, RMQR_E_TIMEOUT,
                        "the stop timeout of %" PRId64 " ms passed with %s; the broker will deliver "
                        "the unfinished messages again",
                        core->inboxes->options->stop_timeout_ms,
-                       running ? "a handler still running" : "copies not yet safe");
+                       running   ? "a handler still running"
+                       : copying ? "copies not yet safe"
+                                 : "acks not yet sent");
     return true;
 }
 

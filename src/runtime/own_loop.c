@@ -1,7 +1,7 @@
 /*
  * rmqr_consume: the core on the program's own connection, channel and thread.
  *
- * Between two calls, and in a handler, the program can replace its connection or its channel. Tags
+ * The program can replace its connection between two calls, and its channel in a handler too. Tags
  * then start again, and an old one would ack another message. So the core takes no step until
  * `attach` has recognised the connection, and `catch_up` the channel.
  */
@@ -23,6 +23,8 @@ struct rmqr_consumer {
     uint64_t socket_id;
     int64_t checked_ms, read_at_ms;
     amqp_method_t last_reply; /* that librabbitmq had had, when the channel was last known */
+    /* Whether dropped deliveries may be the new channel's, and so must go back to the queue. */
+    enum { LEFTOVERS_OLD, LEFTOVERS_DOUBTED, LEFTOVERS_REQUEUED } leftovers;
     rmqr_heartbeat heartbeat;
     char tag[RMQR_NAME_SIZE];
     bool has_frame; /* for the program */
@@ -40,18 +42,32 @@ static bool is_method(const amqp_frame_t *frame, amqp_method_number_t id) {
 /* Forgets the tags of the channel before. */
 static void adopt_channel(rmqr_consumer *consumer, amqp_channel_t number) {
     rmqr_consuming_begin_turn(&consumer->consuming);
+    consumer->leftovers = LEFTOVERS_OLD;
     inbox_of(consumer)->channel.number = number;
     rmqr_core_attached(inbox_of(consumer));
     rmqr_consuming_end_turn(&consumer->consuming);
 }
 
+/*
+ * librabbitmq may still have the closed channel's last deliveries, which the core drops. But if the
+ * program has made a request since it subscribed, the new channel's first are there too, and from
+ * tag 1 on nothing tells them apart.
+ */
+static void hear_delivery_after_close(rmqr_consumer *consumer, uint64_t tag) {
+    amqp_connection_state_t connection = consumer->consuming.link.connection;
+    if (!amqp_frames_enqueued(connection)) {
+        if (consumer->leftovers != LEFTOVERS_DOUBTED)
+            adopt_channel(consumer, inbox_of(consumer)->channel.number);
+    } else if ((tag == 1 || consumer->leftovers == LEFTOVERS_REQUEUED) &&
+               amqp_get_rpc_reply(connection).reply.id != AMQP_BASIC_RECOVER_OK_METHOD) {
+        consumer->leftovers = LEFTOVERS_DOUBTED;
+    }
+}
+
 static void hear_delivery(rmqr_consumer *consumer, const amqp_basic_deliver_t *delivery) {
     rmqr_consuming *consuming = &consumer->consuming;
-    const rmqr_channel *channel = &inbox_of(consumer)->channel;
-    /* librabbitmq may still have the closed channel's last deliveries, which the core drops. */
-    if (channel->state != RMQR_CHANNEL_OPEN &&
-        (delivery->delivery_tag == 1 || !amqp_frames_enqueued(consuming->link.connection)))
-        adopt_channel(consumer, channel->number);
+    if (inbox_of(consumer)->channel.state != RMQR_CHANNEL_OPEN)
+        hear_delivery_after_close(consumer, delivery->delivery_tag);
     consuming->own_tag = (amqp_bytes_t){delivery->consumer_tag.len, consumer->tag};
     if (delivery->consumer_tag.len > 0)
         memcpy(consumer->tag, delivery->consumer_tag.bytes, delivery->consumer_tag.len);
@@ -148,6 +164,11 @@ static void adopt_connection(rmqr_consumer *consumer, amqp_connection_state_t co
     rmqr_consuming_leave(consuming);
 }
 
+static bool has_leftovers(const rmqr_consumer *consumer) {
+    return amqp_frames_enqueued(consumer->consuming.link.connection) ||
+           consumer->leftovers == LEFTOVERS_DOUBTED;
+}
+
 static void attach(rmqr_consumer *consumer, amqp_connection_state_t connection,
                    amqp_channel_t number, int64_t now_ms) {
     const rmqr_channel *channel = &inbox_of(consumer)->channel;
@@ -155,7 +176,7 @@ static void attach(rmqr_consumer *consumer, amqp_connection_state_t connection,
     if (!attached)
         adopt_connection(consumer, connection, number);
     if (!attached || channel->number != number ||
-        (channel->state != RMQR_CHANNEL_OPEN && !amqp_frames_enqueued(connection)))
+        (channel->state != RMQR_CHANNEL_OPEN && !has_leftovers(consumer)))
         adopt_channel(consumer, number);
 }
 
@@ -173,31 +194,44 @@ static bool may_have_reopened(const rmqr_consumer *consumer) {
             last.reply.decoded != consumer->last_reply.decoded);
 }
 
+/* To a request that went through librabbitmq. */
+static void hear_reply(rmqr_consumer *consumer) {
+    rmqr_link *link = &consumer->consuming.link;
+    amqp_channel_t number = inbox_of(consumer)->channel.number;
+    amqp_rpc_reply_t last = amqp_get_rpc_reply(link->connection);
+    consumer->last_reply = last.reply;
+    if (last.reply_type == AMQP_RESPONSE_SERVER_EXCEPTION)
+        diverts(consumer, &(amqp_frame_t){AMQP_FRAME_METHOD,
+                                          last.reply.id == AMQP_CHANNEL_CLOSE_METHOD ? number : 0,
+                                          {.method = last.reply}});
+    else if (last.reply_type != AMQP_RESPONSE_NORMAL)
+        rmqr_error_set(&link->error, RMQR_E_CONNECTION, "the connection broke: %s",
+                       amqp_error_string2(last.library_error));
+}
+
 /*
  * Brings in a new channel's first deliveries, whose tags give it away. The request goes through
  * librabbitmq, so that the program's next reply cannot look like the last one.
  */
 static void fetch_deliveries(rmqr_consumer *consumer) {
     rmqr_link *link = &consumer->consuming.link;
-    const rmqr_channel *channel = &inbox_of(consumer)->channel;
     if (amqp_get_rpc_reply(link->connection).reply.id == AMQP_BASIC_CONSUME_OK_METHOD &&
         !amqp_data_in_buffer(link->connection))
         (void)poll(&(struct pollfd){.fd = link->socket, .events = POLLIN}, 1, FIRST_DELIVERY_MS);
-    amqp_channel_flow(link->connection, channel->number, true);
-    amqp_rpc_reply_t last = amqp_get_rpc_reply(link->connection);
-    consumer->last_reply = last.reply;
-    if (last.reply_type == AMQP_RESPONSE_SERVER_EXCEPTION)
-        diverts(consumer,
-                &(amqp_frame_t){AMQP_FRAME_METHOD,
-                                last.reply.id == AMQP_CHANNEL_CLOSE_METHOD ? channel->number : 0,
-                                {.method = last.reply}});
-    else if (last.reply_type != AMQP_RESPONSE_NORMAL)
-        rmqr_error_set(&link->error, RMQR_E_CONNECTION, "the connection broke: %s",
-                       amqp_error_string2(last.library_error));
+    amqp_channel_flow(link->connection, inbox_of(consumer)->channel.number, true);
+    hear_reply(consumer);
+}
+
+/* Every delivery before the reply is then void, whichever channel it was for. */
+static void requeue_leftovers(rmqr_consumer *consumer) {
+    consumer->leftovers = LEFTOVERS_REQUEUED;
+    amqp_basic_recover(consumer->consuming.link.connection, inbox_of(consumer)->channel.number,
+                       true);
+    hear_reply(consumer);
 }
 
 static bool is_behind(const rmqr_consumer *consumer) {
-    return amqp_frames_enqueued(consumer->consuming.link.connection) || may_have_reopened(consumer);
+    return has_leftovers(consumer) || may_have_reopened(consumer);
 }
 
 /* True if the core may take a step. If not, the link has failed or a frame is for the program. */
@@ -207,7 +241,9 @@ static bool catch_up(rmqr_consumer *consumer) {
         if (consumer->has_frame)
             return false;
         link->deaf = false; /* these are in memory already */
-        if (may_have_reopened(consumer))
+        if (consumer->leftovers == LEFTOVERS_DOUBTED)
+            requeue_leftovers(consumer);
+        else if (may_have_reopened(consumer))
             fetch_deliveries(consumer);
         else
             read_until(consumer, 0);

@@ -220,6 +220,7 @@ static void expect_no_old_tag_to_be_acked(loop_rig *rig, void (*lose)(loop_rig *
                        amqp_frames_enqueued(rig->connection),
                    PATIENCE_MS);
         loop_subscribe(rig);
+        WAIT_UNTIL(scene_depth(scene) == 0, PATIENCE_MS);
         loop_expect_method(rig, CLIENT_CHANNEL, AMQP_BASIC_RETURN_METHOD);
         expect_content(rig, CLIENT_CHANNEL, "returned");
         LOOP_UNTIL(rig, loop_calls(rig, "poison") == round);
@@ -282,6 +283,102 @@ static void a_delivery_left_over_from_the_closed_channel_is_dropped(void **state
     LOOP_UNTIL(rig, loop_calls(rig, "ok") == 2);
     loop_finish(rig);
     assert_int_equal(loop_calls(rig, NULL), 2);
+}
+
+/* Its tag is 1, as that of the new channel's first delivery will be. */
+static void a_first_delivery_left_over_acks_no_other_message(void **state) {
+    loop_rig *rig = *state;
+    test_scene *scene = rig->scene;
+    rmqr_options_set_crash_quarantine(scene->options, false); /* no reply looks like a delivery */
+    loop_start(rig);
+    loop_turn(rig);
+    scene_send(scene, "ok, but left over");
+    await_input(rig);
+    close_channel(rig);
+    assert_int_equal(rmqr_consumer_finish(rig->consumer, NULL, NULL), RMQR_OK);
+    received_free(client_get(scene->client, scene->queue.text, PATIENCE_MS));
+    reopen(rig);
+    loop_subscribe(rig);
+    idle_for_a_while(rig);
+    scene_send(scene, "ok");
+    LOOP_UNTIL(rig, loop_calls(rig, "ok") == 1);
+    loop_finish(rig);
+    assert_int_equal(loop_calls(rig, NULL), 1);
+}
+
+static void deliveries_that_only_look_left_over_are_each_handled_once(void **state) {
+    enum { COUNT = 50 };
+    loop_rig *rig = *state;
+    test_scene *scene = rig->scene;
+    loop_start(rig);
+    loop_turn(rig);
+    close_channel(rig);
+    assert_int_equal(rmqr_consumer_finish(rig->consumer, NULL, NULL), RMQR_OK);
+    for (int number = 0; number < COUNT; number++)
+        scene_send(scene, format_name("ok %d", number).text);
+    reopen(rig);
+    loop_subscribe(rig);
+    WAIT_UNTIL(look_for(rig, CLIENT_CHANNEL, scene->queue.text) &&
+                   amqp_frames_enqueued(rig->connection),
+               PATIENCE_MS);
+    LOOP_UNTIL(rig, loop_calls(rig, NULL) >= COUNT);
+    loop_finish(rig);
+    for (int number = 0; number < COUNT; number++)
+        assert_int_equal(loop_calls(rig, format_name("ok %d", number).text), 1);
+}
+
+/* A message that the program got from the channel rules out acks for several at once. */
+static void share_the_channel_and_fill_the_prefetch(loop_rig *rig) {
+    test_scene *scene = rig->scene;
+    rig->prefetch = 500;
+    rmqr_options_set_stop_timeout_ms(scene->options, 4000);
+    loop_start(rig);
+    scene_send(scene, "poison");
+    LOOP_UNTIL(rig, loop_count(rig, RMQR_COUNT_DEAD_POISON) == 1);
+    amqp_rpc_reply_t got =
+        amqp_basic_get(rig->connection, CLIENT_CHANNEL, amqp_cstring_bytes(scene->dlq.text), true);
+    assert_int_equal(got.reply.id, AMQP_BASIC_GET_OK_METHOD);
+    expect_content(rig, CLIENT_CHANNEL, "poison");
+    for (int i = 0; i < rig->prefetch; i++)
+        publish(rig, "", scene->queue.text, "ok");
+    assert_true(look_for(rig, CLIENT_CHANNEL, scene->queue.text));
+    scene_send(scene, "ok"); /* confirmed, so the others are in the queue too */
+    WAIT_UNTIL(scene_depth(scene) <= 2, PATIENCE_MS);
+    assert_true(look_for(rig, CLIENT_CHANNEL, scene->queue.text));
+}
+
+static void a_finish_that_leaves_acks_unsent_says_so(void **state) {
+    loop_rig *rig = *state;
+    share_the_channel_and_fill_the_prefetch(rig);
+    assert_int_equal(rmqr_consumer_finish(rig->consumer, rig->connection, &rig->error),
+                     RMQR_E_TIMEOUT);
+    assert_contains(rig->error.text, "acks not yet sent");
+}
+
+static void a_finish_on_a_classic_queue_sends_all_its_acks(void **state) {
+    loop_rig *rig = *state;
+    share_the_channel_and_fill_the_prefetch(rig);
+    assert_int_equal(rmqr_consumer_finish(rig->consumer, rig->connection, NULL), RMQR_OK);
+    loop_close(rig, rig->prefetch + 1 - loop_calls(rig, "ok"));
+}
+
+static void a_crash_strike_after_a_long_silence_is_no_stall(void **state) {
+    loop_rig *rig = *state;
+    test_scene *scene = rig->scene;
+    amqp_connection_state_t peer = plain_connect(NULL);
+    scene_send(scene, "ok");
+    amqp_rpc_reply_t got =
+        amqp_basic_get(peer, CLIENT_CHANNEL, amqp_cstring_bytes(scene->queue.text), false);
+    assert_int_equal(got.reply.id, AMQP_BASIC_GET_OK_METHOD);
+    loop_start(rig);
+    assert_int_equal(loop_consume(rig, 5300), RMQR_CONSUME_TIMEOUT);
+    const int64_t returned_ms = now_ms();
+    plain_close(peer);
+    LOOP_UNTIL(rig, loop_calls(rig, "ok") == 1);
+    loop_finish(rig);
+    if (journal_events(scene->journal, RMQR_EVENT_STALLED) > 0)
+        assert_true(journal_await_event(scene->journal, RMQR_EVENT_STALLED, 1).at_ms >=
+                    returned_ms + 5000);
 }
 
 static void after_a_lost_connection_the_same_consumer_goes_on(void **state) {
@@ -364,6 +461,11 @@ int main(void) {
         LOOP_TEST_BOTH(a_channel_reopened_after_a_refusal_gets_no_old_ack),
         LOOP_TEST(a_connection_replaced_without_a_word_gets_no_old_ack),
         LOOP_TEST(a_delivery_left_over_from_the_closed_channel_is_dropped),
+        LOOP_TEST_BOTH(a_first_delivery_left_over_acks_no_other_message),
+        LOOP_TEST_BOTH(deliveries_that_only_look_left_over_are_each_handled_once),
+        LOOP_TEST_QUORUM(a_finish_that_leaves_acks_unsent_says_so),
+        LOOP_TEST(a_finish_on_a_classic_queue_sends_all_its_acks),
+        LOOP_TEST(a_crash_strike_after_a_long_silence_is_no_stall),
         LOOP_TEST(after_a_lost_connection_the_same_consumer_goes_on),
         LOOP_TEST(a_first_delivery_during_the_finish_still_gets_the_consumer_cancelled),
         LOOP_TEST(the_quarantine_needs_a_second_channel),
