@@ -155,8 +155,18 @@ static account hear_framework(rmqr_reading *reading, const amqp_table_t *table, 
         told.queue = queue_in_address(told.queue);
     if (values[RMQR_H_CLASS].kind || time_ms(&values[RMQR_H_FAILED_AT]) > told.time_ms)
         return (account){0};
-    if (is(found->reason, "expired") || told.time_ms > time_ms(found->time) + 1000)
+    if (told.time_ms > time_ms(found->time) + 1000)
         *found = (death){0};
+    if (is(found->reason, "expired")) {
+        /* Where it was sent back to, an expiry is a new failure. Elsewhere it may be a delay. */
+        if (rmqr_bytes_equal(found->queue, text_of(&values[RMQR_H_QUEUE])) ||
+            rmqr_bytes_equal(found->queue, told.queue))
+            return (account){0};
+        /* Even so, a purge by age must not take it for older than it may be. */
+        if (told.time_ms > 0)
+            told.time_ms = rmqr_max(told.time_ms, time_ms(found->time));
+        *found = (death){0};
+    }
     if (found->queue.len > 0 && told.queue.len > 0 && !rmqr_bytes_equal(found->queue, told.queue))
         return (account){0};
     if (told.queue.len > 0)

@@ -251,6 +251,23 @@ static void other_frameworks_letters_are_replayed_or_left_alone(void **state) {
     command_expect(ARGS("replay", dlq), 1, "the queue where it failed is unknown");
 }
 
+static void a_framework_letter_that_expires_after_its_replay_is_new(void **state) {
+    test_desk *desk = *state;
+    client_delete(desk->client, desk->queue.text);
+    client_declare(desk->client, desk->queue.text, QUEUE_CLASSIC,
+                   TABLE(entry_int("x-message-ttl", 0), entry_text("x-dead-letter-exchange", ""),
+                         entry_text("x-dead-letter-routing-key", desk->dlq.text)));
+    client_send(desk->client, desk->dlq.text, "",
+                TABLE(entry_text("NServiceBus.FailedQ", "sales"),
+                      entry_text("NServiceBus.TimeOfFailure", "2020-01-02 03:04:05:000000 Z")));
+    desk_script(desk, "rmqretry replay $DLQ --to $Q", 0, "Replayed 1 of 1");
+    desk_expect_depth(desk, desk->dlq.text, 1);
+    desk_script(desk,
+                "rmqretry purge $DLQ --older-than 30d --yes && rmqretry list $DLQ --json | "
+                "jq -c '[.queue == $q, .reason]' --arg q $Q",
+                0, "[true,\"its TTL ran out\"]");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_EACH_DLQ(canaries_that_come_back_stop_the_replay),
@@ -264,6 +281,7 @@ int main(void) {
         AT_DESK(a_large_dry_run_prints_groups, QUEUE_CLASSIC),
         AT_DESK(a_real_rascal_consumer_handles_its_replayed_letter, QUEUE_CLASSIC),
         AT_DESK(other_frameworks_letters_are_replayed_or_left_alone, QUEUE_QUORUM),
+        DESK_TEST(a_framework_letter_that_expires_after_its_replay_is_new),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -84,6 +84,28 @@ static void headers_from_an_earlier_failure_do_not_hide_a_later_one(void **state
            "orders", "poison", "new");
 }
 
+static void a_later_expiry_is_not_taken_for_the_old_failure(void **state) {
+    (void)state;
+    amqp_table_entry_t queue = entry_text("NServiceBus.FailedQ", "Sales");
+    amqp_table_entry_t reason = entry_text("NServiceBus.ExceptionInfo.Message", "old");
+    amqp_table_entry_t time = entry_text("NServiceBus.TimeOfFailure", "2020-01-01 00:00:00:000 Z");
+    amqp_table_entry_t replayed = entry_text("x-original-queue", "Sales2");
+    amqp_table_entry_t expiry = DEATH("Sales2", "expired", "");
+    const int64_t expired_at_ms = (int64_t)DIED_AT_S * 1000;
+    const rmqr_reading *reading = expect(TABLE(queue, reason, time, replayed, expiry), "Sales2",
+                                         "expired", "its TTL ran out");
+    assert_int_equal(reading->letter.failed_at_ms, expired_at_ms);
+    /* Another tool sent these back, and left no header of ours. */
+    reading = expect(TABLE(queue, reason, time, DEATH("Sales", "expired", "")), "Sales", "expired",
+                     "its TTL ran out");
+    assert_int_equal(reading->letter.failed_at_ms, expired_at_ms);
+    reading = expect(TABLE(queue, reason, time, expiry), "Sales", "failed", "old");
+    assert_int_equal(reading->letter.failed_at_ms, expired_at_ms);
+
+    time = entry_text("NServiceBus.TimeOfFailure", "2026-01-01 00:00:00:000 Z");
+    expect(TABLE(queue, reason, time, replayed, expiry), "Sales", "failed", "old");
+}
+
 static void symfony_is_never_sent_to_its_delay_queue(void **state) {
     (void)state;
     assert_null(expect(TABLE(DEATH("delay_messages__1000_retry", "expired", "delays")), "",
@@ -125,6 +147,7 @@ int main(void) {
         cmocka_unit_test(masstransit_names_it_in_an_address),
         cmocka_unit_test(nservicebus_has_a_time_format_of_its_own),
         cmocka_unit_test(headers_from_an_earlier_failure_do_not_hide_a_later_one),
+        cmocka_unit_test(a_later_expiry_is_not_taken_for_the_old_failure),
         cmocka_unit_test(symfony_is_never_sent_to_its_delay_queue),
         cmocka_unit_test(only_celery_loses_a_header_named_retries),
         cmocka_unit_test(a_dlqs_name_points_to_its_queue),
