@@ -1044,6 +1044,11 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_scan_look(rmqr_scan *scan, rmqr_error *e
  * Sends each letter straight to its queue with its retry count reset, and removes it from the DLQ
  * once the broker has confirmed the copy. A fault may leave a letter in both queues. With option
  * keep_routing_key, the copy has the producer's routing key if the letter records one.
+ *
+ * With option copy_exchange, it first binds the queue to that exchange by its name, as a worker
+ * does, and the binding stays. If the broker refuses, it warns and goes on. Then, and when option
+ * declare is false, the binding must exist: the broker also confirms a copy that only another queue
+ * took.
  */
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_scan_replay(rmqr_scan *scan, rmqr_error *error);
 
@@ -1070,7 +1075,8 @@ RMQR_API const rmqr_scan_totals *rmqr_scan_get_totals(const rmqr_scan *scan);
  * Publishes exported dead letters to their queues, without waiting for each confirm. It is not a
  * general publisher: as in a replay, each message gets x-replayed-from-dlq, has its retry count
  * reset, and loses its expiration. Any x-failure-id is replaced, so that the old id names only the
- * original, which is still in the DLQ.
+ * original, which is still in the DLQ. It binds queues as rmqr_scan_replay does, and warnings go to
+ * the options' event callback, from inside rmqr_import_send.
  */
 typedef struct rmqr_import rmqr_import;
 

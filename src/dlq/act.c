@@ -115,6 +115,8 @@ static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
     if (rmqr_sender_address(&run->sender, &reading->letter, keep_key, item->target, &item->copy,
                             &run->error))
         return false;
+    if (*run->sender.warning.text)
+        rmqr_warn(run, "%s", run->sender.warning.text);
     if (!is_turn(run) || !rmqr_sender_send(&run->sender, &item->copy))
         return false;
     spend_turn(run);

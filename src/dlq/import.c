@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "dlq/letter.h"
+#include "dlq/scan.h"
 #include "dlq/sender.h"
 #include "message/wire.h"
 
@@ -170,6 +171,8 @@ rmqr_status rmqr_import_send(rmqr_import *import, const char *queue,
         free(made);
         return status;
     }
+    if (*sender->warning.text)
+        rmqr_report_warning(&import->options, sender->warning.text);
     while (!rmqr_sender_send(sender, &made->publication)) {
         rmqr_sender_wait(sender, rmqr_now_ms() + TICK_MS);
         if (!rmqr_link_ok(&sender->link)) {

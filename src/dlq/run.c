@@ -11,8 +11,7 @@
 
 #define PROGRESS_MS 200
 
-static void warn(const rmqr_scan *scan, const char *text) {
-    const rmqr_options *options = &scan->options;
+void rmqr_report_warning(const rmqr_options *options, const char *text) {
     rmqr_event event = {
         .type = RMQR_EVENT_WARNING, .name = "warning", .text = text, .queue = options->queue};
     if (options->on_event)
@@ -21,7 +20,7 @@ static void warn(const rmqr_scan *scan, const char *text) {
 
 static void report(rmqr_scan *scan, rmqr_run *run, const rmqr_item *item) {
     if (!item->content) {
-        warn(scan, item->target);
+        rmqr_report_warning(&scan->options, item->target);
         return;
     }
     /* After a stop, only what has changed still needs telling. */
@@ -43,7 +42,7 @@ static void report(rmqr_scan *scan, rmqr_run *run, const rmqr_item *item) {
                        "dead letters that name no queue are taken to be from '%s', going by the "
                        "name '%s'",
                        reading.guess, item->place->name);
-        warn(scan, note.text);
+        rmqr_report_warning(&scan->options, note.text);
         run->told_of_guess = true;
     }
     reading.letter.outcome = item->outcome;

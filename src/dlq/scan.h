@@ -90,6 +90,9 @@ void *rmqr_pump(void *context);
 /* For the event callback. It travels as an item with no content, whose `target` is the text. */
 void rmqr_warn(rmqr_run *run, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* run.c: calls the event callback, so it is for the caller's thread. */
+void rmqr_report_warning(const rmqr_options *options, const char *text);
+
 /* canary.c */
 
 void rmqr_canary_start(rmqr_run *run);

@@ -127,14 +127,46 @@ static rmqr_status ensure_return_route(rmqr_link *link, const char *queue, const
                           exchange, queue, cause.text);
 }
 
+/*
+ * A confirm says only that some queue took the copy. Without this binding that could be another
+ * queue with the same key, or one behind an alternate exchange.
+ */
+static rmqr_status ensure_bound(rmqr_sender *sender, const char *queue, rmqr_error *error) {
+    rmqr_link *link = &sender->link;
+    const char *exchange = link->options->exchange;
+    if (!*exchange || !link->options->declare)
+        return RMQR_OK;
+    rmqr_known_queue *known = recall(sender, queue);
+    if (known->bound)
+        return RMQR_OK;
+    amqp_queue_bind_t method = {.queue = amqp_cstring_bytes(queue),
+                                .exchange = amqp_cstring_bytes(exchange),
+                                .routing_key = amqp_cstring_bytes(queue)};
+    rmqr_error cause;
+    rmqr_status status =
+        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_BIND_METHOD, &method, NULL, &cause);
+    if (status == RMQR_E_NOT_FOUND || !rmqr_link_ok(link))
+        return rmqr_error_set(error, status, "cannot bind queue '%s' to exchange '%s': %s", queue,
+                              exchange, cause.text);
+    /* Whoever may only publish relies on the binding that the workers have made. */
+    if (status)
+        rmqr_error_set(&sender->warning, status,
+                       "cannot make sure that queue '%s' is bound to exchange '%s' by its name. If "
+                       "it is not, another queue may get its messages: %s",
+                       queue, exchange, cause.text);
+    known->bound = true;
+    return RMQR_OK;
+}
+
 rmqr_status rmqr_sender_address(rmqr_sender *sender, const rmqr_letter *letter, bool keep_key,
                                 char *names, rmqr_publication *publication, rmqr_error *error) {
+    *sender->warning.text = '\0';
     publication->exchange = amqp_cstring_bytes(sender->link.options->exchange);
     publication->routing_key = amqp_cstring_bytes(names);
     size_t length = publication->routing_key.len;
     bool key_known = letter->exchange.len > 0 || letter->routing_key.len > 0;
     if (!keep_key || !key_known || letter->routing_key.len >= RMQR_NAME_SIZE)
-        return RMQR_OK;
+        return ensure_bound(sender, names, error);
     char *exchange = names + length + 1;
     memcpy(exchange, names, length);
     memcpy(exchange + length, RMQR_RETURN_SUFFIX, sizeof RMQR_RETURN_SUFFIX);

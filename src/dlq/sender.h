@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     char name[RMQR_NAME_SIZE];
     bool exists;
+    bool bound;  /* its binding to the options' exchange has been seen to */
     bool routed; /* its exchange for keep_routing_key has been seen to */
     int64_t ask_again_at_ms;
 } rmqr_known_queue;
@@ -36,6 +37,7 @@ typedef struct {
     rmqr_names dropped; /* headers that a replay leaves out */
     const char *mark;   /* the value of RMQR_MARK_HEADER, or NULL */
 
+    rmqr_error warning; /* of the last rmqr_sender_address, unless the text is empty */
     rmqr_draft draft;
     amqp_pool_t pool; /* for tables that the draft borrows */
     bool found_no_room;
@@ -62,7 +64,8 @@ rmqr_status rmqr_sender_find(rmqr_sender *sender, const char *queue, rmqr_error 
 /*
  * Fills in the way to a queue. `names` starts with its name, has RMQR_ADDRESS_SIZE bytes and must
  * outlive the publication. With `keep_key`, a letter that knows the producer's routing key gets it
- * again, through the queue's return exchange, which this makes sure of.
+ * again, through the queue's return exchange. This makes sure of the binding either way, and may
+ * leave a `warning` for the owner to pass on.
  */
 rmqr_status rmqr_sender_address(rmqr_sender *sender, const rmqr_letter *letter, bool keep_key,
                                 char *names, rmqr_publication *publication, rmqr_error *error);

@@ -1,5 +1,6 @@
 /* A replay that watches, and what a replay changes in a message. */
 #include "harness/desk.h"
+#include "harness/users.h"
 
 #include <signal.h>
 
@@ -187,6 +188,37 @@ static void a_replay_an_import_and_a_retry_can_keep_the_routing_key(void **state
     client_delete(desk->client, retries.text);
 }
 
+static void a_copy_reaches_its_queue_although_another_has_its_key(void **state) {
+    test_desk *desk = *state;
+    static const char *const commands[] = {"rmqretry export $DLQ - | rmqretry import -",
+                                           "rmqretry replay $DLQ"};
+    test_name other = unique_name("other");
+    client_declare(desk->client, other.text, QUEUE_CLASSIC, amqp_empty_table);
+    desk_bury(desk, "a", "poison", "bad");
+    for (int i = 0; i < 2; i++) {
+        test_name exchange = unique_name("direct");
+        client_declare_exchange(desk->client, exchange.text, "direct");
+        client_bind(desk->client, other.text, exchange.text, desk->queue.text);
+        test_name command = format_name("%s --exchange %s", commands[i], exchange.text);
+        desk_script(desk, command.text, 0, "1 of 1");
+        assert_int_equal(client_depth(desk->client, desk->queue.text), i + 1);
+    }
+    client_delete(desk->client, other.text);
+}
+
+static void a_user_who_may_not_bind_is_warned_and_goes_on(void **state) {
+    test_desk *desk = *state;
+    client_bind(desk->client, desk->queue.text, "amq.direct", desk->queue.text);
+    desk_bury(desk, "a", "poison", "bad");
+    test_name flags = format_name("--exchange amq.direct --url %s",
+                                  user_grant_write("no-binding", "^amq[.]").text);
+    desk_script(desk, format_name("rmqretry export $DLQ - | rmqretry import - %s", flags.text).text,
+                0, "warning: cannot make sure");
+    desk_script(desk, format_name("rmqretry replay $DLQ %s", flags.text).text, 0,
+                "warning: cannot make sure");
+    desk_expect_depth(desk, desk->queue.text, 2);
+}
+
 static void a_large_dry_run_prints_groups(void **state) {
     test_desk *desk = *state;
     bury_numbered(desk, 2500);
@@ -278,6 +310,8 @@ int main(void) {
         AT_DESK(a_watched_replay_loses_nothing_when_it_is_stopped_or_killed, QUEUE_QUORUM),
         AT_DESK(listed_letters_are_replayed_without_the_dropped_headers, QUEUE_CLASSIC),
         AT_DESK(a_replay_an_import_and_a_retry_can_keep_the_routing_key, QUEUE_QUORUM),
+        DESK_TEST(a_copy_reaches_its_queue_although_another_has_its_key),
+        DESK_TEST(a_user_who_may_not_bind_is_warned_and_goes_on),
         AT_DESK(a_large_dry_run_prints_groups, QUEUE_CLASSIC),
         AT_DESK(a_real_rascal_consumer_handles_its_replayed_letter, QUEUE_CLASSIC),
         AT_DESK(other_frameworks_letters_are_replayed_or_left_alone, QUEUE_QUORUM),

@@ -178,6 +178,8 @@ static void a_named_exchange_carries_the_replay(void **state) {
     dlq_scan(rig);
     dlq_check_refused(rig, replay(rig), RMQR_E_NOT_FOUND, exchange.text);
     client_declare_exchange(rig->client, exchange.text, "direct");
+    rmqr_options_set_declare(rig->scene->options, false);
+    dlq_scan(rig);
     dlq_check(rig, replay(rig), 0, 0, 1);
     assert_non_null(strstr(rig->reports[0].why.text, "not bound"));
     client_bind(rig->client, rig->queue, exchange.text, rig->queue);

@@ -140,7 +140,7 @@ static void on_progress(const rmqr_scan_totals *totals, void *context) {
                                     : "");
 }
 
-static void on_event(const rmqr_event *event, void *context) {
+void dlq_print_warning(const rmqr_event *event, void *context) {
     (void)context;
     dlq_progress_clear();
     if (event->type == RMQR_EVENT_WARNING)
@@ -230,7 +230,7 @@ int dlq_scan_prepare(dlq_scan *scan) {
     if (!retry_queues)
         rmqr_options_set_dlq(options, args->operands[0]);
     if (!scan->unfiltered)
-        rmqr_options_set_event_callback(options, on_event, NULL);
+        rmqr_options_set_event_callback(options, dlq_print_warning, NULL);
     scan->scan = rmqr_scan_new(options);
     rmqr_options_free(options);
     for (size_t i = 0; retry_queues && i < retry_queues->count; i++)

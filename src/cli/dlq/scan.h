@@ -72,6 +72,9 @@ bool dlq_interrupted(void);
 void dlq_progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void dlq_progress_clear(void);
 
+/* An event callback. */
+void dlq_print_warning(const rmqr_event *event, void *context);
+
 int64_t dlq_unix_ms(void);
 
 static inline const char *dlq_plural(uint64_t count) { return count == 1 ? "" : "s"; }

@@ -106,6 +106,7 @@ static int publish(job *work, FILE *input) {
 static int check_and_publish(const cli_args *args, job *work, FILE *input) {
     rmqr_error error;
     rmqr_options *options = cli_options_new(args, NULL);
+    rmqr_options_set_event_callback(options, dlq_print_warning, NULL);
     work->import = rmqr_import_new(options, on_settled, work, &error);
     rmqr_options_free(options);
     if (!work->import ||
