@@ -159,6 +159,48 @@ static void a_killed_retry_now_loses_nothing(void **state) {
     desk_expect_numbers(desk, desk->queue.text, RETRIES);
 }
 
+/* A site's own, with one message in it. `key` may be NULL. */
+static void add_site_retry(test_desk *desk, const char *name, const char *exchange,
+                           const char *key) {
+    amqp_table_t arguments =
+        TABLE(entry_int("x-message-ttl", HOUR_MS), entry_text("x-dead-letter-exchange", exchange),
+              entry_text("x-dead-letter-routing-key", key ? key : ""));
+    arguments.num_entries -= !key;
+    client_declare(desk->client, name, QUEUE_CLASSIC, arguments);
+    client_send(desk->client, name, name, amqp_empty_table);
+}
+
+static void add_bound_queue(test_desk *desk, const char *name, const char *exchange,
+                            const char *key) {
+    client_declare(desk->client, name, QUEUE_CLASSIC, amqp_empty_table);
+    client_bind(desk->client, name, exchange, key);
+}
+
+static void expect_no_retry_queues(test_desk *desk, const char *queue) {
+    desk_run(desk, ARGS("retry-now", queue), 1);
+    assert_contains(child_stderr(desk->last), "has no retry queues");
+}
+
+static void a_sites_retry_queue_belongs_where_the_broker_routes_it(void **state) {
+    test_desk *desk = *state;
+    add_bound_queue(desk, "shop", "amq.topic", "order.*");
+    add_bound_queue(desk, "mail.eu", "amq.fanout", "");
+    assert_non_null(amqp_exchange_bind(
+        desk->client->connection, CLIENT_CHANNEL, amqp_cstring_bytes("amq.fanout"),
+        amqp_cstring_bytes("amq.topic"), amqp_cstring_bytes("*.due"), amqp_empty_table));
+    add_bound_queue(desk, "mail", "amq.direct", "other");
+    add_site_retry(desk, "any.retry", "amq.topic", NULL);
+    add_site_retry(desk, "both.retry", "amq.topic", "order.due");
+    add_site_retry(desk, "fanout.retry", "amq.fanout", "mail");
+    add_site_retry(desk, "nowhere.retry", "amq.direct", "mail");
+    add_site_retry(desk, "onward.retry", "amq.topic", "invoice.due");
+    expect_no_retry_queues(desk, "shop");
+    expect_no_retry_queues(desk, "mail");
+    const char *listed = desk_run(desk, ARGS("waiting", "mail.eu", "--json"), 0);
+    assert_contains(listed, "fanout.retry");
+    assert_contains(listed, "onward.retry");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
@@ -168,6 +210,7 @@ int main(void) {
         TEST(no_number_of_reads_loses_a_retry),
         TEST(retry_now_sends_what_matches_with_its_counts),
         TEST(a_killed_retry_now_loses_nothing),
+        DESK_TEST_IN_VHOST(a_sites_retry_queue_belongs_where_the_broker_routes_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

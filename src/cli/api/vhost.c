@@ -1,5 +1,6 @@
 #include "cli/api/vhost.h"
 
+#include "cli/api/routing.h"
 #include "cli/flags/policy.h"
 #include "cli/output/output.h"
 
@@ -89,23 +90,43 @@ bool cli_is_library_retry_queue(const json_t *queue) {
     return named && is_at_least_once(queue);
 }
 
-/* The one queue to which its messages go when their TTL ends, or NULL. It may be missing. */
-static const char *target_of(const cli_vhost *vhost, const json_t *queue) {
-    const char *exchange = cli_string_at(cli_arguments_of(queue), "x-dead-letter-exchange");
-    const char *key = cli_string_at(cli_arguments_of(queue), "x-dead-letter-routing-key");
-    const json_t *bindings = *exchange ? json_object_get(vhost->bindings, exchange) : NULL;
+/* The queue to which all of the exchange's bindings lead, or NULL. */
+static const char *only_destination(const cli_vhost *vhost, const char *exchange) {
+    const json_t *bindings = json_object_get(vhost->bindings, exchange);
     const char *target = NULL;
     for (size_t i = 0; i < json_array_size(bindings); i++) {
         const json_t *binding = json_array_get(bindings, i);
         if (!cli_string_is(binding, "destination_type", "queue") ||
-            (*key && !cli_string_is(binding, "routing_key", key)))
-            continue;
-        if (target && !cli_string_is(binding, "destination", target))
+            (target && !cli_string_is(binding, "destination", target)))
             return NULL;
         target = cli_string_at(binding, "destination");
     }
-    /* A binding goes with its queue, but the library binds a queue by its own name. */
-    return target ? target : *key ? key : NULL;
+    return target;
+}
+
+/* The one queue to which its messages go when their TTL ends, or NULL. It may be missing. */
+static const char *target_of(const cli_vhost *vhost, const json_t *queue) {
+    const char *exchange = cli_string_at(cli_arguments_of(queue), "x-dead-letter-exchange");
+    const char *key = cli_string_at(cli_arguments_of(queue), "x-dead-letter-routing-key");
+    if (!*exchange)
+        return *key ? key : NULL;
+    if (!*key)
+        return only_destination(vhost, exchange);
+    cli_route route = cli_route_of(vhost, NULL, exchange, key);
+    size_t reached = json_object_size(route.queues);
+    const char *target = NULL;
+    if (route.uncertain) {
+        target = reached == 0 ? only_destination(vhost, exchange) : NULL;
+    } else if (reached == 1) {
+        const char *name = json_object_iter_key(json_object_iter(route.queues));
+        target = json_string_value(json_object_get(json_object_get(vhost->queues, name), "name"));
+    } else if (reached == 0 &&
+               (cli_is_library_retry_queue(queue) || !json_object_get(vhost->queues, key))) {
+        /* A binding goes with its queue, but the library binds a queue by its own name. */
+        target = key;
+    }
+    json_decref(route.queues);
+    return target;
 }
 
 /*
@@ -145,7 +166,7 @@ int cli_vhost_open(cli_vhost *vhost, const cli_args *args, const char *own_retry
         const json_t *exchange = json_object_get(cli_arguments_of(queue), "x-dead-letter-exchange");
         if (!exchange || cli_ttl_ms_of(queue) < 0)
             continue;
-        if (json_string_length(exchange) > 0 && !load_bindings(vhost))
+        if (json_string_length(exchange) > 0 && !cli_vhost_load_routes(vhost))
             return cli_api_fail(vhost->api);
         const char *target = target_of(vhost, queue);
         bool named = own_retry_queue && strcmp(name, own_retry_queue) == 0;
