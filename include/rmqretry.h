@@ -952,6 +952,9 @@ RMQR_API void rmqr_scan_free(rmqr_scan *scan);
  * rmqr_scan_replay sends them back now, keeping their retry counts. No retry returns by itself
  * while the scan holds its queue, so let the callback return soon. On RabbitMQ 4.0 to 4.2, a retry
  * that is read 21 times goes back early.
+ *
+ * A retry that this library did not write is stuck if the broker would send it back with a routing
+ * key other than the main queue's name, unless it does so through the exchange "<queue>.return".
  */
 RMQR_API void rmqr_scan_add_retry_queue(rmqr_scan *scan, const char *name);
 

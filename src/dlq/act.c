@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "dlq/letter.h"
 #include "message/wire.h"
 
@@ -101,8 +102,14 @@ static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
         return finish(run, item, RMQR_LETTER_STUCK,
                       "its headers cannot be sent whole: they are too large for one frame");
     const rmqr_options *options = &run->scan->options;
-    bool keep_key =
-        run->place->has_retries ? run->reader.traits.keeps_keys : options->keep_routing_key;
+    bool keep_key = options->keep_routing_key;
+    rmqr_letter route = reading->letter;
+    if (run->place->has_retries) {
+        /* The broker goes by the key that a retry came with, whatever its headers say. */
+        keep_key = run->reader.traits.return_key == RMQR_KEY_KEPT;
+        route.exchange = item->content->exchange;
+        route.routing_key = item->content->routing_key;
+    }
     if (!keep_key && !run->place->has_retries &&
         rmqr_sender_finds_keys_kept(&run->sender, item->target))
         rmqr_warn(run,
@@ -112,8 +119,7 @@ static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
     if (run->scan->dry_run)
         return finish(run, item, RMQR_LETTER_SEEN, "");
     item->copy = (rmqr_publication){.body = item->content->body};
-    if (rmqr_sender_address(&run->sender, &reading->letter, keep_key, item->target, &item->copy,
-                            &run->error))
+    if (rmqr_sender_address(&run->sender, &route, keep_key, item->target, &item->copy, &run->error))
         return false;
     if (*run->sender.warning.text)
         rmqr_warn(run, "%s", run->sender.warning.text);
@@ -127,10 +133,25 @@ static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
     return true;
 }
 
+/* A worker's retry has its queue and the producer's key in headers, so any key does for it. */
+static bool needs_other_key(const rmqr_run *run, const rmqr_item *item) {
+    if (run->reader.traits.return_key != RMQR_KEY_OTHER)
+        return false;
+    rmqr_headers ours;
+    amqp_bytes_t queue = amqp_empty_bytes;
+    rmqr_headers_read(&ours, &item->content->properties);
+    rmqr_field_text(&ours.values[RMQR_H_QUEUE], &queue);
+    return !rmqr_bytes_equal(queue, amqp_cstring_bytes(run->scan->options.queue));
+}
+
 static bool replay_letter(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
     const rmqr_scan *scan = run->scan;
     if (scan->max_replays > 0 && reading->letter.replay_count >= scan->max_replays)
         return finish(run, item, RMQR_LETTER_SKIPPED, "it has been replayed as often as allowed");
+    if (needs_other_key(run, item))
+        return finish(run, item, RMQR_LETTER_STUCK,
+                      "sending it now would change its routing key; the broker sends it back when "
+                      "it is due");
     const char *chosen = run->place->has_retries ? scan->options.queue : scan->target;
     if (!*chosen && reading->guess)
         chosen = reading->guess;

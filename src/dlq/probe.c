@@ -224,6 +224,25 @@ static rmqr_status judge_dlq(rmqr_link *link, const rmqr_subject *subject, const
     return judge_limit(link, subject, traits, own, error);
 }
 
+static bool is_return_exchange(const char *exchange, const char *queue) {
+    size_t length = strlen(queue);
+    return strncmp(exchange, queue, length) == 0 &&
+           strcmp(exchange + length, RMQR_RETURN_SUFFIX) == 0;
+}
+
+static rmqr_return_key return_key_of(const rmqr_link *link, const char *queue,
+                                     const rmqr_shape *shape) {
+    const char *exchange = rmqr_shape_text(shape, "x-dead-letter-exchange");
+    const char *key = rmqr_shape_text(shape, "x-dead-letter-routing-key");
+    if (key)
+        return strcmp(key, queue) == 0 ? RMQR_KEY_QUEUE : RMQR_KEY_OTHER;
+    if (!shape->complete)
+        return link->options->keep_routing_key ? RMQR_KEY_KEPT : RMQR_KEY_QUEUE;
+    if (!exchange)
+        return RMQR_KEY_QUEUE;
+    return is_return_exchange(exchange, queue) ? RMQR_KEY_KEPT : RMQR_KEY_OTHER;
+}
+
 rmqr_status rmqr_probe(rmqr_link *link, const rmqr_subject *subject, rmqr_traits *traits,
                        rmqr_error *error) {
     rmqr_shape shape;
@@ -235,10 +254,8 @@ rmqr_status rmqr_probe(rmqr_link *link, const rmqr_subject *subject, rmqr_traits
                             .cleared = RMQR_NO_LIMIT,
                             .has_argument = rmqr_shape_has(&shape, "x-delivery-limit")};
     rmqr_shape_number(&shape, "x-message-ttl", &traits->ttl_ms);
-    const char *exchange = rmqr_shape_text(&shape, "x-dead-letter-exchange");
-    traits->keeps_keys = shape.complete ? exchange && strstr(exchange, RMQR_RETURN_SUFFIX) &&
-                                              !rmqr_shape_has(&shape, "x-dead-letter-routing-key")
-                                        : link->options->keep_routing_key;
+    if (subject->returns_to)
+        traits->return_key = return_key_of(link, subject->returns_to, &shape);
     status = refuse_wrong_kind(subject, &shape, traits->ttl_ms, error);
     if (status)
         return status;

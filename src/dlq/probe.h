@@ -14,9 +14,16 @@ typedef struct {
     int64_t limit; /* the delivery limit in effect, RMQR_NO_LIMIT or RMQR_UNSET */
 } rmqr_subject;
 
+/* The routing key with which the broker sends a retry queue's messages back. */
+typedef enum {
+    RMQR_KEY_QUEUE, /* the main queue's name */
+    RMQR_KEY_KEPT,  /* their own, through the main queue's return exchange */
+    RMQR_KEY_OTHER  /* one that only a site's own exchange routes */
+} rmqr_return_key;
+
 typedef struct {
+    rmqr_return_key return_key;
     bool classic;    /* for certain */
-    bool keeps_keys; /* a retry queue that returns its messages with their own routing keys */
     int64_t ttl_ms;  /* its x-message-ttl, or 0 */
     int64_t limit;   /* the lowest delivery limit found so far, or RMQR_NO_LIMIT */
     int64_t cleared; /* no policy is known to set a limit below this */

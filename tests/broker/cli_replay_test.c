@@ -182,7 +182,7 @@ static void a_replay_an_import_and_a_retry_can_keep_the_routing_key(void **state
 #define KEYED " $Q --delays 1h --no-quarantine --keep-routing-key"
     test_name retries = format_name("%s.retry.keyed.3600000", desk->queue.text);
     desk_script(desk, "rmqretry declare" KEYED, 0, "");
-    client_send(desk->client, retries.text, "", headers);
+    client_publish(desk->client, retries.text, "order.paid", NULL, amqp_empty_bytes);
     desk_script(desk, "rmqretry retry-now" KEYED, 0, "Sent back 1");
     expect_key(desk, "order.paid");
     client_delete(desk->client, retries.text);

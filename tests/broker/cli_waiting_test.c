@@ -201,6 +201,24 @@ static void a_sites_retry_queue_belongs_where_the_broker_routes_it(void **state)
     assert_contains(listed, "onward.retry");
 }
 
+static void a_retry_that_would_lose_its_routing_key_stays(void **state) {
+    test_desk *desk = *state;
+    client_declare_exchange(desk->client, "shop.returns", "topic");
+    add_bound_queue(desk, "shop", "shop.returns", "#");
+    add_site_retry(desk, "own-key.retry", "shop.returns", NULL);
+    add_site_retry(desk, "fixed-key.retry", "shop.returns", "order.again");
+    add_site_retry(desk, "by-name.retry", "shop.returns", "shop");
+    client_send(desk->client, "fixed-key.retry", "a worker's",
+                TABLE(entry_text("x-original-queue", "shop")));
+    assert_contains(desk_run(desk, ARGS("waiting", "shop", "--json"), 0), "own-key.retry");
+    assert_contains(desk_run(desk, ARGS("retry-now", "shop", "--keep-routing-key"), 1),
+                    "Sent back 2 of 4 retries; 2 stuck");
+    assert_contains(child_stderr(desk->last), "would change its routing key");
+    desk_expect_depth(desk, "own-key.retry", 1);
+    desk_expect_depth(desk, "fixed-key.retry", 1);
+    desk_expect_depth(desk, "shop", 2);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
@@ -211,6 +229,7 @@ int main(void) {
         TEST(retry_now_sends_what_matches_with_its_counts),
         TEST(a_killed_retry_now_loses_nothing),
         DESK_TEST_IN_VHOST(a_sites_retry_queue_belongs_where_the_broker_routes_it),
+        DESK_TEST_IN_VHOST(a_retry_that_would_lose_its_routing_key_stays),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
