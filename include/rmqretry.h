@@ -1000,9 +1000,11 @@ RMQR_API void rmqr_scan_drop_header(rmqr_scan *scan, const char *name);
 /*
  * Makes a replay cautious. It sends this many letters, waits `wait_ms`, and goes on only if none
  * came back to the DLQ. It keeps watching, and waits once more at the end. If a letter comes back
- * it stops with RMQR_E_REFUSED, and the error gives the new reason. It also stops if their queue
- * has no consumer. Make the wait longer than all of a message's retries take. While a worker's
- * breaker is open, no letter comes back.
+ * it stops with RMQR_E_REFUSED, and the error gives the new reason. It also stops if one of the
+ * first letters waits in a queue that has no consumer, or if "<target>.dlq" is another queue than
+ * the scan's DLQ and grows. It warns if it cannot check those, and it watches no other DLQ. Make
+ * the wait longer than all of a message's retries take. While a worker's breaker is open, no letter
+ * comes back.
  */
 RMQR_API void rmqr_scan_set_canary(rmqr_scan *scan, uint64_t letters, int64_t wait_ms);
 /* True: a replay or a delete reports what it would do, at full speed. Default false. */

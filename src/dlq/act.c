@@ -7,7 +7,6 @@
 #include "dlq/letter.h"
 #include "message/wire.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -123,13 +122,12 @@ static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
         return false;
     if (*run->sender.warning.text)
         rmqr_warn(run, "%s", run->sender.warning.text);
-    if (!is_turn(run) || !rmqr_sender_send(&run->sender, &item->copy))
+    if (!is_turn(run) || !rmqr_canary_add_target(run, item->target) ||
+        !rmqr_sender_send(&run->sender, &item->copy))
         return false;
     spend_turn(run);
     take(run, item);
     run->done++;
-    if (*run->canary.mark)
-        (void)snprintf(run->canary.last_target, RMQR_NAME_SIZE, "%s", item->target);
     return true;
 }
 

@@ -2,6 +2,9 @@
  * A replay that watches. Each copy carries the run's own mark, so one that dies again is known when
  * it comes back. It is then behind all the letters that are still to be replayed: to see it, the
  * reader passes over those, puts them back, and goes on where it was.
+ *
+ * A target may have another DLQ than the one being read. Each read of that could count towards a
+ * delivery limit, so only its depth is watched.
  */
 #include "dlq/scan.h"
 
@@ -14,6 +17,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define ASK_EVERY_MS 250
 
@@ -55,22 +59,103 @@ bool rmqr_canary_is_busy(const rmqr_run *run) {
     return *canary->mark && !run->stopped && (canary->checking || run->done > canary->watched);
 }
 
-/* A canary that has not been tried cannot have come back, and then the wait has proved nothing. */
-static void check_tried(rmqr_run *run) {
+static void stop_watching(rmqr_run *run, rmqr_canary_target *target, const char *why) {
+    rmqr_warn(run, "cannot see whether replayed messages fail again into '%s': %s", target->dlq,
+              why);
+    *target->dlq = '\0';
+}
+
+/* False if its DLQ gives no depth to go by. One that is missing is empty. */
+static bool count_dead(rmqr_run *run, rmqr_canary_target *target, uint32_t *dead) {
     rmqr_depth depth;
-    const char *queue = run->canary.last_target;
-    if (rmqr_queue_look(&run->sender.link, queue, &depth, NULL) || depth.messages == 0)
-        return;
-    if (depth.consumers == 0)
+    rmqr_error cause;
+    if (!*target->dlq)
+        return false;
+    rmqr_status status = rmqr_queue_count_settled(&run->sender.link, target->dlq, &depth, &cause);
+    if (status && status != RMQR_E_NOT_FOUND)
+        stop_watching(run, target, cause.text);
+    else if (depth.consumers > 0)
+        stop_watching(run, target, "it has a consumer");
+    target->dlq_exists = !status;
+    *dead = depth.messages;
+    return *target->dlq;
+}
+
+bool rmqr_canary_add_target(rmqr_run *run, const char *queue) {
+    rmqr_canary *canary = &run->canary;
+    if (!*canary->mark)
+        return true;
+    for (size_t i = 0; i < canary->target_count; i++)
+        if (strcmp(canary->targets[i].name, queue) == 0)
+            return true;
+    void *grown = realloc(canary->targets, (canary->target_count + 1) * sizeof *canary->targets);
+    if (!grown) {
+        rmqr_error_no_memory(&run->error);
+        return false;
+    }
+    canary->targets = grown;
+    rmqr_canary_target *target = &canary->targets[canary->target_count++];
+    *target = (rmqr_canary_target){0};
+    (void)snprintf(target->name, RMQR_NAME_SIZE, "%s", queue);
+    if (snprintf(target->dlq, RMQR_NAME_SIZE, "%s" RMQR_DLQ_SUFFIX, queue) >= RMQR_NAME_SIZE ||
+        strcmp(target->dlq, run->scan->dlq) == 0)
+        *target->dlq = '\0';
+    count_dead(run, target, &target->dead);
+    return rmqr_link_ok(&run->sender.link);
+}
+
+static void judge_dead(rmqr_run *run, const rmqr_canary_target *target, uint32_t dead) {
+    if (dead > target->dead)
+        rmqr_error_set(&run->error, RMQR_E_REFUSED,
+                       "stopped, because '%s' has grown by %" PRIu32
+                       " during the replay to '%s': see there whether the replayed messages "
+                       "failed again",
+                       target->dlq, dead - target->dead, target->name);
+}
+
+/* On the reader's link, which no alarm blocks. What this misses, the end of the wait finds. */
+static void poll_other_dlqs(rmqr_run *run) {
+    for (size_t i = 0; i < run->canary.target_count && !run->error.status; i++) {
+        const rmqr_canary_target *target = &run->canary.targets[i];
+        rmqr_depth depth;
+        if (*target->dlq && target->dlq_exists &&
+            !rmqr_queue_look(&run->reader.link, target->dlq, &depth, NULL))
+            judge_dead(run, target, depth.messages);
+    }
+}
+
+/* A canary that has not been tried cannot have come back, and then the wait has proved nothing. */
+static void check_tried(rmqr_run *run, const char *queue) {
+    rmqr_depth depth;
+    rmqr_error cause;
+    if (rmqr_queue_count(&run->sender.link, queue, &depth, &cause))
+        rmqr_warn(run, "cannot tell whether the messages replayed to queue '%s' were tried: %s",
+                  queue, cause.text);
+    else if (depth.consumers == 0 && depth.messages > 0 && run->canary.watched == 0)
         rmqr_error_set(&run->error, RMQR_E_REFUSED,
                        "stopped, because queue '%s' has no consumer to try the replayed messages: "
                        "start a worker first",
                        queue);
-    else
+    else if (depth.consumers == 0)
+        rmqr_warn(run,
+                  "queue '%s' has no consumer, so the replayed messages may not have been tried",
+                  queue);
+    else if (depth.messages > 0)
         rmqr_warn(run,
                   "messages still wait in queue '%s', so the replayed ones may not have been "
                   "tried: check that its worker's breaker is not open",
                   queue);
+}
+
+static void check_targets(rmqr_run *run) {
+    rmqr_canary *canary = &run->canary;
+    for (size_t i = 0; i < canary->target_count && !run->error.status; i++) {
+        uint32_t dead = 0;
+        if (count_dead(run, &canary->targets[i], &dead))
+            judge_dead(run, &canary->targets[i], dead);
+    }
+    while (canary->targets_checked < canary->target_count && !run->error.status)
+        check_tried(run, canary->targets[canary->targets_checked++].name);
 }
 
 static void fail(rmqr_run *run) {
@@ -93,8 +178,7 @@ static void end_check(rmqr_run *run) {
     if (run->error.status || canary->wait_until_ms == 0 ||
         canary->checked_at_ms < canary->wait_until_ms)
         return;
-    if (canary->watched == 0)
-        check_tried(run);
+    check_targets(run);
     canary->watched = run->done;
     canary->wait_until_ms = 0;
 }
@@ -106,8 +190,9 @@ static bool needs_check(rmqr_run *run, int64_t now_ms) {
         return true;
     if (now_ms < canary->ask_at_ms)
         return false;
-    canary->ask_at_ms = now_ms + ASK_EVERY_MS;
-    return rmqr_reader_count_newcomers(&run->reader) > canary->newcomers;
+    poll_other_dlqs(run);
+    canary->ask_at_ms = now_ms + rmqr_max(ASK_EVERY_MS, REST_FACTOR * (rmqr_now_ms() - now_ms));
+    return !run->error.status && rmqr_reader_count_newcomers(&run->reader) > canary->newcomers;
 }
 
 void rmqr_canary_tend(rmqr_run *run) {

@@ -210,6 +210,7 @@ void *rmqr_pump(void *context) {
             read_queue(run, &run->places[i]);
     }
     rmqr_sender_destroy(&run->sender);
+    free(run->canary.targets);
     hand_over(run, true);
     return NULL;
 }

@@ -47,6 +47,14 @@ typedef struct {
     bool closed;
 } rmqr_reports;
 
+/* A queue that a watched replay has sent to. */
+typedef struct {
+    char name[RMQR_NAME_SIZE];
+    char dlq[RMQR_NAME_SIZE]; /* its own, if that is not the one being read; else "" */
+    bool dlq_exists;
+    uint32_t dead; /* the depth of that, before the first copy was sent */
+} rmqr_canary_target;
+
 typedef struct {
     char mark[17];         /* "" unless the replay watches */
     uint64_t watched;      /* letters that stayed away for a whole wait */
@@ -56,7 +64,8 @@ typedef struct {
     uint64_t newcomers; /* known to be none of ours */
     uint64_t returned;
     char reason[256]; /* of the first */
-    char last_target[RMQR_NAME_SIZE];
+    rmqr_canary_target *targets;
+    size_t target_count, targets_checked;
 } rmqr_canary;
 
 typedef struct {
@@ -96,6 +105,8 @@ void rmqr_report_warning(const rmqr_options *options, const char *text);
 /* canary.c */
 
 void rmqr_canary_start(rmqr_run *run);
+/* Before a copy is sent there. False if the run has failed. */
+bool rmqr_canary_add_target(rmqr_run *run, const char *queue);
 void rmqr_canary_tend(rmqr_run *run);
 bool rmqr_canary_allows_more(const rmqr_run *run);
 /* True until every letter that was replayed has been watched. */

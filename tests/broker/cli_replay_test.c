@@ -78,6 +78,23 @@ static void canaries_that_nobody_tries_stop_the_replay(void **state) {
     desk_expect_depth(desk, desk->dlq.text, 35);
 }
 
+static void canaries_that_die_into_another_dlq_stop_the_replay(void **state) {
+    test_desk *desk = *state;
+    test_name errors = format_name("%s_error", desk->queue.text);
+    client_declare(desk->client, errors.text, QUEUE_CLASSIC, amqp_empty_table);
+    client_send_numbered(desk->client, errors.text, 20);
+    desk_bury(desk, "earlier", "poison", "bad");
+    test_child *worker = start_worker(desk, 1);
+    /* The first is handled, and what the DLQ held before does not count. */
+    desk_script(desk, "rmqretry replay ${Q}_error --to $Q --limit 1 --canary 1 --canary-wait 1s", 0,
+                "Replayed 1 of 20");
+    desk_script(desk, "rmqretry replay ${Q}_error --to $Q --canary 2 --canary-wait 1h", 1,
+                format_name("'%s' has grown", desk->dlq.text).text);
+    stop_worker(desk, worker);
+    desk_expect_depth(desk, errors.text, 17);
+    client_delete(desk->client, errors.text);
+}
+
 /* It holds one message and leaves the rest, as a worker does while its breaker is open. */
 static amqp_connection_state_t start_idle_consumer(test_desk *desk) {
     amqp_connection_state_t connection = plain_connect(NULL);
@@ -86,6 +103,44 @@ static amqp_connection_state_t start_idle_consumer(test_desk *desk) {
                                        amqp_cstring_bytes(desk->queue.text), amqp_empty_bytes,
                                        false, false, false, amqp_empty_table));
     return connection;
+}
+
+static void send_letter_of(test_desk *desk, const char *queue) {
+    client_send(desk->client, desk->dlq.text, "", TABLE(entry_text("x-original-queue", queue)));
+}
+
+static void every_canarys_queue_needs_a_consumer(void **state) {
+    test_desk *desk = *state;
+    test_name unserved = unique_name("unserved");
+    client_declare(desk->client, unserved.text, QUEUE_CLASSIC, amqp_empty_table);
+    amqp_connection_state_t idle = start_idle_consumer(desk);
+    for (int i = 0; i < 4; i++)
+        send_letter_of(desk, i % 3 ? desk->queue.text : unserved.text);
+    desk_script(desk, "rmqretry replay $DLQ --canary 2 --canary-wait 100ms", 1,
+                format_name("'%s' has no consumer", unserved.text).text);
+    desk_expect_depth(desk, desk->dlq.text, 2);
+    /* For a queue that turns up after the canaries, it is too late to stop. */
+    desk_script(desk, "rmqretry replay $DLQ --canary 1 --canary-wait 100ms", 0,
+                format_name("warning: queue '%s' has no consumer", unserved.text).text);
+    plain_close(idle);
+    client_delete(desk->client, unserved.text);
+}
+
+/* Every broker refuses to describe another connection's exclusive queue. */
+static void a_canary_says_what_it_cannot_check(void **state) {
+    test_desk *desk = *state;
+    test_name names[] = {unique_name("exclusive"), {{0}}};
+    names[1] = format_name("%s.dlq", names[0].text);
+    for (int i = 0; i < 2; i++)
+        assert_non_null(amqp_queue_declare(desk->client->connection, CLIENT_CHANNEL,
+                                           amqp_cstring_bytes(names[i].text), false, false, true,
+                                           false, amqp_empty_table));
+    send_letter_of(desk, names[0].text);
+    test_child *replay = desk_start(desk, "rmqretry replay $DLQ --canary 1 --canary-wait 100ms");
+    command_finish(replay, 0);
+    assert_contains(child_stderr(replay), "cannot tell whether the messages replayed");
+    assert_contains(child_stderr(replay), "cannot see whether replayed messages fail again");
+    child_free(replay);
 }
 
 static void other_newcomers_neither_stop_the_replay_nor_join_it(void **state) {
@@ -304,6 +359,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_EACH_DLQ(canaries_that_come_back_stop_the_replay),
         ON_EACH_DLQ(canaries_that_nobody_tries_stop_the_replay),
+        ON_EACH_DLQ(canaries_that_die_into_another_dlq_stop_the_replay),
+        DESK_TEST(every_canarys_queue_needs_a_consumer),
+        DESK_TEST(a_canary_says_what_it_cannot_check),
         ON_EACH_DLQ(the_watch_goes_on_after_the_canaries),
         AT_DESK(letters_that_fail_after_the_last_is_sent_fail_the_run, QUEUE_QUORUM),
         ON_EACH_DLQ(other_newcomers_neither_stop_the_replay_nor_join_it),
