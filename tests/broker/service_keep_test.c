@@ -180,9 +180,13 @@ static void the_breaker_counts_kept_messages_and_probes_with_one(void **state) {
     service_start(service);
     client_send_numbered(scene->client, scene->queue.text, 10);
     await_kept(9);
+    /* Or the first retry could be back before the third failure. */
+    assert_int_equal(rmqr_worker_pause(service->worker, scene->queue.text, NULL), RMQR_OK);
+    WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == 0, PATIENCE_MS);
     for (int i = 0; i < 10; i++)
         rmqr_message_finish(kept[i], EAGAIN);
     journal_await_event(scene->journal, RMQR_EVENT_BREAKER_OPENED, 1);
+    assert_int_equal(rmqr_worker_resume(service->worker, scene->queue.text, NULL), RMQR_OK);
     expect_kept_to_stay(11, other);
     for (int i = 10; i < 20; i++)
         rmqr_message_finish(await_kept(i), 0);

@@ -35,12 +35,16 @@ static void poison_leaves_it_closed_and_an_outage_opens_it_until_it_ends(void **
     assert_int_equal(journal_events(scene->journal, RMQR_EVENT_BREAKER_OPENED), 0);
 
     scene->outage = true;
+    const int64_t began_ms = now_ms();
     client_send_numbered(scene->client, scene->queue.text, BACKLOG);
     await_probes(scene, 4);
     assert_int_equal(consumer_count(scene->consumer, RMQR_COUNT_BREAKER_OPEN), 1);
-    WAIT_UNTIL(scene_depth(scene) == BACKLOG - 1, PATIENCE_MS); /* all but the next probe */
+    /* All but the next probe, and the last few, which are in the retry queue. */
+    WAIT_UNTIL(scene_depth(scene) >= BACKLOG - PREFETCH / 2, PATIENCE_MS);
     assert_int_equal(scene_state(scene), RMQR_STATE_BREAKER_OPEN);
-    assert_in_range(consumer_count(scene->consumer, RMQR_COUNT_DEFERRED), 1, BACKLOG / 2);
+    /* The quick first probes, what was prefetched, and then one probe in each interval. */
+    const uint64_t deferred = consumer_count(scene->consumer, RMQR_COUNT_DEFERRED);
+    assert_in_range(deferred, 1, BACKLOG / 3 + (now_ms() - began_ms) / PROBE_MS);
 
     scene->outage = false;
     WAIT_UNTIL(consumer_count(scene->consumer, RMQR_COUNT_BREAKER_OPEN) == 0, PATIENCE_MS);
@@ -66,10 +70,12 @@ static void probes_come_at_growing_intervals_and_spend_no_retry(void **state) {
     scene->outage = true;
     scene_send(scene, "0");
     scene_start(scene);
+    /* A probe may be recorded late, which shortens the next gap. So all count from the failure. */
+    int64_t due_ms = journal_await_call(scene->journal, "0", 1).at_ms;
     for (int probe = 0; probe < 6; probe++) {
-        const journal_call before = journal_await_call(scene->journal, "0", probe + 1);
+        due_ms += PROBE_MS << probe;
         const journal_call call = journal_await_call(scene->journal, "0", probe + 2);
-        assert_true(call.at_ms - before.at_ms >= PROBE_MS << probe);
+        assert_true(call.at_ms >= due_ms);
         assert_int_equal(call.attempt, 2);
     }
     expect_no_spinning();
