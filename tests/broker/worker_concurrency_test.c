@@ -60,10 +60,10 @@ static void a_fixed_prefetch_stays_as_it_is_under_a_fast_handler(void **state) {
  */
 static void the_default_prefetch_grows_under_a_fast_handler(void **state) {
     test_scene *scene = *state;
-    scene->gate = 500;
+    scene->gate = 0;
     client_send_numbered(scene->client, scene->queue.text, 2000);
     scene_start(scene);
-    WAIT_UNTIL(scene->started > 500 && held(scene, 2000) >= 32, PATIENCE_MS);
+    scene_await_deep_prefetch(scene, 2000);
 
     scene->gate = GATE_OPEN;
     scene_expect_each_once(scene, 2000);
@@ -108,7 +108,7 @@ static void the_default_prefetch_shrinks_when_the_handler_turns_slow(void **stat
 static void pass_behind_the_first(test_scene *scene, int count) {
     for (int i = 0; i < count; i++)
         scene_send(scene, "ok");
-    journal_await_call(scene->journal, "ok", count);
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_SUCCEEDED) == (uint64_t)count, PATIENCE_MS);
 }
 
 static void overtake_a_slow_handler(test_scene *scene, int prefetch) {
@@ -119,12 +119,20 @@ static void overtake_a_slow_handler(test_scene *scene, int prefetch) {
     scene_send(scene, "0");
     scene_start(scene);
     pass_behind_the_first(scene, 5 * prefetch);
+    /* A stop has time for few acks. These fit beside the first only once all have arrived. */
+    send_range(scene, 1, prefetch);
+    WAIT_UNTIL(scene_depth(scene) == 0 && scene->running == 2, PATIENCE_MS);
 
     rmqr_worker_stop(consumer_worker(scene->consumer));
-    WAIT_UNTIL(scene_depth(scene) > 0, PATIENCE_MS);
+    WAIT_UNTIL(scene_depth(scene) >= prefetch, PATIENCE_MS);
     scene->gate = GATE_OPEN;
     assert_int_equal(scene_end(scene, NULL), RMQR_E_TIMEOUT);
-    scene_expect_left(scene, "0");
+    for (int left = 0; left < prefetch; left++) {
+        received *message = client_get(scene->client, scene->queue.text, PATIENCE_MS);
+        assert_string_not_equal(message->body.bytes, "ok");
+        received_free(message);
+    }
+    scene_expect_left(scene, NULL);
 }
 
 static void acks_neither_wait_for_a_slow_handler_nor_cover_its_message(void **state) {

@@ -47,14 +47,17 @@ static void nor_do_they_under_a_single_active_consumer(void **state) {
 
 static void a_second_worker_takes_over_in_order(void **state) {
     test_scene *scene = *state;
+    enum { PREFETCH = 32 };
     use_a_single_active_consumer(scene);
+    rmqr_options_set_prefetch(scene->options, PREFETCH);
     scene->work_ms = 2;
     scene->gate = 100;
     client_send_numbered(scene->client, scene->queue.text, 400);
     scene_start(scene);
     test_consumer *first = scene->consumer;
     scene_start(scene);
-    WAIT_UNTIL(scene->started > 100, PATIENCE_MS);
+    /* Until the broker has caught up with the acks, a delivery could cross the cancel. */
+    WAIT_UNTIL(scene->started > 100 && scene_depth(scene) == 400 - 100 - PREFETCH, PATIENCE_MS);
     rmqr_worker_stop(consumer_worker(first));
     scene->gate = GATE_OPEN;
     consumer_stop(first);
@@ -78,16 +81,25 @@ static void a_single_active_consumer_keeps_its_order_even_if_we_cannot_see_it(vo
     expect_each_once_in_order(scene, 500);
 }
 
+/* The old consumer stays until the new one has had a delivery, and the queue may have run empty. */
+static bool has_one_consumer_or_send(test_scene *scene, int *sent) {
+    if (client_consumers(scene->client, scene->queue.text) == 1)
+        return true;
+    scene_send(scene, format_name("%d", (*sent)++).text);
+    return false;
+}
+
 static void the_prefetch_of_an_ordinary_queue_still_grows_then(void **state) {
     test_scene *scene = *state;
     hide_the_arguments(scene);
-    scene->gate = 300;
-    client_send_numbered(scene->client, scene->queue.text, 1000);
+    int sent = 2000;
+    scene->gate = 0;
+    client_send_numbered(scene->client, scene->queue.text, sent);
     scene_start(scene);
-    WAIT_UNTIL(scene_depth(scene) < 500 && client_consumers(scene->client, scene->queue.text) == 1,
-               PATIENCE_MS);
+    scene_await_deep_prefetch(scene, sent);
+    WAIT_UNTIL(has_one_consumer_or_send(scene, &sent), PATIENCE_MS);
     scene->gate = GATE_OPEN;
-    scene_expect_each_once(scene, 1000);
+    scene_expect_each_once(scene, sent);
 }
 
 int main(void) {

@@ -168,7 +168,7 @@ static void a_stop_whose_acks_never_arrive_is_not_called_clean(void **state) {
     WAIT_UNTIL(scene->started == 1, PATIENCE_MS);
     proxy_stall(scene->proxy);
     scene->gate = GATE_OPEN;
-    WAIT_UNTIL(scene->successes[0] == 1, PATIENCE_MS);
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_SUCCEEDED) == 1, PATIENCE_MS);
     assert_int_equal(finish_promptly(scene), RMQR_E_CONNECTION);
 }
 

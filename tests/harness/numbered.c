@@ -80,6 +80,12 @@ int numbered_setup_quorum(void **state) {
     return 0;
 }
 
+void numbered_renew(void **state) {
+    test_scene *old = *state;
+    *state = scene_new_numbered(old->type);
+    scene_free(old);
+}
+
 void scene_start_with(test_scene *scene, test_scene *other) {
     rmqr_error error;
     rmqr_worker *worker = rmqr_worker_new(scene->options, &error);
@@ -95,6 +101,21 @@ rmqr_state scene_state(test_scene *scene) {
 int scene_copies(test_scene *scene) {
     return journal_events(scene->journal, RMQR_EVENT_SUSPECTED) +
            journal_events(scene->journal, RMQR_EVENT_DEFERRED);
+}
+
+/* After a slow run or two, the worker keeps a small prefetch until a handler returns a second
+ * later.
+ */
+void scene_await_deep_prefetch(test_scene *scene, int sent) {
+    enum { DEEP = 40, AT_A_TIME = 200, REVIEW_MS = 1100 };
+    while (scene->gate + AT_A_TIME + DEEP <= sent) {
+        scene->gate += AT_A_TIME;
+        WAIT_UNTIL(scene->started > scene->gate, PATIENCE_MS);
+        for (const int64_t until_ms = now_ms() + REVIEW_MS; now_ms() < until_ms; sleep_ms(10))
+            if (sent - scene->gate - scene_depth(scene) >= DEEP)
+                return;
+    }
+    fail_test("the prefetch is still below %d after %d messages", DEEP, (int)scene->gate);
 }
 
 void scene_mark_redelivered(test_scene *scene) {

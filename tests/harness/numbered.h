@@ -20,6 +20,9 @@ int numbered_setup_quorum(void **state);
     { #test " (quorum)", test, numbered_setup_quorum, scene_teardown, NULL }
 #define WORKER_TEST_BOTH(test) WORKER_TEST(test), WORKER_TEST_QUORUM(test)
 
+/* Replaces *state by a new scene of the same type, for another try. */
+void numbered_renew(void **state);
+
 /* Options as the scene's own begin, for the caller to free. */
 rmqr_options *numbered_options(const char *url, const char *queue);
 
@@ -32,6 +35,10 @@ void scene_start_with(test_scene *scene, test_scene *other);
 rmqr_state scene_state(test_scene *scene);
 /* How many messages went through a retry queue or to the suspect queue without having failed. */
 int scene_copies(test_scene *scene);
+
+/* Of `sent` numbers, lets some pass at a time until the worker holds far more than its first
+ * prefetch. Shut the gate before the start. It is shut again on return. */
+void scene_await_deep_prefetch(test_scene *scene, int sent);
 
 /* Takes the first message and gives it back, as a worker that died would. */
 void scene_mark_redelivered(test_scene *scene);
