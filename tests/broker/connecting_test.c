@@ -170,7 +170,7 @@ static void a_copy_whose_confirm_is_lost_is_sent_again(void **state) {
     scene_reset_options(scene, broker_url_via(proxy_port(proxy)).text);
     rmqr_options_set_retries(scene->options, 0);
     scene_start(scene);
-    proxy_stall_replies(proxy);
+    proxy_stall_at_confirm(proxy);
     scene_send(scene, "poison");
     received *first = scene_dead_letter(scene, "poison", 0);
     assert_int_equal(scene_count(scene, RMQR_COUNT_COPIES_IN_FLIGHT), 1);

@@ -198,7 +198,7 @@ static void a_copy_whose_confirm_is_lost_does_not_let_the_original_go(void **sta
     scene_start(scene);
     WAIT_UNTIL(scene->started == 1, PATIENCE_MS);
 
-    proxy_stall_replies(scene->proxy);
+    proxy_stall_at_confirm(scene->proxy);
     scene->gate = GATE_OPEN;
     WAIT_UNTIL(client_depth(scene->client, scene->dlq.text) == 1, PATIENCE_MS);
     assert_int_equal(journal_events(scene->journal, RMQR_EVENT_DEAD_LETTERED), 0);

@@ -9,12 +9,14 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 enum { MAX_LINKS = 128, BUFFER_SIZE = 65536 };
 enum { STALL_REQUESTS = 1, STALL_REPLIES = 2, REFUSE = 4, STOP = 8, THROTTLE = 16 };
+enum { STALL_AT_CONFIRM = 32 };
 enum { THROTTLE_MS = 40 }; /* for each buffer */
 
 /* One direction of a connection. */
@@ -78,8 +80,19 @@ static void accept_link(test_proxy *proxy) {
     proxy->links[slot] = link;
 }
 
+/* Looks for the size, class and method of basic.ack. The broker writes so small a frame at once. */
+static bool has_confirm(const flow *way) {
+    static const char confirm[] = {0, 0, 0, 13, 0, 60, 0, 80};
+    return memmem(way->buffer + way->sent, way->filled - way->sent, confirm, sizeof confirm) !=
+           NULL;
+}
+
+static bool is_stalled(const flow *replies, unsigned mode) {
+    return mode & STALL_REPLIES || (mode & STALL_AT_CONFIRM && has_confirm(replies));
+}
+
 /* Moves what it can without blocking; false once the connection has ended. */
-static bool pump(flow *way) {
+static bool pump(flow *way, bool keeps_confirms) {
     if (way->sent == way->filled) {
         ssize_t got = recv(way->from, way->buffer, sizeof way->buffer, MSG_DONTWAIT);
         if (got <= 0)
@@ -87,6 +100,8 @@ static bool pump(flow *way) {
         way->sent = 0;
         way->filled = (size_t)got;
     }
+    if (keeps_confirms && has_confirm(way))
+        return true;
     ssize_t put = send(way->to, way->buffer + way->sent, way->filled - way->sent,
                        MSG_DONTWAIT | MSG_NOSIGNAL);
     if (put < 0)
@@ -108,7 +123,7 @@ static void await_work(test_proxy *proxy) {
     for (int i = 0; i < MAX_LINKS; i++) {
         if (proxy->links[i] && !(proxy->mode & STALL_REQUESTS))
             fds[n++] = interest(&proxy->links[i]->requests);
-        if (proxy->links[i] && !(proxy->mode & STALL_REPLIES))
+        if (proxy->links[i] && !is_stalled(&proxy->links[i]->replies, proxy->mode))
             fds[n++] = interest(&proxy->links[i]->replies);
     }
     const int pause_ms = proxy->mode & THROTTLE ? THROTTLE_MS : 0;
@@ -127,8 +142,9 @@ static void *serve(void *argument) {
         accept_link(proxy);
         for (int i = 0; i < MAX_LINKS; i++) {
             proxy_link *link = proxy->links[i];
-            if (link && ((!(proxy->mode & STALL_REQUESTS) && !pump(&link->requests)) ||
-                         (!(proxy->mode & STALL_REPLIES) && !pump(&link->replies))))
+            if (link && ((!(proxy->mode & STALL_REQUESTS) && !pump(&link->requests, false)) ||
+                         (!(proxy->mode & STALL_REPLIES) &&
+                          !pump(&link->replies, proxy->mode & STALL_AT_CONFIRM))))
                 close_link(&proxy->links[i], false);
         }
         await_work(proxy);
@@ -190,12 +206,14 @@ void proxy_stall(test_proxy *proxy) { change_mode(proxy, STALL_REQUESTS | STALL_
 
 void proxy_stall_replies(test_proxy *proxy) { change_mode(proxy, STALL_REPLIES, 0); }
 
+void proxy_stall_at_confirm(test_proxy *proxy) { change_mode(proxy, STALL_AT_CONFIRM, 0); }
+
 void proxy_throttle(test_proxy *proxy) { change_mode(proxy, THROTTLE, 0); }
 
 void proxy_refuse(test_proxy *proxy) { change_mode(proxy, REFUSE, 0); }
 
 void proxy_resume(test_proxy *proxy) {
-    change_mode(proxy, 0, STALL_REQUESTS | STALL_REPLIES | REFUSE);
+    change_mode(proxy, 0, STALL_REQUESTS | STALL_REPLIES | STALL_AT_CONFIRM | REFUSE);
 }
 
 void proxy_free(test_proxy *proxy) {

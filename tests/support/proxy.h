@@ -18,8 +18,12 @@ void proxy_cut(test_proxy *proxy);
 /* A silent network: until resumed nothing passes, not even a close, on old or new connections. */
 void proxy_stall(test_proxy *proxy);
 
-/* The same towards the client only: a publish arrives, and its confirm does not. */
+/* The same towards the client only. */
 void proxy_stall_replies(test_proxy *proxy);
+
+/* The same for each plain AMQP connection from its next publisher confirm on: a publish arrives,
+ * and its confirm does not. Requests that come before the publish still get their replies. */
+void proxy_stall_at_confirm(test_proxy *proxy);
 
 /* From now on, each connection passes at most 1.6 MB a second. */
 void proxy_throttle(test_proxy *proxy);
