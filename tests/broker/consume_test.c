@@ -91,6 +91,14 @@ static int count_and_fail_a_tenth(rmqr_message *message, void *runs) {
     return number % 10 ? 0 : TRANSIENT_CODE;
 }
 
+/* A quorum queue that is slow to commit acks would answer them after the finish has cancelled. */
+static void await_answers_to_acks(loop_rig *rig, int sent) {
+    const rmqr_subscription *subscription =
+        &rmqr_consumer_engine(rig->consumer)->inbox->subscription;
+    const int64_t acked = subscription->deliveries - subscription->held;
+    WAIT_UNTIL(scene_depth(rig->scene) == sent - acked - rig->prefetch, PATIENCE_MS);
+}
+
 static void finishing_in_mid_flow_repeats_and_redelivers_nothing(void **state) {
     enum { COUNT = 2000 };
     loop_rig *rig = *state;
@@ -103,6 +111,8 @@ static void finishing_in_mid_flow_repeats_and_redelivers_nothing(void **state) {
     client_send_numbered(scene->client, scene->queue.text, COUNT);
     loop_start(rig);
     LOOP_UNTIL(rig, loop_calls(rig, NULL) == 500);
+    if (scene->type == QUEUE_QUORUM)
+        await_answers_to_acks(rig, COUNT);
     assert_int_equal(rmqr_consumer_finish(rig->consumer, rig->connection, NULL), RMQR_OK);
     WAIT_UNTIL(client_consumers(scene->client, scene->queue.text) == 0, PATIENCE_MS);
     assert_in_range(loop_calls(rig, NULL), 500, COUNT - 1);
@@ -272,23 +282,23 @@ static void an_unlimited_prefetch_stays_within_the_memory_budget(void **state) {
     loop_finish(rig);
 }
 
-static int work_for_four_heartbeats(rmqr_message *message, void *context) {
+static int work_slowly(rmqr_message *message, void *context) {
     (void)context;
-    for (int64_t end_ms = now_ms() + 4000; now_ms() < end_ms; sleep_ms(20))
+    for (int64_t end_ms = now_ms() + SILENCE_MS; now_ms() < end_ms; sleep_ms(20))
         assert_true(rmqr_keep_alive(message));
     return 0;
 }
 
 static void heartbeats_go_on_in_a_slow_handler_and_while_idle(void **state) {
     loop_rig *rig = *state;
-    rig->scene->handler = work_for_four_heartbeats;
+    rig->scene->handler = work_slowly;
     loop_start(rig);
     loop_close(rig, 0); /* the start may take longer than a heartbeat */
     scene_send(rig->scene, "slow");
-    rig->connection = loop_connect(broker_url(), 0, 1);
+    rig->connection = loop_connect(broker_url(), 0, HEARTBEAT_S);
     loop_subscribe(rig);
     assert_int_equal(loop_consume(rig, PATIENCE_MS), RMQR_CONSUME_HANDLED);
-    assert_int_equal(loop_consume(rig, 4000), RMQR_CONSUME_TIMEOUT);
+    assert_int_equal(loop_consume(rig, SILENCE_MS), RMQR_CONSUME_TIMEOUT);
     loop_finish(rig);
 }
 

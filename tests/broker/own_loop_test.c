@@ -185,17 +185,14 @@ static void without_a_handler_dispatch_is_refused_and_settle_works(void **state)
     assert_int_equal(unacked(host), 0);
 }
 
-/* The broker hangs up after two or three silent seconds. */
-enum { SILENCE_MS = 4000 };
-
-static void use_one_second_heartbeat(test_host *host) {
+static void use_short_heartbeat(test_host *host) {
     unacked(host);
     plain_close(host->connection);
     amqp_connection_state_t connection = amqp_new_connection();
     assert_int_equal(
         amqp_socket_open(amqp_tcp_socket_new(connection), "127.0.0.1", broker_node_port(1)), 0);
-    check_reply(amqp_login(connection, "/", 0, CLIENT_FRAME_MAX, 1, AMQP_SASL_METHOD_PLAIN, "guest",
-                           "guest"),
+    check_reply(amqp_login(connection, "/", 0, CLIENT_FRAME_MAX, HEARTBEAT_S,
+                           AMQP_SASL_METHOD_PLAIN, "guest", "guest"),
                 "log in");
     amqp_channel_open(connection, CLIENT_CHANNEL);
     consume(host, connection);
@@ -209,7 +206,7 @@ static int work_slowly(rmqr_message *message, void *context) {
 
 static void keep_alive_holds_the_connection_through_a_slow_handler(void **state) {
     test_host *host = *state;
-    use_one_second_heartbeat(host);
+    use_short_heartbeat(host);
     host->scene->handler = work_slowly;
     deliver(host, "ok");
     dispatch_until(host, RMQR_DONE);
@@ -221,7 +218,7 @@ static void a_long_wait_holds_the_connection_too(void **state) {
     rmqr_engine_free(host->engine);
     rmqr_options_set_settle_timeout_ms(host->scene->options, SILENCE_MS);
     host->engine = rmqr_engine_new(host->scene->options, NULL);
-    use_one_second_heartbeat(host);
+    use_short_heartbeat(host);
     deliver(host, "poison");
     assert_int_equal(dispatch(host), RMQR_PENDING);
     assert_int_equal(client_consumers(host->scene->client, host->scene->queue.text), 1);

@@ -171,12 +171,12 @@ static void block(const rmqr_event *event, void *context) {
 
 static void an_event_callback_that_blocks_stops_no_heartbeat_and_no_other_message(void **state) {
     test_scene *scene = *state, *other = scene_new_numbered(QUEUE_CLASSIC);
-    rmqr_options_set_heartbeat_s(scene->options, 1);
+    rmqr_options_set_heartbeat_s(scene->options, HEARTBEAT_S);
     rmqr_options_set_event_callback(other->options, block, NULL);
     scene_send(other, "poison");
     scene_start_with(scene, other);
     scene_expect_dead(other, "poison", "poison");
-    sleep_ms(3500); /* longer than the broker waits for a heartbeat */
+    sleep_ms(SILENCE_MS);
     scene_send(other, "ok");
     journal_await_call(other->journal, "ok", 1);
     callback_may_return = true;

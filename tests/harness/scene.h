@@ -27,6 +27,10 @@ int scripted_handler(rmqr_message *message, void *context);
 
 enum { SCENE_MAX_NUMBERS = 10000, SCENE_DELAY_MS = 100, GATE_OPEN = INT_MAX };
 
+/* The shortest heartbeat that survives a busy machine, and a silence that it does not survive: the
+ * broker hangs up after two or three heartbeats. */
+enum { HEARTBEAT_S = 3, SILENCE_MS = 10000 };
+
 typedef struct {
     consumer_way way;
     queue_type type;
