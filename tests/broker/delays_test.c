@@ -188,10 +188,10 @@ static void a_high_priority_overtakes_nothing_in_a_lane_and_is_not_lost(void **s
     test_scene *scene = *state;
     scene->handler = fail_with_priority;
     scene_fixed_delay(scene, 2, 500);
-    scene_start(scene);
     amqp_basic_properties_t properties = {._flags = AMQP_BASIC_PRIORITY_FLAG, .priority = 9};
     scene_send(scene, "normal");
     client_publish(scene->client, "", scene->queue.text, &properties, amqp_cstring_bytes("urgent"));
+    scene_start(scene);
 
     for (int nth = 1; nth <= 6; nth++)
         assert_string_equal(journal_await_call(scene->journal, NULL, nth).body.text,

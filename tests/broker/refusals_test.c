@@ -16,6 +16,15 @@ static void expect_patience(test_scene *scene) {
     assert_int_equal(scene_count(scene, RMQR_COUNT_DEAD_POISON), 0);
 }
 
+/* The library also looks for deleted queues, and may have declared one again before a copy came. */
+static bool needs_another_try(test_scene *scene, int tries) {
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_COPIES_IN_FLIGHT) == 0, PATIENCE_MS);
+    if (scene_count(scene, RMQR_COUNT_REFUSALS) > 0)
+        return false;
+    assert_in_range(tries, 1, 10);
+    return true;
+}
+
 static void expect_one_letter_from_one_call(test_scene *scene) {
     received_free(scene_dead_letter(scene, "poison", 0));
     scene_finish(scene);
@@ -51,11 +60,16 @@ static void a_deleted_dlq_is_declared_again(void **state) {
     test_scene *scene = *state;
     scene_fixed_delay(scene, 1, 20);
     scene_start(scene);
-    client_delete(scene->client, scene->dlq.text);
-    scene_send(scene, "poison");
+    int tries = 0;
+    do {
+        client_delete(scene->client, scene->dlq.text);
+        scene_send(scene, "poison");
+        journal_await_event(scene->journal, RMQR_EVENT_DEAD_LETTERED, ++tries);
+        received_free(scene_dead_letter(scene, "poison", 0));
+    } while (needs_another_try(scene, tries));
     expect_refusal(scene, scene->dlq.text, "does not exist");
-    journal_await_event(scene->journal, RMQR_EVENT_DEAD_LETTERED, 1);
-    expect_one_letter_from_one_call(scene);
+    scene_finish(scene);
+    assert_int_equal(journal_calls(scene->journal, "poison"), tries);
 }
 
 /* A return names no sequence number, so equal bodies are the hardest to tell apart. */
@@ -63,16 +77,19 @@ static void a_deleted_lane_is_declared_again_and_equal_messages_all_return(void 
     test_scene *scene = *state;
     scene_fixed_delay(scene, 1, 20);
     scene_start(scene);
-    client_delete(scene->client, scene_lane(scene, 20).text);
-    for (int i = 0; i < 10; i++)
-        scene_send(scene, "flaky");
+    int tries = 0;
+    do {
+        client_delete(scene->client, scene_lane(scene, 20).text);
+        for (int i = 0; i < 10; i++)
+            scene_send(scene, "flaky");
+        journal_await_call(scene->journal, "flaky", 20 * ++tries);
+    } while (needs_another_try(scene, tries));
     expect_refusal(scene, scene_lane(scene, 20).text, "does not exist");
-    journal_await_call(scene->journal, "flaky", 20);
     scene_finish(scene);
     int retries = 0;
-    for (int nth = 1; nth <= 20; nth++)
+    for (int nth = 1; nth <= 20 * tries; nth++)
         retries += journal_await_call(scene->journal, "flaky", nth).attempt == 2;
-    assert_int_equal(retries, 10);
+    assert_int_equal(retries, 10 * tries);
 }
 
 static void a_refused_message_is_still_in_its_queue_after_a_stop(void **state) {

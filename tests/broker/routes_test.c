@@ -1,6 +1,9 @@
 /* The ways into the main queue: bindings, and retries that keep their routing key and priority. */
 #include "harness/scene.h"
 
+/* Long enough for a stop to come before the retry, on a busy machine too. */
+enum { DELAY_MS = 5000 };
+
 static void send_by(test_scene *scene, const char *exchange, const char *key, uint8_t priority,
                     const char *body) {
     amqp_basic_properties_t properties = {._flags = AMQP_BASIC_PRIORITY_FLAG, .priority = priority};
@@ -62,14 +65,15 @@ static void a_retry_with_its_routing_key_reaches_the_sites_dlq(void **state) {
                    TABLE(entry_text("x-dead-letter-exchange", "dead")));
     rmqr_options_add_binding(scene->options, "shop", NULL, "order.*");
     rmqr_options_set_keep_routing_key(scene->options, true);
-    scene_fixed_delay(scene, 1, 2000);
+    scene_fixed_delay(scene, 1, DELAY_MS);
+    /* A message that finds a consumer waiting is delivered, however short the TTL. */
+    api_set_policy(scene->vhost.text, "ttl", "^orders$", 0, "{\"message-ttl\": 1}");
     scene_start(scene);
     send_by(scene, "shop", "order.paid", 0, "flaky");
     assert_string_equal(journal_await_event(scene->journal, RMQR_EVENT_RETRIED, 1).target.text,
-                        "orders.retry.keyed.2000");
+                        "orders.retry.keyed.5000");
     assert_int_equal(journal_events(scene->journal, RMQR_EVENT_WARNING), 0);
     scene_stop(scene);
-    api_set_policy(scene->vhost.text, "ttl", "^orders$", 0, "{\"message-ttl\": 1}");
     received *parked = client_get(scene->client, "parked", PATIENCE_MS);
     assert_string_equal(parked->routing_key, "order.paid");
     assert_int_equal(table_int(parked->headers, "x-retry-count"), 1);
@@ -82,25 +86,27 @@ static void a_retry_returns_with_its_priority_ahead_of_a_backlog(void **state) {
     bool quorum = *(queue_type *)*state == QUEUE_QUORUM;
     client_declare(scene->client, "orders", *(queue_type *)*state,
                    quorum ? amqp_empty_table : TABLE(entry_int("x-max-priority", 10)));
-    scene_fixed_delay(scene, 1, 2000);
+    scene_fixed_delay(scene, 1, DELAY_MS);
     scene_start(scene);
-    scene_send(scene, "flaky and normal");
+    scene_send(scene, "after 20");
     journal_await_call(scene->journal, NULL, 2);
-    assert_int_equal(client_depth(scene->client, "orders.retry.high.2000"), -1);
+    assert_int_equal(client_depth(scene->client, "orders.retry.high.5000"), -1);
 
     send_by(scene, "", "orders", 9, "flaky");
     assert_string_equal(journal_await_event(scene->journal, RMQR_EVENT_RETRIED, 2).target.text,
-                        broker_major_version() >= 4 ? "orders.retry.high.2000"
-                                                    : "orders.retry.2000");
+                        broker_major_version() >= 4 ? "orders.retry.high.5000"
+                                                    : "orders.retry.5000");
     assert_int_equal(scene_count(scene, RMQR_COUNT_REFUSALS), 0);
     scene_stop(scene);
     for (int i = 0; i < 3; i++)
         send_by(scene, "", "orders", quorum ? 4 : 5, "backlog");
     WAIT_UNTIL(client_depth(scene->client, "orders") == 4, PATIENCE_MS);
-    /* Before RabbitMQ 4 a quorum queue has no priorities. */
-    for (int i = 0; quorum && broker_major_version() < 4 && i < 3; i++)
-        received_free(client_get(scene->client, "orders", PATIENCE_MS));
     received *first = client_get(scene->client, "orders", PATIENCE_MS);
+    /* Before RabbitMQ 4 a quorum queue has no priorities. */
+    while (quorum && broker_major_version() < 4 && bytes_are(first->body, "backlog")) {
+        received_free(first);
+        first = client_get(scene->client, "orders", PATIENCE_MS);
+    }
     assert_string_equal(first->body.bytes, "flaky");
     assert_int_equal(first->properties.priority, 9);
     received_free(first);

@@ -27,12 +27,12 @@ static bool expect_all_there(test_scene *scene) {
     return redelivered;
 }
 
-/* Both at once, since the first takes half a minute. */
+/* Both at once, since the first takes most of a minute. */
 static void our_queues_outlive_expires_and_a_delivery_limit_is_never_spent(void **state) {
     (void)state;
     test_scene *expiring = scene_new_in_vhost(WAY_WORKER, NULL);
     test_scene *limited = scene_new_in_vhost(WAY_DISPATCH, NULL);
-    api_set_policy(expiring->vhost.text, "tidy", "^orders", 0, "{\"expires\": 8000}");
+    api_set_policy(expiring->vhost.text, "tidy", "^orders", 0, "{\"expires\": 15000}");
     api_set_policy(limited->vhost.text, "limit", ".*", 0, "{\"delivery-limit\": 1}");
     leave_a_letter_and_a_retry(expiring);
     client_declare(limited->client, "orders", QUEUE_CLASSIC, amqp_empty_table);
@@ -41,10 +41,11 @@ static void our_queues_outlive_expires_and_a_delivery_limit_is_never_spent(void 
 
     assert_contains(scene_await_text(limited, RMQR_EVENT_WARNING, "a policy").text,
                     "a delivery limit of 1,");
+    WAIT_UNTIL(journal_events(expiring->journal, RMQR_EVENT_WARNING) > 0, 2 * PATIENCE_MS);
     assert_contains(scene_await_text(expiring, RMQR_EVENT_WARNING, "'expires'").text, SENTINEL);
     test_client *client = expiring->client;
     WAIT_UNTIL(client_depth(client, SENTINEL) == 0, PATIENCE_MS);
-    WAIT_UNTIL(client_depth(client, SENTINEL) == -1, PATIENCE_MS);
+    WAIT_UNTIL(client_depth(client, SENTINEL) == -1, 2 * PATIENCE_MS);
     WAIT_UNTIL(client_depth(client, SENTINEL) == 0, PATIENCE_MS);
     assert_int_equal(expect_all_there(expiring), broker_major_version() >= 4);
 

@@ -102,11 +102,10 @@ static void a_suspect_queue_that_may_not_be_read_disturbs_nothing(void **state) 
     rmqr_options_set_declare(scene->options, false);
     send_struck(scene, scene->suspects.text, "0", 2);
     scene_start(scene);
-    const int earlier = journal_events(scene->journal, RMQR_EVENT_WARNING);
-    const journal_event warning =
-        journal_await_event(scene->journal, RMQR_EVENT_WARNING, earlier + 1);
-    assert_contains(warning.text.text, "ACCESS_REFUSED");
-    assert_contains(warning.text.text, scene->suspects.text);
+    const test_name warning =
+        scene_await_text(scene, RMQR_EVENT_WARNING, "cannot run the messages");
+    assert_contains(warning.text, "ACCESS_REFUSED");
+    assert_contains(warning.text, scene->suspects.text);
     scene_send(scene, "ok");
     journal_await_call(scene->journal, "ok", 1);
     scene_stop_now(scene);
