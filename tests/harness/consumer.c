@@ -47,6 +47,11 @@ static void ack(test_consumer *self, uint64_t tag) {
     check_host_call(self, amqp_basic_ack(self->connection, CLIENT_CHANNEL, tag, 0) == 0, "ack");
 }
 
+/* A copy is counted as safe a moment before it can be acked, so a stop then waits for that. */
+static bool gives_up(const test_consumer *self) {
+    return self->stopping && consumer_count(self, RMQR_COUNT_COPIES_IN_FLIGHT) > 0;
+}
+
 /* Dispatches the delivery, or with a message that has been handled, settles it. */
 static void wait_until_acked(test_consumer *self, const amqp_envelope_t *envelope,
                              const rmqr_message *handled, int code) {
@@ -58,7 +63,7 @@ static void wait_until_acked(test_consumer *self, const amqp_envelope_t *envelop
                       ? rmqr_settle(self->engine, self->connection, envelope, code,
                                     rmqr_message_reason(handled), &pending, &error)
                       : rmqr_dispatch(self->engine, self->connection, envelope, &pending, &error);
-    } while (outcome == RMQR_PENDING && !self->stopping);
+    } while (outcome == RMQR_PENDING && !gives_up(self));
     rmqr_message_free(pending);
     if (outcome == RMQR_UNSETTLED)
         self->result = error;
