@@ -125,7 +125,7 @@ static void a_refused_follow_up_is_reported_and_sent_again(void **state) {
 static test_proxy *proxy;
 
 static int stall_and_emit(rmqr_message *message, void *context) {
-    proxy_stall_replies(proxy);
+    proxy_stall_at_confirm(proxy);
     return emit_two(message, context);
 }
 

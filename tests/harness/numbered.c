@@ -103,9 +103,7 @@ int scene_copies(test_scene *scene) {
            journal_events(scene->journal, RMQR_EVENT_DEFERRED);
 }
 
-/* After a slow run or two, the worker keeps a small prefetch until a handler returns a second
- * later.
- */
+/* After a slow run or two, the prefetch stays small until a handler returns a second later. */
 void scene_await_deep_prefetch(test_scene *scene, int sent) {
     enum { DEEP = 40, AT_A_TIME = 200, REVIEW_MS = 1100 };
     while (scene->gate + AT_A_TIME + DEEP <= sent) {
