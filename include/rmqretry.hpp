@@ -133,7 +133,7 @@ template <class Handler>
 struct shared_handler : std::enable_shared_from_this<shared_handler<Handler>> {
     explicit shared_handler(Handler &&from) : handler(std::move(from)) {}
     static int run(rmqr_message *pointer, void *context) noexcept {
-        const auto self = static_cast<shared_handler *>(context)->shared_from_this();
+        const auto self = static_cast<shared_handler *>(context)->weak_from_this().lock();
         return handle<Handler>(pointer, &self->handler);
     }
     Handler handler;
