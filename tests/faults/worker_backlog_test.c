@@ -5,6 +5,8 @@
 
 static void kill_and_start_broker(test_scene *scene) {
     client_close(scene->client);
+    /* RabbitMQ 3.10 writes a new queue's record late, and a kill before that erases the queue. */
+    broker_ctl(ARGS("eval", "catch mnesia:sync_log()."));
     broker_kill(1);
     broker_start(1);
     scene->client = client_connect(NULL);

@@ -163,8 +163,8 @@ static void take_finding(const rmqr_finding *finding, void *context) {
         missing.fix = "If the worker has these flags, declare the queues before the first traffic";
         add_declare_command(
             exam->args, cli_add_finding(exam->findings, missing,
-                                        "it does not exist yet, and a quorum queue whose node "
-                                        "is killed just after its declare can come back empty"));
+                                        "it does not exist yet, and a queue whose node is killed "
+                                        "just after its declare can lose its messages"));
         return;
     }
     json_t *added = cli_add_finding(exam->findings, *finding, "%s", finding->text);
