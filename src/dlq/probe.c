@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "broker/limit.h"
-#include "broker/shape.h"
 #include "config/config.h"
 #include "message/wire.h"
+#include "topology/limit.h"
+#include "topology/shape.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #ifndef RMQR_DLQ_PROBE_H
 #define RMQR_DLQ_PROBE_H
 
-#include "broker/link.h"
+#include "amqp/link.h"
 
 #define RMQR_NO_LIMIT INT64_MAX
 

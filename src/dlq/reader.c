@@ -3,9 +3,9 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "broker/topology.h"
 #include "message/fingerprint.h"
 #include "message/wire.h"
+#include "topology/topology.h"
 
 #include <stdlib.h>
 

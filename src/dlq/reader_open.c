@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "broker/topology.h"
+#include "topology/topology.h"
 
 #include <inttypes.h>
 #include <stdio.h>

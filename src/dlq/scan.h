@@ -2,9 +2,9 @@
 #ifndef RMQR_DLQ_SCAN_H
 #define RMQR_DLQ_SCAN_H
 
-#include "broker/topology.h"
 #include "dlq/filter.h"
 #include "dlq/reader.h"
+#include "topology/topology.h"
 
 struct rmqr_scan {
     rmqr_options options; /* whose `problem` also takes the scan's first bad value */

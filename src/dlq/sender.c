@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "broker/bindings.h"
-#include "broker/topology.h"
 #include "message/wire.h"
+#include "topology/bindings.h"
+#include "topology/topology.h"
 
 #include <stdio.h>
 

@@ -2,7 +2,7 @@
 #ifndef RMQR_DLQ_SENDER_H
 #define RMQR_DLQ_SENDER_H
 
-#include "broker/publisher.h"
+#include "amqp/publisher.h"
 #include "config/config.h"
 #include "dlq/letter.h"
 #include "message/draft.h"

@@ -6,13 +6,13 @@
 #ifndef RMQR_RUNTIME_ENGINE_H
 #define RMQR_RUNTIME_ENGINE_H
 
-#include "broker/claim.h"
-#include "broker/publisher.h"
-#include "broker/setup.h"
+#include "amqp/publisher.h"
 #include "core/outbox.h"
 #include "message/lost_count.h"
 #include "runtime/events.h"
 #include "runtime/handler.h"
+#include "topology/claim.h"
+#include "topology/setup.h"
 
 typedef struct rmqr_publishing rmqr_publishing;
 

@@ -2,7 +2,7 @@
 #ifndef RMQR_RUNTIME_EVENTS_H
 #define RMQR_RUNTIME_EVENTS_H
 
-#include "broker/link.h"
+#include "amqp/link.h"
 #include "core/report.h"
 
 enum { RMQR_MAX_NOTICES = 128 };

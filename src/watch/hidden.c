@@ -1,8 +1,8 @@
 /* Whether a DLQ's depth can be believed. */
 #include "base/error.h"
-#include "broker/limit.h"
-#include "broker/shape.h"
-#include "broker/topology.h"
+#include "topology/limit.h"
+#include "topology/shape.h"
+#include "topology/topology.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
-/* Deleting retry queues, in step with the workers that claim them: see broker/claim.h. */
+/* Deleting retry queues, in step with the workers that claim them: see topology/claim.h. */
 #include "base/error.h"
-#include "broker/claim.h"
-#include "broker/topology.h"
+#include "topology/claim.h"
+#include "topology/topology.h"
 
 #include <stdlib.h>
 #include <string.h>

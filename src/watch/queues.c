@@ -2,8 +2,8 @@
 #include "watch/survey.h"
 
 #include "base/error.h"
-#include "broker/bindings.h"
-#include "broker/setup.h"
+#include "topology/bindings.h"
+#include "topology/setup.h"
 
 #define TRIAL_PATIENCE_MS 10000
 

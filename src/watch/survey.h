@@ -2,7 +2,7 @@
 #ifndef RMQR_WATCH_SURVEY_H
 #define RMQR_WATCH_SURVEY_H
 
-#include "broker/topology.h"
+#include "topology/topology.h"
 
 typedef struct {
     bool taken;

@@ -1,6 +1,6 @@
 /* Set-ups that would lose messages: each is refused, or warned of and found by the check. */
-#include "broker/trial.h"
 #include "harness/scene.h"
+#include "topology/trial.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* `rmqretry prune`, and how it keeps in step with workers. */
-#include "broker/claim.h"
 #include "harness/desk.h"
+#include "topology/claim.h"
 
 #if __has_include(<rabbitmq-c/tcp_socket.h>)
 #include <rabbitmq-c/tcp_socket.h>

@@ -1,7 +1,7 @@
 /* What refused declares tell of a queue. */
-#include "broker/shape.h"
 #include "harness/scene.h"
 #include "harness/users.h"
+#include "topology/shape.h"
 
 static rmqr_status learn_as(const char *url, const char *queue, rmqr_shape *shape) {
     rmqr_options *options = rmqr_options_new(url, queue);

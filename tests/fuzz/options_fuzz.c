@@ -1,5 +1,5 @@
 /* Any text as a list of URLs, as the value of each option, as a variable and as a token. */
-#include "broker/credentials.h"
+#include "amqp/credentials.h"
 #include "config/config.h"
 #include "config/table.h"
 

@@ -2,7 +2,7 @@
 
 SIMULATOR := $(BUILD)/tests/simulator/simulate
 SIMULATOR_OBJ := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/simulator/*.c) tests/harness/allocations.c)
-# Without src/broker and src/runtime, so that the link fails if the core comes to need I/O.
+# Without src/amqp, src/topology and src/runtime, so that the link fails if the core comes to need I/O.
 SIMULATED := $(BUILD)/tests/simulator/libcore.a
 SIMULATOR_LIBS = $(SIMULATED) $(ALLOCATION_LDFLAGS) $(LIB_LDLIBS)
 # Other targets have defaults for some of these names.

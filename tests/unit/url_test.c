@@ -1,6 +1,6 @@
 /* URLs, and the credentials that go with them. */
+#include "amqp/credentials.h"
 #include "base/clock.h"
-#include "broker/credentials.h"
 #include "harness/command.h"
 #include "harness/token.h"
 #include "support/fail.h"

@@ -1,0 +1,32 @@
+/* From a URL to a logged-in librabbitmq connection. */
+#ifndef RMQR_AMQP_DIAL_H
+#define RMQR_AMQP_DIAL_H
+
+#include "amqp/renewal.h"
+#include "amqp/tls.h"
+
+/* Where a connection goes. It points into itself, so it is not copied. */
+typedef struct {
+    rmqr_url url;
+    int heartbeat_s; /* these two are the options', unless the URL has its own */
+    int64_t timeout_ms;
+    rmqr_tls_peer tls;
+    rmqr_renewal renewal;
+} rmqr_address;
+
+/* Checks every URL, and that the TLS options go with them. A connect hook counts as one. */
+rmqr_status rmqr_count_addresses(const rmqr_options *options, size_t *count, rmqr_error *error);
+
+/* Opens a socket to the URL at `index`, with TLS if it says so. `address` must outlive it. */
+rmqr_status rmqr_dial(amqp_connection_state_t connection, const rmqr_options *options, size_t index,
+                      rmqr_address *address, rmqr_error *error);
+
+/* With the credentials as they are now. */
+rmqr_status rmqr_log_in(amqp_connection_state_t connection, const rmqr_options *options,
+                        rmqr_address *address, const amqp_table_t *client_properties,
+                        rmqr_error *error);
+
+/* The status for the reply code with which the broker closed a channel or a connection. */
+rmqr_status rmqr_status_of_reply(uint16_t code);
+
+#endif

@@ -1,0 +1,105 @@
+#include "amqp/publisher.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <inttypes.h>
+
+#define FRAME_OVERHEAD 8
+/* The most that basic.publish and the frames' own bytes add. */
+#define PUBLISH_OVERHEAD 600
+
+void rmqr_publisher_init(rmqr_publisher *publisher, rmqr_link *link,
+                         rmqr_confirm_callback on_confirm, void *context) {
+    *publisher = (rmqr_publisher){.link = link, .channel = RMQR_MAIN_CHANNEL};
+    rmqr_confirms_init(&publisher->confirms, on_confirm, context);
+}
+
+rmqr_status rmqr_publisher_start(rmqr_publisher *publisher) {
+    publisher->unsent.len = 0;
+    publisher->confirms.sequence = 0;
+    return rmqr_link_call(publisher->link, publisher->channel, AMQP_CONFIRM_SELECT_METHOD,
+                          &(amqp_confirm_select_t){0}, NULL, NULL);
+}
+
+void rmqr_publisher_abandon(rmqr_publisher *publisher) {
+    publisher->unsent.len = 0;
+    rmqr_confirms_abandon(&publisher->confirms);
+}
+
+bool rmqr_publisher_continue(rmqr_publisher *publisher) {
+    rmqr_link *link = publisher->link;
+    amqp_bytes_t *unsent = &publisher->unsent;
+    size_t most = (size_t)rmqr_min(RMQR_SEND_CHUNK, (int64_t)link->frame_max - FRAME_OVERHEAD);
+    while (unsent->len > 0 && rmqr_link_ok(link)) {
+        amqp_bytes_t piece = {unsent->len < most ? unsent->len : most, unsent->bytes};
+        if (!rmqr_link_has_room(link, piece.len))
+            return false;
+        rmqr_link_send(
+            link, &(amqp_frame_t){AMQP_FRAME_BODY, publisher->channel, {.body_fragment = piece}});
+        *unsent = (amqp_bytes_t){unsent->len - piece.len, (char *)unsent->bytes + piece.len};
+        /* A large body on a slow network is not a stall. */
+        if (unsent->len > 0 &&
+            publisher->confirms.unconfirmed.next == publisher->confirms.unconfirmed.prev)
+            publisher->progress_at_ms = rmqr_now_ms();
+    }
+    return rmqr_link_ok(link);
+}
+
+bool rmqr_publisher_ready(rmqr_publisher *publisher, size_t size) {
+    return rmqr_publisher_continue(publisher) &&
+           rmqr_link_has_room(publisher->link, size + PUBLISH_OVERHEAD);
+}
+
+void rmqr_publisher_send(rmqr_publisher *publisher, rmqr_publication *publication,
+                         const amqp_basic_properties_t *properties) {
+    if (rmqr_publisher_idle(publisher))
+        publisher->progress_at_ms = rmqr_now_ms();
+    rmqr_confirms_expect(&publisher->confirms, publication);
+
+    /* Without `mandatory`, a message for a missing queue is confirmed and gone. */
+    amqp_basic_publish_t publish = {.exchange = publication->exchange,
+                                    .routing_key = publication->routing_key,
+                                    .mandatory = !publication->needs_no_queue};
+    amqp_frame_t header = {AMQP_FRAME_HEADER,
+                           publisher->channel,
+                           {.properties = {.class_id = AMQP_BASIC_CLASS,
+                                           .body_size = publication->body.len,
+                                           .decoded = (void *)properties}}};
+    rmqr_link_send_method(publisher->link, publisher->channel, AMQP_BASIC_PUBLISH_METHOD, &publish);
+    rmqr_link_send(publisher->link, &header);
+    publisher->unsent = publication->body;
+    rmqr_publisher_continue(publisher);
+}
+
+void rmqr_publisher_hear_notice(rmqr_publisher *publisher, const amqp_method_t *method) {
+    const amqp_basic_ack_t *ack = method->decoded;
+    const amqp_basic_nack_t *nack = method->decoded;
+    if (method->id == AMQP_BASIC_ACK_METHOD)
+        rmqr_confirms_settle(&publisher->confirms, ack->delivery_tag, ack->multiple, true);
+    else if (method->id == AMQP_BASIC_NACK_METHOD)
+        rmqr_confirms_settle(&publisher->confirms, nack->delivery_tag, nack->multiple, false);
+    else if (method->id != AMQP_CONNECTION_UNBLOCKED_METHOD)
+        return;
+    publisher->progress_at_ms = rmqr_now_ms();
+}
+
+void rmqr_publisher_hear_message(rmqr_publisher *publisher, const rmqr_arrival *arrival) {
+    if (arrival->method == AMQP_BASIC_RETURN_METHOD)
+        rmqr_confirms_return(&publisher->confirms, arrival->content);
+}
+
+void rmqr_publisher_check(rmqr_publisher *publisher) {
+    rmqr_link *link = publisher->link;
+    int64_t limit_ms = 3 * link->options->network_timeout_ms;
+    if (!rmqr_publisher_idle(publisher) && !link->blocked &&
+        rmqr_now_ms() - publisher->progress_at_ms > limit_ms)
+        rmqr_error_set(rmqr_link_failure(link), RMQR_E_TIMEOUT,
+                       "the broker confirmed nothing for %" PRId64 " ms", limit_ms);
+}
+
+const char *rmqr_publisher_explain(const rmqr_publisher *publisher,
+                                   const rmqr_publication *publication, rmqr_confirm confirm) {
+    return confirm == RMQR_UNCONFIRMED ? publisher->link->error.text
+                                       : rmqr_confirm_explain(publication, confirm);
+}

@@ -1,0 +1,216 @@
+#include "amqp/renewal.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#define RENEW_SOONEST_MS 200
+/* For a token that the broker took although our clock says that it has expired. */
+#define RENEW_BLINDLY_MS 5000
+
+/* A frame is its type, channel and size, then the payload, then one byte. */
+enum { FRAME_START = 7, UPDATE_SECRET = 0x000a0046 };
+static const unsigned char secret_updated[] = {1, 0, 0, 0, 0, 0, 4, 0, 0x0a, 0, 0x47, 0xce};
+
+static void digest_password(const rmqr_login *login, unsigned char digest[32]) {
+    SHA256((const unsigned char *)login->password, strlen(login->password), digest);
+}
+
+/* Halfway to the expiry, so that a source that fails or lags is asked several times more. */
+static void schedule_renewal(rmqr_renewal *renewal) {
+    int64_t now_ms = rmqr_now_ms();
+    renewal->due_at_ms =
+        now_ms + (renewal->expires_at_ms == RMQR_NEVER
+                      ? RENEW_BLINDLY_MS
+                      : rmqr_max((renewal->expires_at_ms - now_ms) / 2, RENEW_SOONEST_MS));
+}
+
+static void adopt_login(rmqr_renewal *renewal, const rmqr_login *login) {
+    digest_password(login, renewal->digest);
+    renewal->expires_at_ms =
+        login->valid_for_ms > 0 ? rmqr_now_ms() + login->valid_for_ms : RMQR_NEVER;
+    schedule_renewal(renewal);
+    if (login->valid_for_ms == 0)
+        renewal->due_at_ms = 0;
+}
+
+void rmqr_renewal_start(rmqr_renewal *renewal, const rmqr_url *url, struct ssl_st *tls,
+                        const rmqr_login *login) {
+    *renewal = (rmqr_renewal){.url = url, .tls = tls};
+    memcpy(renewal->user, login->user, sizeof renewal->user);
+    adopt_login(renewal, login);
+}
+
+/* Returns how many bytes it moved, 0 if the socket is not ready, or -1 if it is broken. */
+static ssize_t move_bytes(const rmqr_renewal *renewal, amqp_connection_state_t connection,
+                          bool sending, void *bytes, size_t size) {
+    if (renewal->tls) {
+        ERR_clear_error();
+        int moved = sending ? SSL_write(renewal->tls, bytes, (int)size)
+                            : SSL_read(renewal->tls, bytes, (int)size);
+        int why = SSL_get_error(renewal->tls, moved);
+        return moved > 0 ? moved : -(why != SSL_ERROR_WANT_READ && why != SSL_ERROR_WANT_WRITE);
+    }
+    int socket = amqp_get_sockfd(connection);
+    ssize_t moved = sending ? send(socket, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL)
+                            : recv(socket, bytes, size, MSG_DONTWAIT);
+    return moved > 0 ? moved : -(moved == 0 || (errno != EAGAIN && errno != EINTR));
+}
+
+static bool becomes_writable(amqp_connection_state_t connection, int64_t deadline_ms) {
+    struct pollfd socket = {.fd = amqp_get_sockfd(connection), .events = POLLOUT};
+    return poll(&socket, 1, rmqr_ms_until(deadline_ms)) != 0;
+}
+
+static unsigned char *put_long(unsigned char *at, size_t value) {
+    return mempcpy(at, &(uint32_t){htonl((uint32_t)value)}, 4);
+}
+
+static bool send_secret(rmqr_renewal *renewal, amqp_connection_state_t connection,
+                        const char *secret) {
+    static const char reason[] = "\x07renewal"; /* a short string, after its length */
+    size_t length = strlen(secret);
+    size_t payload = 8 + length + strlen(reason);
+    size_t size = FRAME_START + payload + 1;
+    unsigned char *frame = calloc(1, size);
+    if (!frame)
+        return false;
+    frame[0] = AMQP_FRAME_METHOD;
+    unsigned char *at = put_long(put_long(put_long(frame + 3, payload), UPDATE_SECRET), length);
+    at = mempcpy(mempcpy(at, secret, length), reason, strlen(reason));
+    *at = AMQP_FRAME_END;
+    size_t sent = 0;
+    for (ssize_t moved = 0;
+         sent < size && becomes_writable(connection, renewal->answer_by_ms) &&
+         rmqr_now_ms() <= renewal->answer_by_ms &&
+         (moved = move_bytes(renewal, connection, true, frame + sent, size - sent)) >= 0;)
+        sent += (size_t)moved;
+    OPENSSL_cleanse(frame, size);
+    free(frame);
+    return sent == size;
+}
+
+static void renew_with(rmqr_renewal *renewal, amqp_connection_state_t connection,
+                       const rmqr_options *options, rmqr_login *login, rmqr_error *error) {
+    rmqr_error cause = {RMQR_OK, "no new one has been supplied"};
+    unsigned char digest[sizeof renewal->digest];
+    bool was_read = !rmqr_credentials_read(options, renewal->url, login, &cause);
+    if (was_read)
+        digest_password(login, digest);
+    if (was_read && strcmp(login->user, renewal->user) != 0) {
+        rmqr_error_set(error, RMQR_E_CONNECTION,
+                       "the user has changed to '%s', which needs a new connection", login->user);
+    } else if (was_read && memcmp(digest, renewal->digest, sizeof digest) != 0) {
+        adopt_login(renewal, login);
+        renewal->answer_by_ms = rmqr_now_ms() + options->network_timeout_ms;
+        if (!send_secret(renewal, connection, login->password))
+            rmqr_error_set(error, RMQR_E_CONNECTION, "cannot send the broker the new password");
+    } else if (was_read && login->valid_for_ms >= 0) {
+        adopt_login(renewal, login);
+    } else if (rmqr_now_ms() < renewal->expires_at_ms) {
+        schedule_renewal(renewal);
+    } else {
+        /* The broker may keep such a connection open, and only refuse what is asked of it. */
+        rmqr_error_set(error, RMQR_E_ACCESS, "the password or token has expired: %s", cause.text);
+    }
+}
+
+int64_t rmqr_renewal_step(rmqr_renewal *renewal, amqp_connection_state_t connection,
+                          const rmqr_options *options, bool blocked, rmqr_error *error) {
+    if (!renewal->due_at_ms && !renewal->answer_by_ms)
+        return RMQR_NEVER;
+    int64_t now_ms = rmqr_now_ms();
+    if (renewal->answer_by_ms) {
+        if (blocked && now_ms < renewal->expires_at_ms)
+            renewal->answer_by_ms = now_ms + options->network_timeout_ms;
+        if (now_ms >= renewal->answer_by_ms)
+            rmqr_error_set(error, RMQR_E_TIMEOUT, "the broker did not confirm the new password");
+        return renewal->answer_by_ms;
+    }
+    if (now_ms < renewal->due_at_ms)
+        return renewal->due_at_ms;
+    /* We can take over the reading only where librabbitmq holds no part of a frame. */
+    if (blocked || amqp_data_in_buffer(connection) || amqp_frames_enqueued(connection) ||
+        !amqp_release_buffers_ok(connection) || !becomes_writable(connection, now_ms))
+        return now_ms + RENEW_SOONEST_MS;
+    rmqr_login *login = malloc(sizeof *login);
+    if (login)
+        renew_with(renewal, connection, options, login, error);
+    rmqr_login_free(login);
+    return now_ms + RENEW_SOONEST_MS;
+}
+
+/* librabbitmq may take the bytes in several helpings. They never go past the end of a frame. */
+static int hand_over(amqp_connection_state_t connection, unsigned char *bytes, size_t size,
+                     amqp_frame_t *frame) {
+    for (size_t used = 0; used < size;) {
+        int taken = amqp_handle_input(connection, (amqp_bytes_t){size - used, bytes + used}, frame);
+        if (taken < 0)
+            return taken;
+        used += (size_t)taken;
+    }
+    return AMQP_STATUS_OK;
+}
+
+/* Enough of a frame to know whether it is the answer. */
+static size_t head_size(const rmqr_renewal *renewal) {
+    bool may_be_answer = renewal->head_length >= FRAME_START &&
+                         memcmp(renewal->head, secret_updated, FRAME_START) == 0;
+    return may_be_answer ? sizeof secret_updated : FRAME_START;
+}
+
+static int take_head(rmqr_renewal *renewal, amqp_connection_state_t connection,
+                     amqp_frame_t *frame) {
+    size_t length = renewal->head_length;
+    renewal->head_length = 0;
+    if (length == sizeof secret_updated && memcmp(renewal->head, secret_updated, length) == 0) {
+        renewal->answer_by_ms = 0;
+        /* Like a heartbeat, it shows only that the broker is there. */
+        frame->frame_type = AMQP_FRAME_HEARTBEAT;
+        return AMQP_STATUS_OK;
+    }
+    uint32_t payload = 0;
+    memcpy(&payload, renewal->head + 3, sizeof payload);
+    renewal->frame_left = (size_t)ntohl(payload) + FRAME_START + 1 - length;
+    return hand_over(connection, renewal->head, length, frame);
+}
+
+int rmqr_renewal_read_frame(rmqr_renewal *renewal, amqp_connection_state_t connection,
+                            amqp_frame_t *frame) {
+    /* With a timeout of 0, some versions never notice that the broker's heartbeats have ended. */
+    if (!renewal->answer_by_ms)
+        return amqp_simple_wait_frame_noblock(connection, frame, &(struct timeval){0, 1});
+    int status = AMQP_STATUS_OK;
+    for (frame->frame_type = 0; status == AMQP_STATUS_OK && frame->frame_type == 0;) {
+        unsigned char piece[4096];
+        size_t left = renewal->frame_left;
+        ssize_t got =
+            left ? move_bytes(renewal, connection, false, piece,
+                              left < sizeof piece ? left : sizeof piece)
+                 : move_bytes(renewal, connection, false, renewal->head + renewal->head_length,
+                              head_size(renewal) - renewal->head_length);
+        if (got <= 0)
+            return got ? AMQP_STATUS_CONNECTION_CLOSED : AMQP_STATUS_TIMEOUT;
+        if (left) {
+            renewal->frame_left -= (size_t)got;
+            status = hand_over(connection, piece, (size_t)got, frame);
+            continue;
+        }
+        renewal->head_length += (size_t)got;
+        if (renewal->head_length == head_size(renewal))
+            status = take_head(renewal, connection, frame);
+    }
+    return status;
+}
+
+bool rmqr_renewal_has_buffered(const rmqr_renewal *renewal) {
+    return renewal->tls && SSL_pending(renewal->tls) > 0;
+}

@@ -1,0 +1,223 @@
+#include "topology/checks.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "topology/bindings.h"
+#include "topology/topology.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#define DLX "x-dead-letter-exchange"
+#define DLX_KEY "x-dead-letter-routing-key"
+
+void rmqr_check_report(const rmqr_checker *checker, rmqr_finding finding, const char *format, ...) {
+    char raw[1280] = "";
+    char text[sizeof raw - 8];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(raw, sizeof raw, format, arguments);
+    va_end(arguments);
+    rmqr_text_line(text, sizeof text, amqp_cstring_bytes(raw));
+    finding.text = text;
+    checker->on_finding(&finding, checker->context);
+}
+
+static rmqr_finding loss(const char *check, const char *queue, const char *fix) {
+    return (rmqr_finding){
+        .check = check, .queue = queue, .severity = RMQR_SEVERITY_LOSS, .fix = fix};
+}
+
+static rmqr_finding advice(const char *check, const char *queue, const char *fix) {
+    return (rmqr_finding){
+        .check = check, .queue = queue, .severity = RMQR_SEVERITY_ADVICE, .fix = fix};
+}
+
+static const char lasting[] =
+    "Use a named, durable queue that is not exclusive or auto-delete, and has no x-expires";
+
+static void report_lifetime(const rmqr_checker *checker, size_t queue, const char *check,
+                            const char *why) {
+    const char *name = checker->config->queues[queue];
+    rmqr_check_report(checker, loss(check, name, lasting), "queue '%s' is %s, with its messages%s",
+                      name, why,
+                      queue == RMQR_MAIN_QUEUE
+                          ? "; its retry queues and DLQ then stay behind, with retries for a queue "
+                            "that is gone"
+                          : "");
+}
+
+static void check_lifetime(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape) {
+    if (shape->auto_delete)
+        report_lifetime(checker, queue, "auto-delete",
+                        "auto-delete, so the broker deletes it when its last consumer leaves");
+    if (shape->transient)
+        report_lifetime(checker, queue, "transient",
+                        "transient (not durable), so a restart of the broker deletes it");
+    if (rmqr_shape_has(shape, "x-expires"))
+        report_lifetime(checker, queue, "expires",
+                        "declared with x-expires, so the broker deletes it when it is unused");
+}
+
+static bool lacks(const rmqr_shape *shape, const char *argument) {
+    return shape->complete && !rmqr_shape_has(shape, argument);
+}
+
+/* What the queue drops by itself, where no dead-letter exchange catches it. */
+static void check_drops(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape) {
+    const char *name = checker->config->queues[queue];
+    const char *overflow = rmqr_shape_text(shape, "x-overflow");
+    bool is_main = queue == RMQR_MAIN_QUEUE;
+    static const char catch_them[] =
+        "Give it a dead-letter exchange and routing key that lead to the DLQ, unless a policy "
+        "does; a policy can add them to a queue that exists";
+    if (!lacks(shape, DLX))
+        return;
+    if ((rmqr_shape_has(shape, "x-max-length") || rmqr_shape_has(shape, "x-max-length-bytes")) &&
+        (!overflow || strcmp(overflow, "drop-head") == 0))
+        rmqr_check_report(
+            checker,
+            loss("drop-head", name, "Set its overflow to reject-publish, unless a policy does"),
+            "queue '%s' has a length limit, and deletes its oldest message when it is full", name);
+    if (rmqr_shape_has(shape, "x-message-ttl"))
+        rmqr_check_report(
+            checker,
+            queue == RMQR_DLQ ? advice("message-ttl", name, "Replay or export them before then")
+                              : loss("message-ttl", name, catch_them),
+            "queue '%s' deletes messages that wait longer than its x-message-ttl", name);
+    int64_t limit = rmqr_shape_traits(shape).delivery_limit;
+    if (rmqr_limit_is_low(limit))
+        rmqr_check_report(
+            checker,
+            is_main ? loss("no-dead-letter-exchange", name, catch_them)
+                    : loss("delivery-limit", name,
+                           "Use a queue with x-delivery-limit 2147483647; a policy can lift only "
+                           "the broker's default limit"),
+            "quorum queue '%s' has a delivery limit of %" PRId64
+            " and no dead-letter exchange, so the broker deletes a message after %" PRId64
+            " deliveries; %s",
+            name, limit, limit + 1,
+            is_main ? "crashes, restarts and lost connections all count" : "each read counts");
+}
+
+/* Declares only an exchange that has just been seen. The broker compares the type first. */
+static bool is_fanout(rmqr_link *link, const char *exchange) {
+    rmqr_error refusal;
+    rmqr_status status = rmqr_exchange_declare(link, exchange, "fanout", &refusal);
+    return !status || strcmp(exchange, "amq.fanout") == 0 ||
+           (status == RMQR_E_CONFLICT && !strstr(refusal.text, "arg 'type'"));
+}
+
+static void check_dead_letter_route(const rmqr_checker *checker, const rmqr_shape *shape) {
+    const rmqr_config *config = checker->config;
+    const char *name = config->options.queue;
+    const char *exchange = rmqr_shape_text(shape, DLX);
+    const char *key = rmqr_shape_text(shape, DLX_KEY);
+    if (!exchange)
+        return;
+    rmqr_status found =
+        *exchange ? rmqr_exchange_declare(checker->link, exchange, NULL, NULL) : RMQR_E_ACCESS;
+    if (found == RMQR_E_NOT_FOUND)
+        rmqr_check_report(checker,
+                          loss("dead-letter-exchange-missing", name,
+                               "Declare that exchange, and bind the DLQ to it"),
+                          "queue '%s' dead-letters to exchange '%s', which does not exist, so a "
+                          "message that expires or is rejected there is lost",
+                          name, exchange);
+    char fix[256];
+    (void)snprintf(fix, sizeof fix,
+                   "Set %s, give the queue a dead-letter routing key, or bind the DLQ to that "
+                   "exchange by the queue's name too",
+                   RMQR_OPTION(&config->options, "keep_routing_key"));
+    if (lacks(shape, DLX_KEY) && !config->options.keep_routing_key &&
+        (found || !is_fanout(checker->link, exchange)))
+        rmqr_check_report(
+            checker, loss("dead-letter-routing-key", name, fix),
+            "queue '%s' dead-letters to exchange '%s' with each message's own routing key. A "
+            "retry or a replay has the routing key '%s' in place of the producer's, so if it then "
+            "expires or is rejected, and no binding matches that key, the broker drops it",
+            name, exchange, name);
+    for (size_t lane = RMQR_FIRST_LANE; key && rmqr_is_lane(config, lane); lane++)
+        if (strcmp(key, config->queues[lane]) == 0)
+            rmqr_check_report(checker,
+                              loss("dead-letter-cycle", name, "Let it dead-letter to the DLQ"),
+                              "queue '%s' dead-letters into retry queue '%s', so the broker takes "
+                              "a message that expired or reached the delivery limit for a cycle, "
+                              "and drops it on its way back",
+                              name, key);
+}
+
+static bool has_text(const rmqr_shape *shape, const char *argument, const char *value) {
+    const char *text = rmqr_shape_text(shape, argument);
+    return text && value ? strcmp(text, value) == 0 : !text && !value;
+}
+
+static void check_lane(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape) {
+    const rmqr_config *config = checker->config;
+    const char *name = config->queues[queue];
+    bool keyed = config->options.keep_routing_key;
+    int64_t ttl_ms = -1;
+    rmqr_shape_number(shape, "x-message-ttl", &ttl_ms);
+    if (!shape->complete)
+        return;
+    if (ttl_ms != rmqr_ttl_of(config, queue) ||
+        !has_text(shape, DLX, keyed ? config->return_exchange : config->options.exchange) ||
+        !has_text(shape, DLX_KEY, keyed ? NULL : config->options.queue))
+        rmqr_check_report(
+            checker,
+            loss("retry-queue-arguments", name,
+                 "Match its arguments in the options, or drain and delete it"),
+            "retry queue '%s' was not declared to return messages to '%s' after %" PRId64
+            " ms, so a retry might not come back",
+            name, config->options.queue, rmqr_ttl_of(config, queue));
+    else if (!has_text(shape, "x-dead-letter-strategy", "at-least-once") ||
+             !has_text(shape, "x-overflow", "reject-publish"))
+        rmqr_check_report(checker,
+                          loss("retry-queue-type", name, "Use the library's own retry queues"),
+                          "retry queue '%s' does not dead-letter at least once, so the broker can "
+                          "lose a retry when it restarts or '%s' is full",
+                          name, config->options.queue);
+}
+
+rmqr_status rmqr_check_queue(const rmqr_checker *checker, size_t queue, rmqr_shape *shape,
+                             rmqr_error *error) {
+    const char *name = checker->config->queues[queue];
+    bool is_main = queue == RMQR_MAIN_QUEUE;
+    rmqr_arguments ours;
+    rmqr_queue_arguments(&ours, checker->config, queue);
+    rmqr_status status = rmqr_shape_learn(checker->link, name, &ours.table, shape, error);
+    if (is_main && shape->type == RMQR_TYPE_STREAM)
+        return rmqr_error_set(error, RMQR_E_CONFLICT,
+                              "the main queue '%s' is a stream, where an ack removes nothing and a "
+                              "consumer skips what was sent while it was away, retries too: use a "
+                              "classic or quorum queue",
+                              name);
+    if (is_main && status != RMQR_E_NOT_FOUND && strncmp(name, "amq.gen-", 8) == 0)
+        report_lifetime(checker, queue, "server-named",
+                        "server-named, so the next start gets another and abandons it");
+    if (status == RMQR_E_BUSY)
+        report_lifetime(checker, queue, "exclusive",
+                        "exclusive, so the broker deletes it when its connection closes");
+    if (status)
+        return status;
+
+    if (!shape->complete)
+        rmqr_check_report(
+            checker,
+            (rmqr_finding){.check = "arguments",
+                           .queue = name,
+                           .severity = RMQR_SEVERITY_UNCHECKED,
+                           .fix = shape->obstacle.status == RMQR_E_ACCESS
+                                      ? "Check as a user with configure permission on it"
+                                      : "Read them in the management API"},
+            "the arguments of queue '%s' could not all be learned: %s", name, shape->obstacle.text);
+    check_lifetime(checker, queue, shape);
+    if (rmqr_ttl_of(checker->config, queue) > 0)
+        check_lane(checker, queue, shape);
+    else
+        check_drops(checker, queue, shape);
+    if (is_main)
+        check_dead_letter_route(checker, shape);
+    return rmqr_link_ok(checker->link) ? RMQR_OK : rmqr_error_copy(error, &checker->link->error);
+}

@@ -1,0 +1,166 @@
+#include "topology/limit.h"
+
+#include "amqp/publisher.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "message/wire.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* So that the scratch queue goes even if this process is killed. */
+#define EXPIRES_MS 60000
+#define POLL_MS 10
+
+typedef struct {
+    rmqr_link link;
+    rmqr_publisher publisher;
+    char name[RMQR_NAME_SIZE];
+    rmqr_confirm confirm;
+    uint64_t tag; /* of the delivery at hand, or 0 */
+} experiment;
+
+static void hear_message(void *context, const rmqr_arrival *arrival) {
+    experiment *trial = context;
+    rmqr_publisher_hear_message(&trial->publisher, arrival);
+    trial->tag = arrival->tag;
+    rmqr_content_release(arrival->content);
+}
+
+static void hear_notice(void *context, const amqp_method_t *method) {
+    rmqr_publisher_hear_notice(&((experiment *)context)->publisher, method);
+}
+
+static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
+    (void)publication;
+    ((experiment *)context)->confirm = confirm;
+}
+
+bool rmqr_name_scratch_queue(char name[RMQR_NAME_SIZE], const char *queue, const char *mark) {
+    const char *last_word = queue + strlen(queue);
+    while (last_word > queue && isalnum((unsigned char)*--last_word))
+        continue;
+    return snprintf(name, RMQR_NAME_SIZE, "%s.probe%s%s", queue, mark, last_word) < RMQR_NAME_SIZE;
+}
+
+static rmqr_status create(experiment *trial, bool has_argument, rmqr_error *error) {
+    amqp_table_entry_t entries[] = {
+        rmqr_entry("x-queue-type", rmqr_text_field("quorum")),
+        rmqr_entry("x-quorum-initial-group-size", rmqr_int_field(1)),
+        rmqr_entry("x-expires", rmqr_int_field(EXPIRES_MS)),
+        /* Else a policy's dead-letter exchange would put our message in somebody's DLQ. */
+        rmqr_entry("x-dead-letter-exchange", rmqr_text_field("")),
+        rmqr_entry("x-dead-letter-routing-key", rmqr_text_field("")),
+        rmqr_entry("x-dead-letter-strategy", rmqr_text_field("at-most-once")),
+        rmqr_entry("x-delivery-limit", rmqr_int_field(INT32_MAX)),
+    };
+    amqp_queue_declare_t declare = {
+        .queue = amqp_cstring_bytes(trial->name),
+        .durable = true,
+        .arguments = {(int)(sizeof entries / sizeof *entries) - !has_argument, entries}};
+    return rmqr_link_call(&trial->link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &declare,
+                          NULL, error);
+}
+
+/* Its count, unlike a depth, includes delayed messages. */
+static uint32_t purge(experiment *trial) {
+    amqp_queue_purge_t method = {.queue = amqp_cstring_bytes(trial->name)};
+    amqp_method_t reply = {0};
+    rmqr_link_call(&trial->link, RMQR_MAIN_CHANNEL, AMQP_QUEUE_PURGE_METHOD, &method, &reply, NULL);
+    const amqp_queue_purge_ok_t *purged = reply.decoded;
+    return reply.id == AMQP_QUEUE_PURGE_OK_METHOD ? purged->message_count : 0;
+}
+
+static void send_message(experiment *trial) {
+    rmqr_link *link = &trial->link;
+    rmqr_publication message = {.routing_key = amqp_cstring_bytes(trial->name)};
+    if (rmqr_publisher_start(&trial->publisher))
+        return;
+    rmqr_publisher_send(&trial->publisher, &message, &(amqp_basic_properties_t){0});
+    while (rmqr_link_ok(link) && !link->blocked && !rmqr_publisher_idle(&trial->publisher)) {
+        rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS);
+        rmqr_publisher_check(&trial->publisher);
+    }
+    rmqr_publisher_abandon(&trial->publisher);
+    if (trial->confirm != RMQR_CONFIRMED)
+        rmqr_error_set(rmqr_link_failure(link), RMQR_E_REFUSED, "%s",
+                       link->blocked ? "an alarm on the broker has stopped publishing"
+                                     : "it refused a message");
+}
+
+static bool get_message(experiment *trial) {
+    rmqr_link *link = &trial->link;
+    amqp_basic_get_t get = {.queue = amqp_cstring_bytes(trial->name)};
+    trial->tag = 0;
+    rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_BASIC_GET_METHOD, &get, NULL, NULL);
+    return trial->tag != 0;
+}
+
+static int64_t count_returns(experiment *trial, int64_t most) {
+    int64_t survived = 0;
+    if (!get_message(trial))
+        rmqr_error_set(rmqr_link_failure(&trial->link), RMQR_E_REFUSED, "it dropped a message");
+    for (; survived < most; survived++) {
+        /* From RabbitMQ 4.3 a nack does not count. A reject does, like a channel that closes. */
+        amqp_basic_reject_t reject = {.delivery_tag = trial->tag, .requeue = true};
+        rmqr_link_send_method(&trial->link, RMQR_MAIN_CHANNEL, AMQP_BASIC_REJECT_METHOD, &reject);
+        if (!get_message(trial))
+            break;
+    }
+    return survived;
+}
+
+static bool survives_nack(experiment *trial) {
+    amqp_basic_nack_t nack = {.delivery_tag = trial->tag, .requeue = true};
+    rmqr_link_send_method(&trial->link, RMQR_MAIN_CHANNEL, AMQP_BASIC_NACK_METHOD, &nack);
+    return get_message(trial);
+}
+
+static rmqr_status measure(experiment *trial, bool has_argument, int64_t most,
+                           rmqr_measurement *found, rmqr_error *error) {
+    rmqr_link *link = &trial->link;
+    if (rmqr_link_open(link))
+        return rmqr_error_copy(error, &link->error);
+    rmqr_status status = create(trial, has_argument, error);
+    if (status)
+        return status;
+    purge(trial); /* a measurement that was killed may have left its message */
+    send_message(trial);
+    found->returns = count_returns(trial, most);
+    found->delayed = found->returns < most && purge(trial) > 0;
+    found->delayed_after_nack =
+        found->returns == most && rmqr_may_delay_returns(link) && !survives_nack(trial);
+    if (!rmqr_link_ok(link))
+        return rmqr_error_set(error, link->error.status, "scratch queue '%s': %s", trial->name,
+                              link->error.text);
+    amqp_queue_delete_t remove = {.queue = amqp_cstring_bytes(trial->name)};
+    rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DELETE_METHOD, &remove, NULL, NULL);
+    return RMQR_OK;
+}
+
+rmqr_status rmqr_limit_measure(const rmqr_options *options, const char *queue, bool has_argument,
+                               int64_t most, rmqr_measurement *found, rmqr_error *error) {
+    experiment trial = {.confirm = RMQR_UNCONFIRMED};
+    if (!rmqr_name_scratch_queue(trial.name, queue, ""))
+        return rmqr_error_set(error, RMQR_E_INVALID, "its name is too long for a scratch queue");
+    rmqr_link_init(&trial.link, options, "measuring",
+                   (rmqr_listener){hear_message, hear_notice, &trial});
+    rmqr_publisher_init(&trial.publisher, &trial.link, hear_confirm, &trial);
+    rmqr_status status = measure(&trial, has_argument, most, found, error);
+    rmqr_link_destroy(&trial.link);
+    return status;
+}
+
+bool rmqr_may_delay_returns(const rmqr_link *link) {
+    amqp_bytes_t version = amqp_empty_bytes;
+    rmqr_field_text(rmqr_table_find(amqp_get_server_properties(link->connection), "version"),
+                    &version);
+    char text[32];
+    rmqr_text_line(text, sizeof text, version);
+    const char *minor = strchr(text, '.');
+    return link->major_version > 4 ||
+           (link->major_version == 4 && minor && strtol(minor + 1, NULL, 10) >= 3);
+}

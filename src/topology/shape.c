@@ -1,0 +1,202 @@
+/*
+ * AMQP has no way to read a queue's arguments. But a declare that differs is refused with the name
+ * and value of one of them, so the declare is corrected until it matches.
+ *
+ * Every guess names a type, or it would get the vhost's default. The first is quorum, because a
+ * broker with relaxed checks lets a classic declare match a quorum queue.
+ */
+#include "topology/shape.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "message/wire.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define TYPE "x-queue-type"
+
+static const rmqr_shape_argument *find(const rmqr_shape *shape, const char *name) {
+    for (size_t i = 0; i < shape->count; i++)
+        if (strcmp(shape->arguments[i].name, name) == 0)
+            return &shape->arguments[i];
+    return NULL;
+}
+
+bool rmqr_shape_has(const rmqr_shape *shape, const char *name) { return find(shape, name); }
+
+const char *rmqr_shape_text(const rmqr_shape *shape, const char *name) {
+    const rmqr_shape_argument *argument = find(shape, name);
+    return argument && !argument->unread ? argument->value : NULL;
+}
+
+bool rmqr_shape_number(const rmqr_shape *shape, const char *name, int64_t *number) {
+    const char *text = rmqr_shape_text(shape, name);
+    if (text)
+        *number = strtoll(text, NULL, 10);
+    return text;
+}
+
+rmqr_queue_traits rmqr_shape_traits(const rmqr_shape *shape) {
+    const char *single = rmqr_shape_text(shape, "x-single-active-consumer");
+    bool from_4 = shape->major_version >= 4;
+    rmqr_queue_traits traits = {.known = shape->complete,
+                                .quorum = shape->type == RMQR_TYPE_QUORUM,
+                                .single_active = single && strcmp(single, "true") == 0,
+                                .auto_delete = shape->auto_delete,
+                                .dead_letters = rmqr_shape_has(shape, "x-dead-letter-exchange"),
+                                .delivery_limit = -1};
+    int64_t limit = 0;
+    /* A negative limit is none from 4.0 on. Before, it acts as 0. */
+    if (rmqr_shape_number(shape, "x-delivery-limit", &limit))
+        traits.delivery_limit = limit >= 0 ? limit : from_4 ? -1 : 0;
+    else if (traits.quorum && from_4 && shape->complete)
+        traits.delivery_limit = RMQR_DEFAULT_LIMIT_FROM_4;
+    return traits;
+}
+
+/* The type ends the broker's text and is the first thing to be cut, so the name decides it. */
+static amqp_field_value_t field_of(const rmqr_shape_argument *argument) {
+    const char *name = argument->name;
+    if (strcmp(name, "x-single-active-consumer") == 0)
+        return rmqr_bool_field(strcmp(argument->value, "true") == 0);
+    char *end = NULL;
+    int64_t number = strtoll(argument->value, &end, 10);
+    return *end || strstr(name, "x-dead-letter-") ? rmqr_text_field(argument->value)
+                                                  : rmqr_long_field(number);
+}
+
+/*
+ * Only a stream has x-max-age. So the broker ignores it when it compares a classic or quorum queue,
+ * and refuses to create one with it: a queue that has just been deleted stays deleted.
+ */
+static rmqr_status try_guess(rmqr_link *link, const char *queue, rmqr_shape *shape) {
+    amqp_table_entry_t entries[RMQR_MAX_SHAPE_ARGUMENTS + 2] = {
+        rmqr_entry(TYPE, rmqr_text_field(shape->type == RMQR_TYPE_CLASSIC ? "classic" : "quorum")),
+        rmqr_entry("x-max-age", rmqr_text_field("1s"))};
+    for (size_t i = 0; i < shape->count; i++)
+        entries[2 + i] = rmqr_entry(shape->arguments[i].name, field_of(&shape->arguments[i]));
+    amqp_queue_declare_t method = {.queue = amqp_cstring_bytes(queue),
+                                   .durable = !shape->transient,
+                                   .auto_delete = shape->auto_delete,
+                                   .arguments = {(int)shape->count + 2, entries}};
+    rmqr_status status = rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method,
+                                        NULL, &shape->obstacle);
+    if (status == RMQR_E_CONFLICT && strstr(shape->obstacle.text, " - invalid arg '"))
+        return rmqr_error_set(&shape->obstacle, RMQR_E_NOT_FOUND, "there is no queue '%s'", queue);
+    return status;
+}
+
+/* What the last refusal was about; empty if it does not say. */
+static rmqr_shape_argument read_refusal(const rmqr_shape *shape) {
+    rmqr_shape_argument argument = {.unread = true};
+    const char *text = strstr(shape->obstacle.text, "inequivalent arg '");
+    if (!text || sscanf(text, "inequivalent arg '%47[^']", argument.name) != 1)
+        return argument;
+    /* "... but current is 'V'" or "... is the value 'V' of type 'T'", cut at 255 bytes. */
+    const char *start = strstr(text, " but current is ");
+    start = start ? strchr(start, '\'') : NULL;
+    const char *end = start ? strstr(++start, "' of type '") : NULL;
+    end = start && !end ? strrchr(start, '\'') : end;
+    argument.unread = !end;
+    if (end)
+        (void)snprintf(argument.value, sizeof argument.value, "%.*s", (int)(end - start), start);
+    return argument;
+}
+
+/* False if the refusal leads to no better guess. */
+static bool correct(rmqr_shape *shape) {
+    rmqr_shape_argument argument = read_refusal(shape);
+    if (strcmp(argument.name, "durable") == 0 && !shape->transient) {
+        shape->transient = true;
+    } else if (strcmp(argument.name, "auto_delete") == 0 && !shape->auto_delete) {
+        shape->auto_delete = true;
+    } else if (strcmp(argument.name, TYPE) == 0) {
+        bool stream = shape->type == RMQR_TYPE_CLASSIC || strcmp(argument.value, "stream") == 0;
+        shape->type = stream ? RMQR_TYPE_STREAM : RMQR_TYPE_CLASSIC;
+        return !stream;
+    } else if (strncmp(argument.name, "x-", 2) != 0 || find(shape, argument.name) ||
+               shape->count == RMQR_MAX_SHAPE_ARGUMENTS) {
+        return false;
+    } else {
+        shape->arguments[shape->count++] = argument;
+        return !argument.unread;
+    }
+    return true;
+}
+
+/*
+ * For a name so long that the values are cut off. Each type compares its arguments in its own
+ * order, so the first of two impossible ones that the broker names gives the type away.
+ */
+static rmqr_type type_by_order(rmqr_link *link, const char *queue, const rmqr_shape *shape) {
+    rmqr_shape guess = {.transient = shape->transient,
+                        .auto_delete = shape->auto_delete,
+                        .count = 2,
+                        .arguments = {{"x-expires", "-1", false},
+                                      {"x-dead-letter-exchange", "amq.rmqretry.none", false}}};
+    if (try_guess(link, queue, &guess) != RMQR_E_CONFLICT)
+        return RMQR_TYPE_UNKNOWN;
+    rmqr_shape_argument named = read_refusal(&guess);
+    if (strcmp(named.name, guess.arguments[0].name) == 0)
+        return RMQR_TYPE_CLASSIC;
+    return strcmp(named.name, guess.arguments[1].name) == 0 ? RMQR_TYPE_QUORUM : RMQR_TYPE_UNKNOWN;
+}
+
+/* Takes read permission only. No queue accepts this argument, and a stream says what it is. */
+static bool is_stream(rmqr_link *link, const char *queue) {
+    amqp_table_entry_t priority = rmqr_entry("x-priority", rmqr_bool_field(false));
+    amqp_basic_consume_t method = {.queue = amqp_cstring_bytes(queue), .arguments = {1, &priority}};
+    rmqr_error refusal;
+    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_CONSUME_METHOD, &method, NULL,
+                          &refusal) == RMQR_E_CONFLICT &&
+           strstr(refusal.text, "of queue type rabbit_stream_queue");
+}
+
+static void assume(rmqr_shape *shape, const amqp_table_t *likely) {
+    for (int i = 0; i < likely->num_entries && shape->count < RMQR_MAX_SHAPE_ARGUMENTS; i++) {
+        const amqp_table_entry_t *entry = &likely->entries[i];
+        rmqr_shape_argument argument = {0};
+        (void)snprintf(argument.name, sizeof argument.name, "%.*s", RMQR_BYTES_ARGS(entry->key));
+        if (entry->value.kind == AMQP_FIELD_KIND_UTF8)
+            (void)snprintf(argument.value, sizeof argument.value, "%.*s",
+                           RMQR_BYTES_ARGS(entry->value.value.bytes));
+        else
+            (void)snprintf(argument.value, sizeof argument.value, "%" PRId64,
+                           entry->value.kind == AMQP_FIELD_KIND_I32 ? entry->value.value.i32
+                                                                    : entry->value.value.i64);
+        if (strcmp(argument.name, TYPE) != 0)
+            shape->arguments[shape->count++] = argument;
+    }
+}
+
+rmqr_status rmqr_shape_learn(rmqr_link *link, const char *queue, const amqp_table_t *likely,
+                             rmqr_shape *shape, rmqr_error *error) {
+    *shape = (rmqr_shape){.major_version = link->major_version};
+    rmqr_status status = RMQR_E_CONFLICT;
+    if (likely && likely->num_entries > 0) {
+        assume(shape, likely);
+        status = try_guess(link, queue, shape);
+        shape->count = status ? 0 : shape->count;
+    }
+    for (bool better = true; status == RMQR_E_CONFLICT && better;) {
+        status = try_guess(link, queue, shape);
+        better = status == RMQR_E_CONFLICT && correct(shape);
+    }
+
+    shape->complete = status == RMQR_OK;
+    if (shape->complete)
+        shape->obstacle = (rmqr_error){RMQR_OK, ""};
+    if (shape->type == RMQR_TYPE_UNKNOWN && status == RMQR_OK)
+        shape->type = RMQR_TYPE_QUORUM;
+    if (shape->type == RMQR_TYPE_UNKNOWN && status == RMQR_E_CONFLICT)
+        shape->type = type_by_order(link, queue, shape);
+    if (shape->type == RMQR_TYPE_UNKNOWN && is_stream(link, queue))
+        shape->type = RMQR_TYPE_STREAM;
+    if (!rmqr_link_ok(link))
+        return rmqr_error_copy(error, &link->error);
+    return status == RMQR_E_NOT_FOUND || status == RMQR_E_BUSY
+               ? rmqr_error_copy(error, &shape->obstacle)
+               : RMQR_OK;
+}

@@ -1,0 +1,48 @@
+/* What refused declares tell of a queue: its type, lifetime and arguments, but not its policies. */
+#ifndef RMQR_TOPOLOGY_SHAPE_H
+#define RMQR_TOPOLOGY_SHAPE_H
+
+#include "amqp/link.h"
+#include "config/traits.h"
+
+#define RMQR_MAX_SHAPE_ARGUMENTS 24
+
+typedef enum { RMQR_TYPE_UNKNOWN, RMQR_TYPE_CLASSIC, RMQR_TYPE_QUORUM, RMQR_TYPE_STREAM } rmqr_type;
+
+typedef struct {
+    char name[48];
+    char value[RMQR_NAME_SIZE]; /* as text, whatever its type */
+    bool unread;                /* the queue has it, but the broker's text ended before its value */
+} rmqr_shape_argument;
+
+/* Whatever it holds is certain. What it lacks is certainly absent only if it is `complete`. */
+typedef struct {
+    bool complete;
+    rmqr_error obstacle; /* why not: RMQR_E_ACCESS, or RMQR_E_CONFLICT for a text that was cut */
+    rmqr_type type;
+    bool transient;
+    bool auto_delete;
+    long major_version; /* the broker's */
+    size_t count;
+    rmqr_shape_argument arguments[RMQR_MAX_SHAPE_ARGUMENTS];
+} rmqr_shape;
+
+/*
+ * On the side channel. It never creates or changes a queue, and takes no message. Each wrong guess
+ * is an error in the broker's log, so pass the arguments of a quorum queue that you expect to find
+ * as `likely`, or NULL. Learning too little is no failure: see shape->complete. It fails with
+ * RMQR_E_NOT_FOUND, RMQR_E_BUSY for another connection's exclusive queue, or the link's error.
+ */
+rmqr_status rmqr_shape_learn(rmqr_link *link, const char *queue, const amqp_table_t *likely,
+                             rmqr_shape *shape, rmqr_error *error);
+
+/* True if the queue has that argument, even if its value could not be read. */
+bool rmqr_shape_has(const rmqr_shape *shape, const char *name);
+/* NULL if absent or unread. */
+const char *rmqr_shape_text(const rmqr_shape *shape, const char *name);
+/* False, leaving `number` alone, if absent or unread. */
+bool rmqr_shape_number(const rmqr_shape *shape, const char *name, int64_t *number);
+
+rmqr_queue_traits rmqr_shape_traits(const rmqr_shape *shape);
+
+#endif

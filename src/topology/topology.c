@@ -1,0 +1,258 @@
+#include "topology/topology.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "message/wire.h"
+#include "topology/bindings.h"
+
+#include <string.h>
+
+/* When a quorum queue does not answer within 250 ms, the broker says that it is empty. */
+#define DOUBTED_AFTER_MS 240
+
+#define LONGEST_UPKEEP_MS 2000
+#define POLL_MS 50
+
+/* From the safest to the plainest. Only a site's own retry queue may be less than the first. */
+typedef enum { AT_LEAST_ONCE, PLAIN_QUORUM, CLASSIC } strength;
+
+static void add(rmqr_arguments *arguments, const char *key, amqp_field_value_t value) {
+    arguments->entries[arguments->table.num_entries++] = rmqr_entry(key, value);
+}
+
+/*
+ * Only this combination keeps a message whose target is missing, full or restarting at the moment
+ * when it is dead-lettered. Without reject-publish the broker accepts the strategy and ignores it.
+ */
+static void dead_letter_to(rmqr_arguments *arguments, const rmqr_config *config, size_t target,
+                           strength safety) {
+    bool keyed = target == RMQR_MAIN_QUEUE && config->options.keep_routing_key;
+    add(arguments, "x-dead-letter-exchange",
+        rmqr_text_field(keyed ? config->return_exchange : config->options.exchange));
+    if (!keyed)
+        add(arguments, "x-dead-letter-routing-key", rmqr_text_field(config->queues[target]));
+    if (safety <= PLAIN_QUORUM)
+        add(arguments, "x-queue-type", rmqr_text_field("quorum"));
+    if (safety == AT_LEAST_ONCE) {
+        add(arguments, "x-dead-letter-strategy", rmqr_text_field("at-least-once"));
+        add(arguments, "x-overflow", rmqr_text_field("reject-publish"));
+    }
+}
+
+static void describe(rmqr_arguments *arguments, const rmqr_config *config, size_t queue,
+                     strength safety) {
+    arguments->table = (amqp_table_t){0, arguments->entries};
+    if (queue == RMQR_MAIN_QUEUE) {
+        /* With no arguments, a producer's own plain declare still matches. */
+        if (safety != CLASSIC)
+            dead_letter_to(arguments, config, RMQR_DLQ, safety);
+    } else if (rmqr_ttl_of(config, queue) > 0) {
+        /* Never x-expires: it deletes a queue with its messages, however busy the queue is. */
+        add(arguments, "x-message-ttl", rmqr_long_field(rmqr_ttl_of(config, queue)));
+        dead_letter_to(arguments, config, RMQR_MAIN_QUEUE, safety);
+    } else {
+        add(arguments, "x-queue-type", rmqr_text_field("quorum"));
+        /* Under a length policy, the default would confirm a letter and drop the oldest. */
+        add(arguments, "x-overflow", rmqr_text_field("reject-publish"));
+        /* RabbitMQ 4 deletes a message on the 21st look, and 3.10 takes -1 to mean the first. */
+        add(arguments, "x-delivery-limit", rmqr_int_field(INT32_MAX));
+        if (queue == RMQR_DLQ && config->options.dlq_ttl_ms > 0)
+            add(arguments, "x-message-ttl", rmqr_long_field(config->options.dlq_ttl_ms));
+    }
+}
+
+void rmqr_queue_arguments(rmqr_arguments *arguments, const rmqr_config *config, size_t queue) {
+    bool plain = queue == RMQR_MAIN_QUEUE && !config->options.quorum;
+    describe(arguments, config, queue, plain ? CLASSIC : AT_LEAST_ONCE);
+}
+
+rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth,
+                            rmqr_error *error) {
+    amqp_queue_declare_t declare = {.queue = amqp_cstring_bytes(name), .passive = true};
+    amqp_method_t reply = {0};
+    rmqr_status status =
+        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &declare, &reply, error);
+    const amqp_queue_declare_ok_t *found = reply.decoded;
+    if (depth)
+        *depth = reply.id == AMQP_QUEUE_DECLARE_OK_METHOD
+                     ? (rmqr_depth){found->message_count, found->consumer_count}
+                     : (rmqr_depth){0, 0};
+    return status;
+}
+
+rmqr_status rmqr_queue_count(rmqr_link *link, const char *name, rmqr_depth *depth,
+                             rmqr_error *error) {
+    int64_t deadline_ms = rmqr_now_ms() + link->options->network_timeout_ms;
+    for (int64_t asked_at_ms; (asked_at_ms = rmqr_now_ms()) <= deadline_ms;) {
+        rmqr_status status = rmqr_queue_look(link, name, depth, error);
+        if (status || depth->messages > 0 || depth->consumers > 0 ||
+            rmqr_now_ms() - asked_at_ms < link->round_trip_ms + DOUBTED_AFTER_MS)
+            return status;
+    }
+    return rmqr_error_set(error, RMQR_E_TIMEOUT, "it is too busy to say how many messages it has");
+}
+
+rmqr_status rmqr_queue_count_settled(rmqr_link *link, const char *name, rmqr_depth *depth,
+                                     rmqr_error *error) {
+    int64_t deadline_ms = link->deadline_ms ? 0 : rmqr_now_ms() + LONGEST_UPKEEP_MS;
+    for (;; rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS)) {
+        bool last = rmqr_now_ms() >= deadline_ms;
+        rmqr_status status = rmqr_queue_count(link, name, depth, error);
+        if (status || depth->consumers == 0 || last)
+            return status;
+    }
+}
+
+size_t rmqr_queues_in_use(rmqr_link *link, const rmqr_config *config) {
+    bool twins = link->major_version >= 4 && config->name_count > config->queue_count &&
+                 !rmqr_queue_look(link, config->queues[config->queue_count], NULL, NULL);
+    return twins ? config->name_count : config->queue_count;
+}
+
+static rmqr_status declare(rmqr_link *link, const rmqr_config *config, size_t queue,
+                           strength safety, rmqr_error *error) {
+    rmqr_arguments arguments;
+    describe(&arguments, config, queue, safety);
+    /* Or it would get the vhost's default type. */
+    if (safety == CLASSIC && rmqr_ttl_of(config, queue) > 0)
+        add(&arguments, "x-queue-type", rmqr_text_field("classic"));
+    amqp_queue_declare_t method = {.queue = amqp_cstring_bytes(config->queues[queue]),
+                                   .durable = true,
+                                   .arguments = arguments.table};
+    rmqr_status status =
+        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method, NULL, error);
+    /* The broker gives this the same code as other arguments, and may cut off the cause. */
+    if (status == RMQR_E_CONFLICT && strstr(error->text, "annot declare queue"))
+        return rmqr_error_set(error, RMQR_E_REFUSED,
+                              "the queue limit of the vhost or the cluster is reached, and these "
+                              "options need %zu queues. Raise it, or need fewer with %s at 1, "
+                              "fewer retries or a fixed delay: %s",
+                              config->queue_count, RMQR_OPTION(&config->options, "lanes_per_delay"),
+                              error->text);
+    return status;
+}
+
+/*
+ * A lane with the wrong way back confirms copies and then loses them. A passive declare shows no
+ * arguments, so an active one is the only proof.
+ */
+static rmqr_status ensure_lane(rmqr_link *link, const rmqr_config *config, size_t queue,
+                               rmqr_error *warning, rmqr_error *error) {
+    strength weakest =
+        *config->options.retry_queue && rmqr_is_lane(config, queue) ? CLASSIC : AT_LEAST_ONCE;
+    strength safety = AT_LEAST_ONCE;
+    rmqr_status status = declare(link, config, queue, safety, error);
+    while (status == RMQR_E_CONFLICT && safety < weakest)
+        status = declare(link, config, queue, ++safety, error);
+    if (status == RMQR_E_CONFLICT)
+        return rmqr_error_set(
+            error, status,
+            "it exists with other arguments, so a retry might not come back; "
+            "match them in the options, drain and delete it, or vouch for it (see %s): %s",
+            RMQR_OPTION(&config->options, "declare"), error->text);
+    if (!status && safety != AT_LEAST_ONCE)
+        rmqr_error_set(warning, RMQR_OK,
+                       "retry queue '%s' is %s, so the broker can lose a retry when it restarts or "
+                       "'%s' is full; the default retry queues do not",
+                       config->queues[queue],
+                       safety == CLASSIC ? "a classic queue" : "not at-least-once",
+                       config->queues[RMQR_MAIN_QUEUE]);
+    return status;
+}
+
+/*
+ * No type of queue has all of these arguments, so nothing is created, and the broker names the
+ * first that the vhost's default type lacks.
+ */
+static bool default_type_is_classic(rmqr_link *link, const char *missing_queue) {
+    amqp_table_entry_t entries[] = {rmqr_entry("x-queue-mode", rmqr_text_field("default")),
+                                    rmqr_entry("x-delivery-limit", rmqr_int_field(1)),
+                                    rmqr_entry("x-max-age", rmqr_text_field("1s"))};
+    amqp_queue_declare_t method = {
+        .queue = amqp_cstring_bytes(missing_queue), .durable = true, .arguments = {3, entries}};
+    rmqr_error refusal = {RMQR_OK, ""};
+    rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method, NULL, &refusal);
+    return !strstr(refusal.text, "invalid arg 'x-queue-mode'") &&
+           !strstr(refusal.text, "invalid arg 'x-max-age'");
+}
+
+/* A quorum queue with no dead-letter exchange would delete what reaches its delivery limit. */
+static rmqr_status create_main(rmqr_link *link, const rmqr_config *config, rmqr_error *warning,
+                               rmqr_error *error) {
+    const char *name = config->options.queue;
+    bool quorum = config->options.quorum || !default_type_is_classic(link, name);
+    rmqr_error_set(warning, RMQR_OK, "queue '%s' did not exist, and was created%s", name,
+                   quorum == config->options.quorum
+                       ? ""
+                       : " as a quorum queue that dead-letters to the DLQ, since the vhost's "
+                         "default type is not classic");
+    return declare(link, config, RMQR_MAIN_QUEUE, quorum ? AT_LEAST_ONCE : CLASSIC, error);
+}
+
+/* A queue that exists is used as it is. */
+static rmqr_status ensure_main(rmqr_link *link, const rmqr_config *config, bool we_consume,
+                               rmqr_error *warning, rmqr_error *error) {
+    rmqr_status status = rmqr_queue_look(link, config->options.queue, NULL, error);
+    if (status == RMQR_E_NOT_FOUND && we_consume && config->options.declare)
+        return create_main(link, config, warning, error);
+    if (status == RMQR_E_BUSY && we_consume)
+        return rmqr_error_set(error, status,
+                              "it is exclusive to another connection, and a worker has its own: "
+                              "use a durable queue that is not exclusive: %s",
+                              error->text);
+    /* A program with its own loop may consume from an exclusive queue of its own connection. */
+    return status == RMQR_E_BUSY ? RMQR_OK : status;
+}
+
+/* So are these. */
+static rmqr_status ensure_store(rmqr_link *link, const rmqr_config *config, size_t queue,
+                                rmqr_error *warning, rmqr_error *error) {
+    rmqr_status status = rmqr_queue_look(link, config->queues[queue], NULL, error);
+    if (status == RMQR_E_NOT_FOUND)
+        return declare(link, config, queue, AT_LEAST_ONCE, error);
+    if (!status && queue == RMQR_DLQ && config->options.dlq_ttl_ms > 0 &&
+        declare(link, config, queue, AT_LEAST_ONCE, error) == RMQR_E_CONFLICT)
+        rmqr_error_set(warning, RMQR_OK,
+                       "DLQ '%s' exists and is used as it is, so %s has no effect. For retention, "
+                       "run 'rmqretry purge --older-than' on a schedule; a TTL policy does not "
+                       "expire what a quorum queue already holds: %s",
+                       config->queues[queue], RMQR_OPTION(&config->options, "dlq_ttl_ms"),
+                       error->text);
+    return status;
+}
+
+static rmqr_status explain(const rmqr_config *config, size_t queue, rmqr_error *error) {
+    const char *name = config->queues[queue];
+    rmqr_status status = error->status;
+    if (status == RMQR_E_ACCESS && queue != RMQR_MAIN_QUEUE && strncmp(name, "amq.", 4) == 0)
+        rmqr_error_set(error, status,
+                       "only the broker may create such a name. A server-named queue does not "
+                       "outlast its program, but its retries would: give the main queue a name of "
+                       "your own: %s",
+                       error->text);
+    else if (status == RMQR_E_ACCESS && strstr(error->text, "amq.default"))
+        rmqr_error_set(error, status, "%s; grant write on it, or set %s", error->text,
+                       RMQR_OPTION(&config->options, "copy_exchange"));
+    return rmqr_error_set(error, status, "cannot %s queue '%s': %s",
+                          queue == RMQR_MAIN_QUEUE ? "use the main" : "set up", name, error->text);
+}
+
+rmqr_status rmqr_queue_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
+                              bool we_consume, rmqr_error *error) {
+    bool declaring = config->options.declare;
+    rmqr_error warning = {RMQR_OK, ""};
+    rmqr_status status = RMQR_OK;
+    if (queue == RMQR_MAIN_QUEUE)
+        status = ensure_main(link, config, we_consume, &warning, error);
+    else if (declaring && rmqr_ttl_of(config, queue) > 0)
+        status = ensure_lane(link, config, queue, &warning, error);
+    else if (declaring)
+        status = ensure_store(link, config, queue, &warning, error);
+    if (!status && declaring)
+        status = rmqr_bindings_ensure(link, config, queue, error);
+    return status ? explain(config, queue, error) : rmqr_error_copy(error, &warning);
+}
+
+bool rmqr_says_deleted(rmqr_status status, const rmqr_error *refusal) {
+    return status == RMQR_E_NOT_FOUND && strstr(refusal->text, " - no queue '");
+}
