@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,6 +15,9 @@
 
 /* Longer than any process runs, and short enough to add to a clock. */
 #define LONGEST_VALIDITY_S INT64_C(100000000000)
+
+#define BLANKS " \t"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* What follows the key "exp" of the outermost object, or NULL. */
 static const char *find_expiry_claim(const char *json) {
@@ -66,28 +70,54 @@ static const char *read_whole_file(const char *path, char *text, size_t size) {
     ssize_t got = 0;
     while (length < size && (got = read(file, text + length, size - length)) > 0)
         length += (size_t)got;
-    const char *problem = got < 0                      ? strerror(errno)
-                          : length == size             ? "it may have at most 32767 bytes"
-                          : memchr(text, '\0', length) ? "it is not text"
-                                                       : NULL;
+    int read_errno = errno;
     close(file);
-    while (!problem && length > 0 && (text[length - 1] == '\n' || text[length - 1] == '\r'))
-        length--;
-    text[problem ? 0 : length] = '\0';
-    return problem || length > 0 ? problem : "it is empty";
+    if (got < 0)
+        return strerror(read_errno);
+    if (length == size)
+        return "it may have at most 32767 bytes";
+    if (memchr(text, '\0', length))
+        return "it is not UTF-8 text (UTF-16, perhaps): save it as UTF-8";
+    text[length] = '\0';
+    return NULL;
 }
 
+/* Cuts the next line that is not blank out of `*rest`. NULL if there is none. */
+static char *next_line(char **rest) {
+    char *line = NULL;
+    do {
+        line = strsep(rest, "\r\n");
+    } while (line && !line[strspn(line, BLANKS)]);
+    return line;
+}
+
+static char *trim(char *line) {
+    line += strspn(line, BLANKS);
+    size_t length = strlen(line);
+    while (length > 0 && strchr(BLANKS, line[length - 1]))
+        length--;
+    line[length] = '\0';
+    return line;
+}
+
+/* A password keeps its spaces, since they may be a part of it. */
 static const char *read_credentials_file(const char *path, rmqr_login *login) {
-    char *text = login->password;
-    const char *problem = read_whole_file(path, text, sizeof login->password);
-    const char *second = strchr(text, '\n');
-    if (problem || !second++)
+    char *rest = login->password;
+    const char *problem = read_whole_file(path, rest, sizeof login->password);
+    if (problem)
         return problem;
-    size_t length = strcspn(text, "\r\n");
-    if (strchr(second, '\n') || length >= sizeof login->user)
+    if (strncmp(rest, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        rest += strlen(BYTE_ORDER_MARK);
+    char *first = next_line(&rest);
+    char *second = next_line(&rest);
+    if (!first)
+        return "it is empty";
+    if (next_line(&rest) || (second && strlen(first) >= sizeof login->user))
         return "it must have one line, the password or token, or two: the user and the password";
-    *(char *)mempcpy(login->user, text, length) = '\0';
-    memmove(text, second, strlen(second) + 1);
+    if (second)
+        (void)snprintf(login->user, sizeof login->user, "%s", trim(first));
+    const char *password = second ? second : first;
+    memmove(login->password, password, strlen(password) + 1);
     return NULL;
 }
 
@@ -130,6 +160,23 @@ rmqr_status rmqr_credentials_read(const rmqr_options *options, const rmqr_url *u
     }
     login->valid_for_ms = rmqr_min(login->valid_for_ms, LONGEST_VALIDITY_S * 1000);
     return status;
+}
+
+rmqr_status rmqr_login_refused(const rmqr_url *url, const rmqr_login *login, rmqr_status status,
+                               amqp_bytes_t reply, rmqr_error *error) {
+    const struct amqp_connection_info *to = &url->parts;
+    /* If lines or fields were swapped, a user from anywhere but the URL is really the password. */
+    char who[sizeof login->user + 8] = "the user that the credentials name";
+    if (strcmp(login->user, to->user) == 0)
+        (void)snprintf(who, sizeof who, "user '%s'", login->user);
+    size_t length = strlen(login->password);
+    bool padded = length > 0 && (strchr(BLANKS, login->password[0]) ||
+                                 strchr(BLANKS, login->password[length - 1]));
+    return rmqr_error_set(
+        error, status, "%s:%d refused the login of %s to vhost '%s'%s: %.*s", to->host, to->port,
+        who, login->vhost,
+        padded ? " (a space at the password's start or end counts as a part of it)" : "",
+        RMQR_BYTES_ARGS(reply));
 }
 
 void rmqr_login_free(rmqr_login *login) {

@@ -99,10 +99,8 @@ static rmqr_status log_in_as(amqp_connection_state_t connection, const rmqr_addr
 
     if (reply.reply_type == AMQP_RESPONSE_SERVER_EXCEPTION) {
         const amqp_connection_close_t *close = reply.reply.decoded;
-        return rmqr_error_set(error, rmqr_status_of_reply(close->reply_code),
-                              "%s:%d refused the login of user '%s' to vhost '%s': %.*s", to->host,
-                              to->port, login->user, login->vhost,
-                              RMQR_BYTES_ARGS(close->reply_text));
+        return rmqr_login_refused(&address->url, login, rmqr_status_of_reply(close->reply_code),
+                                  close->reply_text, error);
     }
     /* In TLS 1.3 the broker's verdict on our certificate comes after the handshake. */
     if (rmqr_is_tls_failure(reply.library_error))

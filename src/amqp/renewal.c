@@ -107,7 +107,7 @@ static void renew_with(rmqr_renewal *renewal, amqp_connection_state_t connection
         digest_password(login, digest);
     if (was_read && strcmp(login->user, renewal->user) != 0) {
         rmqr_error_set(error, RMQR_E_CONNECTION,
-                       "the user has changed to '%s', which needs a new connection", login->user);
+                       "the user has changed, which needs a new connection");
     } else if (was_read && memcmp(digest, renewal->digest, sizeof digest) != 0) {
         adopt_login(renewal, login);
         renewal->answer_by_ms = rmqr_now_ms() + options->network_timeout_ms;

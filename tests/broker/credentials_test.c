@@ -105,12 +105,29 @@ static void a_token_that_cannot_be_used_is_explained(void **state) {
     command_expect(status, 1, "cannot use --credentials-file");
 }
 
+static void a_refused_login_quotes_no_line_of_the_file(void **state) {
+    test_desk *desk = *state;
+    static const char *const cases[][2] = {
+        {"hunter2\n \n", "refused the login of user '"},
+        {"hunter2\nguest\n", "the user that the credentials name"},
+        {"hunter2 \n", "a space at the password's start or end"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        test_name path = desk_write(desk, "credentials", cases[i][0], 0600);
+        test_child *child =
+            command_run(ARGS("status", desk->queue.text, "--credentials-file", path.text), 1);
+        assert_contains(child_stderr(child), cases[i][1]);
+        assert_lacks(child_stderr(child), "hunter2");
+        child_free(child);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ONE_WAY(a_token_is_renewed_on_the_same_connection, WAY_WORKER),
         ONE_WAY(a_token_is_renewed_under_tls, WAY_WORKER),
         DESK_TEST(the_command_says_that_its_token_expired_and_takes_the_next),
         DESK_TEST(a_token_that_cannot_be_used_is_explained),
+        DESK_TEST(a_refused_login_quotes_no_line_of_the_file),
     };
     return cmocka_run_group_tests(tests, trust_our_key, NULL);
 }

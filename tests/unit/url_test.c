@@ -155,6 +155,25 @@ static void a_file_holds_a_password_or_a_user_and_a_password(void **state) {
     free(token);
 }
 
+static void a_file_as_editors_save_it_reads_like_a_clean_one(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {{"hunter2\n \n", "ann"},
+                                           {"\n\t\nhunter2", "ann"},
+                                           {"\xef\xbb\xbfhunter2\r\n", "ann"},
+                                           {"\xef\xbb\xbf"
+                                            "bob\r\nhunter2\r\n \r\n",
+                                            "bob"},
+                                           {" bob \n\nhunter2\n", "bob"},
+                                           {"bob\rhunter2\r", "bob"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        assert_int_equal(log_in_with_file(cases[i][0]), RMQR_OK);
+        assert_string_equal(login.user, cases[i][1]);
+        assert_string_equal(login.password, "hunter2");
+    }
+    assert_int_equal(log_in_with_file("\xef\xbb\xbf \n"), RMQR_E_ACCESS);
+    assert_contains(error.text, "it is empty");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_part_is_read_as_the_specification_says),
@@ -162,6 +181,7 @@ int main(void) {
         cmocka_unit_test(what_would_weaken_security_is_refused_by_name),
         cmocka_unit_test(only_a_tokens_own_expiry_is_read),
         cmocka_unit_test(a_file_holds_a_password_or_a_user_and_a_password),
+        cmocka_unit_test(a_file_as_editors_save_it_reads_like_a_clean_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
