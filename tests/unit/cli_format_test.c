@@ -28,7 +28,7 @@ static json_t *read_text(const char *text, rmqr_error *error) {
         fputc(*text == '\'' ? '"' : *text, input);
     assert_int_equal(fseek(input, 0, SEEK_SET), 0);
     json_t *records = json_array();
-    bool valid = dlq_read_records(input, collect, records, error);
+    bool valid = dlq_read_records(input, DLQ_MAX_RECORD_MB, collect, records, error);
     fclose(input);
     if (!valid)
         json_decref(records);
@@ -101,7 +101,7 @@ static void the_version_1_fixture_keeps_its_meaning_and_its_spelling(void **stat
         json_array_append_new(lines, json_loadf(input, JSON_DISABLE_EOF_CHECK, NULL));
     assert_int_equal(fseek(input, 0, SEEK_SET), 0);
     rmqr_error error;
-    assert_true(dlq_read_records(input, check_fixture, lines, &error));
+    assert_true(dlq_read_records(input, DLQ_MAX_RECORD_MB, check_fixture, lines, &error));
     char *unvisited = json_dumps(lines, JSON_COMPACT);
     assert_string_equal(unvisited, "[{},{},{}]");
     free(unvisited);
@@ -181,6 +181,51 @@ static void a_record_past_the_limits_is_refused(void **state) {
     free(text);
 }
 
+static size_t largest_allocation;
+
+static void *note_allocation(size_t size) {
+    if (size > largest_allocation)
+        largest_allocation = size;
+    return malloc(size);
+}
+
+static bool note_body_size(const dlq_record *record, void *total, rmqr_error *error) {
+    (void)error;
+    *(size_t *)total += record->body.len;
+    return true;
+}
+
+/* Reads a record whose body is `piece` many times, and then a small one, under a limit of 8 MB. */
+static size_t read_large(const char *piece, size_t times, rmqr_error *error) {
+    FILE *input = tmpfile();
+    assert_non_null(input);
+    fputs("{\"format\":1,\"body\":\"", input);
+    for (size_t i = 0; i < times; i++)
+        fputs(piece, input);
+    fputs("\"}\n{\"format\":1,\"body\":\"x\"}", input);
+    assert_int_equal(fseek(input, 0, SEEK_SET), 0);
+    size_t total = 0;
+    bool valid = dlq_read_records(input, 8, note_body_size, &total, error);
+    fclose(input);
+    return valid ? total : 0;
+}
+
+static void a_huge_record_is_refused_before_it_is_parsed(void **state) {
+    (void)state;
+    rmqr_error error;
+    json_set_alloc_funcs(note_allocation, free);
+    assert_int_equal(read_large("0123456789", 800000, &error), 0);
+    json_set_alloc_funcs(malloc, free);
+    assert_contains(error.text, "line 1: the record is over the limit of 8 MB");
+    assert_in_range(largest_allocation, 1, 3 * DLQ_MEGABYTE);
+}
+
+static void escapes_do_not_count_against_the_limit(void **state) {
+    (void)state;
+    rmqr_error error;
+    assert_int_equal(read_large("\\u0001\\\"}", 1000000, &error), 3000001);
+}
+
 static void null_is_absent_wherever_something_may_be(void **state) {
     (void)state;
     expect_same("{'format': 1, 'body': '', 'properties': {'message_id': null, 'priority': null, "
@@ -200,6 +245,8 @@ int main(void) {
         cmocka_unit_test(null_is_absent_wherever_something_may_be),
         cmocka_unit_test(a_mistake_is_refused_with_its_line_and_key),
         cmocka_unit_test(a_record_past_the_limits_is_refused),
+        cmocka_unit_test(a_huge_record_is_refused_before_it_is_parsed),
+        cmocka_unit_test(escapes_do_not_count_against_the_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -13,17 +13,20 @@
 
 static const cli_flag_group import_flags = {
     "Import",
-    (const cli_flag[]){{"to", CLI_TEXT, "QUEUE",
-                        "send all to this queue (default: the \"queue\" of each record)",
-                        .option = NULL},
-                       {"dry-run", CLI_SWITCH, NULL,
-                        "check the file and its queues, and publish nothing", .option = NULL},
-                       CLI_KEEP_ROUTING_KEY_FLAG,
-                       {0}}};
+    (const cli_flag[]){
+        {"to", CLI_TEXT, "QUEUE", "send all to this queue (default: the \"queue\" of each record)",
+         .option = NULL},
+        {"dry-run", CLI_SWITCH, NULL, "check the file and its queues, and publish nothing",
+         .option = NULL},
+        {"max-record", CLI_INTEGER, "MB",
+         "refuse a larger record (default 180, which holds a body of 128 MiB)", 1, 2000, NULL},
+        CLI_KEEP_ROUTING_KEY_FLAG,
+        {0}}};
 
 typedef struct {
     const char *name; /* of the input, for messages */
     const char *to;
+    size_t max_record_mb;
     rmqr_import *import;
     uint64_t checked, sent, published;
     uint64_t last_line;    /* of the last record sent */
@@ -79,7 +82,7 @@ static bool send_record(const dlq_record *record, void *context, rmqr_error *err
 static int publish(job *work, FILE *input) {
     rmqr_error error;
     dlq_catch_signals(NULL);
-    bool all_sent = dlq_read_records(input, send_record, work, &error);
+    bool all_sent = dlq_read_records(input, work->max_record_mb, send_record, work, &error);
     bool all_safe = rmqr_import_finish(work->import, NULL) == RMQR_OK;
     rmqr_import_free(work->import);
     work->import = NULL;
@@ -114,7 +117,7 @@ static int check_and_publish(const cli_args *args, job *work, FILE *input) {
         return cli_library_error(args, &error);
 
     off_t start = ftello(input);
-    bool valid = dlq_read_records(input, check_record, work, &error);
+    bool valid = dlq_read_records(input, work->max_record_mb, check_record, work, &error);
     dlq_progress_clear();
     if (!valid)
         return cli_fail("%s: %s; nothing was published", work->name, error.text);
@@ -159,7 +162,9 @@ static FILE *spool(FILE *input, const char *name) {
 static int import_file(const cli_args *args) {
     const char *path = args->operands[0];
     bool from_stdin = strcmp(path, "-") == 0;
-    job work = {.name = from_stdin ? "standard input" : path, .to = cli_text(args, "to")};
+    job work = {.name = from_stdin ? "standard input" : path,
+                .to = cli_text(args, "to"),
+                .max_record_mb = (size_t)cli_integer(args, "max-record", DLQ_MAX_RECORD_MB)};
     FILE *input = from_stdin ? stdin : fopen(path, "r");
     if (!input)
         return cli_fail("cannot read %s: %s", path, strerror(errno));

@@ -6,13 +6,17 @@
 
 #include <stdio.h>
 
-/* For one record. The largest message that a broker takes by default is well within both. */
-enum { DLQ_MAX_RECORD_BYTES = 1 << 30, DLQ_MAX_RECORD_VALUES = 500000 };
+/* The largest body that any broker takes by default, 128 MiB, is 179 MB in base64. */
+enum { DLQ_MEGABYTE = 1000000, DLQ_MAX_RECORD_MB = 180, DLQ_MAX_RECORD_VALUES = 500000 };
 
 /* Returns false, with `error` filled in, to stop. The record is valid during the call. */
 typedef bool (*dlq_record_callback)(const dlq_record *record, void *context, rmqr_error *error);
 
-/* False at the first error, whose text starts with its line. The text may quote the input. */
-bool dlq_read_records(FILE *input, dlq_record_callback callback, void *context, rmqr_error *error);
+/*
+ * `input` must be able to seek. False at the first error, whose text starts with its line, and may
+ * quote the input.
+ */
+bool dlq_read_records(FILE *input, size_t max_mb, dlq_record_callback callback, void *context,
+                      rmqr_error *error);
 
 #endif
