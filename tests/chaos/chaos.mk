@@ -3,6 +3,7 @@
 SEED ?= 1
 QUEUE_TYPES ?= quorum classic
 WORKERS ?= worker own-loop pipeline $(if $(filter soak,$@),old-worker)
+LAST_RELEASE := $(BUILD)/release2
 CHAOS := $(BUILD)/tests/chaos
 CHAOS_CONSUMERS := $(addprefix $(CHAOS)/,worker own-loop pipeline)
 CHAOS_PROGRAMS := $(CHAOS_CONSUMERS) $(addprefix $(CHAOS)/,chaos publisher careless)
@@ -22,9 +23,9 @@ chaos chaos-short soak:
 	@$(MAKE) $(SUBMAKE_FLAGS) -s $(sort $(CHAOS_PROGRAMS) $(WORKERS:%=$(CHAOS)/%))
 	@$(SCRIPTS)/with-broker $(CHAOS_RUN) '$(strip $(QUEUE_TYPES))' $(WORKERS)
 
-# The same program, with release 1's library in it.
-$(CHAOS)/old-worker: $(addprefix $(CHAOS)/,worker.o consumer.o ledger.o) $(SUPPORT) release1
-	$(LINK) -o $@ $(filter %.o,$^) $(SUPPORT) $(RELEASE1)/build/librmqretry.a $(TEST_LDLIBS)
+# The same program, with the last release's library in it.
+$(CHAOS)/old-worker: $(addprefix $(CHAOS)/,worker.o consumer.o ledger.o) $(SUPPORT) $(LAST_RELEASE)/built
+	$(LINK) -o $@ $(filter %.o,$^) $(SUPPORT) $(LAST_RELEASE)/build/librmqretry.a $(TEST_LDLIBS)
 
 $(CHAOS)/chaos: $(addprefix $(CHAOS)/,faults.o pace.o service.o trial.o)
 $(CHAOS_CONSUMERS): $(CHAOS)/consumer.o

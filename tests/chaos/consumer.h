@@ -1,4 +1,4 @@
-/* What the consumers on trial share. It keeps to release 1's API, since old-worker links it. */
+/* What the consumers on trial share. It keeps to the last release's API, for old-worker. */
 #ifndef CHAOS_CONSUMER_H
 #define CHAOS_CONSUMER_H
 

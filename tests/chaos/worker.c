@@ -1,7 +1,7 @@
 /*
  * usage: worker LEDGER URLS
  *
- * A consumer on trial: the library's worker, within release 1's API.
+ * A consumer on trial: the library's worker, within the last release's API.
  */
 #include "chaos/consumer.h"
 

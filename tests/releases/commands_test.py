@@ -1,4 +1,4 @@
-"""Release 1's command (OLD), today's (NEW), and release 1's on today's library (RELINKED)."""
+"""A release's command (OLD), today's (NEW), and the release's on today's library (RELINKED)."""
 
 import json
 import os
@@ -12,6 +12,7 @@ import pika
 from support import PATIENCE_S, ExampleTest, Running, reserve_port
 
 OLD, NEW, RELINKED = (os.environ[name] for name in ("OLD", "NEW", "RELINKED"))
+RELEASE = int(os.environ["RELEASE"])
 BODY = b"order \xff\x00 \xe2\x82\xac"
 HEADERS = {"tenant": "acme", "big": 2**40, "raw": b"\xfe", "path": [1, {"deep": True}]}
 PROPERTIES = {"message_id": "m-1", "correlation_id": "c-1", "content_type": "x/y", "timestamp": 7}
@@ -44,9 +45,9 @@ class CommandTest(ExampleTest):
         self.started.append(running)
         return running
 
-    def send_order(self):
+    def send_order(self, **more):
         self.channel.queue_bind(self.queue, "amq.topic", f"{self.queue}.*")
-        properties = pika.BasicProperties(delivery_mode=2, headers=HEADERS, **PROPERTIES)
+        properties = pika.BasicProperties(delivery_mode=2, headers=HEADERS, **PROPERTIES, **more)
         self.channel.basic_publish("amq.topic", f"{self.queue}.paid", BODY, properties, True)
 
     def take_order(self, queue):
@@ -63,6 +64,16 @@ class CommandTest(ExampleTest):
         worker = self.run_worker(command, "echo no customer >&2; exit 65", "--retries", "1")
         self.wait_for_log(worker, "dead-lettered")
         self.stop(worker)
+
+    def fail_once(self, command, *flags):
+        """The worker has stopped consuming by the time that its handler fails."""
+        worker = self.run_worker(command, f"{WAIT_FOR_GATE}; echo first >&2; exit 1", *flags)
+        self.wait_for((self.folder / "started").exists, "the handler")
+        worker.process.terminate()
+        self.await_no_consumer(self.queue)
+        (self.folder / "gate").touch()
+        self.assertEqual(worker.exit_status(), 0, worker.log())
+        return worker
 
     def lines(self, name):
         path = self.folder / name
@@ -108,13 +119,7 @@ class Handover:
     def test_a_waiting_retry_keeps_its_count_and_its_history(self):
         policy = ["--delay", "100ms", "--retries", "2"]
         self.send_order()
-        writer = self.run_worker(self.writer, f"{WAIT_FOR_GATE}; echo first >&2; exit 1", *policy)
-        self.wait_for((self.folder / "started").exists, "the handler")
-        writer.process.terminate()
-        self.await_no_consumer(self.queue)
-        (self.folder / "gate").touch()
-        self.assertEqual(writer.exit_status(), 0, writer.log())
-
+        writer = self.fail_once(self.writer, *policy)
         reader = self.run_worker(self.reader, f"{NOTE_ATTEMPT}; echo last >&2; exit 1", *policy)
         self.wait_for_log(reader, "dead-lettered")
         headers = self.take_order(self.dlq)
@@ -161,24 +166,65 @@ class Handover:
         self.assertEqual([self.depth(queue) for queue in (self.queue, suspects, self.dlq)], [0] * 3)
 
 
-class Upgrade(Handover, CommandTest):
+class HandoverOfFormat2(Handover):
+    """Release 2 added the counts by code, and the keyed and high retry queues."""
+
+    def test_the_counts_by_code_go_on(self):
+        policy = ["--retries", "5", "--on-exit", "1=100ms,100ms"]
+        self.send_order()
+        self.fail_once(self.writer, *policy)
+        reader = self.run_worker(self.reader, f"{NOTE_ATTEMPT}; exit 1", *policy)
+        self.wait_for_log(reader, "dead-lettered")
+        self.assertEqual(self.take_order(self.dlq)["x-retry-counts-by-code"], "1=2")
+        self.assertEqual(self.lines("attempts"), [f"{n} {self.queue}.paid" for n in (2, 3)])
+
+    def test_a_keyed_retry_is_sent_back_with_its_key(self):
+        policy = ["--keep-routing-key", "--delay", "1h", "--retries", "1"]
+        self.send_order()
+        self.fail_once(self.writer, *policy)
+        self.call(self.reader, "retry-now", self.queue, *policy)
+        self.wait_for(lambda: self.depth(self.queue), "the retry")
+        method, properties, body = self.channel.basic_get(self.queue, auto_ack=True)
+        self.assertEqual((method.routing_key, body), (f"{self.queue}.paid", BODY))
+        self.assertEqual(properties.headers["x-retry-count"], 1)
+
+    def test_a_waiting_retry_with_a_high_priority_is_found(self):
+        policy = ["--delay", "1h", "--retries", "1"]
+        self.channel.queue_delete(self.queue)
+        self.call(self.writer, "declare", self.queue, "--quorum", *policy)
+        self.send_order(priority=9)
+        writer = self.run_worker(self.writer, "exit 1", *policy)
+        self.wait_for_log(writer, "retried")
+        self.stop(writer)
+        self.call(self.reader, "retry-now", self.queue, *policy)
+        reader = self.run_worker(self.reader, f"{NOTE_ATTEMPT}; exit 1", *policy)
+        self.wait_for_log(reader, "dead-lettered")
+        self.assertEqual(self.lines("attempts"), [f"2 {self.queue}.paid"])
+        _, properties, body = self.channel.basic_get(self.dlq, auto_ack=True)
+        self.assertEqual((properties.priority, body), (9, BODY))
+
+
+Stored = HandoverOfFormat2 if RELEASE >= 2 else Handover
+
+
+class Upgrade(Stored, CommandTest):
     writer, reader = OLD, NEW
 
 
-class Rollback(Handover, CommandTest):
+class Rollback(Stored, CommandTest):
     writer, reader = NEW, OLD
 
 
-class LibraryUpgrade(Handover, CommandTest):
+class LibraryUpgrade(Stored, CommandTest):
     writer, reader = OLD, RELINKED
 
 
 class Scripts(CommandTest):
-    """What a script that was written for release 1 relies on."""
+    """What a script that was written for the release relies on."""
 
     def test_every_flag_is_still_there(self):
-        commands = re.findall(r"^  ([a-z]+)  ", self.call(OLD, "--help"), re.M)
-        self.assertEqual(len(commands), 10)
+        commands = re.findall(r"^  ([a-z-]+) ", self.call(OLD, "--help").split("Example")[0], re.M)
+        self.assertGreaterEqual(len(commands), 10)
         for command in commands:
             old, new = (
                 set(re.findall(r"^  (--[a-z-]+)", self.call(build, command, "--help"), re.M))
