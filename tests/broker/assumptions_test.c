@@ -132,14 +132,20 @@ static void a_second_ack_of_a_tag_closes_the_channel(void **state) {
     assert_int_equal(close->reply_code, AMQP_PRECONDITION_FAILED);
 }
 
+/* A second consumer, on a connection of its own. */
+static test_client *join(uint16_t prefetch) {
+    test_client *waiting = client_connect(NULL);
+    consume(waiting, "second", prefetch);
+    await(waiting, AMQP_BASIC_CONSUME_OK_METHOD);
+    return waiting;
+}
+
 static void a_single_active_consumer_is_relieved_when_it_cancels(void **state) {
     (void)state;
     fill(TABLE(entry_bool("x-single-active-consumer", true)), 3);
     consume(the.consumer, "first", 1);
     expect_deliveries(the.consumer, "first", 1);
-    test_client *waiting = client_connect(NULL);
-    consume(waiting, "second", 5);
-    await(waiting, AMQP_BASIC_CONSUME_OK_METHOD);
+    test_client *waiting = join(5);
     for (uint64_t tag = 1; tag <= 3; tag++) {
         ack(tag, false);
         expect_deliveries(the.consumer, "first", tag < 3);
@@ -148,6 +154,90 @@ static void a_single_active_consumer_is_relieved_when_it_cancels(void **state) {
     client_send(the.client, the.queue.text, "later", amqp_empty_table);
     expect_deliveries(waiting, "second", 1);
     client_close(waiting);
+}
+
+static void expect_numbers(test_client *client, int first, int last, bool redelivered) {
+    for (int number = first; number <= last; number++) {
+        const amqp_basic_deliver_t *delivery = await(client, AMQP_BASIC_DELIVER_METHOD);
+        assert_int_equal(delivery->redelivered, redelivered);
+        assert_int_equal(client_next_frame(client).frame_type, AMQP_FRAME_HEADER);
+        assert_true(bytes_are(client_next_frame(client).payload.body_fragment,
+                              format_name("%d", number).text));
+    }
+}
+
+static void the_successor_of_a_dead_single_active_consumer_gets_all_in_order(void **state) {
+    (void)state;
+    fill(TABLE(entry_bool("x-single-active-consumer", true)), 6);
+    consume(the.consumer, "first", 3);
+    expect_numbers(the.consumer, 0, 2, false);
+    test_client *waiting = join(6);
+    replace_consumer();
+    expect_numbers(waiting, 0, 2, true);
+    expect_numbers(waiting, 3, 5, false);
+    client_close(waiting);
+}
+
+/* A classic queue of RabbitMQ 3.10 does better, which the model does not count on. */
+static void a_cancel_lets_the_next_single_active_consumer_overtake(void **state) {
+    (void)state;
+    fill(TABLE(entry_bool("x-single-active-consumer", true)), 4);
+    consume(the.consumer, "first", 2);
+    expect_numbers(the.consumer, 0, 1, false);
+    test_client *waiting = join(4);
+    cancel("first");
+    expect_numbers(waiting, 2, 3, false);
+    client_close(waiting);
+}
+
+static void die_holding(uint16_t count, int64_t depth) {
+    consume(the.consumer, "first", count);
+    expect_deliveries(the.consumer, "first", count);
+    replace_consumer();
+    await_depth(depth);
+}
+
+static void only_a_quorum_queue_puts_a_second_return_behind_the_first(void **state) {
+    (void)state;
+    fill(amqp_empty_table, 5);
+    die_holding(4, 5);
+    die_holding(2, 5);
+    const int head = the.type == QUEUE_QUORUM ? 2 : 0;
+    consume(the.consumer, "first", 5);
+    expect_numbers(the.consumer, head, head + 1, true);
+    expect_numbers(the.consumer, 2 - head, 3 - head, true);
+    expect_numbers(the.consumer, 4, 4, false);
+}
+
+static void consumers_that_have_room_take_turns(void **state) {
+    (void)state;
+    fill(amqp_empty_table, 0);
+    consume(the.consumer, "first", 10);
+    await(the.consumer, AMQP_BASIC_CONSUME_OK_METHOD);
+    test_client *other = join(10);
+    client_send_numbered(the.client, the.queue.text, 6);
+    expect_deliveries(the.consumer, "first", 3);
+    expect_deliveries(other, "second", 3);
+    client_close(other);
+}
+
+static void a_fanout_with_one_full_queue_nacks_and_still_feeds_the_others(void **state) {
+    (void)state;
+    const test_name full = unique_name("full");
+    amqp_connection_state_t connection = the.consumer->connection;
+    fill(amqp_empty_table, 0);
+    client_declare(the.client, full.text, QUEUE_CLASSIC,
+                   TABLE(entry_int("x-max-length", 0), entry_text("x-overflow", "reject-publish")));
+    client_declare_exchange(the.client, full.text, "fanout");
+    client_bind(the.client, full.text, full.text, "");
+    client_bind(the.client, the.queue.text, full.text, "");
+    assert_int_equal(amqp_basic_publish(connection, CLIENT_CHANNEL, amqp_cstring_bytes(full.text),
+                                        amqp_empty_bytes, true, false, NULL, amqp_empty_bytes),
+                     0);
+    await(the.consumer, AMQP_BASIC_NACK_METHOD);
+    await_depth(1);
+    client_delete(the.client, full.text);
+    amqp_exchange_delete(connection, CLIENT_CHANNEL, amqp_cstring_bytes(full.text), false);
 }
 
 static void a_message_is_deleted_once_it_passes_the_delivery_limit(void **state) {
@@ -222,6 +312,14 @@ int main(void) {
         ON(classic, a_second_ack_of_a_tag_closes_the_channel),
         ON(classic, a_single_active_consumer_is_relieved_when_it_cancels),
         ON(quorum, a_single_active_consumer_is_relieved_when_it_cancels),
+        ON(classic, the_successor_of_a_dead_single_active_consumer_gets_all_in_order),
+        ON(quorum, the_successor_of_a_dead_single_active_consumer_gets_all_in_order),
+        ON(quorum, a_cancel_lets_the_next_single_active_consumer_overtake),
+        ON(classic, only_a_quorum_queue_puts_a_second_return_behind_the_first),
+        ON(quorum, only_a_quorum_queue_puts_a_second_return_behind_the_first),
+        ON(classic, consumers_that_have_room_take_turns),
+        ON(quorum, consumers_that_have_room_take_turns),
+        ON(classic, a_fanout_with_one_full_queue_nacks_and_still_feeds_the_others),
         ON(quorum, a_message_is_deleted_once_it_passes_the_delivery_limit),
         ON(classic, each_unroutable_twin_is_returned_before_it_is_acked),
         ON(classic, a_retry_queue_with_no_way_back_confirms_and_loses),

@@ -61,6 +61,26 @@ static void remove_consumers(channel *on, uint32_t tag) {
                 rmqr_list_remove(node);
             }
         }
+}
+
+/* RabbitMQ 3.10 stalls such a classic queue, and the others reorder it. */
+static void forbid_replacing(const channel *on, uint32_t cancelled) {
+    const service *owner = world.services[on->number - 1];
+    const rmqr_list *consumers = &owner->queues->consumers;
+    if (!owner->traits.single_active || rmqr_list_empty(consumers))
+        return;
+    const consumer *active = consumer_at(consumers->next);
+    if (active->channel != on || active->tag != cancelled || active->timed_out)
+        return;
+    RMQR_EACH(node, consumers) {
+        require(consumer_at(node) == active || consumer_at(node)->channel != on,
+                "the single active consumer of '%s' was replaced", owner->queues->name);
+    }
+}
+
+static void cancel(channel *on, uint32_t tag) {
+    forbid_replacing(on, tag);
+    remove_consumers(on, tag);
     RMQR_EACH(node, &on->unacked) {
         if (!delivery_at(node)->tag && !delivery_at(node)->consumer->channel) {
             rmqr_list_remove(node);
@@ -72,8 +92,11 @@ static void remove_consumers(channel *on, uint32_t tag) {
 
 static void end_channel(channel *ended) {
     remove_consumers(ended, 0);
-    for (rmqr_list *node; (node = rmqr_list_pop(&ended->unacked));)
+    for (rmqr_list *node; (node = rmqr_list_pop(&ended->unacked));) {
+        if (!delivery_at(node)->tag)
+            note_caught(delivery_at(node)->item);
         take_back(delivery_at(node));
+    }
     ended->last_tag = 0;
     ended->state = IS_CLOSED;
 }
@@ -129,6 +152,7 @@ static void deliver(item *next, channel *on, consumer *to) {
     delivery *sent = allocate(sizeof *sent);
     *sent = (delivery){.item = next, .channel = on, .consumer = to};
     rmqr_list_append(&on->unacked, &sent->node);
+    ledger_delivered(next, on->connection->process);
     if (to && next->queue->service->traits.quorum)
         after(2, reach_channel, sent);
     else
@@ -192,7 +216,7 @@ static void ack(channel *on, const frame *request) {
         known = sent->tag == request->tag;
         rmqr_list_remove(node);
         if (sent->item)
-            ledger_acked(settle(sent)->content);
+            ledger_acked(settle(sent));
     }
     require(known, "tag %" PRIu64 " was acked twice, or never delivered", request->tag);
 }
@@ -239,7 +263,7 @@ static void serve(channel *on, const frame *request) {
         break;
     default:
         if (request->kind == CANCEL)
-            remove_consumers(on, request->consumer);
+            cancel(on, request->consumer);
         on->state = IS_OPEN;
         if (request->kind == SYNC && world.loses_a_reply)
             world.loses_a_reply = false;
@@ -249,7 +273,13 @@ static void serve(channel *on, const frame *request) {
 }
 
 void broker_read(connection *from) {
-    for (frame *request; !from->blocked && (request = network_read(&from->up));) {
+    while (!from->blocked && !rmqr_list_empty(&from->up.arrived)) {
+        if (world.now_ms < world.alarm_until_ms &&
+            RMQR_ITEM(from->up.arrived.next, frame, node)->kind == PUBLISH) {
+            broker_block(from);
+            return;
+        }
+        const frame *request = network_read(&from->up);
         serve(&from->channels[request->channel], request);
         dispatch_all();
     }
@@ -258,10 +288,22 @@ void broker_read(connection *from) {
 void broker_drop(void *ended) {
     connection *dropped = ended;
     dropped->up.broken = dropped->down.broken = true;
+    if (dropped->blocked) {
+        dropped->abandoned = true;
+        return;
+    }
     rmqr_list_remove(&dropped->node);
     for (int i = 0; i <= MOST_SERVICES; i++)
         end_channel(&dropped->channels[i]);
     dispatch_all();
+}
+
+bool broker_holds_unstarted(const channel *on) {
+    RMQR_EACH(node, &on->unacked) {
+        if (delivery_at(node)->item && !ledger_has_run(delivery_at(node)->item))
+            return true;
+    }
+    return false;
 }
 
 void broker_kill(int64_t down_ms) {
@@ -272,12 +314,14 @@ void broker_kill(int64_t down_ms) {
             consumer_at(node)->timed_out = true;
         }
     RMQR_EACH(node, &world.connections) {
+        RMQR_ITEM(node, connection, node)->blocked = false;
         network_cut(RMQR_ITEM(node, connection, node), between(0, 5), 0);
     }
     /* A classic queue does not know which of its messages it had delivered. */
     for (int i = 0; i < world.service_count; i++)
         RMQR_EACH(node, &world.services[i]->queues->ready) {
-            RMQR_ITEM(node, item, node)->redelivered |= !world.services[i]->traits.quorum;
+            if (!world.services[i]->traits.quorum)
+                ledger_redelivered(RMQR_ITEM(node, item, node), false);
         }
 }
 

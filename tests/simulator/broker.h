@@ -16,6 +16,7 @@ typedef struct queue {
     int64_t unbound_until_ms;       /* some of what is published to it is returned */
     int slips;                      /* how many it has taken while it was unbound */
     int64_t full_until_ms;          /* it nacks */
+    bool behind_fanout;             /* another queue takes even what this one nacks */
     int64_t misconfigured_until_ms; /* a retry queue that confirms messages, and loses them */
     int64_t down_until_ms;          /* a main queue whose node is */
 } queue;
@@ -36,6 +37,11 @@ typedef struct {
     uint64_t place;
     int returns;
     bool redelivered;
+
+    /* The ledger's. */
+    const struct process *holder; /* the last that it was delivered to */
+    int runs_before;              /* of its order, when that process first got it */
+    bool unaccounted;             /* it was redelivered for a reason that the holder cannot know */
 } item;
 
 static inline queue *follow_up_queue(const service *owner) {
@@ -57,11 +63,15 @@ void broker_read(connection *from);
 void broker_dispatch(queue *source);
 /* The broker notices that the connection has ended. */
 void broker_drop(void *ended);
+/* True if the channel holds a message that its process has not run. */
+bool broker_holds_unstarted(const channel *on);
 void broker_kill(int64_t down_ms);
 void broker_take_down(queue *main_queue, int64_t down_ms);
 
 /* confirming.c */
 void broker_publish(channel *on, const frame *published);
 void broker_alarm(int64_t duration_ms);
+/* Stops reading the connection until the alarm ends. */
+void broker_block(connection *publisher);
 
 #endif

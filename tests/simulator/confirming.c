@@ -1,6 +1,8 @@
 /* The model broker's side of publishing: returns, confirms, nacks and alarms. */
 #include "simulator/broker.h"
 
+#include "simulator/ledger.h"
+
 typedef struct {
     rmqr_list node;
     channel *channel;
@@ -38,6 +40,7 @@ static void finish_writing(void *argument) {
     if (written->channel->state != IS_OPEN && one_in(2))
         return;
     written->state = world.now_ms < target->full_until_ms ? TO_NACK : TO_ACK;
+    world.fanned_out += target->behind_fanout;
     if (written->state == TO_ACK)
         queue_store(target, written->published.content);
     after(between(0, 2), send_confirms, written->channel);
@@ -45,14 +48,23 @@ static void finish_writing(void *argument) {
 
 static void end_alarm(void *argument) {
     connection *blocked = argument;
+    if (!blocked->blocked)
+        return;
     if (world.now_ms < world.alarm_until_ms) {
         after(world.alarm_until_ms - world.now_ms, end_alarm, blocked);
         return;
     }
     blocked->blocked = false;
     network_send(&blocked->down, (frame){.kind = UNBLOCKED});
-    if (!blocked->up.broken)
-        broker_read(blocked);
+    broker_read(blocked);
+    if (blocked->abandoned)
+        broker_drop(blocked);
+}
+
+void broker_block(connection *publisher) {
+    publisher->blocked = true;
+    network_send(&publisher->down, (frame){.kind = BLOCKED});
+    after(0, end_alarm, publisher);
 }
 
 /*
@@ -70,7 +82,11 @@ void broker_publish(channel *on, const frame *published) {
     *added = (publication){.channel = on, .published = *published};
     added->published.tag = ++on->last_tag;
     rmqr_list_append(&on->unconfirmed, &added->node);
-    if (target->missing || is_unbound(target)) {
+    bool follow_up = target == follow_up_queue(target->service);
+    if (target->missing || is_unbound(target) ||
+        (follow_up && order_of(published->content)->client_gone)) {
+        if (follow_up)
+            ledger_follow_up_returned(published->content);
         network_send(&on->connection->down,
                      (frame){RETURN, on->number, .content = published->content});
         added->state = TO_ACK;
@@ -78,11 +94,6 @@ void broker_publish(channel *on, const frame *published) {
     } else {
         target->last_stored_ms = rmqr_max(target->last_stored_ms, world.now_ms + between(1, 20));
         after(target->last_stored_ms - world.now_ms, finish_writing, added);
-    }
-    if (world.now_ms < world.alarm_until_ms) {
-        on->connection->blocked = true;
-        network_send(&on->connection->down, (frame){.kind = BLOCKED});
-        after(0, end_alarm, on->connection);
     }
 }
 

@@ -13,7 +13,8 @@ typedef struct {
     engine *engine;
     rmqr_message *message;
     order *order;
-    bool on_thread, kept;
+    int64_t began_ms;
+    bool on_thread, kept, batched;
 } run;
 
 static void begin(run *self);
@@ -61,6 +62,14 @@ static void leave_thread(void *argument) {
         handlers_start(self->engine);
 }
 
+static void note_success(order *one) {
+    if (one->successes++ > 0)
+        return;
+    one->succeeded_at_ms = world.now_ms;
+    world.late_successes += one->id < one->service->last_succeeded;
+    one->service->last_succeeded = (int)rmqr_max(one->service->last_succeeded, one->id);
+}
+
 static void end(void *argument) {
     run *self = argument;
     order *one = self->order;
@@ -77,8 +86,9 @@ static void end(void *argument) {
     trace("worker %d: order %d returns %d%s", owner->index, one->id, code, late ? ", late" : "");
     emit(self, code == 0 && !late);
     one->failures += code != 0 && !late;
-    if (code == 0 && !late && one->successes++ == 0)
-        one->succeeded_at_ms = world.now_ms;
+    if (code == 0 && !late)
+        note_success(one);
+    owner->longest_run_ms = rmqr_max(owner->longest_run_ms, world.now_ms - self->began_ms);
     if (self->kept) {
         self->kept = false;
         owner->core.now_ms = world.now_ms;
@@ -94,6 +104,32 @@ static void end(void *argument) {
         leave_thread(self);
 }
 
+static void commit_if_due(void *argument) {
+    engine *on = argument;
+    if (on->process->ended ||
+        (on->batched < on->service->batch_size && world.now_ms < on->commit_at_ms))
+        return;
+    on->service->largest_batch = (int)rmqr_max(on->service->largest_batch, on->batched);
+    on->batched = 0;
+    RMQR_EACH(node, &on->process->runs) {
+        run *member = RMQR_ITEM(node, run, node);
+        if (member->engine == on && member->batched) {
+            member->batched = false;
+            after(member->order->run_ms, end, member);
+        }
+    }
+}
+
+static void join_batch(run *self) {
+    engine *on = self->engine;
+    self->batched = true;
+    if (on->batched++ == 0) {
+        on->commit_at_ms = world.now_ms + on->service->batch_ms;
+        after(on->service->batch_ms, commit_if_due, on);
+    }
+    commit_if_due(on);
+}
+
 static void begin(run *self) {
     order *one = self->order;
     service *served = one->service;
@@ -104,21 +140,26 @@ static void begin(run *self) {
     trace("worker %d: order %d runs for %" PRId64 " ms", self->engine->process->index, one->id,
           run_ms);
     one->failures += run_ms >= rmqr_message_time_left_ms(self->message);
-    after(run_ms, end, self);
+    self->began_ms = self->engine->excused_at_ms = world.now_ms;
+    if (served->batch_size > 0)
+        join_batch(self);
+    else
+        after(run_ms, end, self);
     if (served->keeps) {
         self->kept = rmqr_message_keep(self->message);
         after(between(0, 1), leave_thread, self);
     }
 }
 
-static bool has_free_thread(const engine *on) {
+bool handlers_have_free_thread(const engine *on) {
     return on->busy_threads < on->inbox.options->threads +
                                   rmqr_min(on->inbox.timed_out_handlers, RMQR_MAX_HUNG_THREADS);
 }
 
 void handlers_start(engine *on) {
     process *owner = on->process;
-    for (rmqr_message *message; has_free_thread(on) && (message = rmqr_core_start(&on->inbox));) {
+    for (rmqr_message *message;
+         handlers_have_free_thread(on) && (message = rmqr_core_start(&on->inbox));) {
         run *self = allocate(sizeof *self);
         *self = (run){.engine = on,
                       .message = message,

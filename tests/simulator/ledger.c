@@ -55,11 +55,18 @@ order *produce(order like, int64_t delay_ms) {
     return made;
 }
 
+void produce_many(int count, order like) {
+    for (int i = 0; i < count; i++)
+        produce(like, 0);
+}
+
 static void count_copy(const rmqr_content *content) {
     order *copied = order_of(content);
     require(content->properties.delivery_mode == AMQP_DELIVERY_PERSISTENT &&
                 content->body.len == copied->size,
             "a copy of order %d is transient, or has another body", copied->id);
+    require(!world.checks_unmet || copied->failures > 0 || copied->redeliveries > 0,
+            "order %d was copied, although it had never failed or been redelivered", copied->id);
     copied->copies++;
     world.copies++;
 }
@@ -86,12 +93,43 @@ void ledger_removed(const rmqr_content *content, const char *how) {
             one->successes ? "a follow-up missing" : "no success and no copy");
 }
 
-void ledger_acked(const rmqr_content *content) {
-    order *one = order_of(content);
-    ledger_removed(content, "acked");
+void ledger_delivered(item *delivered, const struct process *to) {
+    if (delivered->holder == to)
+        return;
+    delivered->unaccounted |= delivered->holder != NULL;
+    delivered->holder = to;
+    delivered->runs_before = order_of(delivered->content)->runs;
+}
+
+void ledger_redelivered(item *marked, bool held) {
+    marked->redelivered = true;
+    marked->unaccounted |= !held;
+    order_of(marked->content)->redeliveries++;
+}
+
+bool ledger_has_run(const item *held) { return order_of(held->content)->runs > held->runs_before; }
+
+/*
+ * A message that was acked without a run has been replaced by a copy, which takes evidence: it may
+ * have been in a process that died, or its queue has counted a delivery towards a limit. A process
+ * that lost its own channel knows better. One that adopts the result of an identical twin has made
+ * no copy.
+ */
+static void require_evidence(const item *acked) {
+    const order *one = order_of(acked->content);
+    require(!world.checks_unmet || ledger_has_run(acked) || acked->unaccounted ||
+                acked->returns > 0 || (acked->redelivered && one->runs > 0),
+            "order %d was replaced by a copy without a run, and with no evidence against it",
+            one->id);
+}
+
+void ledger_acked(const item *acked) {
+    order *one = order_of(acked->content);
+    ledger_removed(acked->content, "acked");
     require(++one->acks <= one->successes + one->copies,
             "order %d is lost but for a duplicate: it has more acks than successes and copies",
             one->id);
+    require_evidence(acked);
 }
 
 void ledger_reached_limit(const rmqr_content *content) {
@@ -109,10 +147,43 @@ static bool is_text(amqp_bytes_t bytes, const char *text) {
     return rmqr_bytes_equal(bytes, amqp_cstring_bytes(text));
 }
 
+/* A follow-up's priority is its number, and its type says how the run that emitted it ended. */
+static unsigned bit_of(const rmqr_content *follow_up) {
+    return 1U << follow_up->properties.priority;
+}
+
+void ledger_follow_up(const rmqr_content *content) {
+    order *one = order_of(content);
+    require(is_text(content->properties.type, "succeeded"),
+            "a follow-up of order %d was sent, although that run failed", one->id);
+    one->follow_ups_stored |= bit_of(content);
+}
+
+void ledger_follow_up_returned(const rmqr_content *content) {
+    order_of(content)->follow_ups_returned |= bit_of(content);
+}
+
+/* A return does not say which of several identical follow-ups it is, and here all are alike. */
+static void store_unroutable(const rmqr_content *letter) {
+    order *one = order_of(letter);
+    bool any_returned = false;
+    for (int i = 0; i < world.order_count && !any_returned; i++)
+        any_returned = world.orders[i]->follow_ups_returned != 0;
+    require(any_returned, "a follow-up of order %d was called unroutable, but none was returned",
+            one->id);
+    ledger_follow_up(letter);
+    one->unroutable++;
+}
+
 void ledger_dead_letter(const rmqr_content *content) {
     order *one = order_of(content);
     amqp_bytes_t class = amqp_empty_bytes;
     rmqr_field_text(rmqr_table_find(&content->properties.headers, "x-failure-class"), &class);
+    one->dead_at_ms = world.now_ms;
+    if (is_text(class, "unroutable")) {
+        store_unroutable(content);
+        return;
+    }
     count_copy(content);
     one->dead++;
     bool deserved =
@@ -122,14 +193,6 @@ void ledger_dead_letter(const rmqr_content *content) {
                                       : false;
     require(deserved, "order %d was dead-lettered as '%.*s' after %d runs and %d failures", one->id,
             RMQR_BYTES_ARGS(class), one->runs, one->failures);
-}
-
-/* A follow-up's priority is its number, and its type says how the run that emitted it ended. */
-void ledger_follow_up(const rmqr_content *content) {
-    order *one = order_of(content);
-    require(is_text(content->properties.type, "succeeded"),
-            "a follow-up of order %d was sent, although that run failed", one->id);
-    one->follow_ups_stored |= 1U << content->properties.priority;
 }
 
 void ledger_interrupted_alone(const rmqr_content *content) {
@@ -146,6 +209,15 @@ void require_finished(int64_t limit_ms) {
         first++;
     require(false, "a stall: %d messages are left after %" PRId64 " s, such as order %d (%d runs)",
             world.unfinished, limit_ms / SECOND, first, world.orders[first]->runs);
+}
+
+void require_only_dead(nature guilty) {
+    for (int i = 0; i < world.order_count; i++) {
+        const order *one = world.orders[i];
+        require(guilty != GOOD && one->nature == guilty ? one->dead > 0
+                                                        : one->dead == 0 && one->successes > 0,
+                "order %d has %d successes and %d dead letters", i, one->successes, one->dead);
+    }
 }
 
 void require_undisturbed(void) {

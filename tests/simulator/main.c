@@ -1,4 +1,4 @@
-/* usage: simulate [SCENARIO=NAME] [SEED=N] [SEEDS=N | SECONDS=N] [TRACE=1] */
+/* usage: simulate [SCENARIO=NAME] [SEED=N] [SEEDS=N | SECONDS=N] [TRACE=1] [UNMET=1] */
 #include "simulator/scenarios.h"
 
 #include "base/clock.h"
@@ -12,10 +12,37 @@
 #include <unistd.h>
 
 #define MOST_FAILURES_SHOWN 5
+#define MOST_FIGURES 4
+
+static const scenario *const families[] = {random_scenarios, progress_scenarios,
+                                           protection_scenarios, follow_up_scenarios, NULL};
+
+static struct range {
+    const char *name;
+    double least, most;
+} figures[MOST_FIGURES];
 
 static const char *only;
-static int64_t first_seed, seeds, seconds, tracing;
+static int64_t first_seed, seeds, seconds, tracing, unmet;
 static char replay[128];
+
+void figure(const char *name, double value) {
+    struct range *range = figures;
+    while (range < &figures[MOST_FIGURES - 1] && range->name && strcmp(range->name, name) != 0)
+        range++;
+    if (!range->name)
+        *range = (struct range){name, value, value};
+    if (value < range->least)
+        range->least = value;
+    if (value > range->most)
+        range->most = value;
+}
+
+static void print_and_clear_figures(void) {
+    for (size_t i = 0; i < MOST_FIGURES && figures[i].name; i++)
+        printf("; %.4g to %.4g %s", figures[i].least, figures[i].most, figures[i].name);
+    memset(figures, 0, sizeof figures);
+}
 
 static void name_the_seed(int signal_number) {
     (void)signal_number;
@@ -25,30 +52,37 @@ static void name_the_seed(int signal_number) {
 
 static bool play(const scenario *chosen, int64_t seed) {
     (void)snprintf(replay, sizeof replay,
-                   "    make simulate SCENARIO=%s SEED=%" PRId64 " TRACE=1\n", chosen->name, seed);
+                   "    make simulate SCENARIO=%s SEED=%" PRId64 " TRACE=1%s\n", chosen->name, seed,
+                   unmet ? " UNMET=1" : "");
     long blocks = allocations_live();
-    world_begin((uint64_t)seed, tracing);
+    world.tracing = tracing;
+    world.checks_unmet = unmet;
+    world_begin((uint64_t)seed);
     chosen->play();
     end_workers();
     world_end();
     require(allocations_live() == blocks, "%ld blocks leaked", allocations_live() - blocks);
-    if (world.failed)
-        printf("FAIL %s: %s\n%s", chosen->name, world.failure, replay);
     return !world.failed;
 }
 
 /* Returns how many seeds failed, or -1 if the scenario was not asked for. */
 static int play_seeds(const scenario *chosen, int64_t round) {
-    if (only && strcmp(only, chosen->name) != 0)
+    if (only ? strcmp(only, chosen->name) != 0 : chosen->seeds == UNMET && !unmet)
         return -1;
-    int64_t count = seeds ? seeds : first_seed && !seconds ? 1 : chosen->seeds;
+    int64_t count = seeds ? seeds : first_seed && !seconds ? 1 : abs(chosen->seeds);
     int64_t from = rmqr_max(1, first_seed) + round * count;
     int64_t seed = from;
     int failures = 0;
-    while (seed < from + count && failures < MOST_FAILURES_SHOWN)
-        failures += !play(chosen, seed++);
-    printf("%s %s: seeds %" PRId64 " to %" PRId64 "\n", failures ? "FAIL" : "PASS", chosen->name,
-           from, seed - 1);
+    for (; seed < from + count; seed++)
+        if (!play(chosen, seed) && ++failures <= MOST_FAILURES_SHOWN)
+            printf("FAIL %s: %s\n%s", chosen->name, world.failure, replay);
+    if (failures > 0)
+        printf("FAIL %s: %d of the", chosen->name, failures);
+    else
+        printf("PASS %s:", chosen->name);
+    printf(" seeds %" PRId64 " to %" PRId64, from, seed - 1);
+    print_and_clear_figures();
+    putchar('\n');
     return failures;
 }
 
@@ -65,10 +99,9 @@ static int usage(const char *problem) {
             "simulate: '%s' is not understood. SEED, SEEDS, SECONDS and TRACE take a number "
             "from 1, and SCENARIO one of:",
             problem);
-    for (const scenario *each = random_scenarios; each->name; each++)
-        fprintf(stderr, " %s", each->name);
-    for (const scenario *each = progress_scenarios; each->name; each++)
-        fprintf(stderr, " %s", each->name);
+    for (const scenario *const *family = families; *family; family++)
+        for (const scenario *each = *family; each->name; each++)
+            fprintf(stderr, " %s", each->name);
     fputc('\n', stderr);
     return 2;
 }
@@ -80,6 +113,7 @@ int main(int argc, char **argv) {
         else if (!read_number(argv[i], "SEED=", &first_seed) &&
                  !read_number(argv[i], "SEEDS=", &seeds) &&
                  !read_number(argv[i], "SECONDS=", &seconds) &&
+                 !read_number(argv[i], "UNMET=", &unmet) &&
                  !read_number(argv[i], "TRACE=", &tracing))
             return usage(argv[i]);
     }
@@ -90,10 +124,9 @@ int main(int argc, char **argv) {
     int worst = -1;
     int64_t round = 0;
     do {
-        for (const scenario *each = random_scenarios; each->name; each++)
-            worst = (int)rmqr_max(worst, play_seeds(each, round));
-        for (const scenario *each = progress_scenarios; each->name; each++)
-            worst = (int)rmqr_max(worst, play_seeds(each, round));
+        for (const scenario *const *family = families; *family; family++)
+            for (const scenario *each = *family; each->name; each++)
+                worst = (int)rmqr_max(worst, play_seeds(each, round));
         round++;
     } while (worst >= 0 && rmqr_now_ms() < end_ms);
     return worst < 0 ? usage(only) : worst > 0;

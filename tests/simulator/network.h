@@ -66,7 +66,8 @@ struct connection {
     struct process *process;
     direction up, down;
     channel channels[1 + MOST_SERVICES];
-    bool blocked;
+    bool blocked;   /* by an alarm: the broker reads nothing, not even the connection's end */
+    bool abandoned; /* it has ended meanwhile */
     int broken_by_message_on; /* a channel, or -1 */
     void (*on_lost)(void *connection);
 };

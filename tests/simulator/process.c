@@ -1,6 +1,8 @@
 /* A process's life: its start, its stop and its death. */
 #include "simulator/process.h"
 
+#include <string.h>
+
 static void ring(void *argument) {
     alarm_clock *clock = argument;
     if (clock->process->ended || world.now_ms < clock->at_ms)
@@ -18,6 +20,7 @@ void wake(alarm_clock *clock, int64_t at_ms) {
 
 static void notify(rmqr_context *context, rmqr_event_type type, const char *text) {
     world.events[type]++;
+    world.awaited_events += world.awaited_words && strstr(text, world.awaited_words);
     trace("worker %d says: %s", engine_of(context)->process->index, text);
 }
 
@@ -51,6 +54,7 @@ void process_start(int index) {
         add_engine(self, world.services[i]);
     after(between(1, 20), publishing_connect, self);
     after(between(20, 40), consuming_connect, self);
+    after(0, holds_watch, self);
 }
 
 static void restart(void *ended) { process_start(((process *)ended)->index); }
@@ -94,6 +98,11 @@ void process_kill(process *self) {
         network_cut(self->consuming, 0, between(0, 5));
     network_cut(self->publishing, 0, between(0, 5));
     process_end(self);
+}
+
+rmqr_state process_state(process *self, const service *which) {
+    self->core.now_ms = world.now_ms;
+    return rmqr_core_state(&self->engines[which->index]->inbox);
 }
 
 void process_pause(service *which, bool paused) {

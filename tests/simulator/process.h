@@ -16,6 +16,9 @@ typedef struct {
     service *service;
     bool barred[RMQR_MAX_QUEUES]; /* known to have wrong arguments */
     int busy_threads;
+    int64_t excused_at_ms; /* the last time that it started a handler, or had a reason not to */
+    int batched;           /* kept messages that wait for their batch to be committed */
+    int64_t commit_at_ms;
 } engine;
 
 /* A thread that sleeps until the earliest time that it is asked for. */
@@ -33,6 +36,7 @@ typedef struct process {
     connection *consuming, *publishing;
     alarm_clock loop, publisher;
     bool blocked;
+    int64_t longest_run_ms; /* of those that have ended */
     rmqr_list runs, copied, bodies;
 } process;
 
@@ -44,6 +48,8 @@ void process_stop(process *self);
 void process_kill(process *self);
 void process_end(process *self);
 void process_pause(service *which, bool paused);
+/* As rmqr_worker_state gives it. */
+rmqr_state process_state(process *self, const service *which);
 void wake(alarm_clock *clock, int64_t at_ms);
 
 /* consuming.c */
@@ -57,7 +63,11 @@ void publishing_connect(void *argument);
 void publishing_turn(process *self);
 void publishing_collect(engine *from);
 
+/* holds.c: checks, until the process ends, that no queue stands still in silence. */
+void holds_watch(void *argument);
+
 /* handlers.c */
+bool handlers_have_free_thread(const engine *on);
 void handlers_start(engine *on);
 /* The process is ending: gives the core its messages back. */
 void handlers_abandon(process *self);

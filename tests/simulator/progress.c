@@ -5,24 +5,6 @@
 
 #define MEGABYTE 1000000
 
-static service *add_plain(const char *options) {
-    return add_service(plain_queue(one_in(2)), "%s", options);
-}
-
-static void produce_many(int count, order like) {
-    for (int i = 0; i < count; i++)
-        produce(like, 0);
-}
-
-static void require_only_dead(nature guilty) {
-    for (int i = 0; i < world.order_count; i++) {
-        const order *one = world.orders[i];
-        require(guilty != GOOD && one->nature == guilty ? one->dead > 0
-                                                        : one->dead == 0 && one->successes > 0,
-                "order %d has %d successes and %d dead letters", i, one->successes, one->dead);
-    }
-}
-
 static void play_restarts(void) {
     int64_t run_ms = between(1, 20);
     produce_many(1500, (order){add_plain(""), .run_ms = run_ms});
@@ -38,9 +20,7 @@ static void play_restarts(void) {
 
 /* A new worker has no memory of the broker's death, and so no excuse for the redeliveries. */
 static int64_t time_backlog(uint64_t seed, bool quarantine) {
-    end_workers();
-    world_end();
-    world_begin(seed, world.tracing);
+    start_over(seed);
     int64_t began_ms = world.now_ms;
     service *only = add_service(plain_queue(false), "threads=%d crash_quarantine=%s",
                                 one_in(2) ? 1 : 4, quarantine ? "true" : "false");
@@ -149,13 +129,6 @@ static void play_single_active(void) {
     require_finished(MINUTE);
     require_in_order();
     require_undisturbed();
-}
-
-static bool have_good_ones_succeeded(void) {
-    for (int i = world.order_count - 1; i >= 0; i--)
-        if (world.orders[i]->nature == GOOD && world.orders[i]->successes == 0)
-            return false;
-    return true;
 }
 
 static service *add_with_breaker(void) {
@@ -314,11 +287,6 @@ static void play_standstill(void) {
             world.events[RMQR_EVENT_STALLED]);
     for (int i = 1200; i < world.order_count; i++)
         require(world.orders[i]->successes > 0, "order %d still waits after a minute", i);
-}
-
-static void refuse_copies(const service *owner, int64_t duration_ms) {
-    for (queue *target = &owner->queues[RMQR_DLQ]; target < follow_up_queue(owner); target++)
-        target->full_until_ms = world.now_ms + duration_ms;
 }
 
 /* Each time that large messages go back to make room, they come nearer to the delivery limit. */

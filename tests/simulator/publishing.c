@@ -46,6 +46,12 @@ static void repair(engine *on) {
                                                          : served->traits);
 }
 
+static void set_blocked(process *self, bool blocked) {
+    self->blocked = blocked;
+    for (int i = 0; i < world.service_count; i++)
+        rmqr_gauge(&self->engines[i]->context, RMQR_COUNT_BLOCKED, blocked);
+}
+
 static void hear_lost(void *argument) {
     connection *lost = argument;
     process *self = lost->process;
@@ -53,7 +59,7 @@ static void hear_lost(void *argument) {
         return;
     trace("worker %d has lost its publishing connection", self->index);
     self->publishing = NULL;
-    self->blocked = false;
+    set_blocked(self, false);
     for (int i = 0; i < world.service_count; i++) {
         self->engines[i]->outbox.now_ms = world.now_ms;
         rmqr_outbox_lost(&self->engines[i]->outbox, &(rmqr_error){RMQR_E_CONNECTION, "cut"});
@@ -81,7 +87,7 @@ void publishing_connect(void *argument) {
 
 static void hear(process *self, const frame *heard) {
     if (heard->kind == BLOCKED || heard->kind == UNBLOCKED) {
-        self->blocked = heard->kind == BLOCKED;
+        set_blocked(self, heard->kind == BLOCKED);
         return;
     }
     engine *on = self->engines[heard->channel - 1];

@@ -64,6 +64,10 @@ void queue_store(queue *target, rmqr_content *content) {
     item *added = allocate(sizeof *added);
     *added = (item){.queue = target, .content = content};
     ledger_stored(target, content);
+    if (target->index == RMQR_MAIN_QUEUE && order_of(content)->earlier_deliveries > 0) {
+        added->returns = order_of(content)->earlier_deliveries;
+        ledger_redelivered(added, false);
+    }
     if (!rmqr_is_lane(&target->service->config, target->index)) {
         enqueue(target, added);
     } else if (world.now_ms < target->misconfigured_until_ms) {
@@ -76,11 +80,17 @@ void queue_store(queue *target, rmqr_content *content) {
     }
 }
 
+/* A quorum queue keeps returned messages in the order of their return, ahead of all others. */
+static bool stays_ahead(const item *ready, const item *returned) {
+    return returned->queue->service->traits.quorum ? ready->redelivered
+                                                   : ready->place < returned->place;
+}
+
 void queue_take_back(item *returned) {
     queue *home = returned->queue;
     const rmqr_queue_traits *traits = &home->service->traits;
     bool is_main = home->index == RMQR_MAIN_QUEUE;
-    returned->redelivered = true;
+    ledger_redelivered(returned, true);
     returned->returns += traits->quorum || !is_main;
     if (!is_main) {
         ledger_interrupted_alone(returned->content);
@@ -89,7 +99,7 @@ void queue_take_back(item *returned) {
         return;
     }
     rmqr_list *next = home->ready.next;
-    while (next != &home->ready && item_at(next)->place < returned->place)
+    while (next != &home->ready && stays_ahead(item_at(next), returned))
         next = next->next;
     rmqr_list_append(next, &returned->node);
 }

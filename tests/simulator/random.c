@@ -44,7 +44,7 @@ static void set_up(bool gentle) {
     trace("the prefetch of the program's own loop: %d", world.own_loop_prefetch);
     for (int count = world.own_loop_prefetch || one_in(2) ? 1 : some(2, 3); count > 0; count--)
         add_random_service(gentle);
-    worker_count = one_in(2) ? 1 : some(2, MOST_WORKERS);
+    worker_count = one_in(2) ? 1 : one_in(8) ? some(4, MOST_WORKERS) : some(2, 3);
     start_workers(worker_count);
 }
 

@@ -50,6 +50,10 @@ service *add_service(rmqr_queue_traits traits, const char *format, ...) {
     return added;
 }
 
+service *add_plain(const char *options) {
+    return add_service(plain_queue(one_in(2)), "%s", options);
+}
+
 void start_workers(int count) {
     for (int i = 0; i < count; i++)
         process_start(i);
@@ -58,4 +62,22 @@ void start_workers(int count) {
 void end_workers(void) {
     for (int i = 0; i < MOST_WORKERS && world.workers[i]; i++)
         process_end(world.workers[i]);
+}
+
+void start_over(uint64_t seed) {
+    end_workers();
+    world_end();
+    world_begin(seed);
+}
+
+void refuse_copies(const service *owner, int64_t duration_ms) {
+    for (queue *target = &owner->queues[RMQR_DLQ]; target < follow_up_queue(owner); target++)
+        target->full_until_ms = world.now_ms + duration_ms;
+}
+
+bool have_good_ones_succeeded(void) {
+    for (int i = world.order_count - 1; i >= 0; i--)
+        if (world.orders[i]->nature == GOOD && world.orders[i]->successes == 0)
+            return false;
+    return true;
 }

@@ -12,7 +12,7 @@
 #define SECOND ((int64_t)1000)
 #define MINUTE (60 * SECOND)
 
-enum { MOST_SERVICES = 3, MOST_WORKERS = 3, MOST_ORDERS = 20000 };
+enum { MOST_SERVICES = 3, MOST_WORKERS = 16, MOST_ORDERS = 20000 };
 
 /* A main queue, the queues around it, and how the workers are set up for it. */
 typedef struct service {
@@ -21,10 +21,16 @@ typedef struct service {
     rmqr_queue_traits traits;
     bool hides_traits; /* from the workers */
     bool keeps;        /* its handler keeps every message, and finishes it later */
+    int batch_size;    /* if not 0, kept messages wait until there are this many, */
+    int64_t batch_ms;  /* or until the first has waited this long */
     bool paused;
     int64_t outage_until_ms; /* of the handler's dependency */
     struct queue *queues;    /* as in config.queues, and then the one for follow-ups */
-    int last_started;        /* the highest order that has run */
+
+    /* What has been seen. */
+    int last_started; /* the highest order that has run */
+    int last_succeeded;
+    int largest_batch;
 } service;
 
 typedef enum {
@@ -46,21 +52,28 @@ typedef struct {
     nature nature;
     int bad_runs, follow_ups;
     int64_t run_ms, slow_ms;
-    size_t size; /* bodies of one size are identical */
+    size_t size;            /* bodies of one size are identical */
+    int earlier_deliveries; /* by a quorum queue, before the run began */
+    bool client_gone;       /* so its follow-ups are unroutable */
 
     /* The ledger's. */
     int id;
     int runs, successes, failures, crashes;
     int stored, copies, acks, dead, interrupted_alone;
-    unsigned follow_ups_stored;
+    int redeliveries;
+    unsigned follow_ups_stored, follow_ups_returned; /* a bit for each */
+    int unroutable;                                  /* dead letters of its follow-ups */
     bool worn; /* cancels have caught it on its way so often that it needs a copy */
-    int64_t succeeded_at_ms;
+    int64_t succeeded_at_ms, dead_at_ms;
 } order;
+
+enum { MOST_EVENT_TYPES = 32 };
 
 extern struct world {
     int64_t now_ms;
     rmqr_random dice;
     bool tracing, failed;
+    bool checks_unmet; /* also what the core is known not to do yet */
     char failure[512];
 
     int64_t latency_ms; /* the most, one way */
@@ -77,18 +90,22 @@ extern struct world {
     order *orders[MOST_ORDERS];
     int order_count;
     rmqr_list connections;
+    const char *awaited_words; /* in the text of an event */
 
     /* What has been seen. */
     int unfinished; /* messages in the broker, other than dead letters and follow-ups */
     int runs, copies, suspects, overtakings, timeouts, most_consumers, closed_for_holding,
         may_fall_behind;
-    int events[RMQR_EVENT_STALLED + 1];
+    int late_successes; /* first successes that came after a later order's */
+    int fanned_out;     /* follow-ups that a fanout's healthy subscriber got */
+    int events[MOST_EVENT_TYPES];
+    int awaited_events; /* that had the words */
     int64_t most_bytes; /* of bodies, in one process */
     int deaths;
     int64_t died_at_ms[64];
 } world;
 
-void world_begin(uint64_t seed, bool tracing);
+void world_begin(uint64_t seed);
 /* Frees what `allocate` and `hold` were given. */
 void world_end(void);
 

@@ -1,0 +1,249 @@
+/* What the quarantine, the breaker and the limit on kept messages may cost the healthy ones. */
+#include "simulator/scenarios.h"
+
+#include <inttypes.h>
+
+static int count_dead(void) {
+    int dead = 0;
+    for (int i = 0; i < world.order_count; i++)
+        dead += world.orders[i]->dead > 0;
+    return dead;
+}
+
+static int count_good_successes(const service *owner) {
+    int count = 0;
+    for (int i = 0; i < world.order_count; i++) {
+        const order *one = world.orders[i];
+        count += one->service == owner && one->nature == GOOD && one->successes > 0;
+    }
+    return count;
+}
+
+/*
+ * A message is near its delivery limit, and the broker does not take the copy that would save it.
+ * The worker's other queue can go on as long as one more crash would not delete that message.
+ */
+static void play_held_copy(void) {
+    enum { OTHERS = 450, REFUSED_S = 60 };
+    service *worn = add_service(plain_queue(true), "%s", "");
+    service *other = add_plain("");
+    int deliveries = one_in(4) ? 20 : (int)between(16, 18);
+    produce((order){worn, .run_ms = 10, .earlier_deliveries = deliveries}, 0);
+    for (int i = 0; i < OTHERS; i++)
+        produce((order){other, .run_ms = 10}, SECOND + i * 100);
+    if (one_in(2))
+        refuse_copies(worn, REFUSED_S * SECOND);
+    else
+        broker_alarm(REFUSED_S * SECOND);
+    start_workers(1);
+    run_for((REFUSED_S - 10) * SECOND);
+
+    int handled = count_good_successes(other);
+    bool safe = deliveries < 20;
+    if (safe)
+        figure("of the other queue's 450 handled", handled);
+    require(world.orders[0]->successes > 0 ||
+                process_state(world.workers[0], worn) == RMQR_STATE_BLOCKED,
+            "the state of the queue whose message waits is '%s'",
+            rmqr_state_name(process_state(world.workers[0], worn)));
+    require(handled == OTHERS ||
+                (!safe && process_state(world.workers[0], other) != RMQR_STATE_CONSUMING),
+            "the other queue has had %d of %d handled, and its state is '%s'", handled, OTHERS,
+            rmqr_state_name(process_state(world.workers[0], other)));
+    require_finished(MINUTE);
+    require_only_dead(GOOD);
+}
+
+/* An alarm blocks the producers too, so the messages are there before it. */
+static void play_alarm_crash(void) {
+    service *only = add_service(plain_queue(false), "threads=%d", one_in(2) ? 1 : 4);
+    produce_many((int)between(0, 50), (order){only, .run_ms = 5});
+    const order *culprit = produce((order){only, CRASHING, .run_ms = 5}, 0);
+    produce_many((int)between(0, 400), (order){only, .run_ms = 5});
+    int64_t alarm_ms = between(20, 120) * SECOND;
+    broker_alarm(alarm_ms);
+    start_workers(one_in(2) ? 1 : 2);
+    run_for(alarm_ms);
+    int in_alarm = culprit->crashes;
+    require_finished(30 * MINUTE);
+    figure("crashes in the alarm", in_alarm);
+    figure("after it", culprit->crashes - in_alarm);
+    figure("letters", culprit->dead);
+    require(culprit->crashes <= 10 && culprit->dead <= 2,
+            "%d crashes in the alarm, %d after it, and %d dead letters", in_alarm,
+            culprit->crashes - in_alarm, culprit->dead);
+    require_only_dead(CRASHING);
+}
+
+/* Each process lives long enough to finish a message or two, as under a failing liveness probe. */
+static void play_killed_often(void) {
+    int64_t run_ms = between(1, 3) * SECOND;
+    int64_t life_ms = run_ms + between(SECOND, 3 * SECOND);
+    bool regular = one_in(2);
+    produce_many(100, (order){add_plain(one_in(2) ? "" : "threads=4"), .run_ms = run_ms});
+    start_workers(1);
+    for (int kills = 0; kills < 200 && world.unfinished > 0 && !world.failed; kills++) {
+        run_for(regular ? life_ms : between(life_ms / 2, life_ms * 3 / 2));
+        process_kill(world.workers[0]);
+    }
+    require_finished(20 * MINUTE);
+    figure("dead letters", count_dead());
+    require_only_dead(GOOD);
+}
+
+static service *add_single_active(void) {
+    rmqr_queue_traits traits = plain_queue(one_in(2));
+    traits.single_active = true;
+    return add_service(traits, "%s", "");
+}
+
+static void require_good_ones_in_place(void) {
+    int copied = 0;
+    for (int i = 0; i < world.order_count; i++)
+        copied += world.orders[i]->nature == GOOD && world.orders[i]->copies > 0;
+    figure("copied", copied);
+    figure("out of order", world.late_successes);
+    require(copied == 0 && world.late_successes == 0,
+            "%d healthy messages were copied, and %d succeeded out of order", copied,
+            world.late_successes);
+}
+
+static void kill_the_active_consumer(const service *owner) {
+    const rmqr_list *consumers = &owner->queues->consumers;
+    if (!rmqr_list_empty(consumers))
+        process_kill(RMQR_ITEM(consumers->next, consumer, node)->channel->connection->process);
+}
+
+static void play_single_active_kills(void) {
+    service *only = add_single_active();
+    produce_many(300, (order){only, .run_ms = between(10, 100)});
+    start_workers((int)between(1, 3));
+    for (int64_t kills = between(1, 3); kills > 0; kills--) {
+        run_for(between(100, 2 * SECOND));
+        kill_the_active_consumer(only);
+    }
+    require_finished(2 * MINUTE);
+    require_only_dead(GOOD);
+    require_good_ones_in_place();
+}
+
+/* Keeping the order must not let a message crash the workers for ever. */
+static void play_single_active_crash(void) {
+    service *only = add_single_active();
+    produce_many((int)between(0, 100), (order){only, .run_ms = 20});
+    const order *culprit = produce((order){only, CRASHING, .run_ms = 20}, 0);
+    produce_many(100, (order){only, .run_ms = 20});
+    start_workers((int)between(1, 3));
+    require_finished(5 * MINUTE);
+    figure("crashes", culprit->crashes);
+    require(culprit->crashes <= 10, "%d crashes", culprit->crashes);
+    require_only_dead(CRASHING);
+    require_good_ones_in_place();
+}
+
+static int64_t time_good_ones(int64_t limit_ms) {
+    int64_t began_ms = world.now_ms;
+    start_workers(1);
+    require(run_until(have_good_ones_succeeded, limit_ms), "good messages wait after %" PRId64 " s",
+            limit_ms / SECOND);
+    return world.now_ms - began_ms;
+}
+
+static void require_at_most(int times, int64_t troubled_ms, int64_t plain_ms) {
+    figure("times as long", (double)troubled_ms / (double)plain_ms);
+    require(troubled_ms <= times * plain_ms, "the good ones took %" PRId64 " ms, against %" PRId64,
+            troubled_ms, plain_ms);
+}
+
+static int64_t time_busy_queue(uint64_t seed, int crashing) {
+    enum { BACKLOG = 3000 };
+    start_over(seed);
+    produce_many(BACKLOG, (order){add_plain("threads=32"), .run_ms = 500});
+    for (int i = 0; i < crashing; i++) {
+        order *chosen = world.orders[between(0, BACKLOG - 1)];
+        chosen->nature = CRASHING;
+        chosen->run_ms = between(0, 500);
+    }
+    int64_t took_ms = time_good_ones(10 * MINUTE);
+    require_finished(10 * MINUTE);
+    require_only_dead(CRASHING);
+    return took_ms;
+}
+
+static void play_busy_crashes(void) {
+    uint64_t seed = rmqr_random_next(&world.dice);
+    int64_t faultless_ms = time_busy_queue(seed, 0);
+    if (!world.failed)
+        require_at_most(2, time_busy_queue(seed, 5), faultless_ms);
+}
+
+/* The messages take turns among the workers, so that none of them sees five failures soon. */
+static void play_fleet_outage(void) {
+    service *only = add_plain("breaker_failures=5");
+    int workers = (int)between(6, MOST_WORKERS);
+    start_workers(workers);
+    run_for(SECOND);
+    produce_many(between(0, 1) ? workers : 0, (order){only, .run_ms = 10});
+    run_for(SECOND);
+    int64_t outage_ms = between(3, 10) * MINUTE;
+    only->outage_until_ms = world.now_ms + outage_ms;
+    for (int i = 0; i < 18; i++)
+        produce((order){only, .run_ms = 10}, i * outage_ms / 24);
+    require_finished(outage_ms + 5 * MINUTE);
+    figure("of 18 dead-lettered", count_dead());
+    require_only_dead(GOOD);
+}
+
+static int64_t time_beside_bad_tenant(uint64_t seed, int breaker_failures) {
+    start_over(seed);
+    service *only = add_service(plain_queue(one_in(2)), "threads=%d breaker_failures=%d",
+                                one_in(2) ? 1 : 4, breaker_failures);
+    int64_t run_ms = 2 * only->config.options.threads;
+    int64_t bad_percent = between(60, 90);
+    for (int i = 0; i < 1000; i++)
+        produce((order){only, between(1, 100) <= bad_percent ? FAILING : GOOD, .run_ms = run_ms},
+                0);
+    return time_good_ones(10 * MINUTE);
+}
+
+static void play_bad_tenant(void) {
+    uint64_t seed = rmqr_random_next(&world.dice);
+    int64_t without_ms = time_beside_bad_tenant(seed, 0);
+    if (world.failed)
+        return;
+    require_at_most(3, time_beside_bad_tenant(seed, 5), without_ms);
+    require_finished(3 * 60 * MINUTE);
+    require_only_dead(FAILING);
+}
+
+/* A batch is committed when it is full or its time is up, which in some runs is all but never. */
+static void play_batches(void) {
+    service *only = add_plain("");
+    only->keeps = true;
+    only->batch_size = (int)(one_in(2) ? between(50, 256) : between(300, 1000));
+    only->batch_ms = one_in(2) ? between(200, 5 * SECOND) : 600 * MINUTE;
+    produce_many(10 * only->batch_size, (order){only, .run_ms = 20});
+    world.awaited_words = "max_kept";
+    start_workers(1);
+    run_for(MINUTE);
+    if (only->largest_batch < only->batch_size)
+        require(only->batch_size > 256 && world.awaited_events > 0,
+                "the largest batch had %d of %d messages, and %d events named max_kept",
+                only->largest_batch, only->batch_size, world.awaited_events);
+    else
+        require(world.unfinished == 0, "%d messages are left", world.unfinished);
+    require(world.awaited_events <= 6, "%d events named max_kept", world.awaited_events);
+    require(world.runs > 256 || process_state(world.workers[0], only) != RMQR_STATE_CONSUMING,
+            "no batch is ever committed, and the state is 'consuming'");
+}
+
+const scenario protection_scenarios[] = {{"held-copy", play_held_copy, UNMET},
+                                         {"alarm-crash", play_alarm_crash, UNMET},
+                                         {"killed-often", play_killed_often, UNMET},
+                                         {"single-active-kills", play_single_active_kills, UNMET},
+                                         {"single-active-crash", play_single_active_crash, UNMET},
+                                         {"busy-crashes", play_busy_crashes, UNMET},
+                                         {"fleet-outage", play_fleet_outage, UNMET},
+                                         {"bad-tenant", play_bad_tenant, UNMET},
+                                         {"batches", play_batches, UNMET},
+                                         {NULL, NULL, 0}};
