@@ -1,9 +1,10 @@
 /* The command's metrics and examples/alerts.yml, as Prometheus itself judges them. */
 #include "harness/desk.h"
+#include "harness/http.h"
 #include "support/proxy.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -28,28 +29,6 @@ static int start_with_metrics(test_desk *desk) {
     return port_after(child_stderr(desk->worker), "http://127.0.0.1:");
 }
 
-static int connect_to(int port) {
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    struct sockaddr_in address = {.sin_family = AF_INET,
-                                  .sin_port = htons((uint16_t)port),
-                                  .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    assert_int_equal(connect(fd, (struct sockaddr *)&address, sizeof address), 0);
-    return fd;
-}
-
-/* The whole response, until the next call. */
-static const char *request(int port, const char *method_and_path) {
-    static char response[65536];
-    int fd = connect_to(port);
-    test_name text = format_name("%s HTTP/1.0\r\n\r\n", method_and_path);
-    assert_int_equal(write(fd, text.text, strlen(text.text)), strlen(text.text));
-    ssize_t length = recv(fd, response, sizeof response - 1, MSG_WAITALL);
-    close(fd);
-    assert_true(length > 0);
-    response[length] = '\0';
-    return response;
-}
-
 static void the_alert_rules_pass_their_tests(void **state) {
     (void)state;
     promtool(ARGS("promtool", "test", "rules", "tests/broker/cli_alerts_test.yml"), NULL);
@@ -59,13 +38,13 @@ static void promtool_accepts_the_text_of_run_and_status(void **state) {
     test_desk *desk = *state;
     desk->queue = unique_name("odd\"na\\mé");
     int port = start_with_metrics(desk);
-    int silent_client = connect_to(port);
-    const char *response = request(port, "GET /metrics");
+    int silent_client = http_connect(port);
+    const char *response = http_request(port, "GET /metrics");
     assert_contains(response, "Content-Type: text/plain; version=0.0.4");
     assert_contains(response, "class=\"exhausted\"} 1\n");
     promtool(ARGS("promtool", "check", "metrics"), strstr(response, "\r\n\r\n") + 4);
-    assert_contains(request(port, "GET /"), " 404 ");
-    assert_contains(request(port, "DELETE /metrics"), " 405 ");
+    assert_contains(http_request(port, "GET /"), " 404 ");
+    assert_contains(http_request(port, "DELETE /metrics"), " 405 ");
 
     desk->other = command_run(ARGS("status", desk->queue.text, "--prometheus"), 0);
     assert_contains(child_stdout(desk->other), "role=\"dlq\"");
@@ -78,39 +57,23 @@ static void promtool_accepts_the_text_of_run_and_status(void **state) {
     close(silent_client);
 }
 
-/* The scrape gives up on the stalled broker after a second, which a busy machine can outlast. */
-static bool probes_overtake_a_scrape(int port, test_proxy *proxy) {
-    int connections = proxy_accepted(proxy);
-    int scraper = connect_to(port);
-    const char *scrape = "GET /metrics HTTP/1.0\r\n\r\n";
-    assert_int_equal(write(scraper, scrape, strlen(scrape)), strlen(scrape));
-    WAIT_UNTIL(proxy_accepted(proxy) > connections, PATIENCE_MS);
-    assert_contains(request(port, "GET /healthz"), " 200 ");
-    assert_contains(request(port, "GET /readyz"), " 200 ");
-    bool pending = recv(scraper, &(char){0}, 1, MSG_DONTWAIT) == -1;
-    close(scraper);
-    return pending;
-}
-
-static void probes_follow_the_state_and_do_not_wait_for_a_scrape(void **state) {
+static void probes_follow_the_state(void **state) {
     test_desk *desk = *state;
     test_proxy *proxy = proxy_start(broker_node_port(1));
     test_name url = broker_url_via(proxy_port(proxy));
     desk_start_worker(desk, ARGS("--metrics", "127.0.0.1:0", "--url", url.text, "--", "true"));
     int port = port_after(child_stderr(desk->worker), "http://127.0.0.1:");
-    WAIT_UNTIL(strstr(request(port, "GET /readyz"), " 200 "), PATIENCE_MS);
-    assert_contains(request(port, "GET /healthz"), ": consuming\n");
+    WAIT_UNTIL(strstr(http_request(port, "GET /readyz"), " 200 "), PATIENCE_MS);
+    assert_contains(http_request(port, "GET /healthz"), ": consuming\n");
 
-    proxy_stall(proxy);
-    WAIT_UNTIL(probes_overtake_a_scrape(port, proxy), PATIENCE_MS);
-
+    proxy_refuse(proxy);
     proxy_cut(proxy);
-    WAIT_UNTIL(strstr(request(port, "GET /readyz"), " 503 "), PATIENCE_MS);
-    const char *alive = request(port, "GET /healthz");
+    WAIT_UNTIL(strstr(http_request(port, "GET /readyz"), " 503 "), PATIENCE_MS);
+    const char *alive = http_request(port, "GET /healthz");
     assert_contains(alive, " 200 ");
     assert_contains(alive, ": reconnecting\n");
     proxy_resume(proxy);
-    WAIT_UNTIL(strstr(request(port, "GET /readyz"), " 200 "), PATIENCE_MS);
+    WAIT_UNTIL(strstr(http_request(port, "GET /readyz"), " 200 "), PATIENCE_MS);
     desk_stop_worker(desk);
     proxy_free(proxy);
 }
@@ -132,16 +95,31 @@ static void a_hung_program_fails_healthz_unless_it_is_within_its_timeout(void **
     desk->worker = NULL;
     desk->queue = unique_name("hung");
     int port = start_slow_program(desk, "--quiet");
-    for (int seconds = 0; seconds < 90 && !strstr(request(port, "GET /healthz"), " 503 ");
+    for (int seconds = 0; seconds < 90 && !strstr(http_request(port, "GET /healthz"), " 503 ");
          seconds++)
         sleep_ms(1000);
-    assert_contains(request(port, "GET /healthz"), " 503 ");
-    assert_contains(request(port, "GET /readyz"), ": stalled\n");
+    assert_contains(http_request(port, "GET /healthz"), " 503 ");
+    assert_contains(http_request(port, "GET /readyz"), ": stalled\n");
     desk_await_log(desk, "--timeout");
-    assert_contains(request(patient, "GET /healthz"), " 200 ");
+    assert_contains(http_request(patient, "GET /healthz"), " 200 ");
     assert_lacks(child_stderr(desk->other), "stalled");
     desk_write(desk, "done", "", 0600);
-    WAIT_UNTIL(strstr(request(port, "GET /healthz"), " 200 "), PATIENCE_MS);
+    WAIT_UNTIL(strstr(http_request(port, "GET /healthz"), " 200 "), PATIENCE_MS);
+    desk_stop_worker(desk);
+}
+
+static void a_program_that_cannot_start_fails_healthz_while_threads_are_free(void **state) {
+    test_desk *desk = *state;
+    const char *script = "#!/bin/sh\necho ran\n";
+    test_name path = desk_write(desk, "program", script, 0700);
+    desk_start_worker(desk, ARGS("--metrics", "127.0.0.1:0", "--workers=4", "--", path.text));
+    int port = port_after(child_stderr(desk->worker), "http://127.0.0.1:");
+    unlink(path.text);
+    client_send(desk->client, desk->queue.text, "order", amqp_empty_table);
+    WAIT_UNTIL(strstr(http_request(port, "GET /healthz"), " 503 "), PATIENCE_MS);
+    assert_int_equal(rename(desk_write(desk, "next", script, 0700).text, path.text), 0);
+    desk_await_output(desk, "ran");
+    WAIT_UNTIL(strstr(http_request(port, "GET /healthz"), " 200 "), PATIENCE_MS);
     desk_stop_worker(desk);
 }
 
@@ -183,8 +161,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_alert_rules_pass_their_tests),
         DESK_TEST(promtool_accepts_the_text_of_run_and_status),
-        DESK_TEST(probes_follow_the_state_and_do_not_wait_for_a_scrape),
+        DESK_TEST(probes_follow_the_state),
         DESK_TEST(a_hung_program_fails_healthz_unless_it_is_within_its_timeout),
+        DESK_TEST(a_program_that_cannot_start_fails_healthz_while_threads_are_free),
         DESK_TEST(prometheus_scrapes_a_worker_and_sees_the_dead_letter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

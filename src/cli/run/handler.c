@@ -20,6 +20,8 @@
 /* Codes as timeout(1) and shells give them. */
 enum { CODE_TIMEOUT = 124, CODE_NOT_LOADED = 127, CODE_SIGNAL = 128 };
 enum { FIRST_PAUSE_US = 25 };
+/* How long a killed program may take to go. One that is stuck in the kernel outlives SIGKILL. */
+enum { KILL_MS = 5000 };
 enum { LINE_SIZE = 4096, TICK_MS = 100, RESTART_MS = 500, COMPLAIN_EVERY = 60000 / RESTART_MS };
 
 /* One run of the program. */
@@ -128,6 +130,7 @@ static bool run_once(attempt *run, run_problem *problem) {
     /* Counted before the flag is read, so that run_handler_abandon misses no program. */
     handler->running++;
     run->queue->running++;
+    run->queue->started_ms = run_now_ms();
     int failure = handler->abandoned ? -1
                                      : run_spawn(&run->child, handler->args->program,
                                                  run->queue->name, run->message);
@@ -180,9 +183,11 @@ static int handle(rmqr_message *message, void *context) {
         bool ran = run_once(&run, &problem);
         if (ran) {
             handler->waiting -= tries > 0;
+            queue->waiting -= tries > 0;
             return conclude(&run);
         }
         handler->waiting += tries == 0;
+        queue->waiting += tries == 0;
         if (tries % COMPLAIN_EVERY == 0)
             run_log_about(handler->args, queue->name, message, "cannot_start",
                           "messages wait until the program can be started: %s", problem.text);
@@ -190,13 +195,20 @@ static int handle(rmqr_message *message, void *context) {
     }
 }
 
-/* The library does not know of --timeout, and takes a slow program for one that hangs. */
+/*
+ * The library does not know of --timeout, and takes a slow program for one that hangs. A handler
+ * can still outlast the timeout, if its program cannot be killed or the log takes no more lines.
+ */
 static bool is_only_slow(const run_queue *queue) {
-    return queue->running > 0 && cli_has(queue->handler->args, "timeout");
+    const cli_args *args = queue->handler->args;
+    return queue->running > 0 && cli_has(args, "timeout") &&
+           run_now_ms() - queue->started_ms < cli_integer(args, "timeout", 0) + KILL_MS;
 }
 
 rmqr_state run_queue_state(const run_queue *queue, const rmqr_worker *worker) {
     rmqr_state state = rmqr_worker_state(worker, queue->name);
+    if (state != RMQR_STATE_STOPPING && queue->waiting > 0 && queue->running == 0)
+        return RMQR_STATE_STALLED;
     return state == RMQR_STATE_STALLED && is_only_slow(queue) ? RMQR_STATE_CONSUMING : state;
 }
 
@@ -220,7 +232,6 @@ void run_handler_install(run_queue *queue, rmqr_options *options) {
 
 void run_handler_abandon(run_handler *handler) {
     handler->abandoned = true;
-    /* Bounded, since a process that is stuck in the kernel outlives even SIGKILL. */
-    for (int ticks = 0; handler->running > 0 && ticks < 50; ticks++)
+    for (int ticks = 0; handler->running > 0 && ticks < KILL_MS / TICK_MS; ticks++)
         poll(NULL, 0, TICK_MS);
 }

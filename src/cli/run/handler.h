@@ -17,13 +17,17 @@ typedef struct {
 typedef struct {
     run_handler *handler;
     const char *name;
-    atomic_int running; /* programs */
+    atomic_int running, waiting; /* this queue's share of the handler's */
+    _Atomic int64_t started_ms;  /* of its latest program */
 } run_queue;
 
 /* Sets the handler, the log, and the exit code that means poison. */
 void run_handler_install(run_queue *queue, rmqr_options *options);
 
-/* As rmqr_worker_state, but a program that is within its --timeout is no stall. */
+/*
+ * As rmqr_worker_state, but a program that cannot be started is a stall, and one that is within its
+ * --timeout is not.
+ */
 rmqr_state run_queue_state(const run_queue *queue, const rmqr_worker *worker);
 
 /*

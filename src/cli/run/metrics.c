@@ -10,7 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_CLIENTS = 64, IDLE_TIMEOUT_S = 10 };
+/* The server's own limit leaves room for clients that have been cut off and are not yet gone. */
+enum { MAX_CONNECTIONS = 3 * RUN_MAX_CLIENTS, IDLE_TIMEOUT_S = 10 };
 
 /* Splits HOST:PORT or [HOST]:PORT, and returns the port or NULL. */
 static const char *split_address(const char *address, char host[NI_MAXHOST]) {
@@ -29,7 +30,7 @@ static int listen_on(const struct addrinfo *address, int *listener) {
     if (fd < 0)
         return errno;
     if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
-        bind(fd, address->ai_addr, address->ai_addrlen) != 0 || listen(fd, MAX_CLIENTS) != 0) {
+        bind(fd, address->ai_addr, address->ai_addrlen) != 0 || listen(fd, SOMAXCONN) != 0) {
         int failure = errno;
         close(fd);
         return failure;
@@ -39,7 +40,10 @@ static int listen_on(const struct addrinfo *address, int *listener) {
 }
 
 int run_metrics_listen(run_metrics *metrics, const cli_args *args) {
-    *metrics = (run_metrics){.listener = -1, .args = args, .scraping = PTHREAD_MUTEX_INITIALIZER};
+    *metrics = (run_metrics){.listener = -1,
+                             .args = args,
+                             .admitting = PTHREAD_MUTEX_INITIALIZER,
+                             .scraping = PTHREAD_MUTEX_INITIALIZER};
     const char *address = cli_text(args, "metrics");
     if (!address)
         return CLI_OK;
@@ -113,7 +117,10 @@ static enum MHD_Result answer_probe(const run_metrics *metrics, struct MHD_Conne
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
                               const char *method, const char *version, const char *upload,
                               size_t *upload_size, void **request) {
-    (void)version, (void)upload, (void)upload_size, (void)request;
+    (void)version;
+    (void)upload;
+    (void)upload_size;
+    (void)request;
     bool scrape = strcmp(path, "/metrics") == 0;
     bool readiness = strcmp(path, "/readyz") == 0;
     if (!scrape && !readiness && strcmp(path, "/healthz") != 0)
@@ -122,6 +129,37 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
         return respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET\n");
     return scrape ? answer_scrape(context, connection)
                   : answer_probe(context, connection, readiness);
+}
+
+static void forget_client(run_metrics *metrics, int client) {
+    size_t kept = 0;
+    for (size_t i = 0; i < metrics->client_count; i++)
+        if (metrics->clients[i] != client)
+            metrics->clients[kept++] = metrics->clients[i];
+    metrics->client_count = kept;
+}
+
+/* The oldest client makes way for a new one, so that slow ones cannot shut out a probe. */
+static void admit_client(run_metrics *metrics, int client) {
+    if (metrics->client_count == RUN_MAX_CLIENTS) {
+        shutdown(metrics->clients[0], SHUT_RDWR);
+        forget_client(metrics, metrics->clients[0]);
+    }
+    metrics->clients[metrics->client_count++] = client;
+}
+
+/* The server tells of a client's end before it closes the socket. */
+static void track_client(void *context, struct MHD_Connection *connection, void **client_context,
+                         enum MHD_ConnectionNotificationCode change) {
+    (void)client_context;
+    run_metrics *metrics = context;
+    int client = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    pthread_mutex_lock(&metrics->admitting);
+    if (change == MHD_CONNECTION_NOTIFY_STARTED)
+        admit_client(metrics, client);
+    else
+        forget_client(metrics, client);
+    pthread_mutex_unlock(&metrics->admitting);
 }
 
 /* With the address as bound, which tells a user who asked for port 0 what they got. */
@@ -148,8 +186,9 @@ int run_metrics_serve(run_metrics *metrics, const rmqr_worker *worker, const run
     metrics->server = MHD_start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0, NULL, NULL,
         answer, metrics, MHD_OPTION_LISTEN_SOCKET, metrics->listener, MHD_OPTION_CONNECTION_LIMIT,
-        (unsigned)MAX_CLIENTS, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S,
-        MHD_OPTION_THREAD_STACK_SIZE, RUN_STACK_SIZE, MHD_OPTION_END);
+        (unsigned)MAX_CONNECTIONS, MHD_OPTION_NOTIFY_CONNECTION, track_client, metrics,
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S, MHD_OPTION_THREAD_STACK_SIZE,
+        RUN_STACK_SIZE, MHD_OPTION_END);
     if (metrics->server)
         log_address(metrics->args, metrics->listener);
     metrics->listener = -1;

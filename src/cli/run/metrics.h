@@ -10,12 +10,18 @@
 /* For our threads that call the library, since musl's default is only 128 KiB. */
 #define RUN_STACK_SIZE ((size_t)8 << 20)
 
+enum { RUN_MAX_CLIENTS = 128 };
+
 typedef struct {
     int listener; /* -1 without --metrics, and once the server owns it */
     struct MHD_Daemon *server;
     const cli_args *args;
     const rmqr_worker *worker;
     const run_queue *queues; /* one for each operand */
+
+    pthread_mutex_t admitting;    /* guards the next two */
+    int clients[RUN_MAX_CLIENTS]; /* sockets, from the oldest */
+    size_t client_count;
 
     pthread_mutex_t scraping; /* held during a scrape, and guards its result */
     atomic_uint scrapes;      /* that have finished */
