@@ -25,8 +25,9 @@
  *   - any other pointer that a call returns belongs to the library;
  *   - enums gain values, and structs that the library hands out gain fields at their end.
  *
- * The library prints nothing unasked, installs no signal handler and never exits. Its threads block
- * asynchronous signals and do not survive fork(): create engines and workers after forking.
+ * The library prints warnings to stderr until you set an event callback. It installs no signal
+ * handler and never exits. Its threads block asynchronous signals and do not survive fork(): create
+ * engines and workers after forking.
  */
 #ifndef RMQRETRY_H
 #define RMQRETRY_H
@@ -296,6 +297,10 @@ RMQR_API void rmqr_options_set_handler(rmqr_options *options, rmqr_handler handl
 /* Default: every failure is transient. */
 RMQR_API void rmqr_options_set_classifier(rmqr_options *options, rmqr_classifier classifier,
                                           void *context);
+/*
+ * By default, warnings and errors go to stderr, and retries do not. That never blocks or raises a
+ * signal: a line that stderr cannot take is dropped. A NULL callback silences the library.
+ */
 RMQR_API void rmqr_options_set_event_callback(rmqr_options *options, rmqr_event_callback callback,
                                               void *context);
 /*

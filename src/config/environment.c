@@ -1,5 +1,6 @@
 /* Options from the environment. */
 #include "base/error.h"
+#include "base/warning.h"
 #include "config/table.h"
 
 #include <stdio.h>
@@ -69,7 +70,9 @@ void rmqr_options_report_unread(rmqr_options *options) {
     rmqr_error line;
     rmqr_error_set(&line, RMQR_OK, "these variables name no option, and are ignored: %s",
                    options->unread_variables);
-    *options->unread_variables = '\0';
+    /* A callback that is set later hears of them too. */
+    if (options->on_event != rmqr_print_warning)
+        *options->unread_variables = '\0';
     options->on_event(&(rmqr_event){.type = RMQR_EVENT_WARNING,
                                     .name = "warning",
                                     .text = line.text,

@@ -1,5 +1,6 @@
 /* The C setters. */
 #include "base/error.h"
+#include "base/warning.h"
 #include "config/table.h"
 
 #include <stdlib.h>
@@ -20,6 +21,7 @@ rmqr_options *rmqr_options_new(const char *url, const char *queue) {
                                     .max_delay_ms = RMQR_UNSET,
                                     .jitter = RMQR_UNSET,
                                     .lanes_per_delay = 4};
+    options->on_event = rmqr_print_warning;
     options->declare = true;
     options->heartbeat_s = 30;
     options->network_timeout_ms = 10000;

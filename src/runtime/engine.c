@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "base/warning.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,7 +67,7 @@ static rmqr_status configure(rmqr_engine *engine, const rmqr_options *options,
     if (!options->handler && options->policy.immediate_retries > 0)
         return rmqr_error_set(error, RMQR_E_INVALID, "%s needs option handler",
                               RMQR_OPTION(options, "immediate_retries"));
-    if (first && !options->on_event) {
+    if (first && (!options->on_event || options->on_event == rmqr_print_warning)) {
         config->options.on_event = first->context.config.options.on_event;
         config->options.event_context = first->context.config.options.event_context;
     }

@@ -88,6 +88,7 @@ void cli_apply_flags(rmqr_options *options, const cli_args *args, const cli_flag
 
 rmqr_options *cli_options_new(const cli_args *args, const char *queue) {
     rmqr_options *options = cli_must(rmqr_options_new(NULL, queue));
+    rmqr_options_set_event_callback(options, NULL, NULL); /* each command prints its own way */
     cli_apply_flags(options, args, &cli_connection_flags);
     char *urls = cli_urls(args);
     set_option(options, "url", urls);
