@@ -96,7 +96,7 @@ static void report_breaker(rmqr_inbox *inbox) {
 static void tell_breaker(rmqr_inbox *inbox, rmqr_message *message) {
     bool was_open = inbox->breaker.open;
     inbox->probing &= !message->probe;
-    if (message->code == 0) {
+    if (message->result == RMQR_SUCCEEDED) {
         rmqr_breaker_succeeded(&inbox->breaker, message->probe);
     } else if (!message->poison) {
         amqp_bytes_t id = message->history.failure_id;
@@ -119,9 +119,9 @@ static void conclude(rmqr_message *message) {
     inbox->running_count--;
     inbox->progress_at_ms = inbox->core->now_ms;
     rmqr_flow_handled(inbox, inbox->core->now_ms - message->started_ms);
-    if (message->code == 0)
+    if (message->result == RMQR_SUCCEEDED)
         rmqr_count(inbox->context, RMQR_COUNT_SUCCEEDED, 1);
-    if (message->code != 0 || !rmqr_list_empty(&message->copies)) {
+    if (message->result != RMQR_SUCCEEDED || !rmqr_list_empty(&message->copies)) {
         rmqr_plan_result(message);
         rmqr_quarantine_free_slot(message, false);
         rmqr_inbox_copy(message);
@@ -133,6 +133,7 @@ static void conclude(rmqr_message *message) {
 
 static void fail_as_late(rmqr_message *message) {
     rmqr_message_drop_copies(message);
+    message->result = RMQR_FAILED;
     message->poison = false;
     message->retry_after_ms = 0;
     message->code = rmqr_fail(message, ETIMEDOUT, "the handler timed out after %" PRId64 " ms",
@@ -148,7 +149,7 @@ static void release(rmqr_message *message) {
         rmqr_message_destroy(message);
         return;
     }
-    if (inbox->core->now_ms >= message->deadline_ms)
+    if (message->result == RMQR_UNJUDGED || inbox->core->now_ms >= message->deadline_ms)
         fail_as_late(message);
     conclude(message);
 }

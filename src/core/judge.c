@@ -64,8 +64,6 @@ void rmqr_message_finish(rmqr_message *message, int code) {
     /* A late result is ignored, and the classifier's context may be gone by then. */
     if (!core->ended && rmqr_message_time_left_ms(message) > 0)
         rmqr_judge(message, code);
-    else
-        message->code = ETIMEDOUT;
     core->driver->finish(core, message);
 }
 
@@ -97,15 +95,17 @@ void rmqr_judge(rmqr_message *message, int code) {
         message->code =
             rmqr_fail(message, EMSGSIZE, "a follow-up cannot be sent: %s", message->emit_failure);
     }
-    if (message->code != 0)
+    message->result = message->code == 0 ? RMQR_SUCCEEDED : RMQR_FAILED;
+    if (message->result == RMQR_FAILED)
         rmqr_message_drop_copies(message);
 }
 
 bool rmqr_take_immediate_retry(rmqr_message *message) {
-    if (message->code == 0 || message->poison || message->retry_after_ms > 0 ||
+    if (message->result != RMQR_FAILED || message->poison || message->retry_after_ms > 0 ||
         message->history.retry_count > 0 || message->tries == message->immediate_retries)
         return false;
     message->tries++;
+    message->result = RMQR_UNJUDGED;
     message->reason[0] = '\0';
     message->emit_failure = NULL;
     return true;

@@ -20,6 +20,9 @@ typedef enum {
     RMQR_STAGE_TIMED_OUT /* a stand-in has taken its place, and it only waits to be freed */
 } rmqr_stage;
 
+/* What came of a handler's run. Zero is no success, so that a forgotten case cannot ack. */
+typedef enum { RMQR_UNJUDGED, RMQR_SUCCEEDED, RMQR_FAILED } rmqr_result;
+
 /* One thing to publish for a message: its own copy, or a follow-up. */
 typedef struct {
     rmqr_publication publication; /* its node is also the copy's place in any other list */
@@ -44,7 +47,8 @@ struct rmqr_message {
     int immediate_retries;
     bool retries_left;
     bool kept;
-    int code;
+    rmqr_result result;
+    int code; /* of a failure */
     bool poison;
     int64_t retry_after_ms;
     rmqr_list copies;         /* until the outbox takes them */

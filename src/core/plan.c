@@ -13,7 +13,7 @@ static void make_id(char id[RMQR_ID_SIZE], uint64_t bits) {
 static rmqr_plan *begin(rmqr_message *message, rmqr_purpose purpose, const rmqr_spent *spent) {
     rmqr_context *context = message->context;
     rmqr_plan *plan = &message->plan;
-    bool failed = message->code != 0;
+    bool failed = message->result == RMQR_FAILED;
     plan->purpose = purpose;
     plan->queue = RMQR_DLQ;
     plan->optional = false;
@@ -49,7 +49,7 @@ static void delay_briefly(rmqr_plan *plan, const rmqr_lanes *lanes) {
 void rmqr_plan_result(rmqr_message *message) {
     const rmqr_config *config = &message->context->config;
     rmqr_spent spent = rmqr_message_spent(message);
-    if (message->code == 0) {
+    if (message->result == RMQR_SUCCEEDED) {
         begin(message, RMQR_FOR_FOLLOW_UPS, &spent);
         return;
     }

@@ -24,7 +24,7 @@ rmqr_kit_entry *rmqr_kit_record(rmqr_kit *kit, const rmqr_message *message, rmqr
                                       .at_ms = kit->now_ms - RMQR_KIT_EPOCH_MS,
                                       .message = entry->message};
     /* Another thread may be writing the result of a message that is kept. */
-    if (outcome != RMQR_PENDING && message->code != 0) {
+    if (outcome != RMQR_PENDING && message->result == RMQR_FAILED) {
         entry->result.code = message->code;
         memcpy(entry->reason, message->reason, strlen(message->reason) + 1);
     }

@@ -87,6 +87,7 @@ static rmqr_outcome submit(settlement *call, rmqr_message *judged) {
     rmqr_list_splice(&message->copies, &judged->copies);
     *call->pending = message;
     message->tries = judged->tries;
+    message->result = judged->result;
     message->code = judged->code;
     message->poison = judged->poison;
     message->retry_after_ms = judged->retry_after_ms;
@@ -126,8 +127,8 @@ rmqr_outcome rmqr_dispatch(rmqr_engine *engine, amqp_connection_state_t connecti
     rmqr_message message;
     borrow(&call, &message, &content);
     rmqr_run_handler(&message);
-    rmqr_count(&engine->context, RMQR_COUNT_SUCCEEDED, message.code == 0);
-    bool safe = message.code == 0 && rmqr_list_empty(&message.copies);
+    rmqr_count(&engine->context, RMQR_COUNT_SUCCEEDED, message.result == RMQR_SUCCEEDED);
+    bool safe = message.result == RMQR_SUCCEEDED && rmqr_list_empty(&message.copies);
     return safe ? ack(&call, RMQR_DONE) : submit(&call, &message);
 }
 
