@@ -22,14 +22,28 @@ static void on_message(void *context, const rmqr_arrival *arrival) {
     rmqr_content_release(arrival->content);
 }
 
-static rmqr_status mark_all(pruning *state, rmqr_error *error) {
-    for (size_t consumer = 0; consumer < state->count * RMQR_PRUNE_CONSUMERS; consumer++) {
-        const char *name = state->names[consumer / RMQR_PRUNE_CONSUMERS];
-        if (rmqr_link_consume(&state->link, name, (uint32_t)consumer, 1))
-            return rmqr_error_set(error, state->link.error.status, "cannot mark queue '%s': %s",
-                                  name, state->link.error.text);
+/* Marks that are lost with their channel show as missing consumers before the delete. */
+static void ignore(void *context, amqp_channel_t channel, const amqp_method_t *method) {
+    (void)context;
+    (void)channel;
+    (void)method;
+}
+
+/* Each queue has a channel, because a broker may allow only ten consumers on one. */
+static rmqr_status mark(rmqr_link *link, const char *name, size_t queue, rmqr_error *error) {
+    amqp_channel_t channel = (amqp_channel_t)(RMQR_FIRST_QUEUE_CHANNEL + queue);
+    amqp_basic_qos_t qos = {.prefetch_count = 1};
+    rmqr_error cause;
+    rmqr_status status = rmqr_link_call(link, channel, AMQP_BASIC_QOS_METHOD, &qos, NULL, &cause);
+    for (size_t i = 0; !status && i < RMQR_PRUNE_CONSUMERS; i++) {
+        char tag[32];
+        amqp_basic_consume_t consume = {
+            .queue = amqp_cstring_bytes(name),
+            .consumer_tag = rmqr_consumer_tag(tag, (uint32_t)(queue * RMQR_PRUNE_CONSUMERS + i))};
+        status = rmqr_link_call(link, channel, AMQP_BASIC_CONSUME_METHOD, &consume, NULL, &cause);
     }
-    return RMQR_OK;
+    return status ? rmqr_error_set(error, status, "cannot mark queue '%s': %s", name, cause.text)
+                  : RMQR_OK;
 }
 
 /* On the connection that holds the marks, so that nothing is deleted once they are gone. */
@@ -71,8 +85,12 @@ rmqr_status rmqr_queues_prune(const rmqr_options *options, const char *const *na
         return rmqr_error_no_memory(error);
     rmqr_link_init(&state.link, options, "pruning",
                    (rmqr_listener){.on_message = on_message, .context = &state});
-    status = rmqr_link_open(&state.link) ? rmqr_error_copy(error, &state.link.error)
-                                         : mark_all(&state, error);
+    state.link.queue_channels = (int)count;
+    state.link.on_queue_method = ignore;
+    if (rmqr_link_open(&state.link))
+        status = rmqr_error_copy(error, &state.link.error);
+    for (size_t i = 0; !status && i < count; i++)
+        status = mark(&state.link, names[i], i, error);
     for (size_t i = 0; !status && i < count; i++)
         if (may_delete(names[i], context))
             status = delete_one(&state, i, error);

@@ -56,8 +56,8 @@ static void only_what_is_empty_and_unused_goes(void **state) {
     desk_await_statistic(desk, "orders.retry.50", "messages", 3);
 }
 
-/* As release 1 logs in: with a name, and no claim. */
-static amqp_connection_state_t connect_as_release_1(const test_desk *desk) {
+/* As a publisher of copies that does not list its retry queues. */
+static amqp_connection_state_t connect_without_claim(const test_desk *desk) {
     amqp_connection_state_t connection = amqp_new_connection();
     assert_int_equal(
         amqp_socket_open(amqp_tcp_socket_new(connection), "127.0.0.1", broker_node_port(1)), 0);
@@ -78,8 +78,8 @@ static void where_it_cannot_know_it_refuses(void **state) {
     test_name url = broker_url_as(user.text, "secret", desk->vhost.text);
     expect_refusal(desk, ARGS("prune", "orders", "--yes", "--url", url.text), "tag 'monitoring'");
 
-    amqp_connection_state_t other = connect_as_release_1(desk);
-    expect_refusal(desk, ARGS("prune", "orders", "--yes"), "is of version 1.0");
+    amqp_connection_state_t other = connect_without_claim(desk);
+    expect_refusal(desk, ARGS("prune", "orders", "--yes"), "does not list its retry queues");
     plain_close(other);
 
     other = plain_connect(desk->url.text);
@@ -99,10 +99,10 @@ static void start_prune_and_stop_it(test_desk *desk) {
     child_signal(desk->worker, SIGSTOP);
 }
 
-static void a_release_1_worker_that_starts_meanwhile_stops_it(void **state) {
+static void a_worker_with_no_claim_that_starts_meanwhile_stops_it(void **state) {
     test_desk *desk = *state;
     start_prune_and_stop_it(desk);
-    amqp_connection_state_t worker = connect_as_release_1(desk);
+    amqp_connection_state_t worker = connect_without_claim(desk);
     child_signal(desk->worker, SIGCONT);
     command_finish(desk->worker, 1);
     assert_true(exists(desk, "orders.retry.100"));
@@ -154,13 +154,49 @@ static void a_message_that_turns_up_saves_the_queue(void **state) {
     WAIT_UNTIL(client_depth(desk->client, "orders.retry.3600000") == 1, PATIENCE_MS);
 }
 
+/* The most on any channel, or 0 until the API lists all the marks on three queues. */
+static json_int_t consumers_on_a_channel(const test_desk *desk) {
+    json_t *all = api_call("GET", format_name("consumers/%s", desk->vhost.text).text, NULL);
+    json_int_t most = 0;
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        json_int_t sharing = 0;
+        for (size_t j = 0; j < json_array_size(all); j++)
+            sharing += json_equal(json_object_get(json_array_get(all, i), "channel_details"),
+                                  json_object_get(json_array_get(all, j), "channel_details"));
+        most = sharing > most ? sharing : most;
+    }
+    bool whole = json_array_size(all) == (size_t)3 * RMQR_PRUNE_CONSUMERS;
+    json_decref(all);
+    return whole ? most : 0;
+}
+
+static bool count_consumers_and_agree(const char *name, void *desk) {
+    if (strcmp(name, "orders.retry.1") == 0)
+        WAIT_UNTIL(consumers_on_a_channel(desk) == RMQR_PRUNE_CONSUMERS, PATIENCE_MS);
+    return true;
+}
+
+/* Amazon MQ allows ten. */
+static void a_channel_has_the_marks_of_only_one_queue(void **state) {
+    test_desk *desk = *state;
+    desk_run(desk, ARGS("declare", "orders", ONLY("1ms,2ms,3ms")), 0);
+    rmqr_options *options = rmqr_options_new(desk->url.text, "orders");
+    assert_int_equal(rmqr_queues_prune(options,
+                                       ARGS("orders.retry.1", "orders.retry.2", "orders.retry.3"),
+                                       3, count_consumers_and_agree, desk, NULL),
+                     RMQR_OK);
+    rmqr_options_free(options);
+    assert_false(exists(desk, "orders.retry.3"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         DESK_TEST_IN_VHOST(only_what_is_empty_and_unused_goes),
         DESK_TEST_IN_VHOST(where_it_cannot_know_it_refuses),
-        DESK_TEST_IN_VHOST(a_release_1_worker_that_starts_meanwhile_stops_it),
+        DESK_TEST_IN_VHOST(a_worker_with_no_claim_that_starts_meanwhile_stops_it),
         DESK_TEST_IN_VHOST(a_worker_that_starts_meanwhile_waits_and_loses_nothing),
         DESK_TEST_IN_VHOST(a_message_that_turns_up_saves_the_queue),
+        DESK_TEST_IN_VHOST(a_channel_has_the_marks_of_only_one_queue),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

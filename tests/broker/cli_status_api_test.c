@@ -143,6 +143,7 @@ static void the_login_is_that_of_either_url_and_no_error_shows_a_password(void *
     test_name wrong = format_name("http://%s:hunter2@%s", user.text, host);
     test_name unescaped = format_name("http://%s:5/hunter2@%s", user.text, host);
     test_name elsewhere = broker_url_as("guest", "guest", "no-such-vhost");
+    test_name swapped = desk_write(desk, "login", "hunter2\nguest\n", 0600);
     desk_run(desk, ARGS("status", "--url", url.text), 1);
     assert_contains(child_stderr(desk->last), "the tag 'monitoring'");
     api_set_user(user.text, "hunter2/é@", "management");
@@ -152,6 +153,7 @@ static void the_login_is_that_of_either_url_and_no_error_shows_a_password(void *
     } cases[] = {
         {0, "no queues", {"status", "--url", url.text}},
         {0, "no queues", {"status", "--api", own.text}},
+        {1, "refused the AMQP login", {"status", "--credentials-file", swapped.text}},
         {1, "HTTP 401", {"status", "--api", wrong.text}},
         {2, "must be of the form", {"status", "--api", unescaped.text}},
         {2, "must be of the form", {"status", "--api", wrong.text + strlen("http://")}},

@@ -121,12 +121,35 @@ static void a_refused_login_quotes_no_line_of_the_file(void **state) {
     }
 }
 
+/* This broker's API takes no passwords. */
+static void the_api_is_sent_the_token_as_a_bearer_token(void **state) {
+    test_desk *desk = *state;
+    char *token = token_signed("{\"sub\":\"on-call\",\"aud\":[\"mq\"],\"exp\":9999999999,"
+                               "\"scope\":[\"mq.tag:management\",\"mq.configure:*/*\","
+                               "\"mq.read:*/*\",\"mq.write:*/*\"]}");
+    test_name path = desk_write(desk, "token", token, 0600);
+    test_name in_url = format_name("http://:%s@%s", token, api_url() + strlen("http://"));
+    free(token);
+    desk_bury(desk, "order-1", "poison", "bad");
+    desk_expect_output(
+        ARGS("list", desk->dlq.text, "--api", api_url(), "--credentials-file", path.text), 0,
+        "order-1");
+    desk_expect_output(ARGS("status", "--api", in_url.text), 0, desk->queue.text);
+
+    write_token(desk, 3600, 0);
+    desk->last =
+        command_run(ARGS("status", "--api", api_url(), "--credentials-file", path.text), 1);
+    assert_contains(child_stderr(desk->last), "its scopes give the tag 'monitoring'");
+    assert_lacks(child_stderr(desk->last), "eyJ");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ONE_WAY(a_token_is_renewed_on_the_same_connection, WAY_WORKER),
         ONE_WAY(a_token_is_renewed_under_tls, WAY_WORKER),
         DESK_TEST(the_command_says_that_its_token_expired_and_takes_the_next),
         DESK_TEST(a_token_that_cannot_be_used_is_explained),
+        DESK_TEST(the_api_is_sent_the_token_as_a_bearer_token),
         DESK_TEST(a_refused_login_quotes_no_line_of_the_file),
     };
     return cmocka_run_group_tests(tests, trust_our_key, NULL);

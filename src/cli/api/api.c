@@ -15,6 +15,10 @@ struct cli_api {
     char *user, *vhost, *amqp_user;
     char *error;
     char curl_error[CURL_ERROR_SIZE];
+    int64_t timeout_ms;
+    char *who; /* for errors: a credentials file may have the password in the user's place */
+    bool shares_login;
+    bool sends_token;
     bool past_last_page;
 };
 
@@ -23,7 +27,8 @@ const cli_flag_group cli_api_flags = {
     (const cli_flag[]){
         {"api", CLI_TEXT, "URL",
          .help = "http[s]://[user:password@]host:port of the management plugin; with no user, that "
-                 "of --url logs in (default: $RMQRETRY_API, else the API is not used)"},
+                 "of --url logs in, and an OAuth 2 token is sent as a Bearer token (default: "
+                 "$RMQRETRY_API, else the API is not used)"},
         {"api-ca-file", CLI_TEXT, "FILE",
          .help =
              "the authorities to trust for https, as PEM (default: --ca-file, else the system's)"},
@@ -71,12 +76,27 @@ static bool read_url(cli_api *api, const char *text, char **password) {
     return api->address;
 }
 
+/* A JSON Web Token has three parts, of which the first is a JSON object in base64. */
+static bool is_token(const char *user, const char *password) {
+    return !*user ||
+           (strncmp(password, "eyJ", 3) == 0 && strchr(password, '.') != strrchr(password, '.'));
+}
+
+static void send_token(cli_api *api, bool token) {
+    api->sends_token = token;
+    curl_easy_setopt(api->curl, CURLOPT_HTTPAUTH, token ? CURLAUTH_BEARER : CURLAUTH_BASIC);
+}
+
 static void set_up_curl(cli_api *api, const cli_args *args, const char *password) {
     CURL *curl = api->curl = cli_must(curl_easy_init());
     curl_easy_setopt(curl, CURLOPT_USERNAME, api->user);
     curl_easy_setopt(curl, CURLOPT_PASSWORD, password);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
-                     (long)cli_integer(args, "network-timeout", DEFAULT_TIMEOUT_MS));
+    if (password && is_token(api->user, password)) {
+        curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, password);
+        send_token(api, true);
+    }
+    api->timeout_ms = cli_integer(args, "network-timeout", DEFAULT_TIMEOUT_MS);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)api->timeout_ms);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "");
@@ -112,8 +132,13 @@ int cli_api_open(const cli_args *args, cli_api **opened) {
     api->amqp_user = cli_must(strdup(login.user));
     char *password = NULL;
     if (read_url(api, given_url(args), &password)) {
-        bool own_login = api->user;
-        api->user = own_login ? api->user : cli_must(strdup(login.user));
+        bool own_login = password || (api->user && *api->user);
+        if (!own_login || !api->user) {
+            free(api->user);
+            api->user = cli_must(strdup(own_login ? "" : login.user));
+        }
+        api->who = own_login ? cli_format("user '%s'", api->user) : cli_format("the AMQP login");
+        api->shares_login = !own_login || (*api->user && strcmp(api->user, login.user) == 0);
         set_up_curl(api, args, own_login ? password : login.password);
         if (!own_login)
             warn_of_plain_text(api, args);
@@ -134,6 +159,7 @@ void cli_api_close(cli_api *api) {
     curl_easy_cleanup(api->curl);
     free(api->address);
     free(api->user);
+    free(api->who);
     free(api->vhost);
     free(api->amqp_user);
     free(api->error);
@@ -143,6 +169,10 @@ void cli_api_close(cli_api *api) {
 const char *cli_api_vhost(const cli_api *api) { return api->vhost; }
 
 const char *cli_api_amqp_user(const cli_api *api) { return api->amqp_user; }
+
+bool cli_api_shares_login(const cli_api *api) { return api->shares_login; }
+
+int64_t cli_api_timeout_ms(const cli_api *api) { return api->timeout_ms; }
 
 const char *cli_api_error(const cli_api *api) { return api->error; }
 
@@ -174,15 +204,19 @@ static char *explain_transfer(const cli_api *api, CURLcode result) {
 /* RabbitMQ answers 401 to a wrong password and to a missing tag alike, and names only the tag. */
 static char *explain_status(const cli_api *api, long status, const char *reason, bool in_vhost) {
     const char *colon = *reason ? ": " : "";
+    if ((status == 401 || status == 403) && api->sends_token)
+        return cli_format("refused the token (HTTP %ld%s%s): check that it has not expired, and "
+                          "that its scopes give the tag 'monitoring' and permissions on vhost '%s'",
+                          status, colon, reason, api->vhost);
     if (status == 401 || status == 403)
-        return cli_format("refused user '%s' (HTTP %ld%s%s): check the password, and that the user "
+        return cli_format("refused %s (HTTP %ld%s%s): check the password, and that the user "
                           "has the tag 'monitoring' and permissions on vhost '%s'; the address may "
                           "name another user",
-                          api->user, status, colon, reason, api->vhost);
+                          api->who, status, colon, reason, api->vhost);
     if (status == 404 && in_vhost && *reason)
         return cli_format("found nothing in vhost '%s' (HTTP 404): check the vhost in the AMQP "
-                          "URL, and that user '%s' has permissions on it",
-                          api->vhost, api->user);
+                          "URL, and that %s has permissions on it",
+                          api->vhost, api->who);
     return cli_format("answered HTTP %ld%s%s%s", status, colon, reason,
                       status < 400    ? ", a redirect: give the address that it leads to"
                       : status == 404 ? ": check the address"
@@ -207,7 +241,7 @@ static char *make_url(const cli_api *api, const char *path, const char *name) {
     return cli_must(url);
 }
 
-json_t *cli_api_get(cli_api *api, const char *path, const char *name) {
+static json_t *request(cli_api *api, const char *path, const char *name, long *status) {
     char *url = make_url(api, path, name);
     char *body = NULL;
     size_t size = 0;
@@ -216,8 +250,7 @@ json_t *cli_api_get(cli_api *api, const char *path, const char *name) {
     curl_easy_setopt(api->curl, CURLOPT_URL, url);
     curl_easy_setopt(api->curl, CURLOPT_WRITEDATA, stream);
     CURLcode result = curl_easy_perform(api->curl);
-    long status = 0;
-    curl_easy_getinfo(api->curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(api->curl, CURLINFO_RESPONSE_CODE, status);
     fclose(stream);
     /* Another client's arguments may hold a NUL, or an integer of more than 63 bits. */
     json_t *reply =
@@ -225,13 +258,32 @@ json_t *cli_api_get(cli_api *api, const char *path, const char *name) {
     free(body);
     free(url);
     api->past_last_page = cli_string_is(reply, "error", "page_out_of_range");
-    if (!result && status == 200)
+    if (!result && *status == 200)
         return reply ? reply : fail_as_foreign(api, path);
-    fail(api, result
-                  ? explain_transfer(api, result)
-                  : explain_status(api, status, cli_string_at(reply, "reason"), strchr(path, '@')));
+    fail(api,
+         result ? explain_transfer(api, result)
+                : explain_status(api, *status, cli_string_at(reply, "reason"), strchr(path, '@')));
     json_decref(reply);
     return NULL;
+}
+
+json_t *cli_api_get(cli_api *api, const char *path, const char *name) {
+    long status = 0;
+    json_t *reply = request(api, path, name, &status);
+    if (status != 401 || !api->sends_token || !*api->user)
+        return reply;
+    /* A site's own login service may take a token as a user's password. */
+    char *refusal = api->error;
+    api->error = NULL;
+    send_token(api, false);
+    reply = request(api, path, name, &status);
+    if (status == 401) {
+        free(api->error);
+        api->error = refusal;
+    } else {
+        free(refusal);
+    }
+    return reply;
 }
 
 json_t *cli_api_list(cli_api *api, const char *path, const char *name) {

@@ -34,6 +34,15 @@ json_t *cli_api_list(cli_api *api, const char *path, const char *name);
 /* Gets a list page by page, as one object whose keys are the names of the items. */
 json_t *cli_api_pages(cli_api *api, const char *path);
 
+/* Whether the API is asked with the login by which AMQP connects. */
+bool cli_api_shares_login(const cli_api *api);
+
+/* The limit on one request. */
+int64_t cli_api_timeout_ms(const cli_api *api);
+
+/* For an AMQP connection that is not served while the API is asked, for some tens of seconds. */
+enum { CLI_API_HEARTBEAT_S = 60 };
+
 const char *cli_api_error(const cli_api *api);
 
 /* Prints that error, and returns CLI_FAILED. */

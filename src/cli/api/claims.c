@@ -1,5 +1,6 @@
 #include "cli/api/claims.h"
 
+#include "cli/api/same_broker.h"
 #include "cli/output/output.h"
 
 #include <stdlib.h>
@@ -7,16 +8,6 @@
 #include <time.h>
 
 enum { POLL_MS = 250, POLLS = 80 };
-
-static bool may_see_all(const json_t *user) {
-    const json_t *tags = json_object_get(user, "tags");
-    for (size_t i = 0; i < json_array_size(tags); i++) {
-        const char *tag = json_string_value(json_array_get(tags, i));
-        if (tag && (strcmp(tag, "monitoring") == 0 || strcmp(tag, "administrator") == 0))
-            return true;
-    }
-    return false;
-}
 
 static int check_nodes(cli_api *api) {
     json_t *nodes = cli_api_list(api, "nodes?columns=name,running", NULL);
@@ -30,24 +21,21 @@ static int check_nodes(cli_api *api) {
     return exit_code;
 }
 
-int cli_claims_are_visible(cli_api *api) {
+int cli_claims_are_visible(cli_api *api, const cli_args *args) {
     json_t *user = cli_api_get(api, "whoami", NULL);
-    json_t *overview = user ? cli_api_get(api, "overview?columns=disable_stats", NULL) : NULL;
-    int exit_code = CLI_OK;
-    if (!overview)
-        exit_code = cli_api_fail(api);
-    else if (!may_see_all(user))
+    int exit_code = user ? CLI_OK : cli_api_fail(api);
+    if (user && !cli_sees_all_connections(user))
         exit_code = cli_fail("user '%s' sees only its own connections, and so not every worker: "
                              "use one with the tag 'monitoring'",
                              cli_string_at(user, "name"));
-    else if (json_is_true(json_object_get(overview, "disable_stats")))
-        exit_code = cli_fail("the broker's statistics are switched off, so it shows neither what "
-                             "a retry queue holds nor which workers use it");
-    else
-        exit_code = check_nodes(api);
-    json_decref(overview);
     json_decref(user);
-    return exit_code;
+    const char *obstacle = NULL;
+    if (!exit_code)
+        exit_code = cli_prove_same_broker(api, args, &obstacle);
+    if (obstacle)
+        return cli_fail("%s, so it shows neither what a retry queue holds nor which workers use it",
+                        obstacle);
+    return exit_code ? exit_code : check_nodes(api);
 }
 
 /* A claim has a line for each main queue: "TTL,TTL, NAME". */
@@ -62,19 +50,16 @@ static void add_claim(const char *claim, const char *queue, json_t *ttls) {
     free(copy);
 }
 
+/* Whoever may publish the queue's retries, and does not say where to, may use any retry queue. */
 static int read_connection(const json_t *connection, const char *queue, json_t *ttls) {
     const json_t *properties = json_object_get(connection, "client_properties");
     const char *claim = cli_string_at(properties, "rmqretry_retry_queues");
     char *publisher = cli_format("rmqretry publishing %s", queue);
-    bool silent = !*claim && cli_string_is(properties, "connection_name", publisher);
+    bool may_publish = *claim || cli_string_is(properties, "connection_name", publisher);
     free(publisher);
-    if (silent)
-        return cli_fail("a worker or engine for '%s' (connection %s) is of version 1.0, which does "
-                        "not say which retry queues it uses: upgrade or stop it first",
-                        queue, cli_string_at(connection, "name"));
-    if (strcmp(claim, "*") == 0)
-        return cli_fail("a worker (connection %s) has too many retry queues to name them, so it "
-                        "may use these: stop it first",
+    if (may_publish && !strchr(claim, '\n'))
+        return cli_fail("a worker or engine (connection %s) does not list its retry queues, so it "
+                        "may use any of these: stop it first",
                         cli_string_at(connection, "name"));
     add_claim(claim, queue, ttls);
     return CLI_OK;
@@ -90,7 +75,7 @@ static json_t *by_name(json_t *list) {
 }
 
 /*
- * The list that has the client properties lags, and the live one has none. Neither is read by
+ * The list that has the client properties lags, and the quicker one has none. Neither is read by
  * pages, between which a connection could slip through.
  */
 int cli_read_claims(cli_api *api, const char *queue, json_t *ttls) {

@@ -6,8 +6,8 @@
 
 /* Each prints why it cannot know, and returns an exit code. */
 
-/* Whether this user on this broker sees every connection, and who made it. */
-int cli_claims_are_visible(cli_api *api);
+/* Whether the API is the URL's broker, and shows this user every connection made before now. */
+int cli_claims_are_visible(cli_api *api, const cli_args *args);
 
 /*
  * Adds their TTLs in milliseconds, as keys, to `ttls`; and the key "" if there is any claim. The

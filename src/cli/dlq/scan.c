@@ -1,5 +1,6 @@
 #include "cli/dlq/scan.h"
 
+#include "cli/api/scan_limit.h"
 #include "cli/flags/policy.h"
 #include "cli/flags/values.h"
 #include "cli/output/output.h"
@@ -241,7 +242,7 @@ int dlq_scan_prepare(dlq_scan *scan) {
 
     int exit_code = scan->unfiltered ? CLI_OK : apply_filters(scan);
     if (exit_code == CLI_OK && !retry_queues && cli_api_given(args))
-        exit_code = dlq_apply_policies(scan);
+        exit_code = cli_api_inform_scan(args, scan->scan);
     if (exit_code != CLI_OK)
         release(scan);
     return exit_code;

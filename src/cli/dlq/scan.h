@@ -59,9 +59,8 @@ int dlq_send(dlq_scan *scan, void (*configure)(rmqr_scan *scan, const cli_args *
 int dlq_with_listed_ids(const cli_args *args,
                         int (*command)(const cli_args *args, dlq_names *listed));
 
-/* For dlq_scan_prepare, in prefix.c and policies.c. Each returns an exit code. */
+/* For dlq_scan_prepare, in prefix.c. Returns an exit code. */
 int dlq_complete_ids(dlq_scan *scan);
-int dlq_apply_policies(const dlq_scan *scan);
 
 /* While caught, the first SIGINT, SIGTERM or SIGHUP stops `scan`, if any. A second one kills. */
 void dlq_catch_signals(rmqr_scan *scan);

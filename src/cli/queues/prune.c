@@ -9,10 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The connection is not served while the API is asked, which can take some tens of seconds. */
-enum { HEARTBEAT_S = 60 };
-
 typedef struct {
+    const cli_args *args;
     const char *queue;
     cli_vhost vhost;
     json_t *claimed;    /* TTLs, as keys */
@@ -58,7 +56,7 @@ static int learn_who_uses_what(pruning *state, const cli_args *args, const rmqr_
     rmqr_status status = rmqr_queues_inspect(options, note_consumers, &consumers, &error);
     if (status && status != RMQR_E_NOT_FOUND)
         return cli_library_error(args, &error);
-    int exit_code = cli_claims_are_visible(state->vhost.api);
+    int exit_code = cli_claims_are_visible(state->vhost.api, args);
     if (!exit_code)
         exit_code = cli_read_claims(state->vhost.api, state->queue, state->claimed);
     if (!exit_code && consumers > 0 && json_object_size(state->claimed) == 0)
@@ -104,14 +102,16 @@ static void report_deleted(pruning *state) {
 
 /*
  * What was learned before the queues were marked counts for nothing here. The figures must be from
- * after the last user has gone. A release-1 worker does not wait for the marks, so the connections
- * are read again just before each delete.
+ * after the last user has gone. A program that makes no claim does not wait for the marks either,
+ * so the connections are read again just before each delete.
  */
 static bool may_delete(const char *name, void *context) {
     pruning *state = context;
     report_deleted(state);
     if (state->asked == 0) {
-        state->exit_code = cli_read_claims(state->vhost.api, state->queue, state->claimed);
+        state->exit_code = cli_claims_are_visible(state->vhost.api, state->args);
+        if (!state->exit_code)
+            state->exit_code = cli_read_claims(state->vhost.api, state->queue, state->claimed);
         if (!state->exit_code)
             state->exit_code = cli_vhost_refresh(&state->vhost, state->candidates);
     }
@@ -137,7 +137,7 @@ static int delete_candidates(pruning *state, const cli_args *args, rmqr_options 
     for (size_t i = 0; i < count; i++)
         names[i] = cli_string_at(json_array_get(listed, i), "name");
     cli_message("waiting for fresh figures from the broker");
-    rmqr_options_set_heartbeat_s(options, HEARTBEAT_S);
+    rmqr_options_set_heartbeat_s(options, CLI_API_HEARTBEAT_S);
     rmqr_error error;
     if (rmqr_queues_prune(options, names, count, may_delete, state, &error))
         state->exit_code = cli_library_error(args, &error);
@@ -171,7 +171,8 @@ static int prune(pruning *state, const cli_args *args, rmqr_options *options) {
 }
 
 static int run_prune(const cli_args *args) {
-    pruning state = {.queue = args->operands[0],
+    pruning state = {.args = args,
+                     .queue = args->operands[0],
                      .claimed = json_object(),
                      .planned = json_object(),
                      .candidates = json_array()};

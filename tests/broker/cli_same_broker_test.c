@@ -1,0 +1,161 @@
+/*
+ * The API must be the URL's broker before a command trusts it. A relay in front of the real API
+ * plays the other broker: it answers for a twin vhost, with the same cluster name and queues.
+ */
+#include "harness/desk.h"
+
+#include <arpa/inet.h>
+#include <curl/curl.h>
+#include <microhttpd.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FLAGS "--delays", "100ms", "--no-quarantine"
+
+static struct MHD_Daemon *server;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    test_name vhost, answering_vhost;
+    int stale_lists; /* so many more lists of connections are empty, as if they lagged */
+} relay;
+
+static void *keep_target(void *context, const char *target, struct MHD_Connection *connection) {
+    (void)context, (void)connection;
+    return strdup(target);
+}
+
+static long forward(const char *target, const char *login, FILE *body) {
+    const char *vhost = strstr(target, relay.vhost.text);
+    test_name url = vhost
+                        ? format_name("%s%.*s%s%s", api_url(), (int)(vhost - target), target,
+                                      relay.answering_vhost.text, vhost + strlen(relay.vhost.text))
+                        : format_name("%s%s", api_url(), target);
+    struct curl_slist *headers =
+        curl_slist_append(NULL, format_name("Authorization: %s", login).text);
+    CURL *curl = curl_easy_init();
+    curl_easy_setopt(curl, CURLOPT_URL, url.text);
+    curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
+    long status = MHD_HTTP_BAD_GATEWAY;
+    if (!curl_easy_perform(curl))
+        curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_cleanup(curl);
+    curl_slist_free_all(headers);
+    return status;
+}
+
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
+                              const char *method, const char *version, const char *upload,
+                              size_t *upload_size, void **target) {
+    (void)context, (void)method, (void)version, (void)upload;
+    *upload_size = 0;
+    char *text = NULL;
+    size_t size = 0;
+    FILE *body = open_memstream(&text, &size);
+    long status = MHD_HTTP_OK;
+    pthread_mutex_lock(&lock);
+    if (strcmp(path, "/api/connections") == 0 && relay.stale_lists > 0) {
+        relay.stale_lists--;
+        fputs("[]", body);
+    } else {
+        status = forward(*target,
+                         MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Authorization"),
+                         body);
+    }
+    pthread_mutex_unlock(&lock);
+    fclose(body);
+    free(*target);
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_FREE);
+    enum MHD_Result result = MHD_queue_response(connection, (unsigned)status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* Returns the flag that makes a command ask the relay. */
+static test_name relay_to(const test_desk *desk, const test_desk *answering, int stale_lists) {
+    pthread_mutex_lock(&lock);
+    relay.vhost = desk->vhost;
+    relay.answering_vhost = answering->vhost;
+    relay.stale_lists = stale_lists;
+    pthread_mutex_unlock(&lock);
+    return format_name("--api=http://127.0.0.1:%d",
+                       MHD_get_daemon_info(server, MHD_DAEMON_INFO_BIND_PORT)->port);
+}
+
+static void limit_the_dlq(test_desk *desk) {
+    api_set_policy(desk->vhost.text, "limit", "^orders[.]dlq$", 0, "{\"delivery-limit\": 0}");
+    client_send_numbered(desk->client, "orders.dlq", 3);
+}
+
+static void another_brokers_word_deletes_nothing(void **state) {
+    test_desk *desk = *state;
+    test_desk *twin = desk_new_in_vhost(NULL);
+    desk_run(twin, ARGS("declare", "orders", FLAGS), 0);
+    desk_run(desk, ARGS("declare", "orders", FLAGS), 0);
+    limit_the_dlq(desk);
+    test_name api = relay_to(desk, twin, 0);
+    const char *const commands[][3] = {{"prune", "orders", "--yes"},
+                                       {"list", "orders.dlq", "--json"}};
+    for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
+        const char *const *words = commands[i];
+        desk_run(desk, ARGS(words[0], words[1], words[2], api.text, "--network-timeout=2s"), 1);
+        assert_contains(child_stderr(desk->last), "another broker");
+    }
+    assert_int_equal(client_depth(desk->client, "orders.retry.100"), 0);
+    assert_int_equal(client_depth(desk->client, "orders.dlq"), 3);
+    desk_free(twin);
+}
+
+static void a_worker_is_seen_although_the_list_of_connections_lags(void **state) {
+    test_desk *desk = *state;
+    desk->worker = desk_start_command(desk, ARGS("run", "orders", FLAGS, "--", "true"));
+    desk_await_log(desk, "consuming");
+    assert_contains(
+        desk_run(desk, ARGS("prune", "orders", "--yes", relay_to(desk, desk, 4).text), 0),
+        "keep: a running worker or engine can use it");
+}
+
+static void an_api_that_cannot_be_checked_only_makes_a_scan_more_careful(void **state) {
+    test_desk *desk = *state;
+    desk_run(desk, ARGS("declare", "orders", FLAGS), 0);
+    test_name user = unique_name("viewer");
+    api_set_user(user.text, "secret", "management");
+    api_set_permissions(desk->vhost.text, user.text, "", "", "");
+    test_name api =
+        format_name("--api=http://%s:secret@%s", user.text, api_url() + strlen("http://"));
+    desk_run(desk, ARGS("list", "orders.dlq", api.text), 0);
+    assert_contains(child_stderr(desk->last), "vouches for nothing");
+    limit_the_dlq(desk);
+    desk_run(desk, ARGS("list", "orders.dlq", api.text), 1);
+    assert_contains(child_stderr(desk->last), "the real one may be lower");
+    assert_int_equal(client_depth(desk->client, "orders.dlq"), 3);
+
+    /* A user always sees its own connections. */
+    api_set_permissions(desk->vhost.text, user.text, ".*", ".*", ".*");
+    test_name url = broker_url_as(user.text, "secret", desk->vhost.text);
+    desk_run(desk, ARGS("list", "orders.dlq", "--url", url.text), 1);
+    assert_contains(child_stderr(desk->last), "delivery limit of 0");
+    assert_lacks(child_stderr(desk->last), "vouches for nothing");
+}
+
+int main(void) {
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+    struct sockaddr_in loopback = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    server = MHD_start_daemon(MHD_USE_INTERNAL_POLLING_THREAD, 0, NULL, NULL, answer, NULL,
+                              MHD_OPTION_SOCK_ADDR, &loopback, MHD_OPTION_URI_LOG_CALLBACK,
+                              keep_target, NULL, MHD_OPTION_END);
+    if (!server)
+        fail_test("cannot start the server");
+    const struct CMUnitTest tests[] = {
+        DESK_TEST_IN_VHOST(another_brokers_word_deletes_nothing),
+        DESK_TEST_IN_VHOST(a_worker_is_seen_although_the_list_of_connections_lags),
+        DESK_TEST_IN_VHOST(an_api_that_cannot_be_checked_only_makes_a_scan_more_careful),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    MHD_stop_daemon(server);
+    return failures;
+}
