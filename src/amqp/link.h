@@ -21,6 +21,9 @@
 /* From here on, each serves one queue, whose trouble then closes no other's channel. */
 #define RMQR_FIRST_QUEUE_CHANNEL 3
 
+/* The client property that carries a link's `claim`. */
+#define RMQR_CLAIM_PROPERTY "rmqretry_retry_queues"
+
 /* The largest frame of properties that can be read. */
 #define RMQR_MAX_INBOUND_FRAME (16 << 20)
 
@@ -48,7 +51,7 @@ typedef struct {
     const rmqr_options *options;
     const char *purpose; /* shown in the broker's list of connections */
     rmqr_listener listener;
-    rmqr_listener side_listener; /* if it is set, it gets the side channel's deliveries instead */
+    rmqr_listener side_listener; /* if it is set, it hears the side channel instead */
 
     /* The owner may set these. */
     int queue_channels; /* how many open with the link */
@@ -56,7 +59,7 @@ typedef struct {
     void (*on_queue_method)(void *context, amqp_channel_t channel, const amqp_method_t *method);
     /* On a borrowed connection: true for a frame that is its owner's. Reading stops there. */
     bool (*diverts)(void *context, const amqp_frame_t *frame);
-    const char *claim;   /* see claim.h; NULL for none */
+    const char *claim;   /* the retry queues that it uses; NULL for none */
     int64_t deadline_ms; /* for everything that it does; 0 for none */
     bool deaf;           /* read nothing for now, and only send heartbeats */
     bool flooded;        /* let frames gather for a moment before each read */

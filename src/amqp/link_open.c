@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "message/wire.h"
-#include "topology/claim.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -144,6 +144,8 @@ static void take_method(rmqr_link *link, amqp_channel_t channel, amqp_method_t m
             link->blocked = method.id == AMQP_CONNECTION_BLOCKED_METHOD;
         if (is_a_queues(link, channel))
             link->on_queue_method(link->listener.context, channel, &method);
+        else if (channel == RMQR_SIDE_CHANNEL && link->side_listener.on_notice)
+            link->side_listener.on_notice(link->side_listener.context, &method);
         else if (link->listener.on_notice)
             link->listener.on_notice(link->listener.context, &method);
         break;

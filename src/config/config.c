@@ -136,6 +136,11 @@ static rmqr_status name_queues(rmqr_config *config, rmqr_error *error) {
     return status;
 }
 
+rmqr_status rmqr_config_keep_routing_key(rmqr_config *config, rmqr_error *error) {
+    config->options.keep_routing_key = true;
+    return name_queues(config, error);
+}
+
 rmqr_status rmqr_config_init(rmqr_config *config, const rmqr_options *options, bool for_worker,
                              rmqr_error *error) {
     rmqr_status status = rmqr_options_check(options, error);

@@ -28,6 +28,9 @@ typedef struct {
 rmqr_status rmqr_config_init(rmqr_config *config, const rmqr_options *options, bool for_worker,
                              rmqr_error *error);
 
+/* Makes it what it would be with option keep_routing_key. It is unusable after a failure. */
+rmqr_status rmqr_config_keep_routing_key(rmqr_config *config, rmqr_error *error);
+
 static inline size_t rmqr_suspect_queue(const rmqr_config *config) {
     return RMQR_FIRST_LANE + config->lanes.count;
 }

@@ -62,6 +62,7 @@ struct rmqr_options {
     bool declare;
     bool quorum;
     bool keep_routing_key;
+    bool keep_routing_key_given; /* if not, the main queue's arguments decide */
     rmqr_binding bindings[RMQR_MAX_BINDINGS];
     size_t binding_count;
 

@@ -150,6 +150,7 @@ void rmqr_option_set_number(rmqr_options *options, const char *name, double valu
         options->worker_option = option->name;
     void *field = rmqr_option_field(options, option);
     options->will_keep |= field == &options->max_kept;
+    options->keep_routing_key_given |= field == &options->keep_routing_key;
     if (option->kind == RMQR_KIND_SWITCH)
         *(bool *)field = value != 0;
     else if (option->kind == RMQR_KIND_COUNT || option->kind == RMQR_KIND_SECONDS)

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "topology/bindings.h"
+#include "topology/keys.h"
 #include "topology/topology.h"
 
 #include <inttypes.h>
@@ -101,14 +102,6 @@ static void check_drops(const rmqr_checker *checker, size_t queue, const rmqr_sh
             is_main ? "crashes, restarts and lost connections all count" : "each read counts");
 }
 
-/* Declares only an exchange that has just been seen. The broker compares the type first. */
-static bool is_fanout(rmqr_link *link, const char *exchange) {
-    rmqr_error refusal;
-    rmqr_status status = rmqr_exchange_declare(link, exchange, "fanout", &refusal);
-    return !status || strcmp(exchange, "amq.fanout") == 0 ||
-           (status == RMQR_E_CONFLICT && !strstr(refusal.text, "arg 'type'"));
-}
-
 static void check_dead_letter_route(const rmqr_checker *checker, const rmqr_shape *shape) {
     const rmqr_config *config = checker->config;
     const char *name = config->options.queue;
@@ -125,13 +118,9 @@ static void check_dead_letter_route(const rmqr_checker *checker, const rmqr_shap
                           "queue '%s' dead-letters to exchange '%s', which does not exist, so a "
                           "message that expires or is rejected there is lost",
                           name, exchange);
-    char fix[256];
-    (void)snprintf(fix, sizeof fix,
-                   "Set %s, give the queue a dead-letter routing key, or bind the DLQ to that "
-                   "exchange by the queue's name too",
-                   RMQR_OPTION(&config->options, "keep_routing_key"));
-    if (lacks(shape, DLX_KEY) && !config->options.keep_routing_key &&
-        (found || !is_fanout(checker->link, exchange)))
+    char fix[2 * RMQR_NAME_SIZE];
+    rmqr_advise_on_key(&config->options, fix, sizeof fix);
+    if (!config->options.keep_routing_key && rmqr_shape_needs_routing_key(checker->link, shape))
         rmqr_check_report(
             checker, loss("dead-letter-routing-key", name, fix),
             "queue '%s' dead-letters to exchange '%s' with each message's own routing key. A "
@@ -180,13 +169,10 @@ static void check_lane(const rmqr_checker *checker, size_t queue, const rmqr_sha
                           name, config->options.queue);
 }
 
-rmqr_status rmqr_check_queue(const rmqr_checker *checker, size_t queue, rmqr_shape *shape,
-                             rmqr_error *error) {
+rmqr_status rmqr_check_shape(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape,
+                             rmqr_status status, rmqr_error *error) {
     const char *name = checker->config->queues[queue];
     bool is_main = queue == RMQR_MAIN_QUEUE;
-    rmqr_arguments ours;
-    rmqr_queue_arguments(&ours, checker->config, queue);
-    rmqr_status status = rmqr_shape_learn(checker->link, name, &ours.table, shape, error);
     if (is_main && shape->type == RMQR_TYPE_STREAM)
         return rmqr_error_set(error, RMQR_E_CONFLICT,
                               "the main queue '%s' is a stream, where an ack removes nothing and a "
@@ -220,4 +206,13 @@ rmqr_status rmqr_check_queue(const rmqr_checker *checker, size_t queue, rmqr_sha
     if (is_main)
         check_dead_letter_route(checker, shape);
     return rmqr_link_ok(checker->link) ? RMQR_OK : rmqr_error_copy(error, &checker->link->error);
+}
+
+rmqr_status rmqr_check_queue(const rmqr_checker *checker, size_t queue, rmqr_shape *shape,
+                             rmqr_error *error) {
+    rmqr_arguments ours;
+    rmqr_queue_arguments(&ours, checker->config, queue);
+    rmqr_status status =
+        rmqr_shape_learn(checker->link, checker->config->queues[queue], &ours.table, shape, error);
+    return rmqr_check_shape(checker, queue, shape, status, error);
 }

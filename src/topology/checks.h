@@ -20,6 +20,10 @@ typedef struct {
 rmqr_status rmqr_check_queue(const rmqr_checker *checker, size_t queue, rmqr_shape *shape,
                              rmqr_error *error);
 
+/* The same for a shape that is known already, and the `status` with which it was learned. */
+rmqr_status rmqr_check_shape(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape,
+                             rmqr_status status, rmqr_error *error);
+
 void rmqr_check_report(const rmqr_checker *checker, rmqr_finding finding, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

@@ -12,13 +12,13 @@
 #include "amqp/link.h"
 #include "config/config.h"
 
-/* The client property. Its text has a line for each main queue: "TTL,TTL,... NAME". */
-#define RMQR_CLAIM_PROPERTY "rmqretry_retry_queues"
-
 /* More than a shovel or a reader of waiting retries has, so that these hold nobody up. */
 #define RMQR_PRUNE_CONSUMERS 7
 
-/* Starts zeroed. Small, because the login must fit a frame of 4,096 bytes. */
+/*
+ * The text of the client property, with a line for each main queue: "TTL,TTL,... NAME". It starts
+ * zeroed, and is small because the login must fit a frame of 4,096 bytes.
+ */
 typedef struct {
     char text[2048];
 } rmqr_claim;

@@ -1,17 +1,10 @@
 #include "topology/topology.h"
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "message/wire.h"
 #include "topology/bindings.h"
 
 #include <string.h>
-
-/* When a quorum queue does not answer within 250 ms, the broker says that it is empty. */
-#define DOUBTED_AFTER_MS 240
-
-#define LONGEST_UPKEEP_MS 2000
-#define POLL_MS 50
 
 /* From the safest to the plainest. Only a site's own retry queue may be less than the first. */
 typedef enum { AT_LEAST_ONCE, PLAIN_QUORUM, CLASSIC } strength;
@@ -64,43 +57,6 @@ static void describe(rmqr_arguments *arguments, const rmqr_config *config, size_
 void rmqr_queue_arguments(rmqr_arguments *arguments, const rmqr_config *config, size_t queue) {
     bool plain = queue == RMQR_MAIN_QUEUE && !config->options.quorum;
     describe(arguments, config, queue, plain ? CLASSIC : AT_LEAST_ONCE);
-}
-
-rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth,
-                            rmqr_error *error) {
-    amqp_queue_declare_t declare = {.queue = amqp_cstring_bytes(name), .passive = true};
-    amqp_method_t reply = {0};
-    rmqr_status status =
-        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &declare, &reply, error);
-    const amqp_queue_declare_ok_t *found = reply.decoded;
-    if (depth)
-        *depth = reply.id == AMQP_QUEUE_DECLARE_OK_METHOD
-                     ? (rmqr_depth){found->message_count, found->consumer_count}
-                     : (rmqr_depth){0, 0};
-    return status;
-}
-
-rmqr_status rmqr_queue_count(rmqr_link *link, const char *name, rmqr_depth *depth,
-                             rmqr_error *error) {
-    int64_t deadline_ms = rmqr_now_ms() + link->options->network_timeout_ms;
-    for (int64_t asked_at_ms; (asked_at_ms = rmqr_now_ms()) <= deadline_ms;) {
-        rmqr_status status = rmqr_queue_look(link, name, depth, error);
-        if (status || depth->messages > 0 || depth->consumers > 0 ||
-            rmqr_now_ms() - asked_at_ms < link->round_trip_ms + DOUBTED_AFTER_MS)
-            return status;
-    }
-    return rmqr_error_set(error, RMQR_E_TIMEOUT, "it is too busy to say how many messages it has");
-}
-
-rmqr_status rmqr_queue_count_settled(rmqr_link *link, const char *name, rmqr_depth *depth,
-                                     rmqr_error *error) {
-    int64_t deadline_ms = link->deadline_ms ? 0 : rmqr_now_ms() + LONGEST_UPKEEP_MS;
-    for (;; rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS)) {
-        bool last = rmqr_now_ms() >= deadline_ms;
-        rmqr_status status = rmqr_queue_count(link, name, depth, error);
-        if (status || depth->consumers == 0 || last)
-            return status;
-    }
 }
 
 size_t rmqr_queues_in_use(rmqr_link *link, const rmqr_config *config) {
@@ -251,8 +207,4 @@ rmqr_status rmqr_queue_ensure(rmqr_link *link, const rmqr_config *config, size_t
     if (!status && declaring)
         status = rmqr_bindings_ensure(link, config, queue, error);
     return status ? explain(config, queue, error) : rmqr_error_copy(error, &warning);
-}
-
-bool rmqr_says_deleted(rmqr_status status, const rmqr_error *refusal) {
-    return status == RMQR_E_NOT_FOUND && strstr(refusal->text, " - no queue '");
 }

@@ -1,0 +1,110 @@
+#include "topology/depth.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <string.h>
+
+/* When a quorum queue does not answer within 250 ms, the broker says that it is empty. */
+#define DOUBTED_AFTER_MS 240
+
+#define LONGEST_UPKEEP_MS 2000
+#define POLL_MS 50
+
+rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth,
+                            rmqr_error *error) {
+    amqp_queue_declare_t declare = {.queue = amqp_cstring_bytes(name), .passive = true};
+    amqp_method_t reply = {0};
+    rmqr_status status =
+        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &declare, &reply, error);
+    const amqp_queue_declare_ok_t *found = reply.decoded;
+    if (depth)
+        *depth = reply.id == AMQP_QUEUE_DECLARE_OK_METHOD
+                     ? (rmqr_depth){found->message_count, found->consumer_count}
+                     : (rmqr_depth){0, 0};
+    return status;
+}
+
+static bool shows_life(const rmqr_depth *depth) {
+    return depth->messages > 0 || depth->consumers > 0;
+}
+
+rmqr_status rmqr_queue_count(rmqr_link *link, const char *name, rmqr_depth *depth,
+                             rmqr_error *error) {
+    int64_t deadline_ms = rmqr_now_ms() + link->options->network_timeout_ms;
+    for (int64_t asked_at_ms; (asked_at_ms = rmqr_now_ms()) <= deadline_ms;) {
+        rmqr_status status = rmqr_queue_look(link, name, depth, error);
+        if (status || shows_life(depth) ||
+            rmqr_now_ms() - asked_at_ms < link->round_trip_ms + DOUBTED_AFTER_MS)
+            return status;
+    }
+    return rmqr_error_set(error, RMQR_E_TIMEOUT, "it is too busy to say how many messages it has");
+}
+
+rmqr_status rmqr_queue_count_settled(rmqr_link *link, const char *name, rmqr_depth *depth,
+                                     rmqr_error *error) {
+    int64_t deadline_ms = link->deadline_ms ? 0 : rmqr_now_ms() + LONGEST_UPKEEP_MS;
+    for (;; rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS)) {
+        bool last = rmqr_now_ms() >= deadline_ms;
+        rmqr_status status = rmqr_queue_count(link, name, depth, error);
+        if (status || depth->consumers == 0 || last)
+            return status;
+    }
+}
+
+void rmqr_side_channel_reset(rmqr_link *link) {
+    amqp_channel_close_t close = {.reply_code = AMQP_REPLY_SUCCESS};
+    amqp_channel_open_t open = {amqp_empty_bytes};
+    rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_CHANNEL_CLOSE_METHOD, &close, NULL, NULL);
+    rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL);
+}
+
+static void note_tag(void *tag, const rmqr_arrival *arrival) {
+    *(uint64_t *)tag = arrival->tag;
+    rmqr_content_release(arrival->content);
+}
+
+/* On RabbitMQ 3 only a closed channel keeps the order. From 4 on, that marks a failed delivery. */
+static void put_back(rmqr_link *link, uint64_t tag) {
+    if (link->major_version >= 4)
+        rmqr_link_send_method(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_NACK_METHOD,
+                              &(amqp_basic_nack_t){.delivery_tag = tag, .requeue = true});
+    rmqr_side_channel_reset(link);
+}
+
+rmqr_status rmqr_queue_prove_depth(rmqr_link *link, const char *name, rmqr_depth *depth,
+                                   rmqr_error *error) {
+    if (shows_life(depth))
+        return RMQR_OK;
+    uint64_t tag = 0;
+    amqp_basic_get_t get = {.queue = amqp_cstring_bytes(name)};
+    link->side_listener = (rmqr_listener){.on_message = note_tag, .context = &tag};
+    rmqr_status status =
+        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_GET_METHOD, &get, NULL, error);
+    link->side_listener = (rmqr_listener){0};
+    if (!rmqr_link_ok(link))
+        return rmqr_error_set(error, status,
+                              "it does not answer, as when a quorum queue has no leader: check "
+                              "that most of its nodes are running (%s)",
+                              link->error.text);
+    if (tag) {
+        status = rmqr_queue_look(link, name, depth, error);
+        *depth = (rmqr_depth){.messages = depth->messages + 1};
+        put_back(link, tag);
+    }
+    /* Only its leader knows that a queue has a single active consumer, and refuses for that. */
+    return status == RMQR_E_BUSY ? RMQR_OK : status;
+}
+
+rmqr_status rmqr_queue_count_proven(rmqr_link *link, const char *name, rmqr_depth *depth,
+                                    rmqr_error *error) {
+    rmqr_status status = rmqr_queue_count(link, name, depth, error);
+    if (status)
+        return status;
+    status = rmqr_queue_prove_depth(link, name, depth, error);
+    return status == RMQR_E_ACCESS && rmqr_link_ok(link) ? RMQR_OK : status;
+}
+
+bool rmqr_says_deleted(rmqr_status status, const rmqr_error *refusal) {
+    return status == RMQR_E_NOT_FOUND && strstr(refusal->text, " - no queue '");
+}
