@@ -16,15 +16,6 @@ static void expect_patience(test_scene *scene) {
     assert_int_equal(scene_count(scene, RMQR_COUNT_DEAD_POISON), 0);
 }
 
-/* The library also looks for deleted queues, and may have declared one again before a copy came. */
-static bool needs_another_try(test_scene *scene, int tries) {
-    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_COPIES_IN_FLIGHT) == 0, PATIENCE_MS);
-    if (scene_count(scene, RMQR_COUNT_REFUSALS) > 0)
-        return false;
-    assert_in_range(tries, 1, 10);
-    return true;
-}
-
 static void expect_one_letter_from_one_call(test_scene *scene) {
     received_free(scene_dead_letter(scene, "poison", 0));
     scene_finish(scene);
@@ -56,40 +47,42 @@ static void a_missing_dlq_that_may_not_be_declared_is_waited_for(void **state) {
     expect_one_letter_from_one_call(scene);
 }
 
-static void a_deleted_dlq_is_declared_again(void **state) {
+/* Whether a returned copy or the library's own look finds the loss first is a matter of chance. */
+static void a_deleted_dlq_and_lane_are_declared_again(void **state) {
     test_scene *scene = *state;
     scene_fixed_delay(scene, 1, 20);
     scene_start(scene);
-    int tries = 0;
-    do {
-        client_delete(scene->client, scene->dlq.text);
-        scene_send(scene, "poison");
-        journal_await_event(scene->journal, RMQR_EVENT_DEAD_LETTERED, ++tries);
-        received_free(scene_dead_letter(scene, "poison", 0));
-    } while (needs_another_try(scene, tries));
-    expect_refusal(scene, scene->dlq.text, "does not exist");
-    scene_finish(scene);
-    assert_int_equal(journal_calls(scene->journal, "poison"), tries);
+    client_delete(scene->client, scene_lane(scene, 20).text);
+    scene_send(scene, "flaky");
+    assert_int_equal(journal_await_call(scene->journal, "flaky", 2).attempt, 2);
+    client_delete(scene->client, scene->dlq.text);
+    scene_send(scene, "poison");
+    expect_one_letter_from_one_call(scene);
+}
+
+static int count_calls(test_scene *scene, int attempt) {
+    int count = 0;
+    for (int nth = journal_calls(scene->journal, NULL); nth > 0; nth--)
+        count += journal_await_call(scene->journal, NULL, nth).attempt == attempt;
+    return count;
 }
 
 /* A return names no sequence number, so equal bodies are the hardest to tell apart. */
-static void a_deleted_lane_is_declared_again_and_equal_messages_all_return(void **state) {
+static void equal_messages_that_a_missing_lane_returned_all_get_their_retry(void **state) {
+    enum { COUNT = 10 };
     test_scene *scene = *state;
     scene_fixed_delay(scene, 1, 20);
+    rmqr_options_set_declare(scene->options, false);
+    for (int i = 0; i < COUNT; i++)
+        scene_send(scene, "flaky");
     scene_start(scene);
-    int tries = 0;
-    do {
-        client_delete(scene->client, scene_lane(scene, 20).text);
-        for (int i = 0; i < 10; i++)
-            scene_send(scene, "flaky");
-        journal_await_call(scene->journal, "flaky", 20 * ++tries);
-    } while (needs_another_try(scene, tries));
     expect_refusal(scene, scene_lane(scene, 20).text, "does not exist");
-    scene_finish(scene);
-    int retries = 0;
-    for (int nth = 1; nth <= 20 * tries; nth++)
-        retries += journal_await_call(scene->journal, "flaky", nth).attempt == 2;
-    assert_int_equal(retries, 10 * tries);
+    rmqr_options_set_declare(scene->options, true);
+    assert_int_equal(rmqr_queues_declare(scene->options, NULL), RMQR_OK);
+    /* A copy that crosses the declare may be sent twice, so each may have more than one retry. */
+    WAIT_UNTIL(count_calls(scene, 1) == COUNT && count_calls(scene, 2) >= COUNT, PATIENCE_MS);
+    scene_stop(scene);
+    assert_int_equal(count_calls(scene, 1), COUNT);
 }
 
 static void a_refused_message_is_still_in_its_queue_after_a_stop(void **state) {
@@ -120,8 +113,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         EACH_WAY(a_full_dlq_gets_the_letter_once_it_has_room),
         EACH_WAY(a_missing_dlq_that_may_not_be_declared_is_waited_for),
-        EACH_WAY(a_deleted_dlq_is_declared_again),
-        EACH_WAY(a_deleted_lane_is_declared_again_and_equal_messages_all_return),
+        EACH_WAY(a_deleted_dlq_and_lane_are_declared_again),
+        EACH_WAY(equal_messages_that_a_missing_lane_returned_all_get_their_retry),
         EACH_WAY(a_refused_message_is_still_in_its_queue_after_a_stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -80,12 +80,6 @@ int numbered_setup_quorum(void **state) {
     return 0;
 }
 
-void numbered_renew(void **state) {
-    test_scene *old = *state;
-    *state = scene_new_numbered(old->type);
-    scene_free(old);
-}
-
 void scene_start_with(test_scene *scene, test_scene *other) {
     rmqr_error error;
     rmqr_worker *worker = rmqr_worker_new(scene->options, &error);

@@ -20,9 +20,6 @@ int numbered_setup_quorum(void **state);
     { #test " (quorum)", test, numbered_setup_quorum, scene_teardown, NULL }
 #define WORKER_TEST_BOTH(test) WORKER_TEST(test), WORKER_TEST_QUORUM(test)
 
-/* Replaces *state by a new scene of the same type, for another try. */
-void numbered_renew(void **state);
-
 /* Options as the scene's own begin, for the caller to free. */
 rmqr_options *numbered_options(const char *url, const char *queue);
 

@@ -217,6 +217,8 @@ static void ack(channel *on, const frame *request) {
         rmqr_list_remove(node);
         if (sent->item)
             ledger_acked(settle(sent));
+        else
+            world.late_acks++;
     }
     require(known, "tag %" PRIu64 " was acked twice, or never delivered", request->tag);
 }
@@ -235,6 +237,7 @@ static void read_suspects(channel *on, const frame *request) {
 
 static void serve(channel *on, const frame *request) {
     if (on->state == IS_CLOSING) {
+        world.late_acks += request->kind == ACK;
         if (request->kind == CLOSE)
             answer(on, (frame){.kind = CLOSE_OK});
         on->state = request->kind == CLOSE_OK ? IS_CLOSED : IS_CLOSING;

@@ -179,14 +179,22 @@ static void play_hang(void) {
     }
 }
 
+/* A run is repeated only if its ack has crossed a timeout on its way. */
 static void play_slow_handler(void) {
-    world.consumer_timeout_ms = MINUTE;
+    int64_t unit_ms = one_in(2) ? SECOND : 100;
+    world.consumer_timeout_ms = 60 * unit_ms;
     world.timeout_cancels = one_in(2);
-    produce_many(30, (order){add_plain(""), .run_ms = between(31, 59) * SECOND});
+    int64_t run_ms = (one_in(2) ? between(31, 59) : between(62, 110)) * unit_ms;
+    produce_many(30, (order){add_plain(""), .run_ms = run_ms});
     start_workers(1);
-    require_finished(60 * MINUTE);
+    require_finished(120 * MINUTE);
     require_only_dead(GOOD);
+    require(world.timeouts > 0, "the scenario caused no timeout");
     require(world.suspects == 0, "%d became suspects", world.suspects);
+    /* A result waits a minute for its redelivery, which a quorum queue may send later than that. */
+    int repeats =
+        unit_ms == SECOND && world.services[0]->traits.quorum ? world.timeouts : world.late_acks;
+    require(world.runs <= 30 + repeats, "%d runs for 30 messages", world.runs);
 }
 
 static void play_consumer_timeout(void) {

@@ -97,6 +97,7 @@ extern struct world {
     int runs, copies, suspects, overtakings, timeouts, most_consumers, closed_for_holding,
         may_fall_behind;
     int late_successes; /* first successes that came after a later order's */
+    int late_acks;      /* for messages that the broker had already taken back */
     int fanned_out;     /* follow-ups that a fanout's healthy subscriber got */
     int events[MOST_EVENT_TYPES];
     int awaited_events; /* that had the words */
