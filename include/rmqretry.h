@@ -144,8 +144,9 @@ RMQR_API bool rmqr_keep_alive(rmqr_message *message);
 /*
  * Adds a "follow-up": a message that is published only if the handler succeeds. The delivery is
  * acked once the broker has confirmed all of its follow-ups, so each is sent at least once. One
- * that the broker refuses or cannot route is reported and sent again, and the handler is not rerun.
- * The exception is a direct reply (amq.rabbitmq.reply-to), which is dropped if its client has gone.
+ * that a full queue refuses is sent again, and one that reaches no queue goes to the DLQ with the
+ * class "unroutable". The handler is not rerun for either. A direct reply (amq.rabbitmq.reply-to)
+ * is dropped if its client has gone.
  *
  * The arguments are copied. `exchange` is "" for the default one, and `properties` may be NULL. The
  * follow-up is persistent unless they say otherwise. If it could never be sent, or there is no
@@ -231,7 +232,7 @@ typedef struct {
     const rmqr_message *message;
     const char *target;        /* the queue that took the copy */
     const char *failure_id;    /* x-failure-id; NULL if the copy records no failure */
-    const char *failure_class; /* of a dead letter: "poison", "exhausted", "crash", "oversize" */
+    const char *failure_class; /* of a dead letter, such as "poison": see rmqr_letter */
     int code;                  /* the handler's error code */
     int64_t delay_ms;          /* until the message returns */
 } rmqr_event;
@@ -508,7 +509,8 @@ typedef enum {
     RMQR_COUNT_BLOCKED = 11,          /* gauge: 1 while a broker alarm pauses the copies */
     RMQR_COUNT_BREAKER_OPEN = 12,     /* gauge: 1 while the breaker is open */
     RMQR_COUNT_QUEUES_VANISHED = 13,  /* times that one of the library's queues was deleted */
-    RMQR_COUNT_FOLLOW_UPS = 14        /* follow-ups that the broker has confirmed */
+    RMQR_COUNT_FOLLOW_UPS = 14,       /* follow-ups that the broker has confirmed */
+    RMQR_COUNT_DEAD_UNROUTABLE = 15   /* follow-ups that went to the DLQ instead */
 } rmqr_counter;
 
 /* Reads a counter, on any thread. Returns 0 for one that this version does not have. */
@@ -874,9 +876,10 @@ typedef struct {
     const char *id;    /* x-failure-id, or a hash of the content that is the same at every read */
     const char *queue; /* where it failed */
     /*
-     * From this library: "poison", "exhausted", "crash" or "oversize". From the broker: "rejected",
-     * "expired", "maxlen" or "delivery_limit". From another framework: "failed". For a waiting
-     * retry: "waiting". Otherwise the value of x-failure-class, or "unknown".
+     * From this library: "poison", "exhausted", "crash", "oversize" or "unroutable". From the
+     * broker: "rejected", "expired", "maxlen" or "delivery_limit". From another framework:
+     * "failed". For a waiting retry: "waiting". Otherwise the value of x-failure-class, or
+     * "unknown".
      */
     const char *failure_class;
     const char *reason; /* at most 1 KiB */
@@ -1053,7 +1056,8 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_scan_look(rmqr_scan *scan, rmqr_error *e
 /*
  * Sends each letter straight to its queue with its retry count reset, and removes it from the DLQ
  * once the broker has confirmed the copy. A fault may leave a letter in both queues. With option
- * keep_routing_key, the copy has the producer's routing key if the letter records one.
+ * keep_routing_key, the copy has the producer's routing key if the letter records one. Unless the
+ * scan has a target, an unroutable follow-up goes to its own exchange and routing key.
  *
  * With option copy_exchange, it first binds the queue to that exchange by its name, as a worker
  * does, and the binding stays. If the broker refuses, it warns and goes on. Then, and when option

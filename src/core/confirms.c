@@ -33,6 +33,17 @@ void rmqr_confirms_settle(rmqr_confirms *confirms, uint64_t sequence, bool multi
     }
 }
 
+static bool could_be(const rmqr_publication *publication, const rmqr_content *returned) {
+    amqp_bytes_t id = returned->properties.message_id;
+    if (id.len > 0 && publication->message_id.len > 0 &&
+        !rmqr_bytes_equal(publication->message_id, id))
+        return false;
+    return !publication->needs_no_queue &&
+           rmqr_bytes_equal(publication->routing_key, returned->routing_key) &&
+           rmqr_bytes_equal(publication->exchange, returned->exchange) &&
+           rmqr_bytes_equal(publication->body, returned->body);
+}
+
 /*
  * A return has no sequence number, so every publication that it could be is marked. Marking one too
  * many costs a duplicate; one too few would cost a message.
@@ -40,10 +51,7 @@ void rmqr_confirms_settle(rmqr_confirms *confirms, uint64_t sequence, bool multi
 void rmqr_confirms_return(rmqr_confirms *confirms, const rmqr_content *returned) {
     RMQR_EACH(node, &confirms->unconfirmed) {
         rmqr_publication *publication = publication_at(node);
-        if (!publication->returned &&
-            rmqr_bytes_equal(publication->routing_key, returned->routing_key) &&
-            rmqr_bytes_equal(publication->exchange, returned->exchange) &&
-            rmqr_bytes_equal(publication->body, returned->body))
+        if (!publication->returned && could_be(publication, returned))
             publication->returned = true;
     }
 }

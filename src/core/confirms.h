@@ -11,6 +11,7 @@ typedef struct {
     amqp_bytes_t exchange;
     amqp_bytes_t routing_key;
     amqp_bytes_t body;
+    amqp_bytes_t message_id; /* optional: it tells apart returns that have one body */
     uint64_t sequence;
     bool needs_no_queue; /* so it is not mandatory */
     bool returned;

@@ -5,13 +5,15 @@
 #include "base/random.h"
 #include "config/config.h"
 
-#define RMQR_COUNTER_COUNT (RMQR_COUNT_FOLLOW_UPS + 1)
+#define RMQR_COUNTER_COUNT (RMQR_COUNT_DEAD_UNROUTABLE + 1)
 
 typedef struct rmqr_context {
     rmqr_config config;
     rmqr_random random;
     const char *failed_by; /* "host:pid" */
     _Atomic uint64_t counters[RMQR_COUNTER_COUNT];
+    atomic_int spare_prefetch; /* deliveries that can wait in the outbox and slow no others */
+    atomic_bool queue_full;    /* the outbox holds copies back, since a queue refuses them */
     /* Takes an event that is about no message in particular. It must not block. */
     void (*notify)(struct rmqr_context *context, rmqr_event_type type, const char *text);
 } rmqr_context;

@@ -30,7 +30,8 @@ static bool are_all_handlers_hung(const rmqr_inbox *inbox) {
 static bool awaits_only_copies(const rmqr_inbox *inbox) {
     return inbox->copying_count > 0 && inbox->running_count == 0 &&
            rmqr_list_empty(&inbox->waiting) &&
-           (inbox->core->own_loop || rmqr_subscription_is_full(inbox));
+           (inbox->core->own_loop || inbox->context->queue_full ||
+            rmqr_subscription_is_full(inbox));
 }
 
 static int64_t copies_stall_at_ms(const rmqr_inbox *inbox) {

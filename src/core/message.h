@@ -2,7 +2,7 @@
 #ifndef RMQR_CORE_MESSAGE_H
 #define RMQR_CORE_MESSAGE_H
 
-#include "core/confirms.h"
+#include "core/outbox_copy.h"
 #include "core/plan.h"
 
 /*
@@ -22,18 +22,6 @@ typedef enum {
 
 /* What came of a handler's run. Zero is no success, so that a forgotten case cannot ack. */
 typedef enum { RMQR_UNJUDGED, RMQR_SUCCEEDED, RMQR_FAILED } rmqr_result;
-
-/* One thing to publish for a message: its own copy, or a follow-up. */
-typedef struct {
-    rmqr_publication publication; /* its node is also the copy's place in any other list */
-    rmqr_message *message;        /* NULL once that no longer waits for it */
-    rmqr_content *content;
-    bool follow_up; /* then the content says where it goes; else `queue` does */
-    size_t queue;
-    int refusals;
-    bool alone; /* it was on a channel that failed, and may have been the cause */
-    int64_t resend_at_ms, give_up_at_ms;
-} rmqr_copy;
 
 struct rmqr_message {
     rmqr_stage stage;
@@ -92,10 +80,6 @@ struct rmqr_message {
 
 static inline rmqr_message *rmqr_message_at(rmqr_list *node) {
     return RMQR_ITEM(node, rmqr_message, node);
-}
-
-static inline rmqr_copy *rmqr_copy_at(rmqr_list *node) {
-    return RMQR_ITEM(node, rmqr_copy, publication.node);
 }
 
 /* Both take over the reference to `content`. Out of memory, the second releases it. */

@@ -1,19 +1,12 @@
-#include "core/outbox.h"
+#include "core/outbox_parts.h"
 
-#include "base/error.h"
 #include "base/numbers.h"
-#include "base/text.h"
-#include "core/report.h"
 #include "message/wire.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#define FIRST_RESEND_MS 100
-#define MAX_RESEND_MS 5000
 #define SWEEP_MS 50
 #define REPAIR_MS 1000
-#define COMPLAIN_MS 1000
 
 /* Handlers wait while a strike is on its way, so after this the message runs in place. */
 #define OPTIONAL_PATIENCE_MS 5000
@@ -37,7 +30,8 @@ static void detach(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
     if (!message)
         return;
     copy->message = NULL;
-    rmqr_count(outbox->context, counter_of(&message->plan), confirmed);
+    if (!copy->letter)
+        rmqr_count(outbox->context, counter_of(&message->plan), confirmed);
     message->copy_given_up |= !confirmed;
     if (--message->copies_left > 0)
         return;
@@ -49,64 +43,38 @@ static void detach(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
     rmqr_list_append(&outbox->finished, &message->node);
 }
 
-/* The copy must be in no list. */
-static void finish(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
+void rmqr_outbox_finish(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
+    rmqr_jams_leave(copy, confirmed);
+    rmqr_unroutable_end(outbox, copy, confirmed);
     detach(outbox, copy, confirmed);
     rmqr_copy_free(copy);
 }
 
-static void refuse(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause) {
-    const rmqr_content *content = copy->content;
-    if (copy->follow_up)
-        rmqr_error_set(&outbox->trouble, RMQR_E_REFUSED,
-                       "a follow-up to exchange '%.*s' with routing key '%.*s' was not taken: %s",
-                       RMQR_BYTES_ARGS(content->exchange), RMQR_BYTES_ARGS(content->routing_key),
-                       cause);
-    else
-        rmqr_error_set(&outbox->trouble, RMQR_E_REFUSED, "queue '%s' did not take a copy: %s",
-                       outbox->context->config.queues[copy->queue], cause);
-    rmqr_count(outbox->context, RMQR_COUNT_REFUSALS, 1);
-    if (outbox->now_ms >= outbox->complain_at_ms[copy->queue]) {
-        outbox->complain_at_ms[copy->queue] = outbox->now_ms + COMPLAIN_MS;
-        rmqr_report(outbox->context, RMQR_EVENT_COPY_REFUSED, "%s", outbox->trouble.text);
-    }
-
-    if (!copy->message || copy->message->plan.optional) {
-        finish(outbox, copy, false);
-        return;
-    }
-    int64_t pause_ms = rmqr_doubling_ms(FIRST_RESEND_MS, copy->refusals, MAX_RESEND_MS);
-    copy->refusals += pause_ms < MAX_RESEND_MS;
-    copy->resend_at_ms = outbox->now_ms + pause_ms;
-    rmqr_list_append(&outbox->resting, &copy->publication.node);
-}
-
-static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
-    rmqr_outbox *outbox = context;
-    rmqr_copy *copy = rmqr_copy_at(&publication->node);
-    if (confirm == RMQR_CONFIRMED) {
-        finish(outbox, copy, true);
-        return;
-    }
-    outbox->repair_due |= confirm == RMQR_RETURNED && !copy->follow_up;
-    copy->alone = confirm == RMQR_UNCONFIRMED;
-    refuse(outbox, copy, copy->alone ? outbox->cause : rmqr_confirm_explain(publication, confirm));
+static void give_up(rmqr_outbox *outbox, rmqr_list *copies) {
+    for (rmqr_list *node; (node = rmqr_list_pop(copies));)
+        rmqr_outbox_finish(outbox, rmqr_copy_at(node), false);
 }
 
 void rmqr_outbox_init(rmqr_outbox *outbox, const rmqr_outbox_driver *driver, rmqr_context *context,
                       rmqr_confirms *confirms) {
     *outbox = (rmqr_outbox){.driver = driver, .context = context, .confirms = confirms};
-    rmqr_confirms_init(confirms, hear_confirm, outbox);
+    rmqr_confirms_init(confirms, rmqr_outbox_hear, outbox);
     rmqr_list_init(&outbox->finished);
     rmqr_list_init(&outbox->waiting);
     rmqr_list_init(&outbox->resting);
+    rmqr_list_init(&outbox->unanswered);
+    rmqr_jams_init(&outbox->jams);
+    context->spare_prefetch = 1; /* while the prefetch is unknown */
 }
+
+static bool is_any(const rmqr_copy *copy) { return copy != NULL; }
 
 void rmqr_outbox_clear(rmqr_outbox *outbox) {
     rmqr_list_splice(&outbox->waiting, &outbox->resting);
     rmqr_list_splice(&outbox->waiting, &outbox->confirms->unconfirmed);
-    for (rmqr_list *node; (node = rmqr_list_pop(&outbox->waiting));)
-        finish(outbox, rmqr_copy_at(node), false);
+    rmqr_jams_weed(&outbox->jams, is_any, &outbox->waiting);
+    give_up(outbox, &outbox->waiting);
+    rmqr_jams_release(&outbox->jams, outbox->now_ms, &outbox->waiting);
     rmqr_draft_release(&outbox->draft);
     outbox->draft = (rmqr_draft){0};
 }
@@ -116,22 +84,12 @@ void rmqr_outbox_add(rmqr_outbox *outbox, rmqr_message *message) {
     RMQR_EACH(node, &message->copies) {
         rmqr_copy *copy = rmqr_copy_at(node);
         copy->message = message;
-        copy->give_up_at_ms = outbox->now_ms + OPTIONAL_PATIENCE_MS;
+        copy->queue = copy->follow_up ? RMQR_MAIN_QUEUE : message->plan.queue;
+        copy->serial = ++outbox->added;
+        copy->added_at_ms = outbox->now_ms;
         message->copies_left++;
     }
     rmqr_list_splice(&outbox->waiting, &message->copies);
-}
-
-void rmqr_outbox_lost(rmqr_outbox *outbox, const rmqr_error *cause) {
-    outbox->open = false;
-    outbox->cause = cause->text;
-    rmqr_confirms_abandon(outbox->confirms);
-    if (cause->status != RMQR_E_TIMEOUT)
-        return;
-    /* Going alone finds a copy that ends the channel. One that gets no answer would block all. */
-    outbox->alone = false;
-    RMQR_EACH(node, &outbox->waiting) { rmqr_copy_at(node)->alone = false; }
-    RMQR_EACH(node, &outbox->resting) { rmqr_copy_at(node)->alone = false; }
 }
 
 void rmqr_outbox_repaired(rmqr_outbox *outbox) {
@@ -174,18 +132,26 @@ static rmqr_draft_result draft(rmqr_outbox *outbox, rmqr_message *message) {
     return draft_as_planned(outbox, message);
 }
 
+/* Our own queues have been checked, so only what the user addresses goes on trial. */
+static const rmqr_content *on_trial(const rmqr_outbox *outbox, const rmqr_copy *copy) {
+    return outbox->holds_trials && copy->follow_up ? copy->content : NULL;
+}
+
 /* The copy is the first that waits. False if it still is. */
 static bool publish(rmqr_outbox *outbox, rmqr_copy *copy, amqp_bytes_t exchange, amqp_bytes_t key,
                     const amqp_basic_properties_t *properties) {
     copy->publication.exchange = exchange;
     copy->publication.routing_key = key;
     copy->publication.body = copy->content->body;
+    copy->publication.message_id = copy->content->properties.message_id;
     rmqr_list_remove(&copy->publication.node);
     if (!outbox->driver->publish(outbox, &copy->publication, properties)) {
         rmqr_list_append(outbox->waiting.next, &copy->publication.node);
         return false;
     }
     outbox->alone = copy->alone;
+    outbox->added_at_last_send = outbox->added;
+    rmqr_trials_sent(&outbox->trials, on_trial(outbox, copy), outbox->now_ms);
     return true;
 }
 
@@ -203,12 +169,13 @@ static bool send_follow_up(rmqr_outbox *outbox, rmqr_copy *copy) {
         outbox->frame_max)
         return publish(outbox, copy, content->exchange, content->routing_key, &content->properties);
     rmqr_list_remove(&copy->publication.node);
-    refuse(outbox, copy, "its properties do not fit the broker's frame_max");
+    rmqr_outbox_refuse(outbox, copy, "its properties do not fit the broker's frame_max");
     return true;
 }
 
 static bool send_copy(rmqr_outbox *outbox, rmqr_copy *copy) {
-    rmqr_message *message = copy->message;
+    rmqr_message *message = copy->letter ? copy->letter : copy->message;
+    copy->publication.needs_no_queue = false;
     if (route_of(outbox, message).repair_first) {
         outbox->repair_due = true;
         outbox->repair_at_ms = 0;
@@ -224,33 +191,49 @@ static bool send_copy(rmqr_outbox *outbox, rmqr_copy *copy) {
     rmqr_list_remove(&copy->publication.node);
     outbox->repair_due |= route.fault != NULL;
     if (result == RMQR_DRAFT_TOO_BIG)
-        finish(outbox, copy, false);
+        rmqr_outbox_finish(outbox, copy, false);
     else
-        refuse(outbox, copy, route.fault ? route.fault : "out of memory");
+        rmqr_outbox_refuse(outbox, copy, route.fault ? route.fault : "out of memory");
     return true;
 }
 
+static bool is_abandoned(const rmqr_copy *copy) {
+    return !copy->message || copy->message->abandoned;
+}
+
+static bool is_optional(const rmqr_copy *copy) {
+    return copy->message && copy->message->plan.optional;
+}
+
 static bool is_unwanted(const rmqr_outbox *outbox, const rmqr_copy *copy) {
-    const rmqr_message *message = copy->message;
-    return !message || message->abandoned ||
-           (message->plan.optional && (!outbox->open || outbox->now_ms >= copy->give_up_at_ms));
+    return is_abandoned(copy) ||
+           (is_optional(copy) &&
+            (!outbox->open || outbox->now_ms >= copy->added_at_ms + OPTIONAL_PATIENCE_MS));
+}
+
+static bool needs_empty_wire(const rmqr_outbox *outbox, const rmqr_copy *copy) {
+    return outbox->alone || copy->alone ||
+           rmqr_trials_delay(&outbox->trials, on_trial(outbox, copy), outbox->now_ms);
 }
 
 static void send_waiting(rmqr_outbox *outbox) {
     for (bool going = true; going && outbox->open && !rmqr_list_empty(&outbox->waiting);) {
         rmqr_copy *copy = rmqr_copy_at(outbox->waiting.next);
+        if (is_unwanted(outbox, copy)) {
+            rmqr_outbox_finish(outbox, rmqr_copy_at(rmqr_list_pop(&outbox->waiting)), false);
+            continue;
+        }
+        if (!is_optional(copy) && rmqr_jams_hold(&outbox->jams, copy))
+            continue;
         /* A repair waits too: a return from before it could be taken for a copy sent after it. */
         bool repair = outbox->repair_due && outbox->now_ms >= outbox->repair_at_ms;
-        if (!rmqr_confirms_idle(outbox->confirms) && (repair || outbox->alone || copy->alone))
+        if (!rmqr_confirms_idle(outbox->confirms) && (repair || needs_empty_wire(outbox, copy)))
             return;
         if (repair) {
             outbox->needs_repair = true;
             return;
         }
-        if (is_unwanted(outbox, copy))
-            finish(outbox, rmqr_copy_at(rmqr_list_pop(&outbox->waiting)), false);
-        else
-            going = copy->follow_up ? send_follow_up(outbox, copy) : send_copy(outbox, copy);
+        going = copy->follow_up ? send_follow_up(outbox, copy) : send_copy(outbox, copy);
     }
 }
 
@@ -260,10 +243,11 @@ static void sweep(rmqr_outbox *outbox) {
     rmqr_list_init(&unsent);
     rmqr_list_splice(&unsent, &outbox->waiting);
     rmqr_list_splice(&unsent, &outbox->resting);
+    rmqr_jams_weed(&outbox->jams, is_abandoned, &unsent);
     for (rmqr_list *node; (node = rmqr_list_pop(&unsent));) {
         rmqr_copy *copy = rmqr_copy_at(node);
         if (is_unwanted(outbox, copy))
-            finish(outbox, copy, false);
+            rmqr_outbox_finish(outbox, copy, false);
         else
             rmqr_list_append(
                 outbox->now_ms < copy->resend_at_ms ? &outbox->resting : &outbox->waiting, node);
@@ -275,14 +259,23 @@ static void sweep(rmqr_outbox *outbox) {
     outbox->sweep_at_ms = outbox->now_ms + SWEEP_MS;
 }
 
+static bool is_empty(const rmqr_outbox *outbox) {
+    return rmqr_list_empty(&outbox->waiting) && rmqr_list_empty(&outbox->resting) &&
+           rmqr_confirms_idle(outbox->confirms) && !rmqr_jams_any(&outbox->jams);
+}
+
 int64_t rmqr_outbox_step(rmqr_outbox *outbox) {
-    if (rmqr_list_empty(&outbox->waiting) && rmqr_list_empty(&outbox->resting) &&
-        rmqr_confirms_idle(outbox->confirms)) {
-        outbox->trouble.status = RMQR_OK;
-        return RMQR_NEVER;
-    }
-    if (outbox->now_ms >= outbox->sweep_at_ms)
+    if (!is_empty(outbox) && outbox->now_ms >= outbox->sweep_at_ms)
         sweep(outbox);
+    /* First the newcomers join their jams, so that a jam with more to come does not end. */
     send_waiting(outbox);
-    return outbox->sweep_at_ms;
+    if (rmqr_jams_any(&outbox->jams)) {
+        rmqr_jams_release(&outbox->jams, outbox->now_ms, &outbox->waiting);
+        send_waiting(outbox);
+    }
+    outbox->context->queue_full = rmqr_jams_any(&outbox->jams);
+    if (!is_empty(outbox))
+        return outbox->sweep_at_ms;
+    outbox->trouble.status = RMQR_OK;
+    return RMQR_NEVER;
 }

@@ -8,6 +8,8 @@
 
 #include "config/route.h"
 #include "core/message.h"
+#include "core/outbox_jams.h"
+#include "core/outbox_trials.h"
 
 typedef struct rmqr_outbox rmqr_outbox;
 
@@ -28,17 +30,23 @@ struct rmqr_outbox {
     int64_t now_ms;
     bool open; /* the channel is, and no alarm blocks it */
     size_t frame_max;
+    bool holds_trials; /* its broker may close the channel: see outbox_trials.h */
 
     /* The driver reads these. */
     rmqr_list finished; /* messages to hand back, each with its outcome */
     rmqr_error trouble; /* why the last copy was refused, until all are through */
     bool needs_repair;  /* declare the queues again, and then call rmqr_outbox_repaired */
 
-    rmqr_list waiting; /* copies to send */
-    rmqr_list resting; /* copies that were refused, until their time comes */
+    rmqr_list waiting;    /* copies to send */
+    rmqr_list resting;    /* copies that were refused, until their time comes */
+    rmqr_list unanswered; /* copies that were on a channel, while its end is dealt with */
+    rmqr_jams jams;
+    rmqr_trials trials;
     rmqr_draft draft;
-    const char *cause; /* of the channel's end, while its copies hear of that */
-    bool alone;        /* the copy on the wire must stay the only one */
+    uint64_t added, added_at_last_send; /* counts of copies */
+    bool alone;                         /* the copy on the wire must stay the only one */
+    int in_grace;                       /* see outbox_unroutable.c */
+    int64_t no_grace_until_ms;
     bool repair_due;
     int64_t repair_at_ms, sweep_at_ms;
     int64_t complain_at_ms[RMQR_MAX_QUEUES];
@@ -52,8 +60,10 @@ void rmqr_outbox_clear(rmqr_outbox *outbox);
 
 /* For a message that has begun copying. */
 void rmqr_outbox_add(rmqr_outbox *outbox, rmqr_message *message);
-/* The channel has closed: what was unconfirmed is sent again. */
+/* The connection has ended: what was unconfirmed is sent again. */
 void rmqr_outbox_lost(rmqr_outbox *outbox, const rmqr_error *cause);
+/* The broker has closed the channel over one of the unconfirmed copies. */
+void rmqr_outbox_closed(rmqr_outbox *outbox, const rmqr_error *cause);
 void rmqr_outbox_repaired(rmqr_outbox *outbox);
 
 /* Sends what it can, and returns when to step again if nothing happens sooner. */

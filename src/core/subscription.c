@@ -74,6 +74,7 @@ static void consume(rmqr_inbox *inbox, int prefetch) {
     subscription->replaced = subscription->consumer;
     subscription->consumer = ++subscription->consumers_made;
     subscription->prefetch = prefetch;
+    inbox->context->spare_prefetch = (prefetch - inbox->options->threads + 1) / 2;
     subscription->held = 0;
     subscription->deliveries = 0;
     subscription->busy_at_ms = inbox->core->now_ms;

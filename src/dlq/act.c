@@ -93,6 +93,15 @@ static rmqr_draft_result draft(rmqr_run *run, const rmqr_item *item, rmqr_readin
     return rmqr_sender_draft(&run->sender, reading, item->target);
 }
 
+static bool send_drafted(rmqr_run *run, rmqr_item *item) {
+    if (!is_turn(run) || !rmqr_sender_send(&run->sender, &item->copy))
+        return false;
+    spend_turn(run);
+    take(run, item);
+    run->done++;
+    return true;
+}
+
 static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
     rmqr_draft_result result = draft(run, item, reading);
     if (result == RMQR_DRAFT_NO_MEMORY)
@@ -122,13 +131,33 @@ static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
         return false;
     if (*run->sender.warning.text)
         rmqr_warn(run, "%s", run->sender.warning.text);
-    if (!is_turn(run) || !rmqr_canary_add_target(run, item->target) ||
-        !rmqr_sender_send(&run->sender, &item->copy))
+    return is_turn(run) && rmqr_canary_add_target(run, item->target) && send_drafted(run, item);
+}
+
+static bool send_follow_up(rmqr_run *run, rmqr_item *item, const rmqr_reading *reading) {
+    const rmqr_letter *letter = &reading->letter;
+    /* Its target is what the user knows it by: the exchange, or for the default one the queue. */
+    char name[RMQR_NAME_SIZE];
+    rmqr_text_valid(name, sizeof name,
+                    letter->exchange.len ? letter->exchange : letter->routing_key);
+    if (!item->target && !aim(item, name))
+        return run_out_of_memory(run);
+    if (rmqr_sender_is_full(&run->sender))
         return false;
-    spend_turn(run);
-    take(run, item);
-    run->done++;
-    return true;
+    rmqr_status status = rmqr_sender_draft_follow_up(&run->sender, reading, NULL);
+    if (!rmqr_link_ok(&run->sender.link))
+        return false;
+    if (status == RMQR_E_NO_MEMORY)
+        return run_out_of_memory(run);
+    if (status)
+        return finish(run, item, RMQR_LETTER_STUCK,
+                      status == RMQR_E_NOT_FOUND ? "the exchange does not exist"
+                                                 : "its headers are too large to be sent");
+    if (run->scan->dry_run)
+        return finish(run, item, RMQR_LETTER_SEEN, "");
+    item->copy = (rmqr_publication){
+        .exchange = letter->exchange, .routing_key = letter->routing_key, .body = letter->body};
+    return send_drafted(run, item);
 }
 
 /* A worker's retry has its queue and the producer's key in headers, so any key does for it. */
@@ -151,6 +180,8 @@ static bool replay_letter(rmqr_run *run, rmqr_item *item, rmqr_reading *reading)
                       "sending it now would change its routing key; the broker sends it back when "
                       "it is due");
     const char *chosen = run->place->has_retries ? scan->options.queue : scan->target;
+    if (!*chosen && rmqr_is_follow_up(&reading->letter))
+        return send_follow_up(run, item, reading);
     if (!*chosen && reading->guess)
         chosen = reading->guess;
     if (reading->obstacle && reading->framework && reading->framework->wrapped)

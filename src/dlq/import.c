@@ -22,6 +22,7 @@ struct rmqr_import {
     rmqr_random random;
     char id[17];       /* the sender's draft borrows it */
     rmqr_letter route; /* where the producer published the message that was last checked */
+    bool follow_up;    /* that message goes there again, and not to its queue */
     int64_t tended_at_ms;
     uint64_t sent, unsafe;
     rmqr_error first_refusal;
@@ -31,7 +32,7 @@ struct rmqr_import {
 typedef struct {
     rmqr_publication publication;
     uint64_t mark;
-    char bytes[]; /* the queue's names, the producer's routing key, then the body */
+    char bytes[]; /* the queue's names, the producer's exchange and key, then the body */
 } parcel;
 
 static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
@@ -113,6 +114,9 @@ rmqr_status rmqr_import_check(rmqr_import *import, const char *queue,
     rmqr_letter_read(&reading, &content, 0);
     import->route = (rmqr_letter){.exchange = reading.letter.exchange,
                                   .routing_key = reading.letter.routing_key};
+    import->follow_up = rmqr_is_follow_up(&reading.letter) && strcmp(reading.queue, queue) == 0;
+    if (import->follow_up)
+        return rmqr_sender_draft_follow_up(&import->sender, &reading, error);
     /* If it fails again, a purge of the original by its id must not take it too. */
     if (reading.headers.values[RMQR_H_ID].kind) {
         (void)snprintf(import->id, sizeof import->id, "%016" PRIx64,
@@ -142,16 +146,19 @@ static void pack(char **end, amqp_bytes_t *bytes) {
     *end += bytes->len;
 }
 
-static parcel *parcel_new(const char *queue, amqp_bytes_t *key, amqp_bytes_t body, uint64_t mark) {
-    parcel *made = malloc(sizeof *made + RMQR_ADDRESS_SIZE(queue) + key->len + body.len);
+static parcel *parcel_new(const char *queue, rmqr_letter *route, amqp_bytes_t body, uint64_t mark) {
+    parcel *made = malloc(sizeof *made + RMQR_ADDRESS_SIZE(queue) + route->exchange.len +
+                          route->routing_key.len + body.len);
     if (!made)
         return NULL;
     memcpy(made->bytes, queue, strlen(queue) + 1);
     char *end = made->bytes + RMQR_ADDRESS_SIZE(queue);
-    pack(&end, key);
+    pack(&end, &route->exchange);
+    pack(&end, &route->routing_key);
     pack(&end, &body);
     made->mark = mark;
-    made->publication = (rmqr_publication){.body = body};
+    made->publication = (rmqr_publication){
+        .exchange = route->exchange, .routing_key = route->routing_key, .body = body};
     return made;
 }
 
@@ -162,16 +169,17 @@ rmqr_status rmqr_import_send(rmqr_import *import, const char *queue,
     rmqr_status status = rmqr_import_check(import, queue, properties, error);
     if (status)
         return status;
-    parcel *made = parcel_new(queue, &import->route.routing_key, body, mark);
+    parcel *made = parcel_new(queue, &import->route, body, mark);
     if (!made)
         return rmqr_error_no_memory(error);
-    status = rmqr_sender_address(sender, &import->route, import->options.keep_routing_key,
-                                 made->bytes, &made->publication, error);
+    if (!import->follow_up)
+        status = rmqr_sender_address(sender, &import->route, import->options.keep_routing_key,
+                                     made->bytes, &made->publication, error);
     if (status) {
         free(made);
         return status;
     }
-    if (*sender->warning.text)
+    if (!import->follow_up && *sender->warning.text)
         rmqr_report_warning(&import->options, sender->warning.text);
     while (!rmqr_sender_send(sender, &made->publication)) {
         rmqr_sender_wait(sender, rmqr_now_ms() + TICK_MS);

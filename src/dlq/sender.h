@@ -45,6 +45,8 @@ typedef struct {
     int64_t blocked_at_ms;
     rmqr_known_queue known[RMQR_KNOWN_QUEUES];
     size_t next_known;
+    char last_exchange[RMQR_NAME_SIZE]; /* that a follow-up was for */
+    bool last_exchange_missing;
 } rmqr_sender;
 
 void rmqr_sender_init(rmqr_sender *sender, const rmqr_options *options, const char *purpose,
@@ -83,6 +85,14 @@ rmqr_draft_result rmqr_sender_draft_retry(rmqr_sender *sender,
                                           const amqp_basic_properties_t *properties);
 rmqr_draft_result rmqr_sender_draft_twin(rmqr_sender *sender,
                                          const amqp_basic_properties_t *properties);
+
+/*
+ * follow_ups.c: such a letter is sent to its own exchange and routing key. Drafting it fails with
+ * RMQR_E_NOT_FOUND if that exchange is missing.
+ */
+bool rmqr_is_follow_up(const rmqr_letter *letter);
+rmqr_status rmqr_sender_draft_follow_up(rmqr_sender *sender, const rmqr_reading *reading,
+                                        rmqr_error *error);
 
 /* True while an alarm is on, or too much is unconfirmed. */
 bool rmqr_sender_is_full(const rmqr_sender *sender);

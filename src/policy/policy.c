@@ -1,7 +1,8 @@
 #include "policy/policy.h"
 
 const char *rmqr_class_name(rmqr_class failure_class) {
-    static const char *const names[] = {NULL, "poison", "exhausted", "crash", "oversize"};
+    static const char *const names[] = {NULL,    "poison",   "exhausted",
+                                        "crash", "oversize", "unroutable"};
     return names[failure_class];
 }
 

@@ -37,10 +37,14 @@ static void hear_message(void *context, const rmqr_arrival *arrival) {
     rmqr_content_release(arrival->content);
 }
 
-void rmqr_outboxes_lose_channel(rmqr_engine *engine, const rmqr_error *cause) {
+static void forget_channel(rmqr_engine *engine) {
     engine->channel_open = false;
     engine->publisher.unsent.len = 0;
     engine->outbox.now_ms = rmqr_now_ms();
+}
+
+void rmqr_outboxes_lose_channel(rmqr_engine *engine, const rmqr_error *cause) {
+    forget_channel(engine);
     rmqr_outbox_lost(&engine->outbox, cause);
 }
 
@@ -49,9 +53,10 @@ static void hear_queue_method(void *context, amqp_channel_t channel, const amqp_
     if (engine && method->id == AMQP_CHANNEL_CLOSE_METHOD) {
         const amqp_channel_close_t *close = method->decoded;
         rmqr_error cause;
-        rmqr_error_set(&cause, RMQR_E_REFUSED, "the broker closed the channel: %.*s",
-                       RMQR_BYTES_ARGS(close->reply_text));
-        rmqr_outboxes_lose_channel(engine, &cause);
+        rmqr_error_set(&cause, rmqr_status_of_reply(close->reply_code),
+                       "the broker closed the channel: %.*s", RMQR_BYTES_ARGS(close->reply_text));
+        forget_channel(engine);
+        rmqr_outbox_closed(&engine->outbox, &cause);
     } else if (engine) {
         engine->outbox.now_ms = rmqr_now_ms();
         rmqr_publisher_hear_notice(&engine->publisher, method);

@@ -97,6 +97,7 @@ static void enlist(rmqr_publishing *publishing, rmqr_engine *engine) {
     rmqr_publisher_init(&engine->publisher, link, NULL, NULL);
     rmqr_outbox_init(&engine->outbox, &rmqr_link_outbox_driver, &engine->context,
                      &engine->publisher.confirms);
+    engine->outbox.holds_trials = true;
     engine->publisher.channel = (amqp_channel_t)(RMQR_FIRST_QUEUE_CHANNEL + link->queue_channels++);
     *place_of(publishing, NULL) = engine;
     rmqr_claim_add(&publishing->claim, &engine->context.config);

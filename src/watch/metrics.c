@@ -39,7 +39,7 @@ static const struct {
     struct {
         rmqr_counter counter;
         const char *value; /* of the label; NULL ends a family that has one */
-    } samples[5];
+    } samples[8];
 } counted[] = {
     {"messages_total",
      "counter",
@@ -56,7 +56,8 @@ static const struct {
      {{RMQR_COUNT_DEAD_POISON, "poison"},
       {RMQR_COUNT_DEAD_EXHAUSTED, "exhausted"},
       {RMQR_COUNT_DEAD_CRASH, "crash"},
-      {RMQR_COUNT_DEAD_OVERSIZE, "oversize"}}},
+      {RMQR_COUNT_DEAD_OVERSIZE, "oversize"},
+      {RMQR_COUNT_DEAD_UNROUTABLE, "unroutable"}}},
     {"copy_refusals_total",
      "counter",
      "Times that the broker did not take a copy.",

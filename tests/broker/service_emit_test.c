@@ -34,6 +34,12 @@ static void declare_second(test_scene *scene) {
     client_declare(scene->client, second.text, QUEUE_CLASSIC, amqp_empty_table);
 }
 
+static void declare_second_full(test_scene *scene) {
+    client_declare(scene->client, second.text, QUEUE_CLASSIC,
+                   TABLE(entry_int("x-max-length", 1), entry_text("x-overflow", "reject-publish")));
+    client_send(scene->client, second.text, "older", amqp_empty_table);
+}
+
 static void expect_next(test_scene *scene, const char *queue, const char *body) {
     received *message = client_get(scene->client, queue, PATIENCE_MS);
     assert_string_equal(message->body.bytes, body);
@@ -74,6 +80,7 @@ static void only_the_attempt_that_succeeds_emits(void **state) {
 static void the_delivery_is_not_acked_while_one_follow_up_is_missing(void **state) {
     test_scene *scene = *state;
     prepare(scene);
+    declare_second_full(scene);
     if (scene->way == WAY_WORKER)
         rmqr_options_set_stop_timeout_ms(scene->options, 200);
     rmqr_options_set_settle_timeout_ms(scene->options, 200);
@@ -114,9 +121,7 @@ static void an_unroutable_follow_up_is_reported_and_sent_again(void **state) {
 static void a_refused_follow_up_is_reported_and_sent_again(void **state) {
     test_scene *scene = *state;
     prepare(scene);
-    client_declare(scene->client, second.text, QUEUE_CLASSIC,
-                   TABLE(entry_int("x-max-length", 1), entry_text("x-overflow", "reject-publish")));
-    client_send(scene->client, second.text, "older", amqp_empty_table);
+    declare_second_full(scene);
     await_refusals(scene, "full");
     expect_next(scene, second.text, "older");
     expect_each_once(scene);
@@ -125,7 +130,8 @@ static void a_refused_follow_up_is_reported_and_sent_again(void **state) {
 static test_proxy *proxy;
 
 static int stall_and_emit(rmqr_message *message, void *context) {
-    proxy_stall_at_confirm(proxy);
+    if (bytes_are(rmqr_message_body(message), "ok"))
+        proxy_stall_at_confirm(proxy);
     return emit_two(message, context);
 }
 
@@ -138,10 +144,15 @@ static void a_lost_confirm_repeats_the_follow_ups_and_not_the_handler(void **sta
     declare_second(scene);
     scene->handler = stall_and_emit;
     scene_start(scene);
+    /* The very first follow-up goes alone, and the second would wait for its confirm. */
+    scene_send(scene, "ok, before");
+    expect_next(scene, first.text, "attempt 1");
+    expect_next(scene, second.text, "ok, before");
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_FOLLOW_UPS) == 2, PATIENCE_MS);
     scene_send(scene, "ok");
     expect_next(scene, first.text, "attempt 1");
     expect_next(scene, second.text, "ok");
-    assert_int_equal(scene_count(scene, RMQR_COUNT_FOLLOW_UPS), 0);
+    assert_int_equal(scene_count(scene, RMQR_COUNT_FOLLOW_UPS), 2);
     proxy_cut(proxy);
     proxy_resume(proxy);
     journal_await_event(scene->journal, RMQR_EVENT_CONNECTION_LOST, 1);
@@ -172,11 +183,11 @@ static void a_follow_up_that_cannot_be_sent_fails_the_message(void **state) {
     expect_no_more(scene);
 }
 
-/* Those that begin with an "x" go to an exchange that does not exist, which closes the channel. */
+/* Those that begin with an "x" go to the second queue. */
 static int forward(rmqr_message *message, void *context) {
     (void)context;
     const amqp_bytes_t body = rmqr_message_body(message);
-    rmqr_emit(message, *(const char *)body.bytes == 'x' ? second.text : "", first.text, NULL, body);
+    rmqr_emit(message, "", *(const char *)body.bytes == 'x' ? second.text : first.text, NULL, body);
     return 0;
 }
 
@@ -193,30 +204,6 @@ static void follow_ups_keep_their_order(void **state) {
     expect_no_more(scene);
 }
 
-static void a_missing_exchange_holds_up_only_its_own_message(void **state) {
-    enum { COUNT = 300 };
-    test_scene *scene = *state;
-    prepare(scene);
-    scene->handler = forward;
-    scene_send(scene, "x");
-    client_send_numbered(scene->client, scene->queue.text, COUNT);
-    scene_start(scene);
-    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_FOLLOW_UPS) == COUNT, PATIENCE_MS);
-    client_declare_exchange(scene->client, second.text, "fanout");
-    client_bind(scene->client, first.text, second.text, "");
-    scene_finish(scene);
-    assert_true(client_depth(scene->client, first.text) >= COUNT + 1);
-    assert_int_equal(journal_calls(scene->journal, NULL), COUNT + 1);
-}
-
-/* Those that begin with an "x" go to the second queue. */
-static int forward_to_either(rmqr_message *message, void *context) {
-    (void)context;
-    const amqp_bytes_t body = rmqr_message_body(message);
-    rmqr_emit(message, "", *(const char *)body.bytes == 'x' ? second.text : first.text, NULL, body);
-    return 0;
-}
-
 static void tell_second_queue(const char *action) {
     broker_ctl(ARGS("eval", format_name("sys:%s('%%2F_%s').", action, second.text).text));
 }
@@ -230,7 +217,7 @@ static void follow_ups_that_get_no_answer_hold_up_no_others(void **state) {
     assert_int_equal(rmqr_queues_declare(scene->options, NULL), RMQR_OK);
     rmqr_options_set_declare(scene->options, false); /* which can outlast this timeout */
     rmqr_options_set_network_timeout_ms(scene->options, 4000);
-    scene->handler = forward_to_either;
+    scene->handler = forward;
     scene_start(scene);
     tell_second_queue("suspend");
     for (int i = 0; i < STUCK; i++)
@@ -339,12 +326,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_A_HANDLER(only_the_attempt_that_succeeds_emits),
         WITH_A_HANDLER(the_delivery_is_not_acked_while_one_follow_up_is_missing),
-        WITH_A_HANDLER(an_unroutable_follow_up_is_reported_and_sent_again),
+        ONE_WAY(an_unroutable_follow_up_is_reported_and_sent_again, WAY_WORKER),
         WITH_A_HANDLER(a_refused_follow_up_is_reported_and_sent_again),
         WITH_A_HANDLER(a_lost_confirm_repeats_the_follow_ups_and_not_the_handler),
         WITH_A_HANDLER(a_follow_up_that_cannot_be_sent_fails_the_message),
         ONE_WAY(follow_ups_keep_their_order, WAY_WORKER),
-        ONE_WAY(a_missing_exchange_holds_up_only_its_own_message, WAY_WORKER),
         ONE_WAY(follow_ups_that_get_no_answer_hold_up_no_others, WAY_WORKER),
         ONE_WAY(a_direct_reply_is_sent_once, WAY_WORKER),
         ONE_WAY(a_large_and_an_empty_follow_up_arrive_whole, WAY_WORKER),

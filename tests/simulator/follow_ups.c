@@ -54,6 +54,6 @@ static void play_full_subscriber(void) {
     require_undisturbed();
 }
 
-const scenario follow_up_scenarios[] = {{"unroutable", play_unroutable, UNMET},
-                                        {"full-subscriber", play_full_subscriber, UNMET},
+const scenario follow_up_scenarios[] = {{"unroutable", play_unroutable, 10},
+                                        {"full-subscriber", play_full_subscriber, 10},
                                         {NULL, NULL, 0}};

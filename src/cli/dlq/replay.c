@@ -59,8 +59,9 @@ const cli_command cli_replay = {
     .operands = "DLQ",
     .summary = "send dead letters back to their queues",
     .description =
-        "Sends each letter straight to the queue where it failed, with a fresh retry budget. A "
-        "letter leaves the DLQ once the broker has confirmed its copy. Only the letters that were "
+        "Sends each letter straight to the queue where it failed, with a fresh retry budget. An "
+        "unroutable follow-up goes to its own exchange and routing key instead. A letter leaves "
+        "the DLQ once the broker has confirmed its copy. Only the letters that were "
         "there at the start are covered, so it always ends. Ctrl-C stops it once the copies in "
         "flight are settled.\n\n"
         "The counts go to stdout and problems to stderr. The exit code is 0 even if letters were "

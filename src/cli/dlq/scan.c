@@ -19,7 +19,7 @@ static const cli_flag filter_flags[] = {
      "matches nothing is a failure",
      .option = NULL},
     {"class", CLI_TEXTS, "CLASS",
-     "poison, exhausted, crash or oversize; the broker's rejected, expired, maxlen or "
+     "poison, exhausted, crash, oversize or unroutable; the broker's rejected, expired, maxlen or "
      "delivery_limit; another framework's failed; or unknown",
      .option = NULL},
     {"reason", CLI_TEXTS, "TEXT", "the reason contains this, or is this in a summary, with its '#'",
@@ -267,9 +267,9 @@ int dlq_with_listed_ids(const cli_args *args,
 }
 
 static bool is_known_class(const char *name) {
-    static const char *const known[] = {"poison",   "exhausted", "crash",  "oversize",
-                                        "rejected", "expired",   "maxlen", "delivery_limit",
-                                        "failed",   "unknown"};
+    static const char *const known[] = {"poison",   "exhausted", "crash",     "oversize",
+                                        "rejected", "expired",   "maxlen",    "delivery_limit",
+                                        "failed",   "unknown",   "unroutable"};
     for (size_t i = 0; i < sizeof known / sizeof *known; i++)
         if (strcmp(known[i], name) == 0)
             return true;

@@ -1,0 +1,38 @@
+/* What an outbox publishes. */
+#ifndef RMQR_CORE_OUTBOX_COPY_H
+#define RMQR_CORE_OUTBOX_COPY_H
+
+#include "core/confirms.h"
+
+/* One thing to publish: a message's own copy, or a follow-up. */
+typedef struct {
+    rmqr_publication publication; /* its node is also the copy's place in any other list */
+    rmqr_message *message;        /* NULL once that no longer waits for it */
+    rmqr_content *content;
+    bool follow_up; /* then the content says where it goes; else `queue` does */
+    size_t queue;
+
+    /* The rest is the outbox's. */
+    uint64_t serial;      /* its place in the order in which copies were added */
+    rmqr_message *letter; /* the dead letter that a follow-up has become, or NULL */
+    struct rmqr_jam *jam; /* the one that has let it through, until the broker answers */
+    int refusals;
+    int losses; /* connections that ended while it was on them */
+    bool alone; /* it may have ended a channel, so nothing else is on the wire with it */
+    int64_t added_at_ms, resend_at_ms;
+    int64_t grace_ends_at_ms; /* 0 unless it is unroutable and is being tried again */
+} rmqr_copy;
+
+static inline rmqr_copy *rmqr_copy_at(rmqr_list *node) {
+    return RMQR_ITEM(node, rmqr_copy, publication.node);
+}
+
+/* For a list that is in the order of serials. It is quick if the copy belongs near the end. */
+static inline void rmqr_copy_insert(rmqr_list *list, rmqr_copy *copy) {
+    rmqr_list *before = list->prev;
+    while (before != list && rmqr_copy_at(before)->serial > copy->serial)
+        before = before->prev;
+    rmqr_list_append(before->next, &copy->publication.node);
+}
+
+#endif

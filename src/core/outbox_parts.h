@@ -1,0 +1,27 @@
+/* How the files of the outbox call each other. */
+#ifndef RMQR_CORE_OUTBOX_PARTS_H
+#define RMQR_CORE_OUTBOX_PARTS_H
+
+#include "core/outbox.h"
+
+/* Each function that takes a copy wants one that is in no list, and finds it a place or an end. */
+
+/* outbox.c */
+void rmqr_outbox_finish(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed);
+
+/* outbox_answers.c */
+void rmqr_outbox_hear(void *outbox, rmqr_publication *publication, rmqr_confirm confirm);
+/* Reports that the copy was not taken, and tries it again after a pause. */
+void rmqr_outbox_refuse(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause);
+
+/* outbox_unroutable.c */
+
+/*
+ * For a follow-up that has no way to a queue. True if it has become a copy for the DLQ, and false
+ * if it is to be tried again. It stays in no list.
+ */
+bool rmqr_unroutable_store(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause);
+/* For any copy that is finished. */
+void rmqr_unroutable_end(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed);
+
+#endif
