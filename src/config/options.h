@@ -2,7 +2,6 @@
 #ifndef RMQR_CONFIG_OPTIONS_H
 #define RMQR_CONFIG_OPTIONS_H
 
-#include "policy/breaker.h"
 #include "policy/policy.h"
 #include "rmqretry.h"
 

@@ -1,35 +1,54 @@
 /* Where the core's events come in, and the order in which its parts take a step. */
-#include "core/parts.h"
+#include "core/core.h"
+
+#include "core/acks.h"
+#include "core/channel.h"
+#include "core/evidence.h"
+#include "core/flow.h"
+#include "core/gate.h"
+#include "core/inbox.h"
+#include "core/subscription.h"
+#include "core/suspects.h"
+
+static void heard(rmqr_core *core) {
+    core->heard_at_ms = core->now_ms;
+    core->unanswered = false;
+}
 
 void rmqr_core_init(rmqr_core *core, const rmqr_driver *driver, int64_t now_ms) {
     *core = (rmqr_core){.driver = driver,
                         .now_ms = now_ms,
-                        .stop_at_ms = RMQR_NEVER,
+                        .stop = {.at_ms = RMQR_NEVER},
                         .can_publish = true,
                         .started_ms = now_ms};
     rmqr_channel_init(&core->suspects.channel, NULL);
 }
 
 void rmqr_core_add(rmqr_core *core, rmqr_inbox *inbox, rmqr_context *context) {
+    const rmqr_options *options = &context->config.options;
     *inbox = (rmqr_inbox){.core = core,
                           .context = context,
-                          .options = &context->config.options,
+                          .options = options,
                           .traits = {.delivery_limit = -1},
                           .progress_at_ms = core->now_ms,
                           .still_since_ms = RMQR_NEVER,
                           .subscription = {.holding_at_ms = RMQR_NEVER},
-                          .breaker = {.policy = context->config.options.breaker}};
+                          .pause = {.keeps_consumer = true},
+                          .capacity = {.threads = options->threads, .max_kept = options->max_kept},
+                          .breaker = {.policy = options->breaker}};
     rmqr_channel_init(&inbox->channel, inbox);
     rmqr_list_init(&inbox->waiting);
     rmqr_list_init(&inbox->running);
     rmqr_list_init(&inbox->needs_copy);
     rmqr_list_init(&inbox->orphans);
-    rmqr_flow_init(inbox);
+    rmqr_flow_init(&inbox->flow);
+    rmqr_quarantine_init(&inbox->quarantine, options);
     rmqr_inbox **end = &core->inboxes;
     while (*end)
         end = &(*end)->next;
     *end = inbox;
     core->suspects.channel.inbox = core->inboxes;
+    core->stop.timeout_ms = core->inboxes->options->stop_timeout_ms;
 }
 
 void rmqr_core_clear(rmqr_core *core) {
@@ -44,13 +63,15 @@ void rmqr_core_clear(rmqr_core *core) {
 void rmqr_core_described(rmqr_inbox *inbox, rmqr_queue_traits traits) {
     inbox->described = true;
     inbox->traits = traits;
+    /* Cancelling the only consumer deletes an auto-delete queue, with its backlog. */
+    inbox->pause.keeps_consumer = !traits.known || traits.auto_delete || inbox->core->own_loop;
 }
 
 void rmqr_core_connected(rmqr_core *core) {
     for (rmqr_inbox *inbox = core->inboxes; inbox && !core->own_loop; inbox = inbox->next)
         inbox->channel.state = core->suspects.channel.state = RMQR_CHANNEL_OPEN;
     core->connected = true;
-    rmqr_core_heard(core);
+    heard(core);
 }
 
 void rmqr_core_attached(rmqr_inbox *inbox) {
@@ -83,13 +104,62 @@ void rmqr_core_disconnected(rmqr_core *core, const rmqr_error *cause, bool by_a_
         blame(core, cause, culprit);
     core->connected = core->input_paused = false;
     rmqr_channel_lost(&core->suspects.channel);
-    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
+        /* Its first deliveries may have been on their way. */
+        if (inbox->subscription.consumer)
+            rmqr_quarantine_excuse(&inbox->quarantine);
         rmqr_channel_lost(&inbox->channel);
+    }
+}
+
+void rmqr_core_delivered(rmqr_channel *channel, rmqr_message *message, uint64_t tag,
+                         uint32_t consumer, bool redelivered) {
+    rmqr_inbox *inbox = channel->inbox;
+    heard(inbox->core);
+    if (channel->state != RMQR_CHANNEL_OPEN) {
+        rmqr_message_destroy(message);
+        return;
+    }
+    if (channel == &inbox->channel) {
+        rmqr_subscription_delivered(inbox, consumer);
+        rmqr_flow_arrived(&inbox->flow, message->content->body.len, redelivered);
+    }
+    amqp_bytes_t failure_id = message->history.failure_id;
+    message->identity = rmqr_breaker_identity(failure_id.bytes, failure_id.len);
+    message->suspicion.redelivered = redelivered;
+    message->suspicion.deliveries = redelivered ? rmqr_message_deliveries(message) : 0;
+    if (!rmqr_inbox_take(channel, message, tag, consumer))
+        return;
+    if (channel == &inbox->channel)
+        rmqr_evidence_admit(message);
+    else
+        rmqr_suspects_admit(message);
+}
+
+void rmqr_core_copied(rmqr_message *message) {
+    if (message->abandoned) {
+        rmqr_message_destroy(message);
+        return;
+    }
+    rmqr_inbox *inbox = message->inbox;
+    inbox->copies.count--;
+    if (message->outcome >= RMQR_PENDING) {
+        rmqr_evidence_not_stored(message);
+        return;
+    }
+    if (message->plan.queue == rmqr_suspect_queue(&inbox->context->config))
+        inbox->count_suspects_at_ms = 0;
+    rmqr_inbox_mark_safe(message);
+}
+
+void rmqr_core_cancelled(rmqr_channel *channel) {
+    if (channel->state == RMQR_CHANNEL_OPEN)
+        rmqr_subscription_cancelled(channel->inbox);
 }
 
 void rmqr_core_replied(rmqr_channel *channel, uint32_t count) {
     rmqr_core *core = channel->inbox->core;
-    rmqr_core_heard(core);
+    heard(core);
     if (channel->state != RMQR_CHANNEL_OPEN || channel->awaited == 0 || --channel->awaited > 0)
         return;
     if (channel == &core->suspects.channel)
@@ -100,7 +170,7 @@ void rmqr_core_replied(rmqr_channel *channel, uint32_t count) {
 
 void rmqr_core_closed(rmqr_channel *channel, const rmqr_error *cause) {
     rmqr_core *core = channel->inbox->core;
-    rmqr_core_heard(core);
+    heard(core);
     /* If the broker's close crosses ours, the reply to ours still comes, and ends the channel. */
     if (channel->state != (cause ? RMQR_CHANNEL_OPEN : RMQR_CHANNEL_CLOSING))
         return;
@@ -111,33 +181,46 @@ void rmqr_core_closed(rmqr_channel *channel, const rmqr_error *cause) {
     rmqr_channel_lost(channel);
 }
 
+/* True if the connection must not be read, for the sake of this inbox's memory. */
+static bool step_inbox(rmqr_inbox *inbox) {
+    rmqr_handlers_step(inbox);
+    rmqr_inbox_step(inbox);
+    if (!inbox->core->connected)
+        return false;
+    rmqr_subscription_step(inbox);
+    rmqr_acks_step(&inbox->channel);
+    rmqr_input input = rmqr_flow_step(inbox);
+    if (input == RMQR_INPUT_GIVE_BACK)
+        rmqr_channel_close(&inbox->channel);
+    return input == RMQR_INPUT_PAUSE;
+}
+
 void rmqr_core_step(rmqr_core *core) {
     core->wake_at_ms = RMQR_NEVER;
     if (core->input_paused)
-        rmqr_core_heard(core);
+        heard(core);
     bool input_paused = false;
-    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
-        rmqr_handlers_step(inbox);
-        rmqr_inbox_step(inbox);
-        if (core->connected) {
-            rmqr_subscription_step(inbox);
-            rmqr_channel_ack(&inbox->channel);
-            rmqr_quarantine_step(inbox);
-            input_paused |= rmqr_flow_step(inbox);
-        }
-        rmqr_health_step(inbox);
-    }
+    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+        if (step_inbox(inbox))
+            input_paused = true;
     /* Acks that waited for the connection to be read must not wait now. */
     if (input_paused && !core->input_paused)
         core->wake_at_ms = core->now_ms;
     core->input_paused = input_paused;
+    rmqr_evidence_step(core);
     if (core->connected)
         rmqr_suspects_step(core);
+    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+        rmqr_health_step(inbox);
+}
+
+bool rmqr_core_results_can_wait(rmqr_inbox *inbox) {
+    return rmqr_list_empty(&inbox->needs_copy) && rmqr_core_has_flowing_work(inbox) &&
+           rmqr_acks_can_wait(&inbox->channel);
 }
 
 int64_t rmqr_core_stop_deadline_ms(const rmqr_core *core) {
-    return rmqr_core_stopping(core) ? core->stop_at_ms + core->inboxes->options->stop_timeout_ms
-                                    : RMQR_NEVER;
+    return rmqr_core_stopping(core) ? core->stop.at_ms + core->stop.timeout_ms : RMQR_NEVER;
 }
 
 static bool is_finished(const rmqr_channel *channel) {
@@ -162,7 +245,7 @@ bool rmqr_core_stopped(const rmqr_core *core) {
     if (!rmqr_core_stopping(core) || !is_finished(&core->suspects.channel))
         return false;
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
-        if (inbox->subscription.consumer || rmqr_handlers_busy(inbox) ||
+        if (inbox->subscription.consumer || rmqr_gate_has_work(inbox) ||
             !is_finished(&inbox->channel) || is_copying_rescued(inbox))
             return false;
     return true;
@@ -177,11 +260,5 @@ bool rmqr_core_unanswered(rmqr_core *core) {
 }
 
 const rmqr_error *rmqr_core_refused(const rmqr_core *core) {
-    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
-        rmqr_status status = inbox->subscription.trouble.status;
-        if (inbox->subscription.ever_confirmed ||
-            (status != RMQR_E_ACCESS && status != RMQR_E_CONFLICT && status != RMQR_E_BUSY))
-            return NULL;
-    }
-    return &core->inboxes->subscription.trouble;
+    return rmqr_subscription_mistake(core);
 }

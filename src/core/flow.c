@@ -1,11 +1,14 @@
 /*
- * How much the worker takes in. A fast handler needs a deep prefetch. Under a slow one, that would
- * keep messages from other workers and hold them past the broker's consumer timeout.
+ * A fast handler needs a deep prefetch. Under a slow one, that would keep messages from other
+ * workers and hold them past the broker's consumer timeout.
  *
  * A prefetch counts messages and not bytes, and follows the past. So when large bodies surprise it,
  * the connection is not read until the handlers have made room.
  */
-#include "core/parts.h"
+#include "core/flow.h"
+
+#include "core/inbox.h"
+#include "core/report.h"
 
 #define MOST_MESSAGES 256
 #define WORK_AHEAD_MS 1000
@@ -24,19 +27,17 @@
 #define MOST_PAUSE_MS 20000
 #define MOST_SHARED_PAUSE_MS 2000
 
-void rmqr_flow_init(rmqr_inbox *inbox) {
-    inbox->flow = (rmqr_flow){.most_in_transit = MOST_IN_TRANSIT, .paused_at_ms = RMQR_NEVER};
+void rmqr_flow_init(rmqr_flow *flow) {
+    *flow = (rmqr_flow){.most_in_transit = MOST_IN_TRANSIT, .paused_at_ms = RMQR_NEVER};
 }
 
 /* Some hosted brokers close a connection that holds 1,000 unacked messages. */
-void rmqr_flow_lost(rmqr_inbox *inbox, int prefetch) {
-    rmqr_flow *flow = &inbox->flow;
+void rmqr_flow_lost(rmqr_flow *flow, int prefetch) {
     if (flow->in_transit > 0 && prefetch > MOST_MESSAGES)
         flow->in_transit = flow->most_in_transit = (prefetch - MOST_MESSAGES) / 4;
 }
 
-void rmqr_flow_arrived(rmqr_inbox *inbox, size_t body_size, bool redelivered) {
-    rmqr_flow *flow = &inbox->flow;
+void rmqr_flow_arrived(rmqr_flow *flow, size_t body_size, bool redelivered) {
     flow->last_body_size = (int64_t)body_size;
     flow->arrived++;
     flow->arrived_bytes += (int64_t)body_size;
@@ -46,7 +47,7 @@ void rmqr_flow_arrived(rmqr_inbox *inbox, size_t body_size, bool redelivered) {
 static void review(rmqr_inbox *inbox) {
     const rmqr_core *core = inbox->core;
     rmqr_flow *flow = &inbox->flow;
-    int64_t capacity = rmqr_capacity(inbox);
+    int64_t capacity = rmqr_capacity_most(&inbox->capacity);
     int64_t ahead = capacity * WORK_AHEAD_MS * flow->handled / (flow->handler_ms + 1);
     int64_t most = rmqr_max(MOST_MESSAGES, 2 * capacity);
     flow->by_time = (int)rmqr_min(most, capacity + rmqr_max(1, ahead));
@@ -80,21 +81,38 @@ static bool fits_memory(const rmqr_inbox *inbox, int64_t prefetch) {
 }
 
 static int64_t by_time(const rmqr_inbox *inbox) {
-    if (inbox->flow.by_time > rmqr_capacity(inbox))
+    if (inbox->flow.by_time > rmqr_capacity_most(&inbox->capacity))
         return inbox->flow.by_time + inbox->flow.in_transit;
-    return rmqr_max(2 * rmqr_capacity(inbox),
-                    inbox->traits.single_active ? SINGLE_ACTIVE_PREFETCH : LEAST_FIRST_PREFETCH);
+    if (!inbox->traits.single_active)
+        return rmqr_max(2 * rmqr_capacity_most(&inbox->capacity), LEAST_FIRST_PREFETCH);
+    int64_t kept = inbox->options->will_keep ? inbox->options->max_kept : 0;
+    return rmqr_max(2 * rmqr_max(rmqr_capacity_most(&inbox->capacity), kept),
+                    SINGLE_ACTIVE_PREFETCH);
 }
 
-int rmqr_flow_prefetch(rmqr_inbox *inbox, int current) {
+/* How many suspected messages wait for a slot, while others may pass them. */
+static int count_held_back(const rmqr_inbox *inbox) {
+    int count = 0;
+    if (!rmqr_quarantine_awaits_acks(&inbox->quarantine) ||
+        rmqr_capacity_most(&inbox->capacity) == 1)
+        return 0;
+    RMQR_EACH(node, &inbox->waiting) {
+        if (rmqr_message_at(node)->suspicion.degree > 0)
+            count++;
+    }
+    return count;
+}
+
+int rmqr_flow_prefetch(const rmqr_inbox *inbox, int current) {
     const rmqr_options *options = inbox->options;
     bool long_outage = rmqr_breaker_is_long_open(&inbox->breaker, inbox->core->now_ms);
     if (inbox->flow.single_steps > 0 || (long_outage && current > 0))
         return 1;
     int64_t wanted = options->prefetch ? options->prefetch : by_time(inbox);
     /* Suspected messages must not fill the prefetch, and leave threads with nothing to do. */
-    int held_back = options->prefetch ? 0 : rmqr_quarantine_held_back(inbox);
-    if (held_back > rmqr_min(wanted, current ? current : wanted) - rmqr_capacity(inbox))
+    int held_back = options->prefetch ? 0 : count_held_back(inbox);
+    if (held_back >
+        rmqr_min(wanted, current ? current : wanted) - rmqr_capacity_most(&inbox->capacity))
         wanted = rmqr_min(rmqr_max(wanted, MOST_MESSAGES), 2 * rmqr_max(wanted, held_back));
     if (!fits_memory(inbox, wanted))
         wanted = options->threads + options->memory_budget_bytes / 2 / inbox->flow.body_size;
@@ -109,13 +127,13 @@ static bool is_out_of_room(const rmqr_inbox *inbox) {
     /* After a cancel the orphans stay until the broker has answered, so that must be read. */
     if (subscription->cancelled)
         return false;
-    bool more_may_come =
-        inbox->channel.awaited > 0 || (subscription->consumer && !rmqr_subscription_is_full(inbox));
+    bool more_may_come = inbox->channel.awaited > 0 ||
+                         (subscription->consumer && !rmqr_subscription_is_full(subscription));
     return more_may_come && inbox->channel.state == RMQR_CHANNEL_OPEN && inbox->bytes > 0 &&
            inbox->bytes + inbox->flow.last_body_size > inbox->options->memory_budget_bytes;
 }
 
-bool rmqr_flow_step(rmqr_inbox *inbox) {
+rmqr_input rmqr_flow_step(rmqr_inbox *inbox) {
     rmqr_core *core = inbox->core;
     rmqr_flow *flow = &inbox->flow;
     bool shared = core->inboxes->next != NULL;
@@ -123,7 +141,7 @@ bool rmqr_flow_step(rmqr_inbox *inbox) {
         /* Many short pauses hold up the other queues as much as a long one. */
         if (!shared || core->now_ms - flow->full_at_ms > MOST_SHARED_PAUSE_MS)
             flow->paused_at_ms = RMQR_NEVER;
-        return false;
+        return RMQR_INPUT_READ;
     }
     flow->full_at_ms = core->now_ms;
     flow->paused_at_ms = rmqr_min(flow->paused_at_ms, core->now_ms);
@@ -131,9 +149,9 @@ bool rmqr_flow_step(rmqr_inbox *inbox) {
     flow->arrived = flow->arrived_bytes = 0;
     if (core->own_loop ||
         !rmqr_due(core, flow->paused_at_ms + (shared ? MOST_SHARED_PAUSE_MS : MOST_PAUSE_MS)))
-        return true;
-    if (!rmqr_channel_may_give_back(&inbox->channel))
-        return false; /* so the budget has to give */
+        return RMQR_INPUT_PAUSE;
+    if (!rmqr_inbox_may_give_back(inbox))
+        return RMQR_INPUT_READ; /* so the budget has to give */
     /* What is on its way is thrown away as it comes, and the next consumer takes fewer. */
     flow->paused_at_ms = RMQR_NEVER;
     rmqr_report(
@@ -141,6 +159,5 @@ bool rmqr_flow_step(rmqr_inbox *inbox) {
         "large messages have filled the memory budget of queue '%s', so those that have not "
         "started go back to it",
         inbox->options->queue);
-    rmqr_channel_close(&inbox->channel);
-    return false;
+    return RMQR_INPUT_GIVE_BACK;
 }

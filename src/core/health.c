@@ -1,58 +1,54 @@
-/* How a queue's work is going, and saying so when it cannot go on. */
-#include "core/parts.h"
+#include "core/health.h"
+
+#include "base/text.h"
+#include "core/channel.h"
+#include "core/gate.h"
+#include "core/inbox.h"
+#include "core/report.h"
 
 #include <inttypes.h>
 
-/* With no timeout, a handler counts as hung after this long, and this many of the longest runs. */
-#define LEAST_HANG_MS 30000
-#define RUNS_OF_HANG 4
-
-#define COPY_STALL_MS 5000
-
-/* No rule keeps every thread idle for this long while messages wait. */
-#define STANDSTILL_MS 30000
-
-static int64_t hung_at_ms(const rmqr_message *message) {
-    const rmqr_inbox *inbox = message->inbox;
-    if (inbox->options->handler_timeout_ms)
-        return RMQR_NEVER;
-    return message->started_ms + rmqr_max(LEAST_HANG_MS, RUNS_OF_HANG * inbox->flow.longest_ms);
-}
-
-/* The open breaker runs one message at a time, so that one is enough. */
-static bool are_all_handlers_hung(const rmqr_inbox *inbox) {
-    bool full = inbox->running_count >= rmqr_capacity(inbox) || inbox->probing ||
-                rmqr_subscription_is_full(inbox);
-    return full && inbox->running_count > 0 &&
-           inbox->core->now_ms >= hung_at_ms(rmqr_message_at(inbox->running.prev));
-}
-
-static bool awaits_only_copies(const rmqr_inbox *inbox) {
-    return inbox->copying_count > 0 && inbox->running_count == 0 &&
-           rmqr_list_empty(&inbox->waiting) &&
-           (inbox->core->own_loop || inbox->context->queue_full ||
-            rmqr_subscription_is_full(inbox));
-}
-
-static int64_t copies_stall_at_ms(const rmqr_inbox *inbox) {
-    return rmqr_max(inbox->progress_at_ms, inbox->copying_since_ms) + COPY_STALL_MS;
-}
+static const struct {
+    const char *name;
+    rmqr_state state;
+    const char *complaint; /* for a `stalled` event, if no other event tells of it */
+} reasons[RMQR_HOLD_COUNT] = {
+    [RMQR_GO] = {NULL, RMQR_STATE_CONSUMING, NULL},
+    [RMQR_HOLD_BUSY] = {"busy", RMQR_STATE_CONSUMING, NULL},
+    [RMQR_HOLD_KEPT] = {"max_kept", RMQR_STATE_CONSUMING, NULL},
+    [RMQR_HOLD_COPYING] = {"copying", RMQR_STATE_CONSUMING, NULL},
+    [RMQR_HOLD_QUARANTINE] = {"quarantine", RMQR_STATE_CONSUMING, NULL},
+    [RMQR_HOLD_SUSPECT] = {"suspect", RMQR_STATE_CONSUMING, NULL},
+    [RMQR_HOLD_PAUSED] = {"paused", RMQR_STATE_PAUSED, NULL},
+    [RMQR_HOLD_BREAKER] = {"breaker", RMQR_STATE_BREAKER_OPEN, NULL},
+    [RMQR_HOLD_REFUSED] = {"copies_refused", RMQR_STATE_BLOCKED,
+                           "every message that it holds waits for the broker to take a copy or a "
+                           "follow-up, as it does when a queue is full"},
+    [RMQR_HOLD_ALARM] = {"alarm", RMQR_STATE_BLOCKED, NULL},
+    [RMQR_HOLD_DELIVERY_LIMIT] = {"delivery_limit", RMQR_STATE_BLOCKED,
+                                  "the broker has not taken the copy of a message that is near its "
+                                  "delivery limit, so a crash or a restart could delete it"},
+    [RMQR_HOLD_DISCONNECTED] = {"disconnected", RMQR_STATE_RECONNECTING, NULL},
+    [RMQR_HOLD_STANDSTILL] = {"standstill", RMQR_STATE_STALLED,
+                              "its messages wait for a reply that the broker has not sent"},
+    [RMQR_HOLD_NEVER_FINISHED] =
+        {"kept_unfinished", RMQR_STATE_STALLED,
+         "no more messages can start until the program finishes those "
+         "that it has kept; finish a batch on a timer, not when it is full"},
+    [RMQR_HOLD_HUNG] = {"hung", RMQR_STATE_STALLED, NULL},
+    [RMQR_HOLD_NO_THREADS] = {"no_threads", RMQR_STATE_STALLED,
+                              "so many handlers or kept messages have timed out and not finished "
+                              "that no more are started; restart the program"},
+    [RMQR_HOLD_UNDELIVERABLE] = {"undeliverable", RMQR_STATE_STALLED, NULL},
+    [RMQR_HOLD_STOPPING] = {"stopping", RMQR_STATE_STOPPING, NULL},
+};
 
 rmqr_state rmqr_core_state(const rmqr_inbox *inbox) {
-    const rmqr_core *core = inbox->core;
-    if (rmqr_core_stopping(core))
-        return RMQR_STATE_STOPPING;
-    if (are_all_handlers_hung(inbox) || rmqr_is_out_of_threads(inbox) ||
-        inbox->subscription.breakdowns >= RMQR_BREAKDOWNS_OF_STALL)
-        return RMQR_STATE_STALLED;
-    if (!core->connected || !core->can_publish || !(inbox->subscription.confirmed || inbox->paused))
-        return RMQR_STATE_RECONNECTING;
-    if (inbox->context->counters[RMQR_COUNT_BLOCKED] ||
-        (awaits_only_copies(inbox) && core->now_ms >= copies_stall_at_ms(inbox)))
-        return RMQR_STATE_BLOCKED;
-    if (inbox->breaker.open)
-        return RMQR_STATE_BREAKER_OPEN;
-    return inbox->paused ? RMQR_STATE_PAUSED : RMQR_STATE_CONSUMING;
+    return reasons[rmqr_gate_hold(inbox).reason].state;
+}
+
+const char *rmqr_core_hold_name(const rmqr_inbox *inbox) {
+    return reasons[rmqr_gate_hold(inbox).reason].name;
 }
 
 const char *rmqr_state_name(rmqr_state state) {
@@ -62,18 +58,19 @@ const char *rmqr_state_name(rmqr_state state) {
 }
 
 int64_t rmqr_core_oldest_handler_ms(const rmqr_inbox *inbox) {
-    return inbox->running_count > 0
+    return inbox->capacity.running > 0
                ? inbox->core->now_ms - rmqr_message_at(inbox->running.next)->started_ms
                : 0;
 }
 
+/* Of a batch of kept messages, only the oldest is reported. */
 static void report_hung_handlers(rmqr_inbox *inbox) {
     RMQR_EACH(node, &inbox->running) {
         rmqr_message *message = rmqr_message_at(node);
-        if (message->reported)
-            continue;
-        if (!rmqr_due(inbox->core, hung_at_ms(message)))
+        if (!rmqr_due(inbox->core, rmqr_gate_overdue_at_ms(message)))
             return;
+        if (message->reported || !(message->in_handler || node == inbox->running.next))
+            continue;
         message->reported = true;
         amqp_bytes_t id = message->content->properties.message_id;
         rmqr_report(inbox->context, RMQR_EVENT_STALLED,
@@ -85,40 +82,39 @@ static void report_hung_handlers(rmqr_inbox *inbox) {
     }
 }
 
-/* Whatever it is that the waiting messages wait for, it ends with their channel. */
-static void end_standstill(rmqr_inbox *inbox) {
-    rmqr_core *core = inbox->core;
-    if (rmqr_list_empty(&inbox->waiting) || inbox->running_count > 0 || inbox->paused ||
-        inbox->breaker.open || rmqr_is_out_of_threads(inbox) || rmqr_core_stopping(core) ||
-        rmqr_quarantine_forbids_crash(core) || core->suspects.phase == RMQR_SUSPECTS_RUNNING ||
-        inbox->channel.state != RMQR_CHANNEL_OPEN)
-        inbox->still_since_ms = RMQR_NEVER;
-    else
-        inbox->still_since_ms = rmqr_min(inbox->still_since_ms, core->now_ms);
-    if (inbox->still_since_ms == RMQR_NEVER || core->own_loop ||
-        !rmqr_due(core, rmqr_max(inbox->still_since_ms, inbox->progress_at_ms) + STANDSTILL_MS))
-        return;
-    inbox->still_since_ms = RMQR_NEVER;
-    rmqr_report(
-        inbox->context, RMQR_EVENT_STALLED,
-        "messages of queue '%s' wait and none starts, with %d replies of the broker missing",
-        inbox->options->queue, inbox->channel.awaited + core->suspects.channel.awaited);
-    if (rmqr_channel_may_give_back(&inbox->channel))
-        rmqr_channel_close(&inbox->channel);
+static void report_hold(rmqr_inbox *inbox, rmqr_hold_reason reason) {
+    const rmqr_options *options = inbox->options;
+    if (reasons[reason].complaint)
+        rmqr_report(inbox->context, RMQR_EVENT_STALLED, "queue '%s' makes no progress: %s",
+                    options->queue, reasons[reason].complaint);
+    if (reason == RMQR_HOLD_KEPT && !options->will_keep && !inbox->warned_of_kept) {
+        inbox->warned_of_kept = true;
+        rmqr_report(inbox->context, RMQR_EVENT_WARNING,
+                    "the handler of queue '%s' has kept %d messages, and gets no more until it "
+                    "finishes some; set %s to the most that it should hold",
+                    options->queue, inbox->capacity.running, RMQR_OPTION(options, "max_kept"));
+    }
 }
 
 void rmqr_health_step(rmqr_inbox *inbox) {
-    report_hung_handlers(inbox);
-    end_standstill(inbox);
-    bool no_threads = rmqr_is_out_of_threads(inbox);
-    bool stalled = no_threads ||
-                   (awaits_only_copies(inbox) && rmqr_due(inbox->core, copies_stall_at_ms(inbox)));
-    if (stalled && !inbox->reported_stall)
-        rmqr_report(inbox->context, RMQR_EVENT_STALLED, "queue '%s' makes no progress: %s",
-                    inbox->options->queue,
-                    no_threads ? "so many handlers or kept messages have timed out and not "
-                                 "finished that no more are started; restart the program"
-                               : "every message that it holds waits for the broker to take a copy "
-                                 "or a follow-up");
-    inbox->reported_stall = stalled;
+    rmqr_core *core = inbox->core;
+    bool still = false;
+    if (inbox->capacity.running == 0 && !rmqr_list_empty(&inbox->waiting)) {
+        rmqr_hold hold = rmqr_gate_ask(inbox).hold;
+        still =
+            hold.reason != RMQR_GO && hold.reason < RMQR_HOLD_PAUSED && hold.until_ms == RMQR_NEVER;
+    }
+    inbox->still_since_ms = still ? rmqr_min(inbox->still_since_ms, core->now_ms) : RMQR_NEVER;
+
+    if (!inbox->options->handler_timeout_ms)
+        report_hung_handlers(inbox);
+    rmqr_hold hold = rmqr_gate_hold(inbox);
+    rmqr_due(core, hold.until_ms);
+    if (hold.reason != inbox->last_reason)
+        report_hold(inbox, hold.reason);
+    inbox->last_reason = hold.reason;
+
+    /* Whatever it is that the messages wait for, it ends with their channel. */
+    if (hold.reason == RMQR_HOLD_STANDSTILL && !core->own_loop && rmqr_inbox_may_give_back(inbox))
+        rmqr_channel_close(&inbox->channel);
 }

@@ -1,13 +1,12 @@
 /*
- * A message's way through its stages.
- *
  * When a channel closes, the broker delivers its messages again. One that had started stays here as
  * an orphan, and takes the tag of its own redelivery, so that it need not run twice. If that is an
  * identical twin instead, nothing is lost: no ack was ever sent for the orphan, so its own message
  * is still to come, and there is one result for each ack.
  */
+#include "core/inbox.h"
+
 #include "base/text.h"
-#include "core/parts.h"
 #include "message/fingerprint.h"
 
 /* By then its redelivery has gone to another worker. */
@@ -24,6 +23,10 @@ void rmqr_inbox_mark_safe(rmqr_message *message) {
     move(message, RMQR_STAGE_SAFE, message->channel ? &message->channel->safe : NULL);
 }
 
+void rmqr_inbox_wait(rmqr_message *message) {
+    move(message, RMQR_STAGE_WAITING, &message->inbox->waiting);
+}
+
 void rmqr_inbox_copy(rmqr_message *message) {
     move(message, RMQR_STAGE_NEEDS_COPY, &message->inbox->needs_copy);
 }
@@ -33,7 +36,7 @@ void rmqr_inbox_forget(rmqr_message *message) {
     inbox->bytes -= (int64_t)message->content->body.len;
     rmqr_list_remove(&message->unacked);
     if (message->stage == RMQR_STAGE_COPYING) {
-        inbox->copying_count--;
+        inbox->copies.count--;
         message->abandoned = true;
         return;
     }
@@ -56,7 +59,7 @@ static void relist(rmqr_message *message) {
 }
 
 void rmqr_inbox_orphan(rmqr_message *message) {
-    rmqr_quarantine_free_slot(message, false);
+    rmqr_quarantine_free_slot(&message->inbox->quarantine, &message->suspicion);
     if (!has_started(message) && !message->inbox->subscription.cancelled) {
         rmqr_inbox_forget(message);
         return;
@@ -101,55 +104,33 @@ static void enrol(rmqr_message *message, rmqr_channel *channel, uint64_t tag, ui
     channel->last_tag = tag;
 }
 
-void rmqr_core_delivered(rmqr_channel *channel, rmqr_message *message, uint64_t tag,
-                         uint32_t consumer, bool redelivered) {
+bool rmqr_inbox_take(rmqr_channel *channel, rmqr_message *message, uint64_t tag,
+                     uint32_t consumer) {
     rmqr_inbox *inbox = channel->inbox;
-    rmqr_core_heard(inbox->core);
-    if (channel->state != RMQR_CHANNEL_OPEN) {
-        rmqr_message_destroy(message);
-        return;
-    }
-    if (channel == &inbox->channel) {
-        rmqr_subscription_delivered(inbox, consumer);
-        rmqr_flow_arrived(inbox, message->content->body.len, redelivered);
-    }
-
-    rmqr_message *orphan = redelivered ? orphan_like(inbox, message->content) : NULL;
+    rmqr_message *orphan =
+        message->suspicion.redelivered ? orphan_like(inbox, message->content) : NULL;
     if (orphan) {
         rmqr_message_destroy(message);
         enrol(orphan, channel, tag, consumer);
         orphan->rescued = false;
         relist(orphan);
-        return;
+        return false;
     }
     message->inbox = inbox;
     inbox->bytes += (int64_t)message->content->body.len;
     enrol(message, channel, tag, consumer);
-    if (rmqr_quarantine_admit(message, redelivered))
-        rmqr_inbox_copy(message);
-    else
-        move(message, RMQR_STAGE_WAITING, &inbox->waiting);
+    return true;
 }
 
-void rmqr_core_copied(rmqr_message *message) {
-    if (message->abandoned) {
-        rmqr_message_destroy(message);
-        return;
+/* A close deletes an auto-delete queue, and costs each message one of a limited number of
+ * deliveries. */
+bool rmqr_inbox_may_give_back(const rmqr_inbox *inbox) {
+    int64_t limit = rmqr_likely_delivery_limit(inbox);
+    RMQR_EACH(node, &inbox->channel.unacked) {
+        if (limit >= 0 && rmqr_message_deliveries(rmqr_unacked_at(node)) >= limit / 2)
+            return false;
     }
-    rmqr_inbox *inbox = message->inbox;
-    inbox->copying_count--;
-    if (message->outcome < RMQR_PENDING) {
-        if (message->plan.queue == rmqr_suspect_queue(&inbox->context->config))
-            inbox->quarantine.count_at_ms = 0;
-        rmqr_inbox_mark_safe(message);
-        return;
-    }
-    /* The broker could not take an optional copy, so the message runs in place. */
-    inbox->quarantine.strike_refused = true;
-    rmqr_quarantine_free_slot(message, false);
-    move(message, RMQR_STAGE_WAITING, &inbox->waiting);
-    if (!message->channel && !message->rescued)
-        rmqr_inbox_forget(message);
+    return !inbox->traits.auto_delete;
 }
 
 static void start_copies(rmqr_inbox *inbox) {
@@ -163,9 +144,10 @@ static void start_copies(rmqr_inbox *inbox) {
             return;
         }
         rmqr_list_remove(node);
-        if (inbox->copying_count++ == 0)
-            inbox->copying_since_ms = inbox->core->now_ms;
-        rmqr_channel_do(&inbox->channel, (rmqr_action){.kind = RMQR_DO_COPY, .message = message});
+        if (inbox->copies.count++ == 0)
+            inbox->copies.since_ms = inbox->core->now_ms;
+        inbox->core->driver->act(
+            inbox->core, &(rmqr_action){.kind = RMQR_DO_COPY, .inbox = inbox, .message = message});
     }
 }
 

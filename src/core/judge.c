@@ -1,8 +1,9 @@
 /* What a handler can say of a message, and what is made of that. On the handler's thread. */
 #include "base/text.h"
-#include "core/core.h"
+#include "core/state.h"
 #include "message/wire.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 

@@ -19,7 +19,6 @@ void rmqr_message_init(rmqr_message *message, rmqr_context *context, rmqr_conten
     message->immediate_retries = config->options.policy.immediate_retries;
     message->retries_left = rmqr_message_spent(message).by_policy < config->options.policy.retries;
     message->deadline_ms = RMQR_NEVER;
-    message->slot = -1;
     message->outcome = RMQR_PENDING;
     rmqr_list_init(&message->node);
     rmqr_list_init(&message->unacked);

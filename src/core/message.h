@@ -4,6 +4,7 @@
 
 #include "core/outbox_copy.h"
 #include "core/plan.h"
+#include "guards/quarantine.h"
 
 /*
  *   WAITING ──► RUNNING ──────────────────────────► SAFE ──► acked and freed
@@ -50,8 +51,9 @@ struct rmqr_message {
     uint32_t consumer;
     uint64_t fingerprint; /* only once the channel has closed */
     int64_t started_ms, deadline_ms;
-    int suspicion; /* see quarantine.c */
-    int slot;      /* the one of the quarantine's that it takes, or -1 */
+    uint64_t identity; /* for the breaker: the same in each of its retries */
+    rmqr_suspicion suspicion;
+    bool may_run_unstruck; /* if its headers leave no room for a strike */
     bool in_handler, finished, probe, reported;
     bool rescued; /* its queue may be gone, so it is seen through even with no channel */
 

@@ -120,7 +120,7 @@ static rmqr_draft_result draft(rmqr_outbox *outbox, rmqr_message *message) {
         plan->record.delay_ms = 0;
         result = draft_as_planned(outbox, message);
     }
-    if (result != RMQR_DRAFT_TOO_BIG || plan->optional)
+    if (result != RMQR_DRAFT_TOO_BIG || message->may_run_unstruck)
         return result;
     plan->queue = RMQR_DLQ;
     plan->record.failure_class = RMQR_CLASS_OVERSIZE;

@@ -1,12 +1,16 @@
 /*
- * Keeping the right consumer on the main queue.
- *
  * A prefetch binds only new consumers, so a change of it replaces the consumer. A quorum queue
  * takes back, as redelivered, what is on its way to a consumer that is cancelled. So before any
  * cancel the acks wait until the consumer is full, or nothing has come for a while.
  */
+#include "core/subscription.h"
+
 #include "base/error.h"
-#include "core/parts.h"
+#include "core/channel.h"
+#include "core/flow.h"
+#include "core/gate.h"
+#include "core/inbox.h"
+#include "core/report.h"
 
 #include <inttypes.h>
 
@@ -26,36 +30,19 @@
 /* Such a message breaks the connection sooner than this. */
 #define CLEARED_AFTER_MS 300
 
-/* Cancelling the only consumer deletes an auto-delete queue, with its backlog. */
-static bool may_cancel(const rmqr_inbox *inbox) {
-    return inbox->traits.known && !inbox->traits.auto_delete && !inbox->core->own_loop;
-}
-
-bool rmqr_subscription_pauses_handlers(const rmqr_inbox *inbox) {
-    return inbox->paused && !may_cancel(inbox);
-}
-
 static bool wants_consumer(const rmqr_inbox *inbox) {
-    return !rmqr_core_stopping(inbox->core) &&
-           !(inbox->paused && (may_cancel(inbox) || !inbox->subscription.consumer));
-}
-
-bool rmqr_subscription_is_full(const rmqr_inbox *inbox) {
-    const rmqr_subscription *subscription = &inbox->subscription;
-    return subscription->prefetch > 0 && subscription->held >= subscription->prefetch;
+    if (rmqr_core_stopping(inbox->core))
+        return false;
+    return !inbox->pause.asked || (inbox->pause.keeps_consumer && inbox->subscription.consumer);
 }
 
 /* Its cancel lets the next consumer start, which must not overtake what this one still has. */
 static bool is_finishing_as_single_active(const rmqr_inbox *inbox) {
-    return inbox->traits.single_active && !wants_consumer(inbox) && rmqr_handlers_busy(inbox);
-}
-
-static int64_t stop_timeout_ms(const rmqr_inbox *inbox) {
-    return inbox->core->inboxes->options->stop_timeout_ms;
+    return inbox->traits.single_active && !wants_consumer(inbox) && rmqr_gate_has_work(inbox);
 }
 
 static bool has_held_long_enough(rmqr_inbox *inbox) {
-    int64_t hold_ms = rmqr_min(HOLD_ACKS_MS, stop_timeout_ms(inbox) / 4);
+    int64_t hold_ms = rmqr_min(HOLD_ACKS_MS, inbox->core->stop.timeout_ms / 4);
     return inbox->core->input_paused ||
            rmqr_due(inbox->core, inbox->subscription.holding_at_ms + hold_ms);
 }
@@ -66,7 +53,7 @@ bool rmqr_subscription_holds_acks(rmqr_inbox *inbox) {
     return !has_held_long_enough(inbox) ||
            (is_finishing_as_single_active(inbox) && !inbox->core->input_paused &&
             !rmqr_due(inbox->core,
-                      inbox->subscription.holding_at_ms + stop_timeout_ms(inbox) * 3 / 4));
+                      inbox->subscription.holding_at_ms + inbox->core->stop.timeout_ms * 3 / 4));
 }
 
 static void consume(rmqr_inbox *inbox, int prefetch) {
@@ -102,7 +89,7 @@ static void finish_replacing(rmqr_inbox *inbox) {
 }
 
 static bool is_safe_to_cancel(rmqr_inbox *inbox) {
-    return rmqr_subscription_is_full(inbox) || has_held_long_enough(inbox) ||
+    return rmqr_subscription_is_full(&inbox->subscription) || has_held_long_enough(inbox) ||
            rmqr_due(inbox->core, inbox->subscription.busy_at_ms + QUIET_MS);
 }
 
@@ -111,10 +98,29 @@ static void hold_acks(rmqr_inbox *inbox) {
         inbox->subscription.holding_at_ms = inbox->core->now_ms;
 }
 
+/*
+ * True if strikes that the broker does not take fill half of the prefetch. They do not count
+ * against a new consumer's, so that lets the other messages go on.
+ */
+static bool is_clogged(const rmqr_inbox *inbox) {
+    const rmqr_subscription *subscription = &inbox->subscription;
+    if (!rmqr_strikes_are_stuck(&inbox->core->strikes, inbox->core->now_ms) ||
+        !rmqr_subscription_is_full(subscription))
+        return false;
+    int stuck = 0;
+    RMQR_EACH(node, &inbox->channel.unacked) {
+        const rmqr_message *message = rmqr_unacked_at(node);
+        if (message->stage == RMQR_STAGE_COPYING && !message->finished &&
+            message->consumer == subscription->consumer)
+            stuck++;
+    }
+    return 2 * stuck >= subscription->prefetch;
+}
+
 static void review_prefetch(rmqr_inbox *inbox) {
     rmqr_subscription *subscription = &inbox->subscription;
     int prefetch = rmqr_flow_prefetch(inbox, subscription->prefetch);
-    bool full = rmqr_subscription_is_full(inbox);
+    bool full = rmqr_subscription_is_full(&inbox->subscription);
     bool grows = prefetch > subscription->prefetch;
     if (prefetch == subscription->prefetch ||
         (grows && !full &&
@@ -168,6 +174,9 @@ void rmqr_subscription_step(rmqr_inbox *inbox) {
         finish_replacing(inbox);
     } else if (inbox->core->own_loop || inbox->traits.single_active) {
         subscription->holding_at_ms = RMQR_NEVER;
+    } else if (is_clogged(inbox)) {
+        consume(inbox, subscription->prefetch);
+        finish_replacing(inbox);
     } else {
         review_prefetch(inbox);
     }
@@ -175,8 +184,10 @@ void rmqr_subscription_step(rmqr_inbox *inbox) {
 
 void rmqr_subscription_delivered(rmqr_inbox *inbox, uint32_t consumer) {
     rmqr_subscription *subscription = &inbox->subscription;
-    subscription->held += consumer == subscription->consumer;
-    subscription->deliveries += consumer == subscription->consumer;
+    if (consumer == subscription->consumer) {
+        subscription->held++;
+        subscription->deliveries++;
+    }
     subscription->busy_at_ms = inbox->core->now_ms;
 }
 
@@ -195,13 +206,14 @@ void rmqr_subscription_replied(rmqr_inbox *inbox) {
                 inbox->options->queue);
 }
 
-void rmqr_subscription_lost(rmqr_inbox *inbox) {
-    rmqr_subscription *subscription = &inbox->subscription;
-    rmqr_flow_lost(inbox, subscription->prefetch);
-    subscription->consumer = subscription->replaced = 0;
-    subscription->prefetch = 0;
-    subscription->confirmed = false;
-    subscription->holding_at_ms = RMQR_NEVER;
+const rmqr_error *rmqr_subscription_mistake(const rmqr_core *core) {
+    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
+        rmqr_status status = inbox->subscription.trouble.status;
+        if (inbox->subscription.ever_confirmed ||
+            (status != RMQR_E_ACCESS && status != RMQR_E_CONFLICT && status != RMQR_E_BUSY))
+            return NULL;
+    }
+    return &core->inboxes->subscription.trouble;
 }
 
 /* A queue that vanishes is waited for, since only its owner knows its arguments. */
@@ -215,7 +227,7 @@ void rmqr_subscription_refused(rmqr_inbox *inbox, const rmqr_error *cause) {
     if (missing && subscription->failures == 0)
         rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST, "waiting for the queue: %s",
                     cause->text);
-    else if (!missing && !rmqr_core_refused(inbox->core))
+    else if (!missing && !rmqr_subscription_mistake(inbox->core))
         rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST, "%s", subscription->trouble.text);
     subscription->subscribe_at_ms =
         inbox->core->now_ms + rmqr_doubling_ms(FIRST_PAUSE_MS, subscription->failures,
@@ -229,10 +241,7 @@ void rmqr_subscription_refused(rmqr_inbox *inbox, const rmqr_error *cause) {
  * the consumer until it is told otherwise. Only a new channel is sure, and its consumer tells which
  * of the two it was.
  */
-void rmqr_core_cancelled(rmqr_channel *channel) {
-    rmqr_inbox *inbox = channel->inbox;
-    if (channel->state != RMQR_CHANNEL_OPEN)
-        return;
+void rmqr_subscription_cancelled(rmqr_inbox *inbox) {
     bool may_be_timeout =
         inbox->core->cancels_on_timeout && (inbox->traits.quorum || !inbox->traits.known);
     rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST,
@@ -243,7 +252,7 @@ void rmqr_core_cancelled(rmqr_channel *channel) {
     if (inbox->core->own_loop)
         return;
     inbox->subscription.cancelled = true;
-    rmqr_channel_close(channel);
+    rmqr_channel_close(&inbox->channel);
     if (!may_be_timeout)
         rmqr_inbox_rescue_orphans(inbox);
 }

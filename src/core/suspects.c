@@ -1,8 +1,13 @@
 /*
- * Running a suspect alone: the only run that can convict it. It is fetched once no other handler of
- * any queue runs, so that it is never held while some other message kills the process.
+ * A suspect is fetched once no other handler of any queue runs, so that it is never held while some
+ * other message kills the process.
  */
-#include "core/parts.h"
+#include "core/suspects.h"
+
+#include "core/acks.h"
+#include "core/channel.h"
+#include "core/inbox.h"
+#include "core/report.h"
 
 /* For suspects that another worker filed. */
 #define COUNT_MS 5000
@@ -38,26 +43,33 @@ static bool is_calm(rmqr_core *core) {
     return rmqr_due(core, core->started_ms + rmqr_min(calm_ms, MOST_CALM_MS));
 }
 
-static bool is_quiet(rmqr_core *core) {
+/* When the handlers that run, and the copies and acks on their way, are no longer waited for. */
+static int64_t quiet_at_ms(const rmqr_core *core) {
     int64_t patience_ms = rmqr_max(LEAST_PATIENCE_MS, RUNS_OF_PATIENCE * longest_run_ms(core));
+    int64_t at_ms = core->now_ms;
     for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
-        if (inbox->running_count > 0 &&
-            !rmqr_due(core, rmqr_message_at(inbox->running.prev)->started_ms + patience_ms))
-            return false;
-        bool unsettled = inbox->copying_count > 0 || !rmqr_list_empty(&inbox->channel.safe) ||
+        if (inbox->capacity.running > 0)
+            at_ms = rmqr_max(at_ms, rmqr_message_at(inbox->running.prev)->started_ms + patience_ms);
+        bool unsettled = inbox->copies.count > 0 || !rmqr_list_empty(&inbox->channel.safe) ||
                          inbox->channel.awaited > 0;
         int64_t since_ms = rmqr_max(inbox->progress_at_ms, core->suspects.began_ms);
-        if (unsettled && !rmqr_due(core, since_ms + COPY_PATIENCE_MS))
-            return false;
+        if (unsettled)
+            at_ms = rmqr_max(at_ms, since_ms + COPY_PATIENCE_MS);
     }
-    return true;
+    return at_ms;
+}
+
+static bool has_waited(rmqr_core *core, int64_t until_ms) {
+    bool due = rmqr_due(core, until_ms);
+    core->solitude.until_ms = due ? RMQR_NEVER : until_ms;
+    return due;
 }
 
 static bool can_run_suspects(const rmqr_inbox *inbox) {
     /* Only a probe closes the breaker, so a suspect must be one if there is no other. */
     bool breaker_allows =
-        !inbox->breaker.open || (rmqr_list_empty(&inbox->waiting) && !inbox->probing);
-    return inbox->options->crash_quarantine && inbox->described && !inbox->paused &&
+        !inbox->breaker.open || (rmqr_list_empty(&inbox->waiting) && !inbox->breaker.probing);
+    return inbox->options->crash_quarantine && inbox->described && !inbox->pause.asked &&
            breaker_allows && !rmqr_core_stopping(inbox->core) && !inbox->core->input_paused;
 }
 
@@ -67,12 +79,12 @@ static void count_next(rmqr_core *core) {
     rmqr_inbox *next = NULL;
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
         if (can_run_suspects(inbox) &&
-            (!next || inbox->quarantine.count_at_ms < next->quarantine.count_at_ms))
+            (!next || inbox->count_suspects_at_ms < next->count_suspects_at_ms))
             next = inbox;
-    if (!next || !rmqr_due(core, rmqr_max(next->quarantine.count_at_ms, suspects->rest_until_ms)) ||
+    if (!next || !rmqr_due(core, rmqr_max(next->count_suspects_at_ms, suspects->rest_until_ms)) ||
         !is_calm(core))
         return;
-    next->quarantine.count_at_ms = core->now_ms + COUNT_MS;
+    next->count_suspects_at_ms = core->now_ms + COUNT_MS;
     suspects->channel.inbox = next;
     suspects->phase = RMQR_SUSPECTS_COUNTING;
     if (suspects->channel.state == RMQR_CHANNEL_CLOSED)
@@ -83,6 +95,7 @@ static void count_next(rmqr_core *core) {
 static void resume_others(rmqr_core *core) {
     rmqr_suspects *suspects = &core->suspects;
     suspects->phase = RMQR_SUSPECTS_IDLE;
+    core->solitude.wanted = false;
     core->wake_at_ms = core->now_ms;
     for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
         if (!rmqr_list_empty(&inbox->waiting))
@@ -95,22 +108,27 @@ static rmqr_message *suspect_in_hand(const rmqr_core *core) {
     return rmqr_list_empty(unacked) ? NULL : rmqr_unacked_at(unacked->next);
 }
 
-rmqr_message *rmqr_suspects_pick(rmqr_inbox *inbox) {
-    rmqr_message *suspect = suspect_in_hand(inbox->core);
-    return suspect && suspect->inbox == inbox && suspect->stage == RMQR_STAGE_WAITING ? suspect
-                                                                                      : NULL;
-}
-
-/* False if every thread is in a handler that was not waited for. */
-static bool has_free_thread(const rmqr_inbox *inbox) {
-    return inbox->running_count < rmqr_capacity(inbox) && !rmqr_is_out_of_threads(inbox);
+/* The queue that it came from bounds the count, whatever the header claims. */
+void rmqr_suspects_admit(rmqr_message *suspect) {
+    rmqr_inbox *inbox = suspect->inbox;
+    bool redelivered = suspect->suspicion.redelivered;
+    if (rmqr_quarantine_is_excused(&inbox->quarantine, redelivered, inbox->core->now_ms) ||
+        !redelivered) {
+        rmqr_inbox_wait(suspect);
+        return;
+    }
+    bool convicted = suspect->history.crash_count > RMQR_STRIKES_OF_SUSPECT;
+    rmqr_plan_strike(suspect, convicted ? RMQR_STRIKES_OF_DEAD : RMQR_STRIKES_OF_SUSPECT + 1, true);
+    suspect->may_run_unstruck = !convicted;
+    rmqr_inbox_copy(suspect);
 }
 
 static void drain(rmqr_core *core) {
     rmqr_suspects *suspects = &core->suspects;
-    bool quiet = is_quiet(core);
-    if (!can_run_suspects(suspects->channel.inbox) ||
-        (quiet && !has_free_thread(suspects->channel.inbox))) {
+    bool quiet = has_waited(core, quiet_at_ms(core));
+    /* Every thread may be in a handler that was not waited for. */
+    bool has_thread = rmqr_capacity_ask(&suspects->channel.inbox->capacity).reason == RMQR_GO;
+    if (!can_run_suspects(suspects->channel.inbox) || (quiet && !has_thread)) {
         resume_others(core);
     } else if (quiet) {
         suspects->phase = RMQR_SUSPECTS_FETCHING;
@@ -123,19 +141,20 @@ static void await_suspect(rmqr_core *core) {
     rmqr_message *suspect = suspect_in_hand(core);
     if (!suspect) {
         suspects->phase = RMQR_SUSPECTS_SYNCING;
+        core->solitude.until_ms = RMQR_NEVER;
         rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_SYNC});
     } else if (suspect->stage == RMQR_STAGE_WAITING) {
         /* It has no thread after all. */
-        if (rmqr_due(core, suspects->fetched_ms + 2 * LEAST_PATIENCE_MS))
+        if (has_waited(core, suspects->fetched_ms + 2 * LEAST_PATIENCE_MS))
             resume_others(core);
-    } else if (is_quiet(core)) {
+    } else if (has_waited(core, quiet_at_ms(core))) {
         resume_others(core);
     }
 }
 
 void rmqr_suspects_step(rmqr_core *core) {
     rmqr_suspects *suspects = &core->suspects;
-    rmqr_channel_ack(&suspects->channel);
+    rmqr_acks_step(&suspects->channel);
     if (suspects->channel.state == RMQR_CHANNEL_CLOSING)
         return;
     if (suspects->phase == RMQR_SUSPECTS_IDLE && !suspect_in_hand(core))
@@ -155,9 +174,10 @@ void rmqr_suspects_replied(rmqr_core *core, uint32_t count) {
     if (suspects->phase == RMQR_SUSPECTS_COUNTING) {
         suspects->phase = count > 0 ? RMQR_SUSPECTS_DRAINING : RMQR_SUSPECTS_IDLE;
         suspects->began_ms = core->now_ms;
+        core->solitude = (rmqr_solitude){count > 0, RMQR_NEVER};
     } else if (suspects->phase == RMQR_SUSPECTS_FETCHING && suspect_in_hand(core)) {
         suspects->phase = RMQR_SUSPECTS_RUNNING;
-        suspects->fetched_ms = suspects->channel.inbox->quarantine.count_at_ms = core->now_ms;
+        suspects->fetched_ms = suspects->channel.inbox->count_suspects_at_ms = core->now_ms;
     } else if (suspects->phase != RMQR_SUSPECTS_IDLE) {
         resume_others(core);
     }
@@ -168,7 +188,7 @@ void rmqr_suspects_refused(rmqr_core *core, const rmqr_error *cause) {
     const rmqr_config *config = &inbox->context->config;
     if (cause->status == RMQR_E_NOT_FOUND)
         return;
-    inbox->quarantine.count_at_ms = core->now_ms + REFUSED_PAUSE_MS;
+    inbox->count_suspects_at_ms = core->now_ms + REFUSED_PAUSE_MS;
     rmqr_report(inbox->context, RMQR_EVENT_WARNING, "cannot run the messages in '%s': %s",
                 config->queues[rmqr_suspect_queue(config)], cause->text);
 }

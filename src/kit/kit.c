@@ -22,7 +22,7 @@ static void take_copied(rmqr_kit *kit) {
 
 /* Frees the kit if it was only waiting for this caller. */
 static void leave(rmqr_kit *kit) {
-    bool unused = kit->core.ended && kit->inbox.running_count + kit->inbox.timed_out_count == 0;
+    bool unused = kit->core.ended && rmqr_capacity_in_use(&kit->inbox.capacity) == 0;
     pthread_mutex_unlock(&kit->lock);
     if (!unused)
         return;
@@ -161,8 +161,8 @@ static void run_once(rmqr_kit *kit, rmqr_message *message) {
 /* RMQR_NEVER if only the user can make something happen. */
 static int64_t next_event_ms(const rmqr_kit *kit) {
     const rmqr_inbox *inbox = &kit->inbox;
-    bool core_waits = (inbox->running_count > 0 && inbox->options->handler_timeout_ms) ||
-                      (inbox->running_count == 0 && !rmqr_list_empty(&inbox->waiting));
+    bool core_waits = (inbox->capacity.running > 0 && inbox->options->handler_timeout_ms) ||
+                      (inbox->capacity.running == 0 && !rmqr_list_empty(&inbox->waiting));
     return rmqr_min(core_waits ? kit->core.wake_at_ms : RMQR_NEVER,
                     rmqr_list_empty(&kit->queued) ? RMQR_NEVER
                                                   : rmqr_message_at(kit->queued.next)->started_ms);

@@ -32,6 +32,15 @@ typedef struct {
     size_t rule_count;
 } rmqr_policy;
 
+/* The worker holds the next probe while it waits, so this stays far below a consumer timeout. */
+#define RMQR_MAX_PROBE_INTERVAL_MS 60000
+
+typedef struct {
+    int threshold; /* 0 for no breaker */
+    int64_t probe_ms;
+    int64_t max_outage_ms;
+} rmqr_breaker_policy;
+
 /* Why a message is a dead letter. */
 typedef enum {
     RMQR_ALIVE,

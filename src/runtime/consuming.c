@@ -30,7 +30,7 @@ static void destroy(rmqr_consuming *consuming) {
 void rmqr_consuming_leave(rmqr_consuming *consuming) {
     bool unused = consuming->freed;
     for (rmqr_inbox *inbox = consuming->core.inboxes; unused && inbox; inbox = inbox->next)
-        unused = inbox->running_count + inbox->timed_out_count + rmqr_pool_of(inbox)->live == 0;
+        unused = rmqr_capacity_in_use(&inbox->capacity) + rmqr_pool_of(inbox)->live == 0;
     pthread_mutex_unlock(&consuming->lock);
     if (unused)
         destroy(consuming);
@@ -223,8 +223,8 @@ bool rmqr_consuming_stopped(rmqr_consuming *consuming, rmqr_error *result) {
         return false;
     bool running = false, copying = false, unacked = false;
     for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
-        running |= inbox->running_count > 0;
-        copying |= inbox->copying_count > 0 || !rmqr_list_empty(&inbox->needs_copy);
+        running |= inbox->capacity.running > 0;
+        copying |= inbox->copies.count > 0 || !rmqr_list_empty(&inbox->needs_copy);
         unacked |= !rmqr_list_empty(&inbox->channel.safe);
     }
     if (running || copying || unacked)

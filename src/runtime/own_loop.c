@@ -335,7 +335,7 @@ rmqr_consume_result rmqr_consume(rmqr_consumer *consumer, amqp_connection_state_
 /* Returns the deadline that follows. */
 static int64_t set_stop(rmqr_consuming *consuming, int64_t at_ms) {
     rmqr_consuming_enter(consuming, rmqr_now_ms());
-    consuming->core.stop_at_ms = at_ms;
+    consuming->core.stop.at_ms = at_ms;
     int64_t deadline_ms = rmqr_core_stop_deadline_ms(&consuming->core);
     rmqr_consuming_leave(consuming);
     return deadline_ms;

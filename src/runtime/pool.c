@@ -16,7 +16,7 @@ void rmqr_pool_destroy(rmqr_pool *pool) {
 
 static int threads_wanted(const rmqr_inbox *inbox) {
     return inbox->options->threads +
-           (int)rmqr_min(inbox->timed_out_handlers, RMQR_MAX_HUNG_THREADS);
+           (int)rmqr_min(inbox->capacity.late_handlers, RMQR_MAX_HUNG_THREADS);
 }
 
 /* Called with the lock, and lets it go while the handler runs. */

@@ -102,7 +102,7 @@ static bool take_turn(rmqr_worker *worker, int64_t *wake_at_ms) {
         worker->result = *fatal;
         rmqr_worker_stop(worker);
     }
-    core->stop_at_ms = worker->stop_at_ms;
+    core->stop.at_ms = worker->stop_at_ms;
     rmqr_core_step(core);
     if (rmqr_core_unanswered(core))
         rmqr_error_set(rmqr_link_failure(&consuming->link), RMQR_E_TIMEOUT,
@@ -243,7 +243,7 @@ static rmqr_status set_paused(rmqr_worker *worker, const char *queue, bool pause
     rmqr_consuming_enter(&worker->consuming, rmqr_now_ms());
     for (rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next)
         if (is_named(inbox, queue)) {
-            inbox->paused = paused;
+            inbox->pause.asked = paused;
             found = true;
         }
     rmqr_wakeup_send(worker->consuming.publishing->done_fd);

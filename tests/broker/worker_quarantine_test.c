@@ -170,27 +170,15 @@ static void a_crash_count_alone_convicts_no_message_that_was_never_run_alone(voi
     assert_int_equal(client_depth(scene->client, scene->dlq.text), 0);
 }
 
-static void a_message_whose_strike_is_refused_runs_in_place(void **state) {
+static void a_message_whose_strike_is_refused_waits_and_the_others_run(void **state) {
     test_scene *scene = *state;
     scene_declare_full(scene, scene->suspects.text);
     send_struck(scene, scene->queue.text, "0", 1);
     scene_mark_redelivered(scene);
-    scene_send(scene, "1");
+    rmqr_options_set_prefetch(scene->options, 1);
     scene_start(scene);
-    const journal_event refusal = journal_await_event(scene->journal, RMQR_EVENT_COPY_REFUSED, 1);
+    const journal_event refusal = journal_await_event(scene->journal, RMQR_EVENT_COPY_REFUSED, 2);
     assert_contains(refusal.text.text, scene->suspects.text);
-    scene_expect_each_once(scene, 2);
-    assert_int_equal(journal_events(scene->journal, RMQR_EVENT_SUSPECTED), 0);
-}
-
-static void one_that_nears_a_delivery_limit_waits_for_its_strike_instead(void **state) {
-    test_scene *scene = *state;
-    scene_declare_full(scene, scene->suspects.text);
-    send_struck(scene, scene->queue.text, "0", 1);
-    for (int i = 0; i < 4; i++)
-        scene_mark_redelivered(scene);
-    scene_start(scene);
-    journal_await_event(scene->journal, RMQR_EVENT_COPY_REFUSED, 2);
     scene_send(scene, "ok");
     journal_await_call(scene->journal, "ok", 1);
     assert_int_equal(scene->started, 0);
@@ -224,8 +212,7 @@ int main(void) {
         WORKER_TEST(suspects_run_alone_and_then_the_worker_is_concurrent_again),
         WORKER_TEST(strikes_spend_no_retry_and_are_cleared_when_the_handler_returns),
         WORKER_TEST(a_crash_count_alone_convicts_no_message_that_was_never_run_alone),
-        WORKER_TEST(a_message_whose_strike_is_refused_runs_in_place),
-        WORKER_TEST_QUORUM(one_that_nears_a_delivery_limit_waits_for_its_strike_instead),
+        WORKER_TEST_BOTH(a_message_whose_strike_is_refused_waits_and_the_others_run),
         WORKER_TEST(without_the_quarantine_a_redelivered_message_runs_in_its_turn),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

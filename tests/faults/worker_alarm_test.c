@@ -71,11 +71,15 @@ static void waiting_failures_fill_the_prefetch_and_the_rest_stays_queued(void **
     assert_int_equal(scene->started, 40);
 }
 
-static void a_crash_strike_that_cannot_be_sent_holds_nothing_up(void **state) {
+static void a_message_waits_for_its_crash_strike_and_the_others_run(void **state) {
     test_scene *scene = *state;
     client_send_numbered(scene->client, scene->queue.text, 20);
     scene_mark_redelivered(scene);
+    rmqr_options_set_prefetch(scene->options, 1);
     start_in_an_alarm(scene);
+    WAIT_UNTIL(scene_succeeded(scene, 20) == 19, PATIENCE_MS);
+    assert_int_equal(journal_calls(scene->journal, "0"), 0);
+    set_alarm(false);
     WAIT_UNTIL(scene_succeeded(scene, 20) == 20, PATIENCE_MS);
     scene_stop_now(scene);
     assert_int_equal(scene_depth(scene), 0);
@@ -113,7 +117,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ALARM_TEST(healthy_messages_are_acked_and_the_copies_arrive_afterwards),
         ALARM_TEST(waiting_failures_fill_the_prefetch_and_the_rest_stays_queued),
-        ALARM_TEST(a_crash_strike_that_cannot_be_sent_holds_nothing_up),
+        ALARM_TEST(a_message_waits_for_its_crash_strike_and_the_others_run),
         ALARM_TEST(a_stop_gives_back_a_small_message_whose_copy_is_blocked),
         ALARM_TEST(a_stop_gives_back_a_large_message_whose_copy_fills_the_socket),
     };

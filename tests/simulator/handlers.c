@@ -153,7 +153,7 @@ static void begin(run *self) {
 
 bool handlers_have_free_thread(const engine *on) {
     return on->busy_threads < on->inbox.options->threads +
-                                  rmqr_min(on->inbox.timed_out_handlers, RMQR_MAX_HUNG_THREADS);
+                                  rmqr_min(on->inbox.capacity.late_handlers, RMQR_MAX_HUNG_THREADS);
 }
 
 void handlers_start(engine *on) {

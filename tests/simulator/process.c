@@ -34,7 +34,7 @@ static void add_engine(process *self, service *served) {
     added->context.notify = notify;
     rmqr_core_add(&self->core, &added->inbox, &added->context);
     added->inbox.channel.number = (amqp_channel_t)(1 + served->index);
-    added->inbox.paused = served->paused;
+    added->inbox.pause.asked = served->paused;
     rmqr_outbox_init(&added->outbox, &publishing_driver, &added->context, &added->confirms);
 }
 
@@ -83,7 +83,7 @@ void process_stop(process *self) {
     if (self->ended || rmqr_core_stopping(&self->core))
         return;
     trace("worker %d is asked to stop", self->index);
-    self->core.stop_at_ms = world.now_ms;
+    self->core.stop.at_ms = world.now_ms;
     wake(&self->loop, world.now_ms);
 }
 
@@ -109,7 +109,7 @@ void process_pause(service *which, bool paused) {
     trace("'%s' is %s", which->queues->name, paused ? "paused" : "resumed");
     which->paused = paused;
     for (int i = 0; i < MOST_WORKERS && world.workers[i]; i++) {
-        world.workers[i]->engines[which->index]->inbox.paused = paused;
+        world.workers[i]->engines[which->index]->inbox.pause.asked = paused;
         wake(&world.workers[i]->loop, world.now_ms);
     }
 }

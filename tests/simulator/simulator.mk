@@ -22,7 +22,7 @@ test-mutations:
 	@$(MAKE) $(SUBMAKE_FLAGS) -s $(SIMULATOR)
 	@tests/simulator/mutations $(COMPILE) -Isrc $(SIMULATOR_OBJ) $(SIMULATOR_LIBS)
 
-$(SIMULATED): $(filter $(foreach part,base config core message policy,$(BUILD)/src/$(part)/%),$(LIB_OBJ))
+$(SIMULATED): $(filter $(foreach part,base config core guards message policy,$(BUILD)/src/$(part)/%),$(LIB_OBJ))
 	rm -f $@
 	$(AR) rcs $@ $^
 

@@ -1,4 +1,4 @@
-#include "policy/breaker.h"
+#include "guards/breaker.h"
 #include "support/test.h"
 
 static const rmqr_breaker closed = {

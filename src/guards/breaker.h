@@ -1,22 +1,14 @@
-/* The circuit breaker's state machine. Time is passed in. */
-#ifndef RMQR_POLICY_BREAKER_H
-#define RMQR_POLICY_BREAKER_H
+/* The circuit breaker: in an outage, one message at a time finds out whether it is over. */
+#ifndef RMQR_GUARDS_BREAKER_H
+#define RMQR_GUARDS_BREAKER_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-/* The worker holds the next probe while it waits, so this stays far below a consumer timeout. */
-#define RMQR_MAX_PROBE_INTERVAL_MS 60000
-
-typedef struct {
-    int threshold; /* 0 for no breaker */
-    int64_t probe_ms;
-    int64_t max_outage_ms;
-} rmqr_breaker_policy;
+#include "guards/hold.h"
+#include "policy/policy.h"
 
 typedef struct {
     rmqr_breaker_policy policy;
     bool open;
+    bool probing; /* a probe is running */
     bool has_succeeded;
     int failures;  /* in a row, while it was closed */
     bool several;  /* they were not all one message's */
@@ -28,12 +20,20 @@ typedef struct {
 
 /* A transient failure. Poison says nothing of the dependency. */
 typedef struct {
-    uint64_t message; /* any number that is the same for each of its attempts */
+    uint64_t message; /* its identity */
     bool first;       /* it has never failed before */
     bool probe;
     int64_t started_ms;
     int64_t retry_after_ms; /* 0 for none */
 } rmqr_breaker_failure;
+
+/* A number that is the same for each attempt of a message, from its failure id. */
+uint64_t rmqr_breaker_identity(const void *failure_id, size_t length);
+
+rmqr_hold rmqr_breaker_ask(const rmqr_breaker *breaker, uint64_t message, int64_t now_ms);
+
+/* True if the message is a probe. Clear `probing` when it has ended. */
+bool rmqr_breaker_started(rmqr_breaker *breaker);
 
 void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe);
 

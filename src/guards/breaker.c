@@ -1,7 +1,4 @@
-#include "policy/breaker.h"
-
-#include "base/numbers.h"
-#include "policy/policy.h"
+#include "guards/breaker.h"
 
 #define MAX_DOUBLINGS 5
 
@@ -12,6 +9,25 @@
 #define QUICK_PROBES_AN_INTERVAL 20
 #define QUICK_PROBES 200
 #define QUICK_INTERVALS 25
+
+uint64_t rmqr_breaker_identity(const void *failure_id, size_t length) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < length; i++)
+        hash = hash * 131 + ((const unsigned char *)failure_id)[i];
+    return hash;
+}
+
+rmqr_hold rmqr_breaker_ask(const rmqr_breaker *breaker, uint64_t message, int64_t now_ms) {
+    if (!breaker->open || breaker->probing)
+        return rmqr_hold_if(breaker->probing, RMQR_HOLD_BUSY);
+    return rmqr_hold_until(rmqr_breaker_probe_at_ms(breaker, message, now_ms), now_ms,
+                           RMQR_HOLD_BREAKER);
+}
+
+bool rmqr_breaker_started(rmqr_breaker *breaker) {
+    breaker->probing = breaker->open;
+    return breaker->probing;
+}
 
 void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe) {
     /* A call that began before the outage is no evidence that it is over. */

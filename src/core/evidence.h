@@ -1,0 +1,13 @@
+/* Storing the quarantine's evidence against a message, so that it outlives the next crash. */
+#ifndef RMQR_CORE_EVIDENCE_H
+#define RMQR_CORE_EVIDENCE_H
+
+#include "core/state.h"
+
+/* For a message that has come from the main queue: it waits for a handler, or is copied. */
+void rmqr_evidence_admit(rmqr_message *message);
+/* The broker could not take a strike that the message may do without, so it runs in place. */
+void rmqr_evidence_not_stored(rmqr_message *message);
+void rmqr_evidence_step(rmqr_core *core);
+
+#endif

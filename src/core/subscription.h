@@ -1,0 +1,17 @@
+/* Keeping the right consumer on the main queue. */
+#ifndef RMQR_CORE_SUBSCRIPTION_H
+#define RMQR_CORE_SUBSCRIPTION_H
+
+#include "core/state.h"
+
+void rmqr_subscription_step(rmqr_inbox *inbox);
+void rmqr_subscription_delivered(rmqr_inbox *inbox, uint32_t consumer);
+void rmqr_subscription_replied(rmqr_inbox *inbox);
+void rmqr_subscription_refused(rmqr_inbox *inbox, const rmqr_error *cause);
+void rmqr_subscription_cancelled(rmqr_inbox *inbox);
+void rmqr_subscription_broken(rmqr_inbox *inbox, const rmqr_error *cause);
+bool rmqr_subscription_holds_acks(rmqr_inbox *inbox);
+/* Why no queue could ever be consumed from, if that is a mistake and not an outage; else NULL. */
+const rmqr_error *rmqr_subscription_mistake(const rmqr_core *core);
+
+#endif
