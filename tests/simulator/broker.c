@@ -81,6 +81,9 @@ static void forbid_replacing(const channel *on, uint32_t cancelled) {
 static void cancel(channel *on, uint32_t tag) {
     forbid_replacing(on, tag);
     remove_consumers(on, tag);
+    const service *owner = world.services[on->number - 1];
+    if (owner->traits.auto_delete && rmqr_list_empty(&owner->queues->consumers))
+        queue_drop_all(owner->queues);
     RMQR_EACH(node, &on->unacked) {
         if (!delivery_at(node)->tag && !delivery_at(node)->consumer->channel) {
             rmqr_list_remove(node);
@@ -97,7 +100,9 @@ static void end_channel(channel *ended) {
             note_caught(delivery_at(node)->item);
         take_back(delivery_at(node));
     }
-    ended->last_tag = 0;
+    while (!rmqr_list_empty(&ended->unconfirmed))
+        rmqr_list_pop(&ended->unconfirmed);
+    ended->last_tag = ended->foreign_tag = 0;
     ended->state = IS_CLOSED;
 }
 
@@ -134,6 +139,8 @@ static void reach_channel(void *argument) {
     connection *over = sent->channel->connection;
     if (!sent->item)
         return;
+    if (world.shares_channel && sent->consumer && !sent->channel->foreign_tag && one_in(8))
+        sent->channel->foreign_tag = ++sent->channel->last_tag;
     sent->tag = ++sent->channel->last_tag;
     if (order_of(sent->item->content)->nature == UNDELIVERABLE && !over->up.broken) {
         trace("order %d breaks the connection", order_of(sent->item->content)->id);
@@ -207,6 +214,8 @@ static void consume(channel *on, const frame *request) {
 
 static void ack(channel *on, const frame *request) {
     bool known = false;
+    require(!request->multiple || !on->foreign_tag || request->tag < on->foreign_tag,
+            "a message of the program's other consumer is lost: a cumulative ack covered it");
     RMQR_EACH(node, &on->unacked) {
         delivery *sent = delivery_at(node);
         if (sent->tag > request->tag)
@@ -258,7 +267,10 @@ static void serve(channel *on, const frame *request) {
         read_suspects(on, request);
         break;
     case PUBLISH:
-        broker_publish(on, request);
+        if (request->content->exchange.len > 0) /* the only one that exists is the default */
+            refuse(on, RMQR_E_NOT_FOUND);
+        else
+            broker_publish(on, request);
         break;
     case CLOSE:
         end_channel(on);
@@ -326,6 +338,15 @@ void broker_kill(int64_t down_ms) {
             if (!world.services[i]->traits.quorum)
                 ledger_redelivered(RMQR_ITEM(node, item, node), false);
         }
+}
+
+void broker_delete(queue *main_queue, int64_t missing_ms) {
+    broker_take_down(main_queue, missing_ms);
+    trace("'%s' is deleted", main_queue->name);
+    RMQR_EACH(node, &main_queue->ready) {
+        order_of(RMQR_ITEM(node, item, node)->content)->deleted = true;
+    }
+    queue_drop_all(main_queue);
 }
 
 void broker_take_down(queue *main_queue, int64_t down_ms) {

@@ -55,6 +55,8 @@ void queue_store(queue *target, rmqr_content *content);
 /* Puts a delivered message back in its place, or drops it at the delivery limit. */
 void queue_take_back(item *returned);
 item *queue_pop(queue *source);
+/* The queue is deleted. */
+void queue_drop_all(queue *deleted);
 /* What an operator does about messages that cannot be delivered. False if there was none. */
 bool queue_remove_undeliverable(queue *source);
 
@@ -67,6 +69,8 @@ void broker_drop(void *ended);
 bool broker_holds_unstarted(const channel *on);
 void broker_kill(int64_t down_ms);
 void broker_take_down(queue *main_queue, int64_t down_ms);
+/* An operator deletes it with its messages, and declares it again later. */
+void broker_delete(queue *main_queue, int64_t missing_ms);
 
 /* confirming.c */
 void broker_publish(channel *on, const frame *published);

@@ -36,8 +36,8 @@ static void send_confirms(void *argument) {
 static void finish_writing(void *argument) {
     publication *written = argument;
     queue *target = written->published.queue;
-    /* What was never confirmed may have arrived, or not. */
-    if (written->channel->state != IS_OPEN && one_in(2))
+    /* If its channel has ended, it may have arrived, or not. */
+    if (rmqr_list_empty(&written->node) && one_in(2))
         return;
     written->state = world.now_ms < target->full_until_ms ? TO_NACK : TO_ACK;
     world.fanned_out += target->behind_fanout;
@@ -84,11 +84,12 @@ void broker_publish(channel *on, const frame *published) {
     rmqr_list_append(&on->unconfirmed, &added->node);
     bool follow_up = target == follow_up_queue(target->service);
     if (target->missing || is_unbound(target) ||
-        (follow_up && order_of(published->content)->client_gone)) {
+        (follow_up && order_of(published->content)->route == NO_QUEUE)) {
         if (follow_up)
             ledger_follow_up_returned(published->content);
-        network_send(&on->connection->down,
-                     (frame){RETURN, on->number, .content = published->content});
+        if (published->mandatory)
+            network_send(&on->connection->down,
+                         (frame){RETURN, on->number, .content = published->content});
         added->state = TO_ACK;
         after(between(0, 2), send_confirms, on);
     } else {

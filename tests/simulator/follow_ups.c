@@ -3,14 +3,16 @@
 
 #include <inttypes.h>
 
-/* Every tenth reply is for a client that has gone. */
+/* Every tenth reply is for a client that has gone, or an exchange that does not exist. */
 static void play_unroutable(void) {
     enum { ORDERS = 3000, GAP_MS = 20, LATEST_MS = 3000 };
     service *only = add_plain(one_in(2) ? "" : "threads=4");
+    routing bad_route = one_in(2) ? NO_QUEUE : NO_EXCHANGE;
     int64_t began_ms = world.now_ms;
     for (int i = 0; i < ORDERS; i++)
-        produce((order){only, .follow_ups = 1, .run_ms = 5, .client_gone = i % 10 == 0},
-                i * GAP_MS);
+        produce(
+            (order){only, .follow_ups = 1, .run_ms = 5, .route = i % 10 == 0 ? bad_route : ROUTED},
+            i * GAP_MS);
     start_workers(1);
     require_finished(ORDERS * GAP_MS + MINUTE);
     for (int i = 0; i < ORDERS && !world.failed; i++) {
@@ -18,9 +20,9 @@ static void play_unroutable(void) {
         int64_t waited_ms = one->succeeded_at_ms - (began_ms + i * GAP_MS);
         figure("ms of waiting", (double)waited_ms);
         require(waited_ms <= LATEST_MS, "order %d waited for %" PRId64 " ms", i, waited_ms);
-        require(one->unroutable == one->client_gone, "order %d has %d unroutable letters", i,
+        require(one->unroutable == (one->route != ROUTED), "order %d has %d unroutable letters", i,
                 one->unroutable);
-        require(!one->client_gone || one->dead_at_ms <= one->succeeded_at_ms + 30 * SECOND,
+        require(one->route == ROUTED || one->dead_at_ms <= one->succeeded_at_ms + 30 * SECOND,
                 "the follow-up of order %d took over 30 s to reach the DLQ", i);
     }
     require_undisturbed();

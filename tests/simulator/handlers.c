@@ -24,7 +24,8 @@ static int code_of(const order *one) {
         return CODE_POISON;
     if (one->nature == RATE_LIMITED && one->runs <= one->bad_runs)
         return CODE_RATE_LIMITED;
-    return one->nature == FAILING || (one->nature == FLAKY && one->runs <= one->bad_runs) ||
+    return one->nature == FAILING || one->nature == UNSENDABLE ||
+                   (one->nature == FLAKY && one->runs <= one->bad_runs) ||
                    world.now_ms < one->service->outage_until_ms
                ? CODE_TRANSIENT
                : 0;
@@ -37,8 +38,10 @@ static void emit(const run *self, bool succeeds) {
         .message_id = rmqr_message_properties(self->message)->message_id,
         .type = amqp_cstring_bytes(succeeds ? "succeeded" : "failed")};
     for (; properties.priority < self->order->follow_ups; properties.priority++)
-        rmqr_emit(self->message, "", "follow-ups", &properties,
-                  (amqp_bytes_t){sizeof body, (void *)body});
+        rmqr_emit(self->message, self->order->route == NO_EXCHANGE ? "missing" : "", "follow-ups",
+                  &properties, (amqp_bytes_t){sizeof body, (void *)body});
+    if (self->order->nature == UNSENDABLE)
+        rmqr_emit(self->message, "", "follow-ups", &properties, (amqp_bytes_t){.len = 1});
 }
 
 static void move_on(run *self) {
@@ -88,6 +91,8 @@ static void end(void *argument) {
     one->failures += code != 0 && !late;
     if (code == 0 && !late)
         note_success(one);
+    if (one->nature == UNSENDABLE)
+        code = 0;
     owner->longest_run_ms = rmqr_max(owner->longest_run_ms, world.now_ms - self->began_ms);
     if (self->kept) {
         self->kept = false;

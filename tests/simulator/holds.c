@@ -21,7 +21,7 @@ static bool is_held(const engine *on) {
 
 void holds_watch(void *argument) {
     process *self = argument;
-    if (self->ended || !world.checks_unmet)
+    if (self->ended)
         return;
     for (int i = 0; i < world.service_count; i++) {
         engine *on = self->engines[i];

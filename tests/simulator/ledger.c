@@ -65,7 +65,7 @@ static void count_copy(const rmqr_content *content) {
     require(content->properties.delivery_mode == AMQP_DELIVERY_PERSISTENT &&
                 content->body.len == copied->size,
             "a copy of order %d is transient, or has another body", copied->id);
-    require(!world.checks_unmet || copied->failures > 0 || copied->redeliveries > 0,
+    require(copied->failures > 0 || copied->redeliveries > 0,
             "order %d was copied, although it had never failed or been redelivered", copied->id);
     copied->copies++;
     world.copies++;
@@ -88,7 +88,8 @@ void ledger_removed(const rmqr_content *content, const char *how) {
     order *one = order_of(content);
     one->stored--;
     world.unfinished--;
-    require(one->stored > 0 || one->dead > 0 || is_done(one) || one->nature == UNDELIVERABLE,
+    require(one->stored > 0 || one->dead > 0 || is_done(one) || one->nature == UNDELIVERABLE ||
+                one->deleted,
             "order %d is lost: it was %s, with %s", one->id, how,
             one->successes ? "a follow-up missing" : "no success and no copy");
 }
@@ -117,8 +118,8 @@ bool ledger_has_run(const item *held) { return order_of(held->content)->runs > h
  */
 static void require_evidence(const item *acked) {
     const order *one = order_of(acked->content);
-    require(!world.checks_unmet || ledger_has_run(acked) || acked->unaccounted ||
-                acked->returns > 0 || (acked->redelivered && one->runs > 0),
+    require(ledger_has_run(acked) || acked->unaccounted || acked->returns > 0 ||
+                (acked->redelivered && one->runs > 0),
             "order %d was replaced by a copy without a run, and with no evidence against it",
             one->id);
 }
@@ -160,17 +161,13 @@ void ledger_follow_up(const rmqr_content *content) {
 }
 
 void ledger_follow_up_returned(const rmqr_content *content) {
-    order_of(content)->follow_ups_returned |= bit_of(content);
+    order_of(content)->follow_up_returned = true;
 }
 
-/* A return does not say which of several identical follow-ups it is, and here all are alike. */
 static void store_unroutable(const rmqr_content *letter) {
     order *one = order_of(letter);
-    bool any_returned = false;
-    for (int i = 0; i < world.order_count && !any_returned; i++)
-        any_returned = world.orders[i]->follow_ups_returned != 0;
-    require(any_returned, "a follow-up of order %d was called unroutable, but none was returned",
-            one->id);
+    require(one->follow_up_returned || one->route == NO_EXCHANGE,
+            "a follow-up of order %d was called unroutable, but none was returned", one->id);
     ledger_follow_up(letter);
     one->unroutable++;
 }

@@ -56,7 +56,6 @@ static bool play(const scenario *chosen, int64_t seed) {
                    unmet ? " UNMET=1" : "");
     long blocks = allocations_live();
     world.tracing = tracing;
-    world.checks_unmet = unmet;
     world_begin((uint64_t)seed);
     chosen->play();
     end_workers();

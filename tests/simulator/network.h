@@ -34,7 +34,7 @@ typedef struct {
     uint64_t tag;
     uint32_t consumer;
     int number; /* a prefetch, a count of messages or of earlier deliveries, or a status */
-    bool multiple, redelivered;
+    bool multiple, redelivered, mandatory;
     struct queue *queue;
     rmqr_content *content;
 
@@ -58,6 +58,7 @@ typedef struct {
     int number;
     enum { IS_CLOSED, IS_OPEN, IS_CLOSING } state;
     uint64_t last_tag;
+    uint64_t foreign_tag; /* the first that another consumer of the program got, or 0 */
     rmqr_list unacked, unconfirmed;
 } channel;
 

@@ -345,6 +345,48 @@ static void play_bystander(void) {
     require_only_dead(CRASHING);
 }
 
+/* Each lost connection costs the prefetched messages a delivery, and none of them is a crash. */
+static void play_flapping(void) {
+    produce_many(40, (order){add_service(plain_queue(true), "prefetch=40"), .run_ms = 2 * SECOND});
+    start_workers(1);
+    for (int cuts = 0; cuts < 50; cuts++) {
+        run_for(between(500, 1500));
+        network_cut(world.workers[0]->consuming, 0, 0);
+    }
+    require_finished(5 * MINUTE);
+    require_only_dead(GOOD);
+}
+
+/* Neither a pause, nor a change of prefetch, nor an open breaker may cancel the only consumer. */
+static void play_auto_delete(void) {
+    rmqr_queue_traits traits = plain_queue(false);
+    traits.auto_delete = true;
+    service *only = add_service(traits, "threads=%d breaker_failures=5", one_in(2) ? 1 : 4);
+    produce_many(2000, (order){only, .run_ms = 10});
+    start_workers(1);
+    run_for(between(100, 2 * SECOND));
+    process_pause(only, true);
+    run_for(between(100, 2 * SECOND));
+    process_pause(only, false);
+    only->outage_until_ms = world.now_ms + between(0, MINUTE);
+    require_finished(5 * MINUTE);
+    require_only_dead(GOOD);
+}
+
+/* What the worker holds is all that is left of the queue, so it must see those messages through. */
+static void play_deleted_queue(void) {
+    enum { PREFETCH = 20 };
+    service *only = add_service(plain_queue(one_in(2)), "prefetch=%d", PREFETCH);
+    for (int i = 0; i < PREFETCH; i++)
+        produce((order){only, one_in(3) ? FLAKY : GOOD, 1, .run_ms = 500}, 0);
+    start_workers(1);
+    run_for(between(200, 2 * SECOND));
+    broker_delete(only->queues, between(1, 30) * SECOND);
+    run_for(2 * MINUTE);
+    for (int i = 0; i < PREFETCH; i++)
+        require(world.orders[i]->successes > 0, "order %d is lost with its queue", i);
+}
+
 const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"backlog", play_backlog, 3},
                                        {"crashes", play_crashes, 10},
@@ -364,4 +406,7 @@ const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"no-copies", play_no_copies, 10},
                                        {"bystander", play_bystander, 20},
                                        {"full-memory", play_full_memory, 10},
+                                       {"flapping", play_flapping, 10},
+                                       {"auto-delete", play_auto_delete, 10},
+                                       {"deleted-queue", play_deleted_queue, 10},
                                        {NULL, NULL, 0}};

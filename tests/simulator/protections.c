@@ -237,13 +237,13 @@ static void play_batches(void) {
             "no batch is ever committed, and the state is 'consuming'");
 }
 
-const scenario protection_scenarios[] = {{"held-copy", play_held_copy, UNMET},
-                                         {"alarm-crash", play_alarm_crash, UNMET},
+const scenario protection_scenarios[] = {{"held-copy", play_held_copy, 20},
+                                         {"alarm-crash", play_alarm_crash, 20},
                                          {"killed-often", play_killed_often, UNMET},
                                          {"single-active-kills", play_single_active_kills, UNMET},
                                          {"single-active-crash", play_single_active_crash, UNMET},
                                          {"busy-crashes", play_busy_crashes, UNMET},
                                          {"fleet-outage", play_fleet_outage, UNMET},
                                          {"bad-tenant", play_bad_tenant, UNMET},
-                                         {"batches", play_batches, UNMET},
+                                         {"batches", play_batches, 20},
                                          {NULL, NULL, 0}};

@@ -19,6 +19,7 @@ static bool publish(rmqr_outbox *outbox, rmqr_publication *publication,
     engine *on = engine_of(outbox->context);
     rmqr_content parts = {.properties = *properties,
                           .body = publication->body,
+                          .exchange = publication->exchange,
                           .routing_key = publication->routing_key};
     rmqr_content *content = one_in(20) ? NULL : clone_but_body(parts);
     if (!content) { /* the socket is full */
@@ -28,6 +29,7 @@ static bool publish(rmqr_outbox *outbox, rmqr_publication *publication,
     rmqr_confirms_expect(&on->confirms, publication);
     network_send(&on->process->publishing->up,
                  (frame){PUBLISH, 1 + on->service->index, .content = hold(content),
+                         .mandatory = !publication->needs_no_queue,
                          .queue = queue_named(on->service, parts.routing_key)});
     return true;
 }
@@ -85,6 +87,13 @@ void publishing_connect(void *argument) {
     wake(&self->loop, world.now_ms);
 }
 
+static void reopen(engine *on, const frame *close) {
+    direction *to_broker = &on->process->publishing->up;
+    rmqr_outbox_closed(&on->outbox, &(rmqr_error){(rmqr_status)close->number, "channel closed"});
+    network_send(to_broker, (frame){CLOSE_OK, .channel = close->channel});
+    network_send(to_broker, (frame){OPEN, .channel = close->channel});
+}
+
 static void hear(process *self, const frame *heard) {
     if (heard->kind == BLOCKED || heard->kind == UNBLOCKED) {
         set_blocked(self, heard->kind == BLOCKED);
@@ -94,7 +103,9 @@ static void hear(process *self, const frame *heard) {
     on->outbox.now_ms = world.now_ms;
     if (heard->kind == RETURN)
         rmqr_confirms_return(&on->confirms, heard->content);
-    else
+    else if (heard->kind == CLOSE)
+        reopen(on, heard);
+    else if (heard->kind != REPLY)
         rmqr_confirms_settle(&on->confirms, heard->tag, heard->multiple, heard->kind == CONFIRM);
 }
 

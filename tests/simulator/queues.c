@@ -109,6 +109,11 @@ item *queue_pop(queue *source) {
     return node ? item_at(node) : NULL;
 }
 
+void queue_drop_all(queue *deleted) {
+    for (const item *dropped; (dropped = queue_pop(deleted));)
+        ledger_removed(dropped->content, "deleted with its queue");
+}
+
 bool queue_remove_undeliverable(queue *source) {
     bool found = false;
     RMQR_EACH(node, &source->ready) {

@@ -41,6 +41,7 @@ static void add_random_service(bool gentle) {
 
 static void set_up(bool gentle) {
     world.own_loop_prefetch = one_in(6) ? some(1, 20) : 0;
+    world.shares_channel = world.own_loop_prefetch && one_in(3);
     trace("the prefetch of the program's own loop: %d", world.own_loop_prefetch);
     for (int count = world.own_loop_prefetch || one_in(2) ? 1 : some(2, 3); count > 0; count--)
         add_random_service(gentle);
@@ -57,6 +58,13 @@ static nature any_trouble(void) {
     return chosen == CRASHING && !may_crash ? FAILING : chosen;
 }
 
+/* A result that comes just as the time runs out races the timeout. */
+static int64_t any_slow_ms(const rmqr_options *options) {
+    if (options->handler_timeout_ms && one_in(3))
+        return 60 * MINUTE;
+    return HANDLER_TIMEOUT_MS + (one_in(2) ? between(-2, 2) : between(0, 3 * HANDLER_TIMEOUT_MS));
+}
+
 /* Returns when the last is published. `rarity` is of troubled ones; 0 for none. */
 static int64_t produce_some(int count, int rarity) {
     int64_t at_ms = 0;
@@ -70,10 +78,10 @@ static int64_t produce_some(int count, int rarity) {
         order like = {target, .nature = rarity && one_in(rarity) ? any_trouble() : GOOD};
         like.bad_runs = some(1, 4);
         like.follow_ups = emitting ? some(0, 3) : 0;
+        like.route =
+            rarity && one_in(4 * rarity) ? (routing)between(NO_QUEUE, NO_EXCHANGE) : ROUTED;
         like.run_ms = between(0, most_run_ms);
-        like.slow_ms = options->handler_timeout_ms && one_in(2)
-                           ? 60 * MINUTE
-                           : between(HANDLER_TIMEOUT_MS - 2, 4 * HANDLER_TIMEOUT_MS);
+        like.slow_ms = any_slow_ms(options);
         like.size = large ? LARGE_BODY : (size_t)between(0, 1);
         at_ms += between(0, most_gap_ms);
         produce(like, at_ms);

@@ -33,10 +33,7 @@ static block *blocks;
 
 void world_begin(uint64_t seed) {
     /* The core takes a time of 0 for long ago, as it is on a real clock. */
-    world = (struct world){.now_ms = 1000 * SECOND,
-                           .dice = {seed},
-                           .tracing = world.tracing,
-                           .checks_unmet = world.checks_unmet};
+    world = (struct world){.now_ms = 1000 * SECOND, .dice = {seed}, .tracing = world.tracing};
     world.latency_ms = between(1, 4);
     rmqr_list_init(&world.connections);
     pending = 0;

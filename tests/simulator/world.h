@@ -40,9 +40,12 @@ typedef enum {
     SLOW,         /* its first `bad_runs` take `slow_ms` */
     FAILING,
     POISON,
+    UNSENDABLE, /* it returns success, but emits a follow-up that cannot be sent */
     CRASHING,
     UNDELIVERABLE /* it breaks the connection that it is sent on */
 } nature;
+
+typedef enum { ROUTED, NO_QUEUE, NO_EXCHANGE } routing;
 
 enum { CODE_TRANSIENT = 1, CODE_RATE_LIMITED, CODE_POISON };
 
@@ -54,16 +57,18 @@ typedef struct {
     int64_t run_ms, slow_ms;
     size_t size;            /* bodies of one size are identical */
     int earlier_deliveries; /* by a quorum queue, before the run began */
-    bool client_gone;       /* so its follow-ups are unroutable */
+    routing route;          /* of its follow-ups */
 
     /* The ledger's. */
     int id;
     int runs, successes, failures, crashes;
     int stored, copies, acks, dead, interrupted_alone;
     int redeliveries;
-    unsigned follow_ups_stored, follow_ups_returned; /* a bit for each */
-    int unroutable;                                  /* dead letters of its follow-ups */
-    bool worn; /* cancels have caught it on its way so often that it needs a copy */
+    unsigned follow_ups_stored; /* a bit for each */
+    bool follow_up_returned;
+    int unroutable; /* dead letters of its follow-ups */
+    bool deleted;   /* with its queue */
+    bool worn;      /* cancels have caught it on its way so often that it needs a copy */
     int64_t succeeded_at_ms, dead_at_ms;
 } order;
 
@@ -73,7 +78,6 @@ extern struct world {
     int64_t now_ms;
     rmqr_random dice;
     bool tracing, failed;
-    bool checks_unmet; /* also what the core is known not to do yet */
     char failure[512];
 
     int64_t latency_ms; /* the most, one way */
@@ -82,6 +86,7 @@ extern struct world {
     int64_t consumer_timeout_ms;
     bool timeout_cancels;  /* as from RabbitMQ 4.3; before, it closes the channel */
     int own_loop_prefetch; /* 0 unless the workers are programs with their own loop */
+    bool shares_channel;   /* such a program has another consumer on the same channel */
     int64_t down_until_ms, alarm_until_ms, short_of_memory_until_ms;
 
     service *services[MOST_SERVICES];
