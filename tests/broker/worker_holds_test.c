@@ -30,9 +30,45 @@ static void a_message_that_waits_for_its_copy_blocks_only_its_own_queue(void **s
     service_expect_no_copies(service, other);
 }
 
+enum { USUAL_MAX_KEPT = 256 };
+
+static struct {
+    rmqr_message *_Atomic messages[2 * USUAL_MAX_KEPT];
+    atomic_int count;
+} batch;
+
+/* There is one thread. */
+static int keep(rmqr_message *message, void *context) {
+    (void)context;
+    rmqr_message_keep(message);
+    batch.messages[batch.count] = message;
+    batch.count++;
+    return 0;
+}
+
+static void finish_batch(int from, int to) {
+    for (int i = from; i < to; i++)
+        rmqr_message_finish(batch.messages[i], 0);
+}
+
+static void a_batch_that_the_default_max_kept_caps_is_warned_of(void **state) {
+    enum { COUNT = 300 };
+    test_scene *scene = *state;
+    scene->handler = keep;
+    client_send_numbered(scene->client, scene->queue.text, COUNT);
+    scene_start(scene);
+    scene_await_text(scene, RMQR_EVENT_WARNING, "max_kept");
+    WAIT_UNTIL(batch.count == USUAL_MAX_KEPT, PATIENCE_MS);
+    finish_batch(0, USUAL_MAX_KEPT);
+    WAIT_UNTIL(batch.count == COUNT, PATIENCE_MS);
+    finish_batch(USUAL_MAX_KEPT, COUNT);
+    scene_finish(scene);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SERVICE_TEST(a_message_that_waits_for_its_copy_blocks_only_its_own_queue),
+        WORKER_TEST(a_batch_that_the_default_max_kept_caps_is_warned_of),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -54,25 +54,60 @@ static void play_held_copy(void) {
     require_only_dead(GOOD);
 }
 
-/* An alarm blocks the producers too, so the messages are there before it. */
-static void play_alarm_crash(void) {
-    service *only = add_service(plain_queue(false), "threads=%d", one_in(2) ? 1 : 4);
-    produce_many((int)between(0, 50), (order){only, .run_ms = 5});
+/* An alarm blocks the producers too, so the messages are there before it. Returns the culprit. */
+static const order *produce_backlog_with_culprit(void) {
+    int threads = world.own_loop_prefetch || one_in(2) ? 1 : 4;
+    service *only = add_service(plain_queue(false), "threads=%d", threads);
+    produce_many((int)between(0, 600), (order){only, .run_ms = 5});
     const order *culprit = produce((order){only, CRASHING, .run_ms = 5}, 0);
-    produce_many((int)between(0, 400), (order){only, .run_ms = 5});
+    produce_many((int)between(0, 1000), (order){only, .run_ms = 5});
+    run_for(1);
+    return culprit;
+}
+
+static void sit_out_an_alarm(void) {
     int64_t alarm_ms = between(20, 120) * SECOND;
     broker_alarm(alarm_ms);
-    start_workers(one_in(2) ? 1 : 2);
+    start_workers((int)between(1, 2));
     run_for(alarm_ms);
+}
+
+static void require_quick_conviction(const order *culprit) {
     int in_alarm = culprit->crashes;
     require_finished(30 * MINUTE);
     figure("crashes in the alarm", in_alarm);
     figure("after it", culprit->crashes - in_alarm);
     figure("letters", culprit->dead);
-    require(culprit->crashes <= 10 && culprit->dead <= 2,
-            "%d crashes in the alarm, %d after it, and %d dead letters", in_alarm,
-            culprit->crashes - in_alarm, culprit->dead);
+    require(culprit->crashes - in_alarm <= 10 && culprit->dead <= 2,
+            "%d crashes after the alarm, and %d dead letters", culprit->crashes - in_alarm,
+            culprit->dead);
     require_only_dead(CRASHING);
+}
+
+/* The backlog may be the cause of the alarm, so all but the suspected must be handled meanwhile. */
+static void play_alarm_crash(void) {
+    enum { MOST_SUSPECTED = 2 * 256 };
+    const order *culprit = produce_backlog_with_culprit();
+    sit_out_an_alarm();
+    require(culprit->crashes <= 3, "%d crashes in the alarm", culprit->crashes);
+    require(world.unfinished <= MOST_SUSPECTED, "%d messages waited for the end of the alarm",
+            world.unfinished);
+    require_quick_conviction(culprit);
+}
+
+/* The broker has crashed too, so the whole backlog looks as suspect as the culprit. */
+static void play_alarm_backlog(void) {
+    const order *culprit = produce_backlog_with_culprit();
+    broker_kill(0);
+    sit_out_an_alarm();
+    require_quick_conviction(culprit);
+}
+
+static void play_alarm_own_loop(void) {
+    world.own_loop_prefetch = (int)between(1, 100);
+    const order *culprit = produce_backlog_with_culprit();
+    sit_out_an_alarm();
+    require_quick_conviction(culprit);
 }
 
 /* Each process lives long enough to finish a message or two, as under a failing liveness probe. */
@@ -239,6 +274,8 @@ static void play_batches(void) {
 
 const scenario protection_scenarios[] = {{"held-copy", play_held_copy, 20},
                                          {"alarm-crash", play_alarm_crash, 20},
+                                         {"alarm-backlog", play_alarm_backlog, 10},
+                                         {"alarm-own-loop", play_alarm_own_loop, UNMET},
                                          {"killed-often", play_killed_often, UNMET},
                                          {"single-active-kills", play_single_active_kills, UNMET},
                                          {"single-active-crash", play_single_active_crash, UNMET},
