@@ -14,6 +14,7 @@
  *   rmqr_consume              your librabbitmq loop calls it in place of amqp_consume_message
  *                             (or reads deliveries itself, for rmqr_dispatch or rmqr_settle)
  *   rmqr_submit, rmqr_poll    your event loop consumes and acks, and never blocks
+ * A producer can publish its messages as safely, with rmqr_publish.
  *
  * Unless a declaration says otherwise:
  *   - a call does not block, and an object is used by one thread at a time;
@@ -21,7 +22,7 @@
  *   - a callback's `context` must stay valid for as long as the callback can be called;
  *   - a call that takes `error` fails by returning NULL or a status other than RMQR_OK;
  *   - `error` may be NULL, and is written only when the call fails;
- *   - you free what a *_new function returns with its *_free function, which accepts NULL;
+ *   - you free what a *_new function returns with its *_free or *_close, which accepts NULL;
  *   - any other pointer that a call returns belongs to the library;
  *   - enums gain values, and structs that the library hands out gain fields at their end.
  *
@@ -62,18 +63,21 @@ RMQR_API const char *rmqr_version(void);
 /* How a library call went. A handler's own error codes are plain ints, and never these. */
 typedef enum {
     RMQR_OK = 0,
-    RMQR_E_INVALID = 1,     /* a bad option, URL or argument, or a call in the wrong order */
-    RMQR_E_NO_MEMORY = 2,   /* an allocation failed */
-    RMQR_E_SYSTEM = 3,      /* a thread or file descriptor could not be created */
-    RMQR_E_CONNECTION = 4,  /* the broker is unreachable, or the connection broke */
-    RMQR_E_TLS = 5,         /* a certificate, key or handshake is wrong */
-    RMQR_E_ACCESS = 6,      /* the login, the vhost or a permission was refused */
-    RMQR_E_NOT_FOUND = 7,   /* a queue or exchange does not exist */
-    RMQR_E_CONFLICT = 8,    /* a queue or exchange exists with other arguments */
-    RMQR_E_BUSY = 9,        /* another connection holds the queue */
-    RMQR_E_REFUSED = 10,    /* the broker would not take a message */
-    RMQR_E_TIMEOUT = 11,    /* a wait reached its limit */
-    RMQR_E_UNSUPPORTED = 12 /* the broker is not RabbitMQ 3.10 or later */
+    RMQR_E_INVALID = 1,      /* a bad option, URL or argument, or a call in the wrong order */
+    RMQR_E_NO_MEMORY = 2,    /* an allocation failed */
+    RMQR_E_SYSTEM = 3,       /* a thread or file descriptor could not be created */
+    RMQR_E_CONNECTION = 4,   /* the broker is unreachable, or the connection broke */
+    RMQR_E_TLS = 5,          /* a certificate, key or handshake is wrong */
+    RMQR_E_ACCESS = 6,       /* the login, the vhost or a permission was refused */
+    RMQR_E_NOT_FOUND = 7,    /* a queue or exchange does not exist */
+    RMQR_E_CONFLICT = 8,     /* a queue or exchange exists with other arguments */
+    RMQR_E_BUSY = 9,         /* another connection holds the queue */
+    RMQR_E_REFUSED = 10,     /* the broker would not take a message */
+    RMQR_E_TIMEOUT = 11,     /* a wait reached its limit */
+    RMQR_E_UNSUPPORTED = 12, /* the broker is not RabbitMQ 3.10 or later */
+    RMQR_E_UNROUTABLE = 13,  /* a published message reached no queue */
+    RMQR_E_UNCONFIRMED = 14, /* a published message may or may not have arrived */
+    RMQR_E_FULL = 15         /* a publisher has no room for another message */
 } rmqr_status;
 
 /* You allocate this one, so it never grows. */
@@ -426,6 +430,8 @@ RMQR_API void rmqr_options_set_heartbeat_s(rmqr_options *options, int seconds);
 RMQR_API void rmqr_options_set_network_timeout_ms(rmqr_options *options, int64_t timeout_ms);
 /* How long one rmqr_dispatch or rmqr_settle waits for a copy. Default 5000. */
 RMQR_API void rmqr_options_set_settle_timeout_ms(rmqr_options *options, int64_t timeout_ms);
+/* How long a publisher tries to get a message confirmed, and waits for room. Default 60000. */
+RMQR_API void rmqr_options_set_publish_timeout_ms(rmqr_options *options, int64_t timeout_ms);
 
 /* The worker. An engine refuses these options. */
 
@@ -737,6 +743,78 @@ RMQR_API int rmqr_engine_fd(const rmqr_engine *engine);
  * receives what you gave to rmqr_submit.
  */
 RMQR_API rmqr_message *rmqr_poll(rmqr_engine *engine, void **context);
+
+/* ---- Publishing ----------------------------------------------------------------------------- */
+
+/*
+ * Publishes with confirms, on a connection and threads of its own. It keeps its heartbeats, and
+ * reconnects by itself. Any number of your threads may publish and flush at once.
+ */
+typedef struct rmqr_publisher rmqr_publisher;
+
+/*
+ * Connects, blocking for up to the network timeout at each step, and declares nothing. Of the
+ * options it uses those for connections, the event callback, publish_timeout_ms,
+ * memory_budget_bytes and wait_for_broker. It needs no queue and no handler.
+ */
+RMQR_API rmqr_publisher *rmqr_publisher_new(const rmqr_options *options, rmqr_error *error);
+
+/* The flags of a publish, to be joined with |. The usual value is 0. */
+enum {
+    RMQR_PUBLISH_FAIL_IF_FULL = 1,    /* do not wait for room */
+    RMQR_PUBLISH_ALLOW_UNROUTABLE = 2 /* not mandatory: it is confirmed even if no queue takes it */
+};
+
+/*
+ * Publishes a message and blocks until it has ended, for up to the publish timeout. `exchange` is
+ * "" for the default one, and `properties` may be NULL. The message is persistent unless they say
+ * otherwise, and gets a message_id if it has none. After a lost connection it is sent again with
+ * the same id, so it may arrive twice. It ends as one of these:
+ *   RMQR_OK              the broker has confirmed it
+ *   RMQR_E_UNROUTABLE    no queue is bound for it
+ *   RMQR_E_REFUSED       a queue is full, the exchange is missing or forbidden, or it is too large
+ *   RMQR_E_UNCONFIRMED   it may or may not have arrived
+ *
+ * With any other status it was not sent. RMQR_E_FULL means that the publisher already holds its
+ * memory budget or 16,384 messages, and that no room came free within the timeout.
+ */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_publish(rmqr_publisher *publisher, const char *exchange,
+                                                const char *routing_key,
+                                                const amqp_basic_properties_t *properties,
+                                                amqp_bytes_t body, unsigned flags,
+                                                rmqr_error *error);
+
+/*
+ * `result->status` is one of those four ends. A publisher's callbacks run one at a time on a thread
+ * of its own, and not always in the order of the messages. They may publish, but get no wait for
+ * room or for a flush. They must not close the publisher.
+ */
+typedef void (*rmqr_publish_callback)(const rmqr_error *result, void *context);
+
+/*
+ * As rmqr_publish, but copies the message and blocks only for room, after which its timeout starts.
+ * If it returns RMQR_OK, `callback` is called exactly once, maybe before the return; else never.
+ */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_publish_async(rmqr_publisher *publisher,
+                                                      const char *exchange, const char *routing_key,
+                                                      const amqp_basic_properties_t *properties,
+                                                      amqp_bytes_t body, unsigned flags,
+                                                      rmqr_publish_callback callback, void *context,
+                                                      rmqr_error *error);
+
+/*
+ * Blocks until the messages that were published before this call have ended and their callbacks
+ * have returned. Returns how many of them are left after `timeout_ms`, and those go on. A negative
+ * timeout sets no limit but the messages' own.
+ */
+RMQR_API size_t rmqr_publisher_flush(rmqr_publisher *publisher, int64_t timeout_ms);
+
+/*
+ * Flushes, ends the messages that are left as RMQR_E_UNCONFIRMED, and frees the publisher once
+ * their callbacks have returned. Returns how many those were. After the flush it blocks as
+ * rmqr_engine_free does. No other thread of yours may be using the publisher. Accepts NULL.
+ */
+RMQR_API size_t rmqr_publisher_close(rmqr_publisher *publisher, int64_t timeout_ms);
 
 /* ---- Declaring and watching queues ---------------------------------------------------------- */
 

@@ -179,6 +179,17 @@ rmqr_status log_in(rmqr_login *login, rmqr_error *cause, void *context) noexcept
     }
 }
 
+template <class Callback> void report(const rmqr_error *result, void *context) noexcept {
+    const std::unique_ptr<Callback> callback(static_cast<Callback *>(context));
+    try {
+        (*callback)(*result);
+    } catch (...) { // NOLINT(bugprone-empty-catch): there is no caller to throw it to
+    }
+}
+
+/* Every message has a timeout of its own, so this wait ends. */
+inline void close_publisher(rmqr_publisher *pointer) noexcept { rmqr_publisher_close(pointer, -1); }
+
 /* Owns a C object, and keeps its callbacks alive until that object has been freed. */
 template <class Object, void (*free_object)(Object *)> class owner {
   public:
@@ -203,6 +214,8 @@ template <class Object, void (*free_object)(Object *)> class owner {
         if (!object_)
             throw error(cause);
     }
+
+    Object *release() noexcept { return object_.release(); }
 
     template <class Callback> void *keep(Callback callback) {
         return callbacks_.emplace_back(std::make_shared<Callback>(std::move(callback))).get();
@@ -254,9 +267,9 @@ class kept_message {
 };
 
 /*
- * A consumer, engine or worker made from these options shares their callbacks, so you may then
- * change or destroy the options. An object that you create from them with a C function does not
- * share the callbacks, and must not outlive the options.
+ * A consumer, engine, publisher or worker made from these options shares their callbacks, so you
+ * may then change or destroy the options. An object that you create from them with a C function
+ * does not share the callbacks, and must not outlive the options.
  */
 class options : public detail::owner<rmqr_options, rmqr_options_free> {
   public:
@@ -303,6 +316,45 @@ class consumer : public detail::owner<rmqr_consumer, rmqr_consumer_free> {
 class engine : public detail::owner<rmqr_engine, rmqr_engine_free> {
   public:
     explicit engine(const options &from) : owner(rmqr_engine_new, from) {}
+};
+
+/* Its destructor waits until every message has ended. To wait less, call `close`. */
+class publisher : public detail::owner<rmqr_publisher, detail::close_publisher> {
+  public:
+    /* Blocks to connect, or throws. */
+    explicit publisher(const options &from) : owner(rmqr_publisher_new, from) {}
+
+    /* Blocks. Returns once the broker has confirmed the message, and otherwise throws. */
+    void publish(const char *exchange, const char *routing_key, std::string_view body,
+                 const amqp_basic_properties_t *properties = nullptr, unsigned flags = 0) {
+        rmqr_error cause{};
+        if (rmqr_publish(*this, exchange, routing_key, properties, bytes(body), flags, &cause))
+            throw error(cause);
+    }
+
+    /*
+     * The callback is void(const rmqr_error &result), and what it throws is dropped. It is called
+     * once, unless this method throws.
+     */
+    template <class Callback>
+    void publish_async(const char *exchange, const char *routing_key, std::string_view body,
+                       Callback callback, const amqp_basic_properties_t *properties = nullptr,
+                       unsigned flags = 0) {
+        auto kept = std::make_unique<Callback>(std::move(callback));
+        rmqr_error cause{};
+        if (rmqr_publish_async(*this, exchange, routing_key, properties, bytes(body), flags,
+                               detail::report<Callback>, kept.get(), &cause))
+            throw error(cause);
+        [[maybe_unused]] Callback *freed_after_its_call = kept.release();
+    }
+
+    /* Both return how many messages were left. After `close`, you may only destroy this object. */
+    std::size_t flush(int64_t timeout_ms) noexcept {
+        return rmqr_publisher_flush(*this, timeout_ms);
+    }
+    std::size_t close(int64_t timeout_ms) noexcept {
+        return rmqr_publisher_close(release(), timeout_ms);
+    }
 };
 
 class worker : public detail::owner<rmqr_worker, rmqr_worker_free> {

@@ -9,25 +9,25 @@
 /* The most that basic.publish and the frames' own bytes add. */
 #define PUBLISH_OVERHEAD 600
 
-void rmqr_publisher_init(rmqr_publisher *publisher, rmqr_link *link,
+void rmqr_publisher_init(rmqr_pipeline *publisher, rmqr_link *link,
                          rmqr_confirm_callback on_confirm, void *context) {
-    *publisher = (rmqr_publisher){.link = link, .channel = RMQR_MAIN_CHANNEL};
+    *publisher = (rmqr_pipeline){.link = link, .channel = RMQR_MAIN_CHANNEL};
     rmqr_confirms_init(&publisher->confirms, on_confirm, context);
 }
 
-rmqr_status rmqr_publisher_start(rmqr_publisher *publisher) {
+rmqr_status rmqr_publisher_start(rmqr_pipeline *publisher) {
     publisher->unsent.len = 0;
     publisher->confirms.sequence = 0;
     return rmqr_link_call(publisher->link, publisher->channel, AMQP_CONFIRM_SELECT_METHOD,
                           &(amqp_confirm_select_t){0}, NULL, NULL);
 }
 
-void rmqr_publisher_abandon(rmqr_publisher *publisher) {
+void rmqr_publisher_abandon(rmqr_pipeline *publisher) {
     publisher->unsent.len = 0;
     rmqr_confirms_abandon(&publisher->confirms);
 }
 
-bool rmqr_publisher_continue(rmqr_publisher *publisher) {
+bool rmqr_publisher_continue(rmqr_pipeline *publisher) {
     rmqr_link *link = publisher->link;
     amqp_bytes_t *unsent = &publisher->unsent;
     size_t most = (size_t)rmqr_min(RMQR_SEND_CHUNK, (int64_t)link->frame_max - FRAME_OVERHEAD);
@@ -39,19 +39,18 @@ bool rmqr_publisher_continue(rmqr_publisher *publisher) {
             link, &(amqp_frame_t){AMQP_FRAME_BODY, publisher->channel, {.body_fragment = piece}});
         *unsent = (amqp_bytes_t){unsent->len - piece.len, (char *)unsent->bytes + piece.len};
         /* A large body on a slow network is not a stall. */
-        if (unsent->len > 0 &&
-            publisher->confirms.unconfirmed.next == publisher->confirms.unconfirmed.prev)
+        if (unsent->len > 0 && publisher->confirms.count <= 1)
             publisher->progress_at_ms = rmqr_now_ms();
     }
     return rmqr_link_ok(link);
 }
 
-bool rmqr_publisher_ready(rmqr_publisher *publisher, size_t size) {
+bool rmqr_publisher_ready(rmqr_pipeline *publisher, size_t size) {
     return rmqr_publisher_continue(publisher) &&
            rmqr_link_has_room(publisher->link, size + PUBLISH_OVERHEAD);
 }
 
-void rmqr_publisher_send(rmqr_publisher *publisher, rmqr_publication *publication,
+void rmqr_publisher_send(rmqr_pipeline *publisher, rmqr_publication *publication,
                          const amqp_basic_properties_t *properties) {
     if (rmqr_publisher_idle(publisher))
         publisher->progress_at_ms = rmqr_now_ms();
@@ -72,7 +71,7 @@ void rmqr_publisher_send(rmqr_publisher *publisher, rmqr_publication *publicatio
     rmqr_publisher_continue(publisher);
 }
 
-void rmqr_publisher_hear_notice(rmqr_publisher *publisher, const amqp_method_t *method) {
+void rmqr_publisher_hear_notice(rmqr_pipeline *publisher, const amqp_method_t *method) {
     const amqp_basic_ack_t *ack = method->decoded;
     const amqp_basic_nack_t *nack = method->decoded;
     if (method->id == AMQP_BASIC_ACK_METHOD)
@@ -84,12 +83,12 @@ void rmqr_publisher_hear_notice(rmqr_publisher *publisher, const amqp_method_t *
     publisher->progress_at_ms = rmqr_now_ms();
 }
 
-void rmqr_publisher_hear_message(rmqr_publisher *publisher, const rmqr_arrival *arrival) {
+void rmqr_publisher_hear_message(rmqr_pipeline *publisher, const rmqr_arrival *arrival) {
     if (arrival->method == AMQP_BASIC_RETURN_METHOD)
         rmqr_confirms_return(&publisher->confirms, arrival->content);
 }
 
-void rmqr_publisher_check(rmqr_publisher *publisher) {
+void rmqr_publisher_check(rmqr_pipeline *publisher) {
     rmqr_link *link = publisher->link;
     int64_t limit_ms = 3 * link->options->network_timeout_ms;
     if (!rmqr_publisher_idle(publisher) && !link->blocked &&
@@ -98,7 +97,7 @@ void rmqr_publisher_check(rmqr_publisher *publisher) {
                        "the broker confirmed nothing for %" PRId64 " ms", limit_ms);
 }
 
-const char *rmqr_publisher_explain(const rmqr_publisher *publisher,
+const char *rmqr_publisher_explain(const rmqr_pipeline *publisher,
                                    const rmqr_publication *publication, rmqr_confirm confirm) {
     return confirm == RMQR_UNCONFIRMED ? publisher->link->error.text
                                        : rmqr_confirm_explain(publication, confirm);

@@ -11,39 +11,39 @@ typedef struct {
     rmqr_confirms confirms;
     amqp_bytes_t unsent; /* the rest of the newest publication's body */
     int64_t progress_at_ms;
-} rmqr_publisher;
+} rmqr_pipeline;
 
-void rmqr_publisher_init(rmqr_publisher *publisher, rmqr_link *link,
+void rmqr_publisher_init(rmqr_pipeline *publisher, rmqr_link *link,
                          rmqr_confirm_callback on_confirm, void *context);
 
 /* Each time the channel has opened. */
-rmqr_status rmqr_publisher_start(rmqr_publisher *publisher);
+rmqr_status rmqr_publisher_start(rmqr_pipeline *publisher);
 /* Each time it has failed: what has no answer is RMQR_UNCONFIRMED. */
-void rmqr_publisher_abandon(rmqr_publisher *publisher);
+void rmqr_publisher_abandon(rmqr_pipeline *publisher);
 
 /* Sends more of an unfinished body. If it returns false, wait on the link for room. */
-bool rmqr_publisher_continue(rmqr_publisher *publisher);
+bool rmqr_publisher_continue(rmqr_pipeline *publisher);
 
 /* The same, and false too if there is no room for properties that encode to `size` bytes. */
-bool rmqr_publisher_ready(rmqr_publisher *publisher, size_t size);
+bool rmqr_publisher_ready(rmqr_pipeline *publisher, size_t size);
 
 /* Only when ready. The properties must fit a frame, and are not needed afterwards. */
-void rmqr_publisher_send(rmqr_publisher *publisher, rmqr_publication *publication,
+void rmqr_publisher_send(rmqr_pipeline *publisher, rmqr_publication *publication,
                          const amqp_basic_properties_t *properties);
 
 /* For the link's listener to pass on. Each ignores what is not about a publication. */
-void rmqr_publisher_hear_notice(rmqr_publisher *publisher, const amqp_method_t *method);
-void rmqr_publisher_hear_message(rmqr_publisher *publisher, const rmqr_arrival *arrival);
+void rmqr_publisher_hear_notice(rmqr_pipeline *publisher, const amqp_method_t *method);
+void rmqr_publisher_hear_message(rmqr_pipeline *publisher, const rmqr_arrival *arrival);
 
 /* Fails the link if confirms have stopped for no stated reason. Call it now and then. */
-void rmqr_publisher_check(rmqr_publisher *publisher);
+void rmqr_publisher_check(rmqr_pipeline *publisher);
 
-static inline bool rmqr_publisher_idle(const rmqr_publisher *publisher) {
+static inline bool rmqr_publisher_idle(const rmqr_pipeline *publisher) {
     return rmqr_confirms_idle(&publisher->confirms);
 }
 
 /* Why a publication is not safe. */
-const char *rmqr_publisher_explain(const rmqr_publisher *publisher,
+const char *rmqr_publisher_explain(const rmqr_pipeline *publisher,
                                    const rmqr_publication *publication, rmqr_confirm confirm);
 
 #endif

@@ -26,6 +26,7 @@ rmqr_options *rmqr_options_new(const char *url, const char *queue) {
     options->heartbeat_s = 30;
     options->network_timeout_ms = 10000;
     options->settle_timeout_ms = 5000;
+    options->publish_timeout_ms = 60000;
     options->threads = 1;
     options->memory_budget_bytes = (int64_t)64 << 20;
     options->max_kept = 256;
@@ -157,6 +158,10 @@ void rmqr_options_set_heartbeat_s(rmqr_options *options, int seconds) {
 
 void rmqr_options_set_network_timeout_ms(rmqr_options *options, int64_t timeout_ms) {
     rmqr_option_set_number(options, "network_timeout_ms", (double)timeout_ms);
+}
+
+void rmqr_options_set_publish_timeout_ms(rmqr_options *options, int64_t timeout_ms) {
+    rmqr_option_set_number(options, "publish_timeout_ms", (double)timeout_ms);
 }
 
 void rmqr_options_set_settle_timeout_ms(rmqr_options *options, int64_t timeout_ms) {

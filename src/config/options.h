@@ -77,6 +77,7 @@ struct rmqr_options {
     int heartbeat_s;
     int64_t network_timeout_ms;
     int64_t settle_timeout_ms;
+    int64_t publish_timeout_ms;
 
     int threads;
     int prefetch; /* 0 to follow the work */

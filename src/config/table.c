@@ -47,6 +47,7 @@ const rmqr_option rmqr_option_table[] = {
     {ROW("network_timeout_ms", MILLISECONDS, network_timeout_ms, 1, RMQR_DAY_MS),
      .url_parameter = "connection_timeout"},
     {ROW("settle_timeout_ms", MILLISECONDS, settle_timeout_ms, 1, RMQR_DAY_MS)},
+    {ROW("publish_timeout_ms", MILLISECONDS, publish_timeout_ms, 1, RMQR_DAY_MS)},
 
     {ROW("threads", COUNT, threads, 1, 1024), .for_worker = true},
     {ROW("prefetch", COUNT, prefetch, 1, UINT16_MAX), .for_worker = true},

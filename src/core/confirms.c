@@ -14,6 +14,7 @@ void rmqr_confirms_init(rmqr_confirms *confirms, rmqr_confirm_callback callback,
 void rmqr_confirms_expect(rmqr_confirms *confirms, rmqr_publication *publication) {
     publication->sequence = ++confirms->sequence;
     publication->returned = false;
+    confirms->count++;
     rmqr_list_append(&confirms->unconfirmed, &publication->node);
 }
 
@@ -25,6 +26,7 @@ void rmqr_confirms_settle(rmqr_confirms *confirms, uint64_t sequence, bool multi
         if (publication->sequence < sequence && !multiple)
             continue;
         rmqr_list_remove(node);
+        confirms->count--;
         /* The broker acks what it has just returned, so an ack alone proves nothing. */
         confirms->callback(confirms->context, publication,
                            publication->returned ? RMQR_RETURNED
@@ -58,6 +60,7 @@ void rmqr_confirms_return(rmqr_confirms *confirms, const rmqr_content *returned)
 
 void rmqr_confirms_abandon(rmqr_confirms *confirms) {
     confirms->sequence = 0;
+    confirms->count = 0;
     for (rmqr_list *node; (node = rmqr_list_pop(&confirms->unconfirmed));)
         confirms->callback(confirms->context, publication_at(node), RMQR_UNCONFIRMED);
 }

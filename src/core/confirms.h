@@ -29,6 +29,7 @@ typedef void (*rmqr_confirm_callback)(void *context, rmqr_publication *publicati
 
 typedef struct {
     rmqr_list unconfirmed; /* oldest first */
+    size_t count;          /* of those */
     uint64_t sequence;
     rmqr_confirm_callback callback;
     void *context;

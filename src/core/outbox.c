@@ -8,6 +8,9 @@
 #define SWEEP_MS 50
 #define REPAIR_MS 1000
 
+/* Enough to hide a quorum queue's commits. It is also the most that a lost connection repeats. */
+#define MAX_PARCELS_ON_WIRE 2048
+
 /* Handlers wait while a strike is on its way, so after this the message runs in place. */
 #define OPTIONAL_PATIENCE_MS 5000
 
@@ -44,6 +47,10 @@ static void detach(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
 }
 
 void rmqr_outbox_finish(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
+    if (copy->parcel) {
+        rmqr_parcel_end(outbox, copy->parcel, confirmed);
+        return;
+    }
     rmqr_jams_leave(copy, confirmed);
     rmqr_unroutable_end(outbox, copy, confirmed);
     detach(outbox, copy, confirmed);
@@ -60,6 +67,7 @@ void rmqr_outbox_init(rmqr_outbox *outbox, const rmqr_outbox_driver *driver, rmq
     *outbox = (rmqr_outbox){.driver = driver, .context = context, .confirms = confirms};
     rmqr_confirms_init(confirms, rmqr_outbox_hear, outbox);
     rmqr_list_init(&outbox->finished);
+    rmqr_list_init(&outbox->ended);
     rmqr_list_init(&outbox->waiting);
     rmqr_list_init(&outbox->resting);
     rmqr_list_init(&outbox->unanswered);
@@ -71,7 +79,8 @@ static bool is_any(const rmqr_copy *copy) { return copy != NULL; }
 
 void rmqr_outbox_clear(rmqr_outbox *outbox) {
     rmqr_list_splice(&outbox->waiting, &outbox->resting);
-    rmqr_list_splice(&outbox->waiting, &outbox->confirms->unconfirmed);
+    rmqr_confirms_abandon(outbox->confirms);
+    rmqr_list_splice(&outbox->waiting, &outbox->unanswered);
     rmqr_jams_weed(&outbox->jams, is_any, &outbox->waiting);
     give_up(outbox, &outbox->waiting);
     rmqr_jams_release(&outbox->jams, outbox->now_ms, &outbox->waiting);
@@ -133,8 +142,8 @@ static rmqr_draft_result draft(rmqr_outbox *outbox, rmqr_message *message) {
 }
 
 /* Our own queues have been checked, so only what the user addresses goes on trial. */
-static const rmqr_content *on_trial(const rmqr_outbox *outbox, const rmqr_copy *copy) {
-    return outbox->holds_trials && copy->follow_up ? copy->content : NULL;
+static const rmqr_content *on_trial(const rmqr_copy *copy) {
+    return copy->follow_up ? copy->content : NULL;
 }
 
 /* The copy is the first that waits. False if it still is. */
@@ -151,7 +160,7 @@ static bool publish(rmqr_outbox *outbox, rmqr_copy *copy, amqp_bytes_t exchange,
     }
     outbox->alone = copy->alone;
     outbox->added_at_last_send = outbox->added;
-    rmqr_trials_sent(&outbox->trials, on_trial(outbox, copy), outbox->now_ms);
+    rmqr_trials_sent(&outbox->trials, on_trial(copy), outbox->now_ms);
     return true;
 }
 
@@ -164,12 +173,17 @@ static bool is_direct_reply(const rmqr_content *content) {
 
 static bool send_follow_up(rmqr_outbox *outbox, rmqr_copy *copy) {
     const rmqr_content *content = copy->content;
-    copy->publication.needs_no_queue = is_direct_reply(content);
+    if (is_direct_reply(content))
+        copy->publication.needs_no_queue = true;
     if (rmqr_properties_size(&content->properties) + RMQR_HEADER_FRAME_OVERHEAD <=
         outbox->frame_max)
         return publish(outbox, copy, content->exchange, content->routing_key, &content->properties);
     rmqr_list_remove(&copy->publication.node);
-    rmqr_outbox_refuse(outbox, copy, "its properties do not fit the broker's frame_max");
+    const char *cause = "its properties do not fit the broker's frame_max";
+    if (copy->parcel)
+        rmqr_parcel_fail(outbox, copy->parcel, RMQR_E_REFUSED, cause);
+    else
+        rmqr_outbox_refuse(outbox, copy, cause);
     return true;
 }
 
@@ -198,6 +212,8 @@ static bool send_copy(rmqr_outbox *outbox, rmqr_copy *copy) {
 }
 
 static bool is_abandoned(const rmqr_copy *copy) {
+    if (copy->parcel)
+        return copy->parcel->abandoned;
     return !copy->message || copy->message->abandoned;
 }
 
@@ -213,7 +229,7 @@ static bool is_unwanted(const rmqr_outbox *outbox, const rmqr_copy *copy) {
 
 static bool needs_empty_wire(const rmqr_outbox *outbox, const rmqr_copy *copy) {
     return outbox->alone || copy->alone ||
-           rmqr_trials_delay(&outbox->trials, on_trial(outbox, copy), outbox->now_ms);
+           rmqr_trials_delay(&outbox->trials, on_trial(copy), outbox->now_ms);
 }
 
 static void send_waiting(rmqr_outbox *outbox) {
@@ -225,6 +241,8 @@ static void send_waiting(rmqr_outbox *outbox) {
         }
         if (!is_optional(copy) && rmqr_jams_hold(&outbox->jams, copy))
             continue;
+        if (copy->parcel && outbox->confirms->count >= MAX_PARCELS_ON_WIRE)
+            return;
         /* A repair waits too: a return from before it could be taken for a copy sent after it. */
         bool repair = outbox->repair_due && outbox->now_ms >= outbox->repair_at_ms;
         if (!rmqr_confirms_idle(outbox->confirms) && (repair || needs_empty_wire(outbox, copy)))

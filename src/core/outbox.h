@@ -1,7 +1,7 @@
 /*
- * Publishing one queue's copies and follow-ups, again if need be, until the broker has them. It has
- * no I/O, threads or clock either, and is driven apart from the rest of the core, since copies have
- * a connection of their own.
+ * Publishing one queue's copies and follow-ups, or a publisher's parcels, again if need be, until
+ * the broker has them. It has no I/O, threads or clock either, and is driven apart from the rest of
+ * the core, since copies have a connection of their own.
  */
 #ifndef RMQR_CORE_OUTBOX_H
 #define RMQR_CORE_OUTBOX_H
@@ -30,10 +30,11 @@ struct rmqr_outbox {
     int64_t now_ms;
     bool open; /* the channel is, and no alarm blocks it */
     size_t frame_max;
-    bool holds_trials; /* its broker may close the channel: see outbox_trials.h */
+    rmqr_trials trials; /* only their patience, if its broker may close the channel */
 
     /* The driver reads these. */
     rmqr_list finished; /* messages to hand back, each with its outcome */
+    rmqr_list ended;    /* parcels to hand back, each with its result */
     rmqr_error trouble; /* why the last copy was refused, until all are through */
     bool needs_repair;  /* declare the queues again, and then call rmqr_outbox_repaired */
 
@@ -41,7 +42,6 @@ struct rmqr_outbox {
     rmqr_list resting;    /* copies that were refused, until their time comes */
     rmqr_list unanswered; /* copies that were on a channel, while its end is dealt with */
     rmqr_jams jams;
-    rmqr_trials trials;
     rmqr_draft draft;
     uint64_t added, added_at_last_send; /* counts of copies */
     bool alone;                         /* the copy on the wire must stay the only one */
@@ -55,11 +55,13 @@ struct rmqr_outbox {
 /* It sets the callback of `confirms`. */
 void rmqr_outbox_init(rmqr_outbox *outbox, const rmqr_outbox_driver *driver, rmqr_context *context,
                       rmqr_confirms *confirms);
-/* Finishes every message that is left, as RMQR_UNSETTLED. */
+/* Finishes every message that is left, as RMQR_UNSETTLED, and ends every parcel. */
 void rmqr_outbox_clear(rmqr_outbox *outbox);
 
 /* For a message that has begun copying. */
 void rmqr_outbox_add(rmqr_outbox *outbox, rmqr_message *message);
+/* Takes a list of parcels, by the nodes of their publications. */
+void rmqr_outbox_add_parcels(rmqr_outbox *outbox, rmqr_list *parcels);
 /* The connection has ended: what was unconfirmed is sent again. */
 void rmqr_outbox_lost(rmqr_outbox *outbox, const rmqr_error *cause);
 /* The broker has closed the channel over one of the unconfirmed copies. */

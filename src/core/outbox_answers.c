@@ -15,6 +15,10 @@
 /* Reports the refusal. False, with the copy finished, if it is not to be tried again. */
 static bool note_refusal(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause) {
     const rmqr_content *content = copy->content;
+    if (copy->parcel) { /* it had no answer, and its sender hears only of its end */
+        copy->parcel->may_have_arrived = true;
+        return true;
+    }
     if (copy->follow_up)
         rmqr_error_set(&outbox->trouble, RMQR_E_REFUSED,
                        "a follow-up to exchange '%.*s' with routing key '%.*s' was not taken: %s",
@@ -49,12 +53,26 @@ void rmqr_outbox_refuse(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause)
 }
 
 /* For a copy that the broker has returned, or has closed the channel over. */
-static void turn_away(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause) {
+static void turn_away(rmqr_outbox *outbox, rmqr_copy *copy, rmqr_status status, const char *cause) {
+    if (copy->parcel) {
+        rmqr_parcel_fail(outbox, copy->parcel, status, cause);
+        return;
+    }
     rmqr_jams_leave(copy, false);
     if (copy->follow_up && rmqr_unroutable_store(outbox, copy, cause))
         rmqr_list_append(&outbox->waiting, &copy->publication.node);
     else
         rmqr_outbox_refuse(outbox, copy, cause);
+}
+
+static void hear_nack(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause) {
+    rmqr_parcel *parcel = copy->parcel;
+    if (parcel) /* an earlier try of it may be what has filled the queue */
+        rmqr_parcel_fail(outbox, parcel,
+                         parcel->may_have_arrived ? RMQR_E_UNCONFIRMED : RMQR_E_REFUSED, cause);
+    else if (note_refusal(outbox, copy, cause) &&
+             !rmqr_jams_take_refused(&outbox->jams, copy, outbox->now_ms))
+        rest(outbox, copy);
 }
 
 void rmqr_outbox_hear(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
@@ -69,12 +87,10 @@ void rmqr_outbox_hear(void *context, rmqr_publication *publication, rmqr_confirm
     case RMQR_RETURNED:
         if (!copy->follow_up)
             outbox->repair_due = true;
-        turn_away(outbox, copy, cause);
+        turn_away(outbox, copy, RMQR_E_UNROUTABLE, cause);
         break;
     case RMQR_NACKED:
-        if (note_refusal(outbox, copy, cause) &&
-            !rmqr_jams_take_refused(&outbox->jams, copy, outbox->now_ms))
-            rest(outbox, copy);
+        hear_nack(outbox, copy, cause);
         break;
     case RMQR_UNCONFIRMED:
         rmqr_list_append(&outbox->unanswered, &publication->node);
@@ -84,10 +100,10 @@ void rmqr_outbox_hear(void *context, rmqr_publication *publication, rmqr_confirm
 
 /* Moves what was on the wire to `unanswered`. True if that was exactly one copy. */
 static bool end_channel(rmqr_outbox *outbox) {
+    bool was_one = outbox->confirms->count == 1;
     outbox->open = false;
     rmqr_confirms_abandon(outbox->confirms);
-    const rmqr_list *unanswered = &outbox->unanswered;
-    return !rmqr_list_empty(unanswered) && unanswered->next == unanswered->prev;
+    return was_one;
 }
 
 /* They go before all others, so that the order is kept. */
@@ -151,7 +167,7 @@ static void blame(rmqr_outbox *outbox, const rmqr_error *cause) {
     }
     for (rmqr_list *node; (node = rmqr_list_pop(guilty));) {
         rmqr_copy_at(node)->alone = true;
-        turn_away(outbox, rmqr_copy_at(node), cause->text);
+        turn_away(outbox, rmqr_copy_at(node), RMQR_E_REFUSED, cause->text);
     }
 }
 

@@ -4,13 +4,14 @@
 
 #include "core/confirms.h"
 
-/* One thing to publish: a message's own copy, or a follow-up. */
+/* One thing to publish: a message's own copy, a follow-up, or a parcel. */
 typedef struct {
     rmqr_publication publication; /* its node is also the copy's place in any other list */
     rmqr_message *message;        /* NULL once that no longer waits for it */
     rmqr_content *content;
-    bool follow_up; /* then the content says where it goes; else `queue` does */
+    bool follow_up; /* or a parcel: then the content says where it goes; else `queue` does */
     size_t queue;
+    struct rmqr_parcel *parcel; /* the one that it is part of, and then it has no message */
 
     /* The rest is the outbox's. */
     uint64_t serial;      /* its place in the order in which copies were added */
@@ -22,6 +23,14 @@ typedef struct {
     int64_t added_at_ms, resend_at_ms;
     int64_t grace_ends_at_ms; /* 0 unless it is unroutable and is being tried again */
 } rmqr_copy;
+
+/* What a publisher is given. Its owner fills in the content, which the outbox releases. */
+typedef struct rmqr_parcel {
+    rmqr_copy copy;
+    atomic_bool abandoned; /* its owner no longer waits, so it is not sent again */
+    bool may_have_arrived; /* by a try that got no answer */
+    rmqr_error result;     /* once it has ended */
+} rmqr_parcel;
 
 static inline rmqr_copy *rmqr_copy_at(rmqr_list *node) {
     return RMQR_ITEM(node, rmqr_copy, publication.node);

@@ -14,6 +14,11 @@ void rmqr_outbox_hear(void *outbox, rmqr_publication *publication, rmqr_confirm 
 /* Reports that the copy was not taken, and tries it again after a pause. */
 void rmqr_outbox_refuse(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause);
 
+/* outbox_parcels.c */
+void rmqr_parcel_end(rmqr_outbox *outbox, rmqr_parcel *parcel, bool confirmed);
+void rmqr_parcel_fail(rmqr_outbox *outbox, rmqr_parcel *parcel, rmqr_status status,
+                      const char *cause);
+
 /* outbox_unroutable.c */
 
 /*

@@ -1,8 +1,5 @@
 #include "core/outbox_trials.h"
 
-/* A queue that never answers must not hold up the messages for other queues. */
-#define PATIENCE_MS 2000
-
 /* Up to this size, bodies are of one class. Above it, each doubling is another. */
 #define SMALL_BODY 65536
 
@@ -37,7 +34,7 @@ static bool needs_trial(const rmqr_trials *trials, const rmqr_content *content) 
 }
 
 bool rmqr_trials_delay(const rmqr_trials *trials, const rmqr_content *content, int64_t now_ms) {
-    return now_ms < trials->sent_at_ms + PATIENCE_MS &&
+    return now_ms < trials->sent_at_ms + trials->patience_ms &&
            (trials->running || needs_trial(trials, content));
 }
 

@@ -12,8 +12,10 @@
 /* Further kinds get no trial, which costs only duplicates if one of them closes the channel. */
 #define RMQR_MAX_KINDS 32
 
-/* Start it zeroed. */
 typedef struct {
+    /* The longest wait, since a queue that never answers must not stop the others. 0 for no trials.
+     */
+    int64_t patience_ms;
     uint64_t tried[RMQR_MAX_KINDS];
     size_t count;
     bool running; /* the last message that was sent is on trial */

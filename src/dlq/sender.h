@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct {
     rmqr_link link;
-    rmqr_publisher publisher;
+    rmqr_pipeline publisher;
     rmqr_confirm_callback on_confirm;
     void *context;
 

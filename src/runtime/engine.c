@@ -55,10 +55,10 @@ static rmqr_publishing *start_publishing(const rmqr_options *options, rmqr_error
     return NULL;
 }
 
-static rmqr_status configure(rmqr_engine *engine, const rmqr_options *options,
-                             const rmqr_engine *first, rmqr_error *error) {
-    rmqr_config *config = &engine->context.config;
-    rmqr_status status = rmqr_config_init(config, options, engine->use != RMQR_FOR_ENGINE, error);
+static rmqr_status configure_queues(rmqr_engine *engine, const rmqr_options *options,
+                                    rmqr_error *error) {
+    rmqr_status status =
+        rmqr_config_init(&engine->context.config, options, engine->use != RMQR_FOR_ENGINE, error);
     if (status)
         return status;
     if (!options->handler && engine->use != RMQR_FOR_ENGINE)
@@ -67,6 +67,21 @@ static rmqr_status configure(rmqr_engine *engine, const rmqr_options *options,
     if (!options->handler && options->policy.immediate_retries > 0)
         return rmqr_error_set(error, RMQR_E_INVALID, "%s needs option handler",
                               RMQR_OPTION(options, "immediate_retries"));
+    return RMQR_OK;
+}
+
+static rmqr_status configure(rmqr_engine *engine, const rmqr_options *options,
+                             const rmqr_engine *first, rmqr_error *error) {
+    rmqr_config *config = &engine->context.config;
+    rmqr_status status = rmqr_has_queues(engine) ? configure_queues(engine, options, error)
+                                                 : rmqr_options_check(options, error);
+    if (status)
+        return status;
+    if (!rmqr_has_queues(engine)) {
+        config->options = *options;
+        /* With a queue in its name, its connection would be taken for that queue's worker. */
+        config->options.queue[0] = '\0';
+    }
     if (first && (!options->on_event || options->on_event == rmqr_print_warning)) {
         config->options.on_event = first->context.config.options.on_event;
         config->options.event_context = first->context.config.options.event_context;

@@ -16,7 +16,7 @@
 
 typedef struct rmqr_publishing rmqr_publishing;
 
-typedef enum { RMQR_FOR_ENGINE, RMQR_FOR_OWN_LOOP, RMQR_FOR_WORKER } rmqr_use;
+typedef enum { RMQR_FOR_ENGINE, RMQR_FOR_OWN_LOOP, RMQR_FOR_WORKER, RMQR_FOR_PUBLISHER } rmqr_use;
 
 struct rmqr_engine {
     rmqr_context context; /* first, so that a message's context is its engine */
@@ -29,7 +29,7 @@ struct rmqr_engine {
     /* The publishing thread's. */
     rmqr_engine *next;
     rmqr_setup setup;
-    rmqr_publisher publisher;
+    rmqr_pipeline publisher;
     rmqr_outbox outbox;
     bool channel_open, started;
     rmqr_error start_error;
@@ -38,8 +38,9 @@ struct rmqr_engine {
     /* Under the lock. */
     bool joined;
     rmqr_list posted;
-    rmqr_error trouble; /* why it has not started, or why copies are held up */
-    bool described;     /* it has started, and `traits` says what its main queue is like */
+    rmqr_publisher *door; /* NULL unless it is a publisher's */
+    rmqr_error trouble;   /* why it has not started, or why copies are held up */
+    bool described;       /* it has started, and `traits` says what its main queue is like */
     rmqr_queue_traits traits;
     bool repair_asked;
 };
@@ -73,6 +74,10 @@ struct rmqr_publishing {
     for (rmqr_engine * (engine) = (publishing)->engines; (engine); (engine) = (engine)->next)
 
 static inline rmqr_engine *rmqr_engine_of(rmqr_context *context) { return (rmqr_engine *)context; }
+
+static inline bool rmqr_has_queues(const rmqr_engine *engine) {
+    return engine->use != RMQR_FOR_PUBLISHER;
+}
 
 /* True if a start that failed so is a mistake to report, and not an outage to sit out. */
 static inline bool rmqr_is_mistake(rmqr_status status) {

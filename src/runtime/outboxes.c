@@ -74,8 +74,9 @@ static void hear_notice(void *context, const amqp_method_t *method) {
     }
     const amqp_connection_blocked_t *blocked = method->decoded;
     if (publishing->link.blocked)
-        rmqr_error_set(&publishing->outage, RMQR_E_REFUSED,
-                       "a broker alarm has paused the copies: %.*s",
+        rmqr_error_set(&publishing->outage, RMQR_E_REFUSED, "a broker alarm has paused %s: %.*s",
+                       publishing->engines && !rmqr_has_queues(publishing->engines) ? "publishing"
+                                                                                    : "the copies",
                        RMQR_BYTES_ARGS(blocked->reason));
     else
         publishing->outage = (rmqr_error){RMQR_OK, "the broker alarm is over"};

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "runtime/publisher.h"
 
 #define START_AGAIN_MS 1000
 
@@ -29,8 +30,9 @@ static void describe(rmqr_engine *engine) {
 
 static void start(rmqr_engine *engine) {
     rmqr_error *error = &engine->start_error;
-    engine->started = !rmqr_setup_start(&engine->setup, engine->publisher.link,
-                                        engine->use == RMQR_FOR_WORKER, error);
+    engine->started =
+        !rmqr_has_queues(engine) || !rmqr_setup_start(&engine->setup, engine->publisher.link,
+                                                      engine->use == RMQR_FOR_WORKER, error);
     if (engine->started)
         error->status = RMQR_OK;
     else if (engine->joined)
@@ -47,7 +49,7 @@ static void repair(rmqr_engine *engine) {
 }
 
 static void open_channel(rmqr_engine *engine) {
-    rmqr_publisher *publisher = &engine->publisher;
+    rmqr_pipeline *publisher = &engine->publisher;
     rmqr_link_call(publisher->link, publisher->channel, AMQP_CHANNEL_OPEN_METHOD,
                    &(amqp_channel_open_t){amqp_empty_bytes}, NULL, NULL);
     engine->channel_open = !rmqr_publisher_start(publisher);
@@ -59,7 +61,7 @@ static void hear_opened(rmqr_publishing *publishing) {
     publishing->outage.status = RMQR_OK;
     RMQR_EACH_ENGINE(engine, publishing) {
         engine->channel_open = !rmqr_publisher_start(&engine->publisher);
-        if (engine->started)
+        if (engine->started && rmqr_has_queues(engine))
             repair(engine);
     }
     if (!rmqr_link_ok(link))
@@ -97,10 +99,11 @@ static void enlist(rmqr_publishing *publishing, rmqr_engine *engine) {
     rmqr_publisher_init(&engine->publisher, link, NULL, NULL);
     rmqr_outbox_init(&engine->outbox, &rmqr_link_outbox_driver, &engine->context,
                      &engine->publisher.confirms);
-    engine->outbox.holds_trials = true;
+    engine->outbox.trials.patience_ms = link->options->network_timeout_ms / 2;
     engine->publisher.channel = (amqp_channel_t)(RMQR_FIRST_QUEUE_CHANNEL + link->queue_channels++);
     *place_of(publishing, NULL) = engine;
-    rmqr_claim_add(&publishing->claim, &engine->context.config);
+    if (rmqr_has_queues(engine))
+        rmqr_claim_add(&publishing->claim, &engine->context.config);
 }
 
 /* Makes the first try to start an engine, and answers its creator. */
@@ -149,6 +152,8 @@ static int64_t look_after(rmqr_engine *engine) {
         open_channel(engine);
     if (!engine->started && rmqr_now_ms() >= engine->start_at_ms)
         start(engine);
+    if (!rmqr_has_queues(engine))
+        return RMQR_NEVER;
     if (engine->outbox.needs_repair)
         repair(engine);
     return engine->started ? rmqr_setup_tend(&engine->setup, engine->publisher.link)
@@ -179,7 +184,7 @@ static int64_t serve(rmqr_publishing *publishing) {
         wake_at_ms = rmqr_min(wake_at_ms, rmqr_outbox_step(outbox));
         publishing->needs_room |= outbox->open && engine->publisher.unsent.len > 0;
         rmqr_publisher_check(&engine->publisher);
-        if (!rmqr_list_empty(&outbox->finished) ||
+        if (!rmqr_list_empty(&outbox->finished) || !rmqr_list_empty(&outbox->ended) ||
             ((outbox->needs_repair || needs_channel(engine)) && can_ask(publishing)))
             wake_at_ms = 0;
     }
@@ -213,6 +218,8 @@ static requests exchange(rmqr_publishing *publishing) {
         outbox->now_ms = now_ms;
         for (rmqr_list *node; (node = rmqr_list_pop(&engine->posted));)
             rmqr_outbox_add(outbox, rmqr_message_at(node));
+        if (engine->door)
+            rmqr_publisher_exchange(engine->door, outbox);
         idle &= rmqr_confirms_idle(outbox->confirms);
         if (engine->repair_asked && rmqr_confirms_idle(outbox->confirms)) {
             engine->repair_asked = false;

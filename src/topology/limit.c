@@ -17,7 +17,7 @@
 
 typedef struct {
     rmqr_link link;
-    rmqr_publisher publisher;
+    rmqr_pipeline publisher;
     char name[RMQR_NAME_SIZE];
     rmqr_confirm confirm;
     uint64_t tag; /* of the delivery at hand, or 0 */

@@ -189,6 +189,34 @@ void library_errors_are_thrown(void **) {
     assert_throws([&] { rmqr::engine engine(hooked); }, RMQR_E_CONNECTION, "the vault is sealed");
 }
 
+void a_publisher_throws_or_calls_back(void **) {
+    const test_name queue = unique_name("cpp");
+    test_client *client = client_connect(nullptr);
+    client_declare(client, queue.text, QUEUE_CLASSIC, amqp_empty_table);
+    const auto results = std::make_shared<std::vector<rmqr_status>>();
+    {
+        rmqr::publisher publisher(rmqr::options(broker_url(), nullptr));
+        const auto record = [results](const rmqr_error &result) {
+            results->push_back(result.status);
+            throw std::runtime_error("dropped");
+        };
+        publisher.publish("", queue.text, "waited for");
+        assert_throws([&] { publisher.publish("amq.direct", queue.text, "lost"); },
+                      RMQR_E_UNROUTABLE, queue.text);
+        assert_throws([&] { publisher.publish_async("", queue.text, "", record, nullptr, 64); },
+                      RMQR_E_INVALID, "flag");
+        publisher.publish_async("amq.direct", queue.text, "lost", record);
+        assert_int_equal(publisher.flush(-1), 0);
+        publisher.publish_async("", queue.text, "left to the destructor", record);
+    }
+    assert_true((*results == std::vector{RMQR_E_UNROUTABLE, RMQR_OK}));
+    assert_int_equal(results.use_count(), 1);
+    assert_int_equal(rmqr::publisher(rmqr::options(broker_url(), nullptr)).close(0), 0);
+    assert_int_equal(client_depth(client, queue.text), 2);
+    client_delete(client, queue.text);
+    client_close(client);
+}
+
 } // namespace
 
 int main() {
@@ -200,6 +228,7 @@ int main() {
         cmocka_unit_test(a_handler_that_timed_out_outlives_its_worker),
         cmocka_unit_test(a_kept_message_always_gets_a_result),
         cmocka_unit_test(library_errors_are_thrown),
+        cmocka_unit_test(a_publisher_throws_or_calls_back),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

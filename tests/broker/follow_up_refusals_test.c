@@ -102,6 +102,8 @@ static void an_import_sends_an_unroutable_follow_up_on(void **state) {
 enum { MANY = 2000, PREFETCH = 20 };
 
 static void run_many(test_scene *scene) {
+    /* On a busy machine, a shorter one could end a trial early, and repeat follow-ups. */
+    rmqr_options_set_network_timeout_ms(scene->options, (int64_t)4 * PATIENCE_MS);
     rmqr_options_set_prefetch(scene->options, PREFETCH);
     client_send_numbered(scene->client, scene->queue.text, MANY);
     scene_start(scene);

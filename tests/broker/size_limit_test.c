@@ -1,6 +1,7 @@
 /* The broker closes the channel over a body above its max_message_size, here 64 KiB. */
 #include "core/message.h"
 #include "harness/fields.h"
+#include "harness/publisher_rig.h"
 #include "harness/submitter.h"
 
 #include <stdlib.h>
@@ -32,9 +33,31 @@ static void a_body_that_is_too_large_stays_pending_and_blocks_no_other_copy(void
     free(body);
 }
 
+static void a_published_body_that_is_too_large_fails_alone(void **state) {
+    enum { ROUNDS = 4, EACH = 200, GOOD = ROUNDS * EACH };
+    static const size_t sizes[ROUNDS] = {65537, 200000, 200000, 8000000};
+    publisher_rig *rig = *state;
+    char *body = filler(sizes[ROUNDS - 1]);
+    publisher_start(rig);
+    for (int round = 0; round < ROUNDS; round++) {
+        assert_int_equal(rmqr_publish_async(rig->publisher, "", rig->queue.text, NULL,
+                                            (amqp_bytes_t){sizes[round], body}, 0, publisher_record,
+                                            publisher_mark(GOOD + round), NULL),
+                         RMQR_OK);
+        publisher_send(rig, round * EACH, EACH);
+    }
+    assert_int_equal(publisher_close(rig, -1), 0);
+    free(body);
+    publisher_expect(0, GOOD, RMQR_OK);
+    publisher_expect(GOOD, ROUNDS, RMQR_E_REFUSED);
+    assert_contains(publisher_last_failure().text, "message size 8000000");
+    assert_int_equal(publisher_drain(rig, GOOD), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ONE_WAY(a_body_that_is_too_large_stays_pending_and_blocks_no_other_copy, WAY_SUBMIT),
+        PUBLISHER_TEST(a_published_body_that_is_too_large_fails_alone, QUEUE_CLASSIC),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

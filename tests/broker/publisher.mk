@@ -1,0 +1,1 @@
+publisher_test_LDFLAGS = $(ALLOCATION_LDFLAGS)
