@@ -28,7 +28,7 @@
  * safe messages at the front, and never passes one that is not safe.
  */
 static void ack(rmqr_channel *channel, rmqr_message *first, bool cumulative) {
-    rmqr_inbox *inbox = channel->inbox;
+    rmqr_inbox *inbox = first->inbox;
     uint64_t tag = 0;
     for (rmqr_message *message = first; message && message->stage == RMQR_STAGE_SAFE;) {
         rmqr_list *next = message->unacked.next;

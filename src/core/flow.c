@@ -90,14 +90,18 @@ static int64_t by_time(const rmqr_inbox *inbox) {
                     SINGLE_ACTIVE_PREFETCH);
 }
 
-/* How many suspected messages wait for a slot, while others may pass them. */
+/*
+ * How many messages wait for one of a few slots, while others may pass them. Those of degree 1 get
+ * through soon, and a deeper prefetch for their sake would put more under suspicion at the next
+ * crash.
+ */
 static int count_held_back(const rmqr_inbox *inbox) {
     int count = 0;
     if (!rmqr_quarantine_awaits_acks(&inbox->quarantine) ||
         rmqr_capacity_most(&inbox->capacity) == 1)
         return 0;
     RMQR_EACH(node, &inbox->waiting) {
-        if (rmqr_message_at(node)->suspicion.degree > 0)
+        if (rmqr_message_at(node)->suspicion.degree > 1)
             count++;
     }
     return count;

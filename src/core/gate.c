@@ -75,8 +75,11 @@ static rmqr_message *waiting_suspect(const rmqr_inbox *inbox) {
     const rmqr_list *in_hand = &inbox->core->suspects.channel.unacked;
     if (!inbox->core->solitude.wanted || rmqr_list_empty(in_hand))
         return NULL;
-    rmqr_message *suspect = rmqr_unacked_at(in_hand->next);
-    return suspect->inbox == inbox && suspect->stage == RMQR_STAGE_WAITING ? suspect : NULL;
+    rmqr_message *suspect = rmqr_unacked_at(in_hand->prev);
+    return suspect->inbox == inbox && suspect->stage == RMQR_STAGE_WAITING &&
+                   !suspect->suspicion.accused
+               ? suspect
+               : NULL;
 }
 
 rmqr_gate_answer rmqr_gate_ask(const rmqr_inbox *inbox) {

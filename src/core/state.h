@@ -108,6 +108,7 @@ typedef struct {
         RMQR_SUSPECTS_RUNNING,
         RMQR_SUSPECTS_SYNCING
     } phase;
+    uint64_t last_tag; /* before the fetch */
     int64_t began_ms, fetched_ms, rest_until_ms;
 } rmqr_suspects;
 

@@ -13,12 +13,16 @@
 #define COUNT_MS 5000
 #define REFUSED_PAUSE_MS 60000
 
+/* A process that dies as it starts is not given a suspect. */
+#define FIRST_COUNT_MS 1000
+
 /*
- * A process that is being killed from outside would take innocent suspects with it. So they wait
- * until it has lived for many handler runs.
+ * A process that is being killed from outside would take innocent suspects with it. So one whose
+ * run was cut short is only accused. It stays in hand, and gets its strike and its last run once a
+ * process has lived for this long, which shows that it does not die whatever it runs.
  */
 #define RUNS_OF_CALM 12
-#define LEAST_CALM_MS 1000
+#define LEAST_CALM_MS 10000
 #define MOST_CALM_MS 60000
 
 /* A handler that runs much longer than others do is not waited for, be it the suspect's own. */
@@ -82,7 +86,7 @@ static void count_next(rmqr_core *core) {
             (!next || inbox->count_suspects_at_ms < next->count_suspects_at_ms))
             next = inbox;
     if (!next || !rmqr_due(core, rmqr_max(next->count_suspects_at_ms, suspects->rest_until_ms)) ||
-        !is_calm(core))
+        !rmqr_due(core, core->started_ms + FIRST_COUNT_MS))
         return;
     next->count_suspects_at_ms = core->now_ms + COUNT_MS;
     suspects->channel.inbox = next;
@@ -103,24 +107,41 @@ static void resume_others(rmqr_core *core) {
                 core->now_ms + REST_FACTOR * (core->now_ms - suspects->began_ms);
 }
 
+/* The one that was fetched last, unless that is accused. */
 static rmqr_message *suspect_in_hand(const rmqr_core *core) {
     const rmqr_list *unacked = &core->suspects.channel.unacked;
-    return rmqr_list_empty(unacked) ? NULL : rmqr_unacked_at(unacked->next);
+    rmqr_message *last = rmqr_list_empty(unacked) ? NULL : rmqr_unacked_at(unacked->prev);
+    return last && !last->suspicion.accused ? last : NULL;
+}
+
+static void strike(rmqr_message *suspect, int strikes) {
+    suspect->suspicion.accused = false;
+    suspect->may_run_unstruck = strikes < RMQR_STRIKES_OF_DEAD;
+    rmqr_plan_strike(suspect, strikes, true);
+    rmqr_inbox_copy(suspect);
+    suspect->inbox->core->wake_at_ms = suspect->inbox->core->now_ms;
 }
 
 /* The queue that it came from bounds the count, whatever the header claims. */
 void rmqr_suspects_admit(rmqr_message *suspect) {
     rmqr_inbox *inbox = suspect->inbox;
     bool redelivered = suspect->suspicion.redelivered;
-    if (rmqr_quarantine_is_excused(&inbox->quarantine, redelivered, inbox->core->now_ms) ||
-        !redelivered) {
+    bool excused = rmqr_quarantine_is_excused(&inbox->quarantine, redelivered, inbox->core->now_ms);
+    if (excused || !redelivered)
         rmqr_inbox_wait(suspect);
-        return;
+    else if (suspect->history.crash_count > RMQR_STRIKES_OF_SUSPECT)
+        strike(suspect, RMQR_STRIKES_OF_DEAD);
+    else if (suspect->suspicion.deliveries >= RMQR_MOST_DELIVERIES)
+        strike(suspect, RMQR_STRIKES_OF_SUSPECT); /* before a policy's limit can delete it */
+    else
+        suspect->suspicion.accused = true;
+}
+
+static void strike_the_accused(rmqr_core *core) {
+    RMQR_EACH(node, &core->suspects.channel.unacked) {
+        if (rmqr_unacked_at(node)->suspicion.accused && is_calm(core))
+            strike(rmqr_unacked_at(node), RMQR_STRIKES_OF_SUSPECT + 1);
     }
-    bool convicted = suspect->history.crash_count > RMQR_STRIKES_OF_SUSPECT;
-    rmqr_plan_strike(suspect, convicted ? RMQR_STRIKES_OF_DEAD : RMQR_STRIKES_OF_SUSPECT + 1, true);
-    suspect->may_run_unstruck = !convicted;
-    rmqr_inbox_copy(suspect);
 }
 
 static void drain(rmqr_core *core) {
@@ -132,6 +153,7 @@ static void drain(rmqr_core *core) {
         resume_others(core);
     } else if (quiet) {
         suspects->phase = RMQR_SUSPECTS_FETCHING;
+        suspects->last_tag = suspects->channel.last_tag;
         rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_GET_SUSPECT});
     }
 }
@@ -157,6 +179,7 @@ void rmqr_suspects_step(rmqr_core *core) {
     rmqr_acks_step(&suspects->channel);
     if (suspects->channel.state == RMQR_CHANNEL_CLOSING)
         return;
+    strike_the_accused(core);
     if (suspects->phase == RMQR_SUSPECTS_IDLE && !suspect_in_hand(core))
         count_next(core);
     else if (suspects->phase == RMQR_SUSPECTS_DRAINING)
@@ -175,7 +198,8 @@ void rmqr_suspects_replied(rmqr_core *core, uint32_t count) {
         suspects->phase = count > 0 ? RMQR_SUSPECTS_DRAINING : RMQR_SUSPECTS_IDLE;
         suspects->began_ms = core->now_ms;
         core->solitude = (rmqr_solitude){count > 0, RMQR_NEVER};
-    } else if (suspects->phase == RMQR_SUSPECTS_FETCHING && suspect_in_hand(core)) {
+    } else if (suspects->phase == RMQR_SUSPECTS_FETCHING &&
+               suspects->channel.last_tag > suspects->last_tag) {
         suspects->phase = RMQR_SUSPECTS_RUNNING;
         suspects->fetched_ms = suspects->channel.inbox->count_suspects_at_ms = core->now_ms;
     } else if (suspects->phase != RMQR_SUSPECTS_IDLE) {

@@ -13,7 +13,8 @@ void rmqr_quarantine_init(rmqr_quarantine *quarantine, const rmqr_options *optio
     int64_t at_once = rmqr_max(options->threads, options->will_keep ? options->max_kept : 0);
     int64_t prefetch = rmqr_max(options->prefetch, 2 * options->threads);
     *quarantine = (rmqr_quarantine){
-        .slots = {(int)rmqr_max(FIRST_OF_A_RUN, prefetch), (int)rmqr_max(1, at_once / 2), 1},
+        .slots = {(int)rmqr_max(FIRST_OF_A_RUN, prefetch), (int)rmqr_max(1, at_once / 2),
+                  (int)rmqr_max(1, at_once / 8), 1},
         /* The broker takes up to three heartbeats to notice a connection that has gone silent. */
         .excuse_ms = 3000 * (int64_t)options->heartbeat_s};
 }
@@ -121,7 +122,10 @@ bool rmqr_quarantine_synced(rmqr_quarantine *quarantine) {
 }
 
 bool rmqr_quarantine_awaits_acks(const rmqr_quarantine *quarantine) {
-    return quarantine->taken[0] + quarantine->taken[1] + quarantine->taken[2] > 0;
+    for (int slot = 0; slot < RMQR_DEGREES; slot++)
+        if (quarantine->taken[slot] > 0)
+            return true;
+    return false;
 }
 
 void rmqr_quarantine_lost(rmqr_quarantine *quarantine) {

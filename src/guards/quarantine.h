@@ -9,9 +9,11 @@
  *   degree   how many may run at once   after a crash
  *   0        any                        the first prefetch of them get strike 1
  *   1        half of the threads        that many get strike 2
- *   2        one                        that one goes to the suspect queue, to run alone
+ *   2        an eighth of them          that many get strike 3
+ *   3        one                        that one goes to the suspect queue, to run alone
  *
- * Each takes a slot from its start until the broker has its ack, so the count is exact.
+ * With few threads the table ends sooner, at its first row of one. Each message takes a slot from
+ * its start until the broker has its ack, so the count is exact.
  */
 #ifndef RMQR_GUARDS_QUARANTINE_H
 #define RMQR_GUARDS_QUARANTINE_H
@@ -25,7 +27,7 @@
 
 /* There are slots for each degree. Degree 0 needs none, so its place counts strikes on their way.
  */
-enum { RMQR_STRIKE_SLOT = 0, RMQR_DEGREES = 3 };
+enum { RMQR_STRIKE_SLOT = 0, RMQR_DEGREES = 4 };
 
 /* What is known against one message. */
 typedef struct {
@@ -35,6 +37,7 @@ typedef struct {
     bool has_slot;
     int slot;
     int64_t not_before_ms;
+    bool accused; /* see core/suspects.c */
 } rmqr_suspicion;
 
 typedef struct {

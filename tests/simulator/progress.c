@@ -85,8 +85,9 @@ static void play_crashes(void) {
     require_finished(10 * MINUTE);
     require_only_dead(CRASHING);
     for (int i = 0; i < world.order_count; i++)
-        require(world.orders[i]->crashes <= 5, "order %d crashed the worker %d times", i,
-                world.orders[i]->crashes);
+        /* An accused message that is renewed before a delivery limit gets one more run. */
+        require(world.orders[i]->crashes <= 6 + world.deaths / 8,
+                "order %d crashed the worker %d times", i, world.orders[i]->crashes);
     require_pace(began_ms);
 }
 
