@@ -36,7 +36,7 @@ static void add_engine(process *self, service *served) {
     added->inbox.channel.number = (amqp_channel_t)(1 + served->index);
     added->inbox.pause.asked = served->paused;
     rmqr_outbox_init(&added->outbox, &publishing_driver, &added->context, &added->confirms);
-    added->outbox.holds_trials = true;
+    added->outbox.trials.patience_ms = served->config.options.network_timeout_ms / 2;
 }
 
 void process_start(int index) {
