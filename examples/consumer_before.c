@@ -2,7 +2,7 @@
  * One librabbitmq consumer, twice: run `diff consumer_before.c consumer_after.c`. It appends each
  * message to a file. Before, a failure is requeued at once, for ever. After, it is retried with
  * backoff and then dead-lettered, and so is a message that keeps crashing the program. If either
- * loses its connection it exits, and the broker delivers what was unfinished again.
+ * loses its connection or its queue it exits, and the broker delivers what was unfinished again.
  *
  *     cc consumer_after.c $(pkg-config --cflags --libs rmqretry)
  *     RMQRETRY_URL=amqp://localhost ./a.out EXISTING_QUEUE FILE
@@ -54,8 +54,14 @@ static amqp_connection_state_t subscribe(const char *url, const char *queue) {
     amqp_socket_t *socket = conn ? amqp_tcp_socket_new(conn) : NULL;
     require(socket && amqp_socket_open_noblock(socket, broker.host, broker.port, &timeout) == 0,
             "cannot reach the broker");
-    amqp_rpc_reply_t login = amqp_login(conn, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, HEARTBEAT_S,
-                                        AMQP_SASL_METHOD_PLAIN, broker.user, broker.password);
+    /* Without this capability, the consumer of a deleted queue is not told, and waits for ever. */
+    amqp_table_entry_t cancels = {amqp_cstring_bytes("consumer_cancel_notify"),
+                                  {AMQP_FIELD_KIND_BOOLEAN, {.boolean = true}}};
+    amqp_table_entry_t capabilities = {amqp_cstring_bytes("capabilities"),
+                                       {AMQP_FIELD_KIND_TABLE, {.table = {1, &cancels}}}};
+    amqp_rpc_reply_t login = amqp_login_with_properties(
+        conn, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, HEARTBEAT_S,
+        &(amqp_table_t){1, &capabilities}, AMQP_SASL_METHOD_PLAIN, broker.user, broker.password);
     free(parts);
     require(login.reply_type == AMQP_RESPONSE_NORMAL, "cannot log in");
     require(amqp_set_rpc_timeout(conn, &timeout) == 0 && amqp_channel_open(conn, CHANNEL) &&

@@ -623,10 +623,12 @@ typedef enum {
  * delivery, runs the handler, and starts any copy without waiting for the confirm. It also acks
  * earlier deliveries as they become safe, even while idle. A negative `timeout_ms` waits for ever.
  *
- * Every delivery on `channel` must come from one manual-ack consumer of the options' queue; it
- * cannot check that. Any other frame is returned in `frame`. If `frame` is NULL such frames are
- * dropped, and one that ends the deliveries gives RMQR_CONSUME_FAILED. Each call may release the
- * buffers of earlier frames. It reads the suspect queue on the connection's highest channel number.
+ * Every delivery on `channel` must come from one manual-ack consumer of the options' queue. Log in
+ * with the capability consumer_cancel_notify, or nothing tells you that the queue has gone.
+ *
+ * Any other frame is returned in `frame`. If `frame` is NULL such frames are dropped, and one that
+ * ends the deliveries gives RMQR_CONSUME_FAILED. Each call may release the buffers of earlier
+ * frames. It reads the suspect queue on the connection's highest channel number.
  *
  * You may publish and make requests on the connection, but must not wait for frames yourself. After
  * a request of yours it makes one of its own, to check the channel, which blocks as yours did.

@@ -8,15 +8,22 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "message/wire.h"
 #include "runtime/consuming.h"
+#include "runtime/no_ack.h"
 
+#include <inttypes.h>
 #include <poll.h>
+#include <sys/time.h>
 
 /* While messages wait, the connection is still read this often, for replies and for a close. */
 #define READ_MS 5
 
 /* A queue with messages sends a new consumer its first one sooner than this. */
 #define FIRST_DELIVERY_MS 250
+
+/* How long past the stop timeout the broker may take over its last reply. */
+#define GOODBYE_MS 1000
 
 struct rmqr_consumer {
     rmqr_consuming consuming;
@@ -29,6 +36,9 @@ struct rmqr_consumer {
     char tag[RMQR_NAME_SIZE];
     bool has_frame; /* for the program */
     amqp_frame_t frame;
+    bool warned_of_cancels;
+    rmqr_no_ack no_ack;
+    int64_t close_held_until_ms; /* 0 unless the broker's close is being held back */
 };
 
 static rmqr_inbox *inbox_of(const rmqr_consumer *consumer) {
@@ -43,6 +53,8 @@ static bool is_method(const amqp_frame_t *frame, amqp_method_number_t id) {
 static void adopt_channel(rmqr_consumer *consumer, amqp_channel_t number) {
     rmqr_consuming_begin_turn(&consumer->consuming);
     consumer->leftovers = LEFTOVERS_OLD;
+    consumer->no_ack = (rmqr_no_ack){0};
+    consumer->close_held_until_ms = 0;
     inbox_of(consumer)->channel.number = number;
     rmqr_core_attached(inbox_of(consumer));
     rmqr_consuming_end_turn(&consumer->consuming);
@@ -86,19 +98,46 @@ static bool is_ours(rmqr_consumer *consumer, const amqp_frame_t *frame) {
            (is_method(frame, AMQP_BASIC_CANCEL_OK_METHOD) && inbox->channel.awaited > 0);
 }
 
+static void pass_to_program(rmqr_consumer *consumer, const amqp_frame_t *frame) {
+    if (is_method(frame, AMQP_CHANNEL_CLOSE_METHOD) || is_method(frame, AMQP_BASIC_CANCEL_METHOD))
+        rmqr_consuming_hear_method(consumer, frame->channel, &frame->payload.method);
+    else if (is_method(frame, AMQP_CONNECTION_CLOSE_METHOD))
+        rmqr_consuming_disconnect(&consumer->consuming);
+    consumer->frame = *frame;
+    consumer->has_frame = true;
+}
+
+/*
+ * The broker has forgotten what it sent to a no_ack consumer, so those messages exist only here.
+ * Its close is held back while they are handled and copied, unless that work stands still.
+ */
+static void hold_close(rmqr_consumer *consumer) {
+    consumer->close_held_until_ms = rmqr_now_ms() + inbox_of(consumer)->options->stop_timeout_ms;
+}
+
+static void release_close(rmqr_consumer *consumer) {
+    amqp_method_t close = {AMQP_CHANNEL_CLOSE_METHOD, &consumer->no_ack.close};
+    consumer->close_held_until_ms = 0;
+    pass_to_program(
+        consumer,
+        &(amqp_frame_t){AMQP_FRAME_METHOD, inbox_of(consumer)->channel.number, {.method = close}});
+}
+
 static bool diverts(void *context, const amqp_frame_t *frame) {
     rmqr_consumer *consumer = context;
+    const rmqr_inbox *inbox = inbox_of(consumer);
     if (is_ours(consumer, frame)) {
         if (is_method(frame, AMQP_BASIC_DELIVER_METHOD))
             hear_delivery(consumer, frame->payload.method.decoded);
         return false;
     }
-    if (is_method(frame, AMQP_CHANNEL_CLOSE_METHOD) || is_method(frame, AMQP_BASIC_CANCEL_METHOD))
-        rmqr_consuming_hear_method(context, frame->channel, &frame->payload.method);
-    else if (is_method(frame, AMQP_CONNECTION_CLOSE_METHOD))
-        rmqr_consuming_disconnect(context);
-    consumer->frame = *frame;
-    return consumer->has_frame = true;
+    if (rmqr_no_ack_recognise(&consumer->no_ack, &inbox->channel, frame)) {
+        rmqr_report(inbox->context, RMQR_EVENT_WARNING, "%s", consumer->no_ack.cause.text);
+        hold_close(consumer);
+    } else {
+        pass_to_program(consumer, frame);
+    }
+    return true;
 }
 
 rmqr_consumer *rmqr_consumer_new(const rmqr_options *options, rmqr_error *error) {
@@ -140,12 +179,35 @@ static bool is_attached(rmqr_consumer *consumer, amqp_connection_state_t connect
     return same;
 }
 
+static bool asks_for_cancels(amqp_connection_state_t connection) {
+    const amqp_field_value_t *capabilities =
+        rmqr_table_find(amqp_get_client_properties(connection), "capabilities");
+    if (!capabilities || capabilities->kind != AMQP_FIELD_KIND_TABLE)
+        return false;
+    const amqp_field_value_t *asked =
+        rmqr_table_find(&capabilities->value.table, "consumer_cancel_notify");
+    return asked && asked->kind == AMQP_FIELD_KIND_BOOLEAN && asked->value.boolean;
+}
+
+/* Nothing in AMQP 0-9-1 shows later whether one particular consumer still exists. */
+static void warn_of_unheard_cancels(rmqr_consumer *consumer, amqp_connection_state_t connection) {
+    if (consumer->warned_of_cancels || asks_for_cancels(connection))
+        return;
+    consumer->warned_of_cancels = true;
+    rmqr_report(inbox_of(consumer)->context, RMQR_EVENT_WARNING,
+                "if queue '%s' is deleted or its node fails, your consumer will get no more "
+                "messages and no error: log in with amqp_login_with_properties and the capability "
+                "consumer_cancel_notify",
+                inbox_of(consumer)->options->queue);
+}
+
 static void adopt_connection(rmqr_consumer *consumer, amqp_connection_state_t connection,
                              amqp_channel_t number) {
     rmqr_consuming *consuming = &consumer->consuming;
     const rmqr_options *options = inbox_of(consumer)->options;
     detach(consumer);
     rmqr_link_borrow(&consuming->link, connection);
+    warn_of_unheard_cancels(consumer, connection);
     consumer->socket_id = rmqr_socket_id(connection);
     consumer->heartbeat = (rmqr_heartbeat){.connection = connection};
     /* Frames that librabbitmq holds may be from an earlier channel, so that needs the check. */
@@ -188,7 +250,7 @@ static void read_until(rmqr_consumer *consumer, int64_t deadline_ms) {
 /* Opening a channel takes requests, and librabbitmq remembers the reply to the last. */
 static bool may_have_reopened(const rmqr_consumer *consumer) {
     amqp_rpc_reply_t last = amqp_get_rpc_reply(consumer->consuming.link.connection);
-    return last.reply_type == AMQP_RESPONSE_NORMAL &&
+    return last.reply_type == AMQP_RESPONSE_NORMAL && !consumer->close_held_until_ms &&
            inbox_of(consumer)->channel.state == RMQR_CHANNEL_OPEN &&
            (last.reply.id != consumer->last_reply.id ||
             last.reply.decoded != consumer->last_reply.decoded);
@@ -209,6 +271,23 @@ static void hear_reply(rmqr_consumer *consumer) {
                        amqp_error_string2(last.library_error));
 }
 
+/* With no heartbeat and no timeout of the program's, librabbitmq would let a stop wait for ever. */
+static void request(rmqr_consumer *consumer, amqp_method_number_t id, amqp_method_number_t reply_id,
+                    void *method) {
+    const rmqr_link *link = &consumer->consuming.link;
+    const struct timeval *set = amqp_get_rpc_timeout(link->connection);
+    struct timeval programs = set ? *set : (struct timeval){0};
+    if (link->deadline_ms) {
+        int64_t left_ms = rmqr_max(rmqr_ms_until(link->deadline_ms), 1);
+        amqp_set_rpc_timeout(link->connection,
+                             &(struct timeval){left_ms / 1000, left_ms % 1000 * 1000});
+    }
+    amqp_simple_rpc_decoded(link->connection, inbox_of(consumer)->channel.number, id, reply_id,
+                            method);
+    amqp_set_rpc_timeout(link->connection, set ? &programs : NULL);
+    hear_reply(consumer);
+}
+
 /*
  * Brings in a new channel's first deliveries, whose tags give it away. The request goes through
  * librabbitmq, so that the program's next reply cannot look like the last one.
@@ -218,16 +297,15 @@ static void fetch_deliveries(rmqr_consumer *consumer) {
     if (amqp_get_rpc_reply(link->connection).reply.id == AMQP_BASIC_CONSUME_OK_METHOD &&
         !amqp_data_in_buffer(link->connection))
         (void)poll(&(struct pollfd){.fd = link->socket, .events = POLLIN}, 1, FIRST_DELIVERY_MS);
-    amqp_channel_flow(link->connection, inbox_of(consumer)->channel.number, true);
-    hear_reply(consumer);
+    request(consumer, AMQP_CHANNEL_FLOW_METHOD, AMQP_CHANNEL_FLOW_OK_METHOD,
+            &(amqp_channel_flow_t){.active = true});
 }
 
 /* Every delivery before the reply is then void, whichever channel it was for. */
 static void requeue_leftovers(rmqr_consumer *consumer) {
     consumer->leftovers = LEFTOVERS_REQUEUED;
-    amqp_basic_recover(consumer->consuming.link.connection, inbox_of(consumer)->channel.number,
-                       true);
-    hear_reply(consumer);
+    request(consumer, AMQP_BASIC_RECOVER_METHOD, AMQP_BASIC_RECOVER_OK_METHOD,
+            &(amqp_basic_recover_t){.requeue = true});
 }
 
 static bool is_behind(const rmqr_consumer *consumer) {
@@ -251,6 +329,21 @@ static bool catch_up(rmqr_consumer *consumer) {
     return rmqr_link_ok(link);
 }
 
+static void end_turn(rmqr_consumer *consumer) {
+    rmqr_consuming *consuming = &consumer->consuming;
+    rmqr_no_ack_watch(&consumer->no_ack, &inbox_of(consumer)->channel, consuming->actions,
+                      consuming->action_count);
+    rmqr_consuming_end_turn(consuming);
+}
+
+static bool has_unsafe_messages(const rmqr_inbox *inbox) {
+    RMQR_EACH(node, &inbox->channel.unacked) {
+        if (RMQR_ITEM(node, rmqr_message, unacked)->stage != RMQR_STAGE_SAFE)
+            return true;
+    }
+    return false;
+}
+
 /* Steps the core, and starts a message unless a frame waits. Returns when to come again. */
 static int64_t take_turn(rmqr_consumer *consumer, rmqr_message **started) {
     rmqr_consuming *consuming = &consumer->consuming;
@@ -261,8 +354,13 @@ static int64_t take_turn(rmqr_consumer *consumer, rmqr_message **started) {
     if (!consumer->has_frame && rmqr_link_ok(&consuming->link))
         *started = rmqr_core_start(inbox_of(consumer));
     int64_t wake_at_ms = consuming->core.wake_at_ms;
-    rmqr_consuming_end_turn(consuming);
-    return wake_at_ms;
+    int64_t held_until_ms = consumer->close_held_until_ms;
+    bool releases = held_until_ms && !*started && !consumer->has_frame &&
+                    (!has_unsafe_messages(inbox_of(consumer)) || rmqr_now_ms() >= held_until_ms);
+    end_turn(consumer);
+    if (releases)
+        release_close(consumer);
+    return held_until_ms ? rmqr_min(wake_at_ms, held_until_ms) : wake_at_ms;
 }
 
 static void handle(rmqr_consumer *consumer, rmqr_message *message) {
@@ -271,7 +369,9 @@ static void handle(rmqr_consumer *consumer, rmqr_message *message) {
     rmqr_core_returned(message);
     if (!is_behind(consumer))
         rmqr_core_step(&consumer->consuming.core);
-    rmqr_consuming_end_turn(&consumer->consuming);
+    end_turn(consumer);
+    if (consumer->close_held_until_ms)
+        hold_close(consumer);
 }
 
 static rmqr_consume_result fail(rmqr_consumer *consumer, rmqr_error *error) {
@@ -294,9 +394,11 @@ static rmqr_status ending(rmqr_consumer *consumer, rmqr_error *error) {
         return rmqr_error_set(error, RMQR_E_NOT_FOUND,
                               "the broker cancelled the consumer of queue '%s'",
                               inbox->options->queue);
-    return is_method(frame, AMQP_CHANNEL_CLOSE_METHOD)
-               ? rmqr_error_copy(error, &inbox->subscription.trouble)
-               : RMQR_OK;
+    if (!is_method(frame, AMQP_CHANNEL_CLOSE_METHOD))
+        return RMQR_OK;
+    if (consumer->no_ack.cause.status)
+        return rmqr_error_copy(error, &consumer->no_ack.cause);
+    return rmqr_error_copy(error, &inbox->subscription.trouble);
 }
 
 rmqr_consume_result rmqr_consume(rmqr_consumer *consumer, amqp_connection_state_t connection,
@@ -341,16 +443,49 @@ static int64_t set_stop(rmqr_consuming *consuming, int64_t at_ms) {
     return deadline_ms;
 }
 
+/* librabbitmq waits for room in the socket until a heartbeat is missed, and so perhaps for ever. */
+static bool can_send(rmqr_link *link) {
+    struct pollfd socket = {.fd = link->socket, .events = POLLOUT};
+    while (rmqr_link_ok(link) && poll(&socket, 1, rmqr_ms_until(link->deadline_ms)) <= 0)
+        if (rmqr_now_ms() >= link->deadline_ms)
+            rmqr_error_set(&link->error, RMQR_E_TIMEOUT, "the broker reads nothing");
+    return rmqr_link_ok(link);
+}
+
+/* How a stop went that did not itself give up on messages. */
+static void judge_stop(const rmqr_consumer *consumer, int64_t deadline_ms, rmqr_error *result) {
+    const rmqr_inbox *inbox = inbox_of(consumer);
+    const rmqr_link *link = &consumer->consuming.link;
+    bool unanswered = !rmqr_link_ok(link) || inbox->channel.awaited > 0;
+    if (unanswered && rmqr_now_ms() >= deadline_ms)
+        rmqr_error_set(result, RMQR_E_TIMEOUT,
+                       "the stop timeout of %" PRId64 " ms passed with no answer from the broker, "
+                       "so the last messages may be delivered again",
+                       inbox->options->stop_timeout_ms);
+    else if (!rmqr_link_ok(link))
+        *result = link->error;
+    else if (consumer->no_ack.cause.status)
+        *result = consumer->no_ack.cause;
+    else if (inbox->channel.state != RMQR_CHANNEL_OPEN)
+        rmqr_error_set(
+            result, RMQR_E_CONNECTION,
+            "the broker closed the channel, so the last messages may be delivered again");
+}
+
 static void drain(rmqr_consumer *consumer, rmqr_error *result) {
     rmqr_consuming *consuming = &consumer->consuming;
     int64_t deadline_ms = set_stop(consuming, rmqr_now_ms());
     bool knew_tag = consuming->own_tag.len > 0;
-    for (bool stopped = false; !stopped && rmqr_link_ok(&consuming->link);) {
+    consuming->link.deadline_ms = deadline_ms + GOODBYE_MS;
+    for (bool stopped = false; !stopped && can_send(&consuming->link);) {
         rmqr_message *message = NULL;
         consumer->has_frame = false;
         int64_t wake_at_ms = take_turn(consumer, &message);
-        if (message)
+        if (message) {
             handle(consumer, message);
+            /* A handler that outlasts the timeout is no fault of the broker's. */
+            consuming->link.deadline_ms = rmqr_max(deadline_ms, rmqr_now_ms()) + GOODBYE_MS;
+        }
         rmqr_consuming_enter(consuming, rmqr_now_ms());
         /* Only a delivery tells the consumer's tag, so a cancel before the first has missed it. */
         if (!knew_tag && consuming->own_tag.len > 0) {
@@ -364,13 +499,11 @@ static void drain(rmqr_consumer *consumer, rmqr_error *result) {
                        message || consumer->has_frame ? 0 : rmqr_min(wake_at_ms, deadline_ms));
     }
     set_stop(consuming, RMQR_NEVER);
-    rmqr_consuming_close(consuming, &consuming->core.suspects.channel);
-    if (!result->status && !rmqr_link_ok(&consuming->link))
-        *result = consuming->link.error;
-    else if (!result->status && inbox_of(consumer)->channel.state != RMQR_CHANNEL_OPEN)
-        rmqr_error_set(
-            result, RMQR_E_CONNECTION,
-            "the broker closed the channel, so the last messages may be delivered again");
+    if (can_send(&consuming->link))
+        rmqr_consuming_close(consuming, &consuming->core.suspects.channel);
+    if (!result->status)
+        judge_stop(consumer, deadline_ms, result);
+    consuming->link.deadline_ms = 0;
 }
 
 /* The connection may live on, and with it the channel for suspects. */

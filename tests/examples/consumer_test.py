@@ -63,6 +63,14 @@ class Consumer(ExampleTest):
         self.assertEqual(self.file.read_text(), "next\n")
         self.assert_left_in_queue(1)
 
+    def test_neither_goes_deaf_when_its_queue_is_deleted_and_declared_again(self):
+        for name, cause in [("consumer_before", "cannot receive"), ("consumer_after", "cancelled")]:
+            consumer = self.start_consumer(name, self.file)
+            self.channel.queue_delete(self.queue)
+            self.channel.queue_declare(self.queue, durable=True)
+            self.assert_fails(consumer, cause)
+            self.assertNotIn("warning", consumer.log())
+
     def test_both_refuse_a_missing_queue(self):
         typo = f"{self.queue}-typo"
         self.assert_fails(self.start("consumer_before", typo, self.file), "does the queue exist")
