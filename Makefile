@@ -17,7 +17,7 @@ SONAME := librmqretry.so.$(MAJOR)
 # Expanded late: `make test` and `make demo` may have to install pkg-config first.
 pkg = $(shell $(PKG_CONFIG) $(1))
 LIB_PKGS := librabbitmq libssl libcrypto
-CLI_PKGS := jansson libmicrohttpd libcurl libpcre2-8
+CLI_PKGS := jansson libmicrohttpd libcurl libpcre2-8 zlib
 LIB_LDLIBS = $(call pkg,--libs $(LIB_PKGS)) $(LDLIBS)
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2

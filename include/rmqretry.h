@@ -1000,13 +1000,18 @@ RMQR_API rmqr_status rmqr_parse_time(const char *text, int64_t *unix_ms, rmqr_er
 typedef struct {
     uint64_t depth;    /* letters in the DLQ at the start */
     uint64_t examined; /* below `depth` after a limit, stop or failure, or if some expired */
-    uint64_t done;     /* seen, replayed or deleted */
+    uint64_t done;     /* seen; or replayed or deleted, and at the end not `unknown` */
     uint64_t skipped;
     uint64_t stuck;
     uint64_t vanished; /* put back but then missing: a TTL or a delivery limit deleted them */
     bool stopped;      /* by rmqr_scan_stop */
     bool watching;     /* a replay with a canary is waiting for letters to come back */
     uint64_t returned; /* replayed by this run, and seen in the DLQ again; only with a canary */
+    /*
+     * Set when the run ends: letters that were reported as replayed or deleted, but whose removal
+     * the broker did not confirm. They may still be in their queue, and the run has failed.
+     */
+    uint64_t unknown;
 } rmqr_scan_totals;
 
 /*
@@ -1015,6 +1020,20 @@ typedef struct {
  * may call rmqr_scan_stop and rmqr_scan_get_totals.
  */
 typedef void (*rmqr_letter_callback)(const rmqr_letter *letter, void *context);
+
+/* What a review callback may change. It starts zeroed, and what it points to is copied. */
+typedef struct {
+    bool pass_over;        /* the letter stays, as if no filter had matched it */
+    const char *objection; /* if not NULL, the letter is stuck, and this is why */
+    amqp_bytes_t new_body; /* unless its bytes are NULL, a replay sends this, marked as edited */
+} rmqr_review;
+
+/*
+ * Called in the same way, and in the queue's order, for each letter that matches, before anything
+ * is done to it. Its `outcome` is what is planned. If that is skipped or stuck, only `pass_over`
+ * counts. What `review` points to must last until the next callback.
+ */
+typedef void (*rmqr_review_callback)(const rmqr_letter *letter, rmqr_review *review, void *context);
 
 /* Called in the same way, a few times a second, even while no letter matches. */
 typedef void (*rmqr_progress_callback)(const rmqr_scan_totals *totals, void *context);
@@ -1073,6 +1092,8 @@ RMQR_API void rmqr_scan_match_since_ms(rmqr_scan *scan, int64_t unix_ms);
 RMQR_API void rmqr_scan_match_until_ms(rmqr_scan *scan, int64_t unix_ms);
 
 RMQR_API void rmqr_scan_set_callback(rmqr_scan *scan, rmqr_letter_callback callback, void *context);
+RMQR_API void rmqr_scan_set_review_callback(rmqr_scan *scan, rmqr_review_callback callback,
+                                            void *context);
 RMQR_API void rmqr_scan_set_progress_callback(rmqr_scan *scan, rmqr_progress_callback callback,
                                               void *context);
 /* Ends the run once this many letters are done: at least 1. Default: no limit. */
@@ -1083,6 +1104,11 @@ RMQR_API void rmqr_scan_set_rate(rmqr_scan *scan, double per_second);
 RMQR_API void rmqr_scan_set_max_replays(rmqr_scan *scan, int replays);
 /* Replays to this queue. Default: the one where each letter failed. */
 RMQR_API void rmqr_scan_set_target(rmqr_scan *scan, const char *queue);
+/*
+ * Says why you replay, in 1 to 500 bytes. Each copy has it in x-replay-note, beside x-replayed-by
+ * (the system's user and the host) and x-replayed-at.
+ */
+RMQR_API void rmqr_scan_set_note(rmqr_scan *scan, const char *note);
 /* A replay leaves out this header. It always drops the retry counts of frameworks that it knows. */
 RMQR_API void rmqr_scan_drop_header(rmqr_scan *scan, const char *name);
 /*
@@ -1092,7 +1118,7 @@ RMQR_API void rmqr_scan_drop_header(rmqr_scan *scan, const char *name);
  * first letters waits in a queue that has no consumer, or if "<target>.dlq" is another queue than
  * the scan's DLQ and grows. It warns if it cannot check those, and it watches no other DLQ. Make
  * the wait longer than all of a message's retries take. While a worker's breaker is open, no letter
- * comes back.
+ * comes back. Other scans can read the DLQ during the wait.
  */
 RMQR_API void rmqr_scan_set_canary(rmqr_scan *scan, uint64_t letters, int64_t wait_ms);
 /* True: a replay or a delete reports what it would do, at full speed. Default false. */
@@ -1121,8 +1147,8 @@ RMQR_API void rmqr_scan_set_force(rmqr_scan *scan, bool force);
  * failure, and nor are skipped or stuck letters, which are counted.
  *
  * A run resumes after a lost connection or the broker's consumer timeout. If acks may have been
- * lost then, it leaves those letters in the DLQ, finishes, and returns RMQR_E_CONNECTION. Besides
- * connection errors, it can return:
+ * lost then, it leaves those letters in the DLQ, counts them as unknown, finishes, and returns
+ * RMQR_E_CONNECTION. Besides connection errors, it can return:
  *   RMQR_E_NOT_FOUND   no such DLQ, target or exchange
  *   RMQR_E_BUSY        another scan is running, or the DLQ has consumers
  *   RMQR_E_REFUSED     letters near a delivery limit could not be replaced, or a canary failed

@@ -1,4 +1,4 @@
-/* What becomes of each letter. */
+/* What becomes of each letter: a plan is made, the review callback sees it, and it is done. */
 #include "dlq/scan.h"
 
 #include "base/clock.h"
@@ -21,7 +21,6 @@ static void settle(rmqr_run *run, rmqr_item *item, rmqr_letter_outcome outcome, 
         rmqr_reader_keep(&run->reader, item);
     item->outcome = outcome;
     item->why = why;
-    item->place = run->place;
     rmqr_list_append(&run->settled, &item->node);
     run->settled_bytes += item->size;
 }
@@ -40,18 +39,6 @@ void rmqr_act_on_confirm(void *context, rmqr_publication *copy, rmqr_confirm con
                : rmqr_publisher_explain(&run->sender.publisher, copy, confirm));
 }
 
-static void take(rmqr_run *run, rmqr_item *item) {
-    rmqr_reader_take(&run->reader, item);
-    run->examined++;
-}
-
-static bool finish(rmqr_run *run, rmqr_item *item, rmqr_letter_outcome outcome, const char *why) {
-    take(run, item);
-    run->done += outcome == RMQR_LETTER_SEEN || outcome == RMQR_LETTER_DELETED;
-    settle(run, item, outcome, why);
-    return true;
-}
-
 static bool is_turn(const rmqr_run *run) { return rmqr_now_ns() >= run->next_turn_ns; }
 
 static void spend_turn(rmqr_run *run) {
@@ -63,101 +50,14 @@ static void spend_turn(rmqr_run *run) {
     run->next_turn_ns += run->scan->interval_ns;
 }
 
-static bool delete_letter(rmqr_run *run, rmqr_item *item) {
-    if (run->scan->dry_run)
-        return finish(run, item, RMQR_LETTER_SEEN, "");
-    if (!is_turn(run))
-        return false;
-    spend_turn(run);
-    return finish(run, item, RMQR_LETTER_DELETED, "");
-}
-
-static bool run_out_of_memory(rmqr_run *run) {
-    rmqr_error_no_memory(&run->error);
-    return false;
-}
-
-static bool aim(rmqr_item *item, const char *queue) {
-    item->target = malloc(RMQR_ADDRESS_SIZE(queue));
+static bool aim(rmqr_run *run, rmqr_item *item, const char *queue) {
+    if (!item->target)
+        item->target = malloc(RMQR_ADDRESS_SIZE(queue));
     if (item->target)
         memcpy(item->target, queue, strlen(queue) + 1);
+    else
+        rmqr_error_no_memory(&run->error);
     return item->target;
-}
-
-static rmqr_draft_result draft(rmqr_run *run, const rmqr_item *item, rmqr_reading *reading) {
-    if (run->place->has_retries)
-        return rmqr_sender_draft_retry(&run->sender, &item->content->properties);
-    /* So that a letter which was known by its content is found by the same id if it fails again. */
-    if (!reading->headers.values[RMQR_H_ID].kind)
-        reading->headers.values[RMQR_H_ID] = rmqr_text_field(reading->id);
-    return rmqr_sender_draft(&run->sender, reading, item->target);
-}
-
-static bool send_drafted(rmqr_run *run, rmqr_item *item) {
-    if (!is_turn(run) || !rmqr_sender_send(&run->sender, &item->copy))
-        return false;
-    spend_turn(run);
-    take(run, item);
-    run->done++;
-    return true;
-}
-
-static bool send_copy(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
-    rmqr_draft_result result = draft(run, item, reading);
-    if (result == RMQR_DRAFT_NO_MEMORY)
-        return run_out_of_memory(run);
-    if (result == RMQR_DRAFT_TOO_BIG)
-        return finish(run, item, RMQR_LETTER_STUCK,
-                      "its headers cannot be sent whole: they are too large for one frame");
-    const rmqr_options *options = &run->scan->options;
-    bool keep_key = options->keep_routing_key;
-    rmqr_letter route = reading->letter;
-    if (run->place->has_retries) {
-        /* The broker goes by the key that a retry came with, whatever its headers say. */
-        keep_key = run->reader.traits.return_key == RMQR_KEY_KEPT;
-        route.exchange = item->content->exchange;
-        route.routing_key = item->content->routing_key;
-    }
-    if (!keep_key && !run->place->has_retries &&
-        rmqr_sender_finds_keys_kept(&run->sender, item->target))
-        rmqr_warn(run,
-                  "the workers of '%s' keep the producer's routing key, and without %s a replay "
-                  "replaces it with the queue's name",
-                  item->target, RMQR_OPTION(options, "keep_routing_key"));
-    if (run->scan->dry_run)
-        return finish(run, item, RMQR_LETTER_SEEN, "");
-    item->copy = (rmqr_publication){.body = item->content->body};
-    if (rmqr_sender_address(&run->sender, &route, keep_key, item->target, &item->copy, &run->error))
-        return false;
-    if (*run->sender.warning.text)
-        rmqr_warn(run, "%s", run->sender.warning.text);
-    return is_turn(run) && rmqr_canary_add_target(run, item->target) && send_drafted(run, item);
-}
-
-static bool send_follow_up(rmqr_run *run, rmqr_item *item, const rmqr_reading *reading) {
-    const rmqr_letter *letter = &reading->letter;
-    /* Its target is what the user knows it by: the exchange, or for the default one the queue. */
-    char name[RMQR_NAME_SIZE];
-    rmqr_text_valid(name, sizeof name,
-                    letter->exchange.len ? letter->exchange : letter->routing_key);
-    if (!item->target && !aim(item, name))
-        return run_out_of_memory(run);
-    if (rmqr_sender_is_full(&run->sender))
-        return false;
-    rmqr_status status = rmqr_sender_draft_follow_up(&run->sender, reading, NULL);
-    if (!rmqr_link_ok(&run->sender.link))
-        return false;
-    if (status == RMQR_E_NO_MEMORY)
-        return run_out_of_memory(run);
-    if (status)
-        return finish(run, item, RMQR_LETTER_STUCK,
-                      status == RMQR_E_NOT_FOUND ? "the exchange does not exist"
-                                                 : "its headers are too large to be sent");
-    if (run->scan->dry_run)
-        return finish(run, item, RMQR_LETTER_SEEN, "");
-    item->copy = (rmqr_publication){
-        .exchange = letter->exchange, .routing_key = letter->routing_key, .body = letter->body};
-    return send_drafted(run, item);
 }
 
 /* A worker's retry has its queue and the producer's key in headers, so any key does for it. */
@@ -171,37 +71,45 @@ static bool needs_other_key(const rmqr_run *run, const rmqr_item *item) {
     return !rmqr_bytes_equal(queue, amqp_cstring_bytes(run->scan->options.queue));
 }
 
-static bool replay_letter(rmqr_run *run, rmqr_item *item, rmqr_reading *reading) {
+static bool goes_to_its_exchange(const rmqr_run *run, const rmqr_letter *letter) {
+    return !*run->scan->target && rmqr_is_follow_up(letter);
+}
+
+/* A follow-up's target is what the user knows it by: the exchange, or else the queue. */
+static const char *find_follow_up_obstacle(rmqr_run *run, rmqr_item *item,
+                                           const rmqr_reading *reading) {
+    const rmqr_letter *letter = &reading->letter;
+    char name[RMQR_NAME_SIZE];
+    rmqr_text_valid(name, sizeof name,
+                    letter->exchange.len ? letter->exchange : letter->routing_key);
+    aim(run, item, name);
+    if (rmqr_sender_draft_follow_up(&run->sender, reading, false, NULL) == RMQR_E_NOT_FOUND)
+        return "the exchange does not exist";
+    return NULL;
+}
+
+/* Chooses the letter's target. Returns why it cannot be replayed, or NULL. */
+static const char *find_obstacle(rmqr_run *run, rmqr_item *item, const rmqr_reading *reading) {
     const rmqr_scan *scan = run->scan;
-    if (scan->max_replays > 0 && reading->letter.replay_count >= scan->max_replays)
-        return finish(run, item, RMQR_LETTER_SKIPPED, "it has been replayed as often as allowed");
     if (needs_other_key(run, item))
-        return finish(run, item, RMQR_LETTER_STUCK,
-                      "sending it now would change its routing key; the broker sends it back when "
-                      "it is due");
+        return "sending it now would change its routing key; the broker sends it back when it is "
+               "due";
+    if (goes_to_its_exchange(run, &reading->letter))
+        return find_follow_up_obstacle(run, item, reading);
     const char *chosen = run->place->has_retries ? scan->options.queue : scan->target;
-    if (!*chosen && rmqr_is_follow_up(&reading->letter))
-        return send_follow_up(run, item, reading);
     if (!*chosen && reading->guess)
         chosen = reading->guess;
     if (reading->obstacle && reading->framework && reading->framework->wrapped)
-        return finish(run, item, RMQR_LETTER_STUCK, reading->obstacle);
+        return reading->obstacle;
     if (!*chosen && !reading->queue_is_exact)
-        return finish(run, item, RMQR_LETTER_STUCK,
-                      reading->obstacle ? reading->obstacle
-                                        : "the queue where it failed is unknown");
-    if (!item->target && !aim(item, *chosen ? chosen : reading->queue))
-        return run_out_of_memory(run);
+        return reading->obstacle ? reading->obstacle : "the queue where it failed is unknown";
+    if (!aim(run, item, *chosen ? chosen : reading->queue))
+        return NULL;
     if (strcmp(item->target, scan->dlq) == 0)
-        return finish(run, item, RMQR_LETTER_STUCK, "the queue where it failed is this DLQ");
-    if (rmqr_sender_is_full(&run->sender))
-        return false;
-    rmqr_status status = rmqr_sender_find(&run->sender, item->target, NULL);
-    if (!rmqr_link_ok(&run->sender.link))
-        return false;
-    if (status)
-        return finish(run, item, RMQR_LETTER_STUCK, "the queue does not exist");
-    return send_copy(run, item, reading);
+        return "the queue where it failed is this DLQ";
+    if (rmqr_sender_find(&run->sender, item->target, NULL) == RMQR_E_NOT_FOUND)
+        return "the queue does not exist";
+    return NULL;
 }
 
 /*
@@ -212,26 +120,157 @@ static bool is_newcomer(const rmqr_run *run, const rmqr_letter *letter) {
     return letter->failed_at_ms > run->began_unix_ms && letter->failed_at_ms <= rmqr_unix_ms();
 }
 
+/* Returns why the letter is skipped, or NULL. */
+static const char *find_excuse(const rmqr_run *run, const rmqr_letter *letter) {
+    const rmqr_scan *scan = run->scan;
+    if (is_newcomer(run, letter))
+        return "it failed after the scan began";
+    if (scan->max_replays > 0 && letter->replay_count >= scan->max_replays)
+        return "it has been replayed as often as allowed";
+    return NULL;
+}
+
+/* Sets the item's outcome as it should turn out. False if the letter must wait. */
+static bool plan(rmqr_run *run, rmqr_item *item, const rmqr_reading *reading) {
+    const char *why = find_excuse(run, &reading->letter);
+    item->outcome = RMQR_LETTER_SKIPPED;
+    if (!why && run->action == RMQR_REPLAY) {
+        if (rmqr_sender_is_full(&run->sender))
+            return false;
+        why = find_obstacle(run, item, reading);
+        item->outcome = RMQR_LETTER_STUCK;
+        if (run->error.status || !rmqr_link_ok(&run->sender.link))
+            return false;
+    }
+    item->why = why ? why : "";
+    if (why)
+        return true;
+    if (run->scan->dry_run)
+        item->outcome = RMQR_LETTER_SEEN;
+    else
+        item->outcome = run->action == RMQR_REPLAY ? RMQR_LETTER_REPLAYED : RMQR_LETTER_DELETED;
+    return is_turn(run);
+}
+
+/* The letter stays, and no callback hears of it. */
+static bool pass_over(rmqr_run *run) {
+    rmqr_reader_keep(&run->reader, run->current);
+    rmqr_item_free(run->current);
+    run->current = NULL;
+    return true;
+}
+
+static bool finish(rmqr_run *run, rmqr_letter_outcome outcome, const char *why) {
+    if (outcome == RMQR_LETTER_SEEN || outcome == RMQR_LETTER_DELETED)
+        run->done++;
+    if (outcome == RMQR_LETTER_DELETED)
+        spend_turn(run);
+    settle(run, run->current, outcome, why);
+    run->current = NULL;
+    return true;
+}
+
+static rmqr_draft_result draft(rmqr_run *run, const rmqr_item *item, rmqr_reading *reading) {
+    bool edited = item->new_body.bytes != NULL;
+    if (run->place->has_retries)
+        return rmqr_sender_draft_retry(&run->sender, &item->content->properties);
+    if (goes_to_its_exchange(run, &reading->letter)) {
+        rmqr_status status = rmqr_sender_draft_follow_up(&run->sender, reading, edited, NULL);
+        if (status == RMQR_E_NO_MEMORY)
+            return RMQR_DRAFT_NO_MEMORY;
+        return status ? RMQR_DRAFT_TOO_BIG : RMQR_DRAFT_WHOLE;
+    }
+    /* So that a letter which was known by its content is found by the same id if it fails again. */
+    if (!reading->headers.values[RMQR_H_ID].kind)
+        reading->headers.values[RMQR_H_ID] = rmqr_text_field(reading->id);
+    return rmqr_sender_draft(&run->sender, reading, item->target, edited);
+}
+
+/* False if the run has failed. */
+static bool address(rmqr_run *run, rmqr_item *item, const rmqr_letter *letter) {
+    rmqr_sender *sender = &run->sender;
+    if (goes_to_its_exchange(run, letter)) {
+        item->copy.exchange = letter->exchange;
+        item->copy.routing_key = letter->routing_key;
+        return true;
+    }
+    bool must_keep_key = run->place->has_retries ? run->reader.traits.return_key == RMQR_KEY_KEPT
+                                                 : run->scan->options.keep_routing_key;
+    rmqr_letter route = *letter;
+    if (run->place->has_retries && must_keep_key) {
+        /* The broker goes by the key that such a retry came with, whatever its headers say. */
+        route.exchange = item->content->exchange;
+        route.routing_key = item->content->routing_key;
+    }
+    if (rmqr_sender_address(sender, &route, must_keep_key, item->target, &item->copy, &run->error))
+        return false;
+    if (*sender->key_warning.text)
+        rmqr_warn(run, "%s", sender->key_warning.text);
+    if (*sender->binding_warning.text)
+        rmqr_warn(run, "%s", sender->binding_warning.text);
+    return rmqr_canary_add_target(run, item->target);
+}
+
+static bool send_copy(rmqr_run *run, rmqr_reading *reading) {
+    rmqr_item *item = run->current;
+    rmqr_draft_result result = draft(run, item, reading);
+    if (result == RMQR_DRAFT_TOO_BIG)
+        return finish(run, RMQR_LETTER_STUCK,
+                      "its headers cannot be sent whole: they are too large for one frame");
+    if (result == RMQR_DRAFT_NO_MEMORY)
+        rmqr_error_no_memory(&run->error);
+    item->copy =
+        (rmqr_publication){.body = item->new_body.bytes ? item->new_body : item->content->body};
+    if (run->error.status || (run->stopped && run->sender.link.blocked) ||
+        !address(run, item, &reading->letter))
+        return pass_over(run);
+    if (run->scan->dry_run)
+        return finish(run, RMQR_LETTER_SEEN, "");
+    if (!rmqr_sender_send(&run->sender, &item->copy))
+        return false;
+    spend_turn(run);
+    run->current = NULL;
+    run->done++;
+    return true;
+}
+
+static bool carry_out(rmqr_run *run, rmqr_reading *reading) {
+    const rmqr_item *item = run->current;
+    if (run->reviewing && !rmqr_await_answer(run))
+        return false;
+    run->reviewing = false;
+    if (item->passed_over)
+        return pass_over(run);
+    if (run->action == RMQR_REPLAY && !*item->why)
+        return send_copy(run, reading);
+    return finish(run, item->outcome, item->why);
+}
+
 bool rmqr_act(rmqr_run *run) {
-    rmqr_item *item = rmqr_reader_peek(&run->reader);
+    const rmqr_scan *scan = run->scan;
+    rmqr_item *item = run->current ? run->current : rmqr_reader_peek(&run->reader);
     if (!item)
         return false;
     /* Reading a letter is most of a look's work, and the report does it too. */
-    if (run->action == RMQR_LOOK && !run->scan->filters)
-        return finish(run, item, RMQR_LETTER_SEEN, "");
     rmqr_reading reading;
-    rmqr_letter_read(&reading, item->content, item->fingerprint);
-    rmqr_letter_place(&reading, run->place);
-    if (!rmqr_filter_matches(run->scan->filters, &reading.letter, run->began_unix_ms)) {
-        take(run, item);
-        rmqr_reader_keep(&run->reader, item);
-        rmqr_item_free(item);
-        return true;
+    if (run->action != RMQR_LOOK || scan->filters) {
+        rmqr_letter_read(&reading, item->content, item->fingerprint);
+        rmqr_letter_place(&reading, run->place);
     }
-    if (run->action == RMQR_LOOK)
-        return finish(run, item, RMQR_LETTER_SEEN, "");
-    if (is_newcomer(run, &reading.letter))
-        return finish(run, item, RMQR_LETTER_SKIPPED, "it failed after the scan began");
-    return run->action == RMQR_DELETE ? delete_letter(run, item)
-                                      : replay_letter(run, item, &reading);
+    if (run->current)
+        return carry_out(run, &reading);
+
+    item->place = run->place;
+    item->outcome = RMQR_LETTER_SEEN;
+    item->why = "";
+    item->passed_over = !rmqr_filter_matches(scan->filters, &reading.letter, run->began_unix_ms);
+    if (!item->passed_over && run->action != RMQR_LOOK && !plan(run, item, &reading))
+        return false;
+    rmqr_reader_take(&run->reader, item);
+    run->examined++;
+    run->current = item;
+    run->reviewing = scan->review && !item->passed_over;
+    if (run->reviewing)
+        rmqr_ask(run, item);
+    return carry_out(run, &reading);
 }

@@ -1,7 +1,8 @@
 /*
  * A replay that watches. Each copy carries the run's own mark, so one that dies again is known when
  * it comes back. It is then behind all the letters that are still to be replayed: to see it, the
- * reader passes over those, puts them back, and goes on where it was.
+ * reader passes over those, puts them back, and goes on where it was. While the replay waits, it
+ * holds no letter, so that others can read the DLQ.
  *
  * A target may have another DLQ than the one being read. Each read of that could count towards a
  * delivery limit, so only its depth is watched.
@@ -169,7 +170,7 @@ static void end_check(rmqr_run *run) {
     rmqr_canary *canary = &run->canary;
     canary->newcomers = run->reader.pass.newcomers;
     if (canary->returned == 0)
-        rmqr_reader_restart(&run->reader, &run->scan->stopping, &run->error);
+        rmqr_reader_release(&run->reader, &run->error);
     if (canary->returned > 0)
         fail(run);
     int64_t now_ms = rmqr_now_ms();
@@ -203,12 +204,14 @@ void rmqr_canary_tend(rmqr_run *run) {
     if (!canary->checking) {
         bool paused = !rmqr_canary_allows_more(run) || run->done >= run->scan->limit ||
                       rmqr_reader_at_end(&run->reader);
-        if (paused && run->sender.unconfirmed == 0 && canary->wait_until_ms == 0)
+        bool starts_waiting = paused && rmqr_run_is_settled(run) && canary->wait_until_ms == 0;
+        if (starts_waiting)
             canary->wait_until_ms = now_ms + run->scan->canary_wait_ms;
-        canary->checking = needs_check(run, now_ms);
+        /* A check ends with the letters put back in order. */
+        canary->checking = starts_waiting || needs_check(run, now_ms);
         canary->checked_at_ms = now_ms;
     }
     /* The letters in flight must be acked on the channel that they came on. */
-    if (canary->checking && run->sender.unconfirmed == 0 && rmqr_reader_skim(&run->reader))
+    if (canary->checking && rmqr_run_is_settled(run) && rmqr_reader_skim(&run->reader))
         end_check(run);
 }

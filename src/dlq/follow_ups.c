@@ -27,7 +27,7 @@ static rmqr_status find_exchange(rmqr_sender *sender, amqp_bytes_t exchange, rmq
 }
 
 rmqr_status rmqr_sender_draft_follow_up(rmqr_sender *sender, const rmqr_reading *reading,
-                                        rmqr_error *error) {
+                                        bool edited, rmqr_error *error) {
     const rmqr_letter *letter = &reading->letter;
     if (letter->exchange.len >= RMQR_NAME_SIZE || letter->routing_key.len >= RMQR_NAME_SIZE)
         return rmqr_error_set(error, RMQR_E_INVALID, "its exchange or key has over 255 bytes");
@@ -35,10 +35,10 @@ rmqr_status rmqr_sender_draft_follow_up(rmqr_sender *sender, const rmqr_reading 
     if (status)
         return status;
 
-    /* The next service gets it as it was emitted, with none of our headers. */
+    /* The next service gets it as it was emitted, with none of our headers but who replayed it. */
     rmqr_reading fresh = *reading;
     fresh.headers = (rmqr_headers){0};
-    rmqr_draft_result result = rmqr_sender_draft(sender, &fresh, "");
+    rmqr_draft_result result = rmqr_sender_draft(sender, &fresh, "", edited);
     if (result == RMQR_DRAFT_NO_MEMORY)
         return rmqr_error_no_memory(error);
     if (result == RMQR_DRAFT_TOO_BIG)

@@ -22,7 +22,8 @@ struct rmqr_import {
     rmqr_random random;
     char id[17];       /* the sender's draft borrows it */
     rmqr_letter route; /* where the producer published the message that was last checked */
-    bool follow_up;    /* that message goes there again, and not to its queue */
+    char source[RMQR_NAME_SIZE]; /* where it failed */
+    bool follow_up;              /* that message goes there again, and not to its queue */
     int64_t tended_at_ms;
     uint64_t sent, unsafe;
     rmqr_error first_refusal;
@@ -112,18 +113,20 @@ rmqr_status rmqr_import_check(rmqr_import *import, const char *queue,
         content.properties = rmqr_properties_tidy(properties);
     rmqr_reading reading;
     rmqr_letter_read(&reading, &content, 0);
-    import->route = (rmqr_letter){.exchange = reading.letter.exchange,
+    memcpy(import->source, reading.queue, sizeof import->source);
+    import->route = (rmqr_letter){.queue = import->source,
+                                  .exchange = reading.letter.exchange,
                                   .routing_key = reading.letter.routing_key};
     import->follow_up = rmqr_is_follow_up(&reading.letter) && strcmp(reading.queue, queue) == 0;
     if (import->follow_up)
-        return rmqr_sender_draft_follow_up(&import->sender, &reading, error);
+        return rmqr_sender_draft_follow_up(&import->sender, &reading, false, error);
     /* If it fails again, a purge of the original by its id must not take it too. */
     if (reading.headers.values[RMQR_H_ID].kind) {
         (void)snprintf(import->id, sizeof import->id, "%016" PRIx64,
                        rmqr_random_next(&import->random));
         reading.headers.values[RMQR_H_ID] = rmqr_text_field(import->id);
     }
-    rmqr_draft_result result = rmqr_sender_draft(&import->sender, &reading, queue);
+    rmqr_draft_result result = rmqr_sender_draft(&import->sender, &reading, queue, false);
     if (result != RMQR_DRAFT_TOO_BIG)
         return result == RMQR_DRAFT_WHOLE ? RMQR_OK : rmqr_error_no_memory(error);
     uint64_t size = rmqr_properties_size(&import->sender.draft.properties);
@@ -179,8 +182,10 @@ rmqr_status rmqr_import_send(rmqr_import *import, const char *queue,
         free(made);
         return status;
     }
-    if (!import->follow_up && *sender->warning.text)
-        rmqr_report_warning(&import->options, sender->warning.text);
+    if (!import->follow_up && *sender->key_warning.text)
+        rmqr_report_warning(&import->options, sender->key_warning.text);
+    if (!import->follow_up && *sender->binding_warning.text)
+        rmqr_report_warning(&import->options, sender->binding_warning.text);
     while (!rmqr_sender_send(sender, &made->publication)) {
         rmqr_sender_wait(sender, rmqr_now_ms() + TICK_MS);
         if (!rmqr_link_ok(&sender->link)) {

@@ -43,10 +43,9 @@ void rmqr_ledger_rewind(rmqr_ledger *ledger) {
 
 void rmqr_ledger_audit(rmqr_ledger *ledger, uint64_t found, uint64_t due) {
     size_t acked = ledger->sorted - ledger->expected;
-    uint64_t surplus = found > due ? found - due : 0;
-    ledger->surplus = surplus < acked ? (size_t)surplus : acked;
     /* Once letters have expired, the count says nothing about the acks. */
-    ledger->doubts = found < due ? acked : ledger->surplus;
+    if (found >= due)
+        ledger->doubts = found - due < acked ? (size_t)(found - due) : acked;
 }
 
 static rmqr_ledger_state meet_acked(rmqr_ledger *ledger, entry *found, bool redelivered) {

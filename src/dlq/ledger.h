@@ -25,10 +25,7 @@ typedef struct {
     size_t expected; /* of those, the kept and owed ones not met since */
     size_t owed;
 
-    /* Since the last rmqr_ledger_audit. */
-    size_t doubts;  /* how many more acked letters may be met */
-    size_t surplus; /* letters to come that nothing accounts for: lost acks, or newcomers */
-
+    size_t doubts; /* letters to come that nothing accounts for: lost acks, or newcomers */
     size_t unsure; /* acked letters that were met, or their twins; they are kept */
 } rmqr_ledger;
 
@@ -38,7 +35,10 @@ bool rmqr_ledger_add(rmqr_ledger *ledger, uint64_t fingerprint, rmqr_ledger_stat
 /* Expects each entry that is not acked to be delivered once more. */
 void rmqr_ledger_rewind(rmqr_ledger *ledger);
 
-/* After a rewind: the DLQ has `found` letters, and would have `due` if every ack had arrived. */
+/*
+ * After a rewind, with the unconfirmed acks in `doubts`: the DLQ has `found` letters, and would
+ * have `due` if every ack had arrived.
+ */
 void rmqr_ledger_audit(rmqr_ledger *ledger, uint64_t found, uint64_t due);
 
 /*

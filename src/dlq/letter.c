@@ -3,7 +3,9 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "message/wire.h"
+#include "topology/replacement.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +18,7 @@
 typedef struct {
     amqp_bytes_t queue;
     amqp_bytes_t reason;
-    const amqp_field_value_t *exchange, *routing_key, *time;
+    const amqp_field_value_t *exchange, *routing_key, *time, *count;
 } death;
 
 static amqp_bytes_t text_of(const amqp_field_value_t *value) {
@@ -54,27 +56,56 @@ static death death_in(const amqp_field_value_t *entry) {
                    .reason = text_of(rmqr_table_find(table, "reason")),
                    .exchange = rmqr_table_find(table, "exchange"),
                    .routing_key = keys.num_entries > 0 ? keys.entries : NULL,
-                   .time = rmqr_table_find(table, "time")};
+                   .time = rmqr_table_find(table, "time"),
+                   .count = rmqr_table_find(table, "count")};
+}
+
+/*
+ * An expiry is also how a message leaves a delay queue, and its record does not say which it was.
+ * One that has happened again and again was a delay. For the rest there is only the queue's name.
+ * In doubt it is a death: a replay to a delay queue only arrives late.
+ */
+static bool is_delay(const death *candidate) {
+    static const char *const words[] = {"retry", "retries", "delay", "wait", "backoff"};
+    if (!is(candidate->reason, "expired"))
+        return false;
+    int32_t count = 0;
+    if (rmqr_field_int(candidate->count, &count) && count > 1)
+        return true;
+    char name[RMQR_NAME_SIZE];
+    rmqr_text_valid(name, sizeof name, candidate->queue);
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        if (strcasestr(name, words[i]))
+            return true;
+    return false;
+}
+
+static bool ends_in_digit(amqp_bytes_t name) {
+    return isdigit(((const unsigned char *)name.bytes)[name.len - 1]);
 }
 
 /*
  * How well a death explains a letter whose headers claim that it failed in `claimed`; 0 for not at
- * all. An expiry is weak evidence, because that is how messages leave delay queues. A death in
- * another queue overrules only a claim that is known to be older.
+ * all. A death in another queue overrules only a claim that is known to be older. An expiry there
+ * does not overrule a dead letter's: it has only been moved on from its DLQ.
  */
-static int weight_of(const death *candidate, amqp_bytes_t claimed, bool claim_is_older) {
-    bool expired = is(candidate->reason, "expired");
+static int weight_of(const death *candidate, const rmqr_headers *ours) {
+    amqp_bytes_t claimed = text_of(&ours->values[RMQR_H_QUEUE]);
     if (candidate->queue.len == 0)
         return 0;
     if (claimed.len == 0 || rmqr_bytes_equal(claimed, candidate->queue))
-        return expired ? 1 : 2;
-    return claim_is_older && !expired ? 2 : 0;
+        return is_delay(candidate) ? 1 : 2;
+    /* Our copies have an id and no x-death, so any that they carry came later. */
+    if (!ours->values[RMQR_H_ID].kind)
+        return 0;
+    if (!is(candidate->reason, "expired"))
+        return 2;
+    /* Whatever its prefix, the name of one of our retry queues ends with its delay. */
+    bool may_be_retry = is_delay(candidate) || ends_in_digit(candidate->queue);
+    return may_be_retry || ours->values[RMQR_H_CLASS].kind ? 0 : 2;
 }
 
 static death find_death(const amqp_table_t *table, const rmqr_headers *ours) {
-    amqp_bytes_t claimed = text_of(&ours->values[RMQR_H_QUEUE]);
-    /* Our copies have an id and no x-death, so any that they carry came later. */
-    bool claim_is_older = ours->values[RMQR_H_ID].kind;
     amqp_array_t newest_first = array_of(rmqr_table_find(table, "x-death"));
     death first = {.queue = text_of(rmqr_table_find(table, "x-first-death-queue")),
                    .reason = text_of(rmqr_table_find(table, "x-first-death-reason")),
@@ -83,7 +114,7 @@ static death find_death(const amqp_table_t *table, const rmqr_headers *ours) {
     int best_weight = 0;
     for (int i = 0; i <= newest_first.num_entries; i++) {
         death candidate = i < newest_first.num_entries ? death_in(&newest_first.entries[i]) : first;
-        int weight = weight_of(&candidate, claimed, claim_is_older);
+        int weight = weight_of(&candidate, ours);
         if (weight > best_weight) {
             best = candidate;
             best_weight = weight;
@@ -204,12 +235,17 @@ static void keep_reason(rmqr_reading *reading, const death *found, const account
     rmqr_text_valid(reading->reason, sizeof reading->reason, reason);
 }
 
-static void keep_texts(rmqr_reading *reading, uint64_t fingerprint) {
-    const amqp_field_value_t *values = reading->headers.values;
-    amqp_bytes_t id = text_of(&values[RMQR_H_ID]);
+/* An id that had to be mended or cut might be another letter's too. */
+static bool keep_id(rmqr_reading *reading, const amqp_field_value_t *value) {
+    amqp_bytes_t id = text_of(value);
     rmqr_text_valid(reading->id, sizeof reading->id, id);
-    /* An id that had to be mended or cut might be another letter's too. */
-    if (id.len == 0 || !is(id, reading->id))
+    return id.len > 0 && is(id, reading->id);
+}
+
+static void keep_texts(rmqr_reading *reading, const amqp_table_t *table, uint64_t fingerprint) {
+    const amqp_field_value_t *values = reading->headers.values;
+    if (!keep_id(reading, &values[RMQR_H_ID]) &&
+        !keep_id(reading, rmqr_table_find(table, RMQR_RENEWED_ID_HEADER)))
         (void)snprintf(reading->id, sizeof reading->id, "%016" PRIx64, fingerprint);
 
     amqp_bytes_t queue = text_of(&values[RMQR_H_QUEUE]);
@@ -236,7 +272,7 @@ void rmqr_letter_read(rmqr_reading *reading, const rmqr_content *content, uint64
     account told = hear_framework(reading, &content->properties.headers, &found);
     if (found.queue.len > 0)
         adopt(ours, &found);
-    keep_texts(reading, fingerprint);
+    keep_texts(reading, &content->properties.headers, fingerprint);
     keep_reason(reading, &found, &told);
 
     int32_t code = 0;

@@ -11,7 +11,9 @@ typedef struct {
     const char *name;
     const char *returns_to; /* the main queue of a retry queue; NULL for a DLQ */
     bool force;
-    int64_t limit; /* the delivery limit in effect, RMQR_NO_LIMIT or RMQR_UNSET */
+    bool removes;                /* the scan acks letters */
+    const atomic_bool *stopping; /* once this is true, long waits are cut short */
+    int64_t limit;               /* the delivery limit in effect, RMQR_NO_LIMIT or RMQR_UNSET */
 } rmqr_subject;
 
 /* The routing key with which the broker sends a retry queue's messages back. */

@@ -19,8 +19,14 @@
 /* The longest wait, and so how soon a stop is noticed. */
 #define TICK_MS 50
 
+/* The longest wait for a review, during which no confirm is read. */
+#define REVIEW_MS 10
+
 /* Between two looks at the sockets. */
 #define MAX_LETTERS_AT_ONCE 256
+
+/* Between two tries to get the letters back from another scan. */
+#define RESUME_MS 1000
 
 void rmqr_warn(rmqr_run *run, const char *format, ...) {
     char text[sizeof run->error.text];
@@ -61,6 +67,23 @@ static void hand_over(rmqr_run *run, bool last) {
     pthread_mutex_unlock(&outbox->lock);
 }
 
+void rmqr_ask(rmqr_run *run, rmqr_item *item) {
+    pthread_mutex_lock(&run->outbox.lock);
+    run->outbox.question = item;
+    pthread_cond_signal(&run->outbox.changed);
+    pthread_mutex_unlock(&run->outbox.lock);
+}
+
+bool rmqr_await_answer(rmqr_run *run) {
+    rmqr_reports *outbox = &run->outbox;
+    pthread_mutex_lock(&outbox->lock);
+    if (outbox->question)
+        rmqr_cond_wait(&outbox->changed, &outbox->lock, rmqr_now_ms() + REVIEW_MS);
+    bool answered = !outbox->question;
+    pthread_mutex_unlock(&outbox->lock);
+    return answered;
+}
+
 static bool wants_letters(const rmqr_run *run) {
     return !run->stopped && !run->error.status && run->done < run->scan->limit;
 }
@@ -77,20 +100,33 @@ static bool needs_reader(const rmqr_run *run) {
                                          (wants_letters(run) || run->reader.ledger.owed > 0)));
 }
 
+static void resume(rmqr_run *run) {
+    rmqr_reader *reader = &run->reader;
+    if (rmqr_now_ms() < run->resume_at_ms || rmqr_reader_resume(reader, &run->error) ||
+        !reader->released)
+        return;
+    run->resume_at_ms = rmqr_now_ms() + RESUME_MS;
+    if (!run->told_of_colleague)
+        rmqr_warn(run, "the replay waits while another scan reads '%s'", reader->subject.name);
+    run->told_of_colleague = true;
+}
+
 static void feed(rmqr_run *run) {
     rmqr_reader *reader = &run->reader;
     if (!needs_reader(run))
         return;
-    if (rmqr_link_ok(&reader->link)) {
-        if (!wants_letters(run) && run->sender.unconfirmed == 0)
+    if (rmqr_reader_ok(reader)) {
+        if (!wants_letters(run) && rmqr_run_is_settled(run))
             rmqr_reader_drop_inbox(reader);
         rmqr_reader_fetch(reader);
         return;
     }
     /* Each resumption looks at the letters again, so it waits until there is work to do. */
-    bool due = run->canary.checking || (may_act(run) && rmqr_now_ns() >= run->next_turn_ns);
-    if (run->sender.unconfirmed == 0 && (due || !wants_letters(run)))
-        rmqr_reader_resume(reader, &run->error);
+    bool has_turn = may_act(run) && rmqr_now_ns() >= run->next_turn_ns;
+    bool due = run->canary.checking || (has_turn && !rmqr_reader_at_end(reader)) ||
+               (!wants_letters(run) && reader->ledger.owed > 0);
+    if (due && rmqr_run_is_settled(run))
+        resume(run);
 }
 
 /* Gives the link's socket to poll, or shortens the wait if there is no need to. */
@@ -142,13 +178,15 @@ static void work(rmqr_run *run) {
             tend_sender(run);
         hand_over(run, false);
         int acted = 0;
-        while (acted < MAX_LETTERS_AT_ONCE && may_act(run) && rmqr_act(run))
+        int64_t pause_at_ms = rmqr_now_ms() + TICK_MS;
+        while (acted < MAX_LETTERS_AT_ONCE && rmqr_now_ms() < pause_at_ms &&
+               (run->current || may_act(run)) && rmqr_act(run))
             acted++;
         rmqr_canary_tend(run);
         feed(run);
-        if (!needs_reader(run) && run->sender.unconfirmed == 0)
+        if (!needs_reader(run) && rmqr_run_is_settled(run))
             return;
-        wait_for_work(run, acted > 0);
+        wait_for_work(run, acted > 0 || run->reviewing);
     }
 }
 
@@ -156,6 +194,8 @@ static rmqr_status open_sender(rmqr_run *run) {
     const rmqr_scan *scan = run->scan;
     const char *target = run->places->has_retries ? scan->options.queue : scan->target;
     run->sender.dropped = scan->dropped_headers;
+    run->sender.dry_run = scan->dry_run;
+    run->sender.note = scan->note;
     rmqr_status status = rmqr_sender_open(&run->sender, &run->error);
     return status || !*target ? status : rmqr_sender_find(&run->sender, target, &run->error);
 }
@@ -174,6 +214,8 @@ static void read_queue(rmqr_run *run, rmqr_place *place) {
                      (rmqr_subject){.name = place->name,
                                     .returns_to = place->has_retries ? scan->options.queue : NULL,
                                     .force = scan->force,
+                                    .removes = run->action != RMQR_LOOK && !scan->dry_run,
+                                    .stopping = &scan->stopping,
                                     .limit = scan->delivery_limit});
     bool open = !rmqr_reader_open(reader, &run->error);
     run->depth += reader->depth;
@@ -185,9 +227,11 @@ static void read_queue(rmqr_run *run, rmqr_place *place) {
         rmqr_canary_start(run);
         work(run);
         hand_over(run, false);
-        rmqr_reader_close(reader, &scan->stopping, run->error.status ? NULL : &run->error);
+        rmqr_reader_close(reader, run->error.status ? NULL : &run->error);
     }
     run->vanished += reader->missing;
+    if (reader->subject.removes)
+        run->unknown += rmqr_reader_unconfirmed(reader);
     if (reader->hastened > 0)
         rmqr_warn(run,
                   "%" PRIu64 " retries in '%s' have been read more than %" PRId64

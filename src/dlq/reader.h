@@ -1,16 +1,27 @@
 /*
  * Taking each letter off a queue once, and putting back, in order, those that are not acked.
  *
- * A letter that stays is held unacked to the end, and a consumer's prefetch has 16 bits. So a row
- * of consumers takes the letters, each a window that fits in memory. That is also how a scan
- * pauses: a broker hangs up on a client that stops reading its socket.
+ * A letter that stays is held unacked to the end of the *pass* over the queue. A
+ * consumer's prefetch has 16 bits, so a row of consumers takes the letters, each a *window* that
+ * fits in memory. That is also how a scan pauses: a broker hangs up on a client that stops reading
+ * its socket. A window opens only when every letter of the one before it is acked or held.
+ *
+ * An ack costs the broker time for each letter that its channel holds. So a scan that removes
+ * letters gives each window a channel of its own. One that only reads keeps to one channel, whose
+ * letters go back in order even if the process is killed.
  */
 #ifndef RMQR_DLQ_READER_H
 #define RMQR_DLQ_READER_H
 
 #include "dlq/ledger.h"
+#include "dlq/lock.h"
 #include "dlq/probe.h"
 #include "dlq/sender.h"
+#include "topology/depth.h"
+
+/* What a channel should hold if letters are acked on it, and the most channels to use for that. */
+#define RMQR_CHANNEL_LETTERS 1000
+#define RMQR_MAX_SCAN_CHANNELS 1024
 
 /* One delivery, on its way from the reader's inbox to the callback. */
 typedef struct {
@@ -19,7 +30,6 @@ typedef struct {
     uint64_t fingerprint;
     size_t size; /* roughly, in memory */
     uint64_t tag;
-    uint32_t consumer;
     int32_t returns; /* how often a quorum queue has counted it as put back */
 
     rmqr_publication copy;
@@ -27,47 +37,56 @@ typedef struct {
     const char *why;
     const struct rmqr_place *place;
     char *target; /* NULL unless a replay chose one */
+
+    /* What the review callback made of it. */
+    bool passed_over;
+    char *objection;       /* or NULL */
+    amqp_bytes_t new_body; /* NULL bytes for none */
 } rmqr_item;
 
 void rmqr_item_free(rmqr_item *item);
 
 /* The newest consumer. */
 typedef struct {
-    uint32_t number;
     bool active;
     uint32_t prefetch;
     uint32_t unacked; /* of those, `held` will never be acked */
     uint32_t held;
     uint64_t arrivals, bytes;
+    uint64_t acks_at_open, acks_at_cancel; /* of the pass */
     int64_t quiet_since_ms;
     int64_t look_at_ms; /* 0 while letters are coming */
     int empty_looks;
 } rmqr_window;
 
-/* What belongs to one connection. */
 typedef struct {
     rmqr_window window;
+    size_t windows; /* how many there have been */
+    int channel;    /* the window's, counted from 0 */
     uint64_t unacked;
-    uint64_t passed_over; /* letters of the start that are held, and not in the ledger */
-    uint64_t newcomers;   /* letters that came after the start, and are held */
-    uint64_t wanted;      /* more of those that a skim is to take */
-    uint64_t acks_since_cancel;
+    uint64_t acks;
+    uint64_t confirmed_acks; /* AMQP answers none, but the queue's later answers vouch for these */
+    uint64_t passed_over;    /* letters of the start that are held, and not in the ledger */
+    uint64_t newcomers;      /* letters that came after the start, and are held */
+    uint64_t wanted;         /* more of those that a skim is to take */
     bool skimmed;
-    size_t windows;   /* how many there have been */
+    bool closing;     /* arrivals are only held */
     bool redelivered; /* the last arrival was */
     bool progressed;
-    char claim[RMQR_NAME_SIZE]; /* the queue that announces the scan, or "" */
-    bool exhausted;             /* the rest of the letters have expired or been taken */
+    bool exhausted; /* the rest of the letters have expired or been taken */
+    rmqr_error cut; /* why the broker has taken letters back, while the link is still sound */
 } rmqr_pass;
 
 typedef struct {
     rmqr_link link;
     rmqr_subject subject;
     rmqr_traits traits;
+    rmqr_lock lock;
+    bool released; /* between two passes */
+    bool closed[RMQR_MAX_SCAN_CHANNELS];
     uint64_t depth;
     uint64_t unarrived; /* of those that were there at the start */
     uint64_t missing;   /* put back, and not seen to return */
-    bool closing;       /* arrivals are only held */
 
     rmqr_list inbox;
     size_t inbox_bytes;
@@ -88,7 +107,12 @@ typedef struct {
     uint64_t hastened;  /* retries that reach their queue's limit by this read */
 } rmqr_reader;
 
-/* reader_open.c */
+/* False while there is no pass that can give letters. */
+static inline bool rmqr_reader_ok(const rmqr_reader *reader) {
+    return rmqr_link_ok(&reader->link) && !reader->pass.cut.status && !reader->released;
+}
+
+/* passes.c: how a reader begins, resumes and ends. */
 
 void rmqr_reader_init(rmqr_reader *reader, const rmqr_options *options, rmqr_subject subject);
 void rmqr_reader_destroy(rmqr_reader *reader);
@@ -96,21 +120,27 @@ void rmqr_reader_destroy(rmqr_reader *reader);
 /* Connects, claims the DLQ, makes sure that looking is safe and reads its depth. */
 rmqr_status rmqr_reader_open(rmqr_reader *reader, rmqr_error *error);
 
-/* After the link has failed and every item that was taken is settled. Fails if it cannot go on. */
-rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error);
+/* The next three are for when every item that was taken is settled. */
 
-/* After a skim: puts the letters back, and goes on with the first that was not taken. */
-rmqr_status rmqr_reader_restart(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error);
+/* Puts the letters back, and lets other scans have them. */
+rmqr_status rmqr_reader_release(rmqr_reader *reader, rmqr_error *error);
 
 /*
- * Puts the letters back, and waits until the broker has them. Keeping their order can take time,
- * which is cut short soon after `*hurry` becomes true. Fails if an ack may have been lost.
+ * After a release or a failure: starts a pass that goes on with the first letter that was not
+ * taken. While another scan has the released letters, it succeeds and does nothing.
  */
-rmqr_status rmqr_reader_close(rmqr_reader *reader, const atomic_bool *hurry, rmqr_error *error);
+rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error);
 
-/* reader.c */
+/* Puts the letters back, and waits until the broker has them. Fails if an ack may be lost. */
+rmqr_status rmqr_reader_close(rmqr_reader *reader, rmqr_error *error);
 
-rmqr_listener rmqr_reader_listener(rmqr_reader *reader);
+/* How many of the letters given to rmqr_reader_ack may still be in the queue. */
+uint64_t rmqr_reader_unconfirmed(const rmqr_reader *reader);
+
+/* reader.c: the flow of letters. */
+
+/* For the link, whose context is the reader. */
+void rmqr_reader_hear_message(void *context, const rmqr_arrival *arrival);
 
 /* The next letter, or NULL. It stays the reader's until it is taken. */
 rmqr_item *rmqr_reader_peek(rmqr_reader *reader);
@@ -132,15 +162,6 @@ bool rmqr_reader_skim(rmqr_reader *reader);
 /* How many letters have come since the start. Those on their way to us can make it too low. */
 uint64_t rmqr_reader_count_newcomers(rmqr_reader *reader);
 
-/* Cancels the last consumer. */
-void rmqr_reader_close_window(rmqr_reader *reader);
-
-/* Makes sure, after that, that the queue has taken the acks. One more letter may arrive. */
-void rmqr_reader_land_acks(rmqr_reader *reader);
-
-/* Asks the broker for more if the inbox is empty. */
-void rmqr_reader_fetch(rmqr_reader *reader);
-
 /* True if no letter of the start is left to take. */
 bool rmqr_reader_at_end(const rmqr_reader *reader);
 
@@ -152,6 +173,29 @@ bool rmqr_reader_is_listening(const rmqr_reader *reader);
 
 /* Reads what has come, or at least sends a heartbeat, without waiting. */
 void rmqr_reader_tend(rmqr_reader *reader);
+
+/* windows.c: the row of consumers, and their channels. */
+
+/* Asks the broker for more if the inbox is empty. */
+void rmqr_reader_fetch(rmqr_reader *reader);
+
+/* For the link, whose context is the reader. */
+void rmqr_window_hear_method(void *context, amqp_channel_t channel, const amqp_method_t *method);
+
+/* Cancels the last consumer. */
+void rmqr_window_close(rmqr_reader *reader);
+
+/* For a letter of the window. False if its channel has closed. */
+bool rmqr_window_ack(rmqr_reader *reader, uint64_t tag);
+
+/* Makes sure, after the last window, that the queue has taken the acks. One letter may arrive. */
+void rmqr_window_land_acks(rmqr_reader *reader);
+
+/* Gives back every letter that is held, in order. */
+void rmqr_window_close_channels(rmqr_reader *reader);
+
+/* On the window's channel, so that the answer comes after its deliveries. Zero if it fails. */
+rmqr_depth rmqr_window_ask_depth(rmqr_reader *reader);
 
 /* renewal.c */
 

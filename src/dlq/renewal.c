@@ -32,8 +32,7 @@ bool rmqr_renewal_has_begun(const rmqr_reader *reader) {
 
 bool rmqr_renewal_offer(rmqr_reader *reader, const rmqr_item *item) {
     bool follows = rmqr_renewal_has_begun(reader) || !rmqr_list_empty(&reader->worn);
-    if (!rmqr_link_ok(&reader->link) ||
-        !(follows || rmqr_may_be_worn(&reader->traits, item->returns)))
+    if (!rmqr_reader_ok(reader) || !(follows || rmqr_may_be_worn(&reader->traits, item->returns)))
         return false;
     rmqr_item *twin = malloc(sizeof *twin);
     if (!twin) {
@@ -42,7 +41,8 @@ bool rmqr_renewal_offer(rmqr_reader *reader, const rmqr_item *item) {
     }
     *twin = *item;
     twin->content = rmqr_content_retain(item->content);
-    twin->target = NULL;
+    twin->target = twin->objection = NULL;
+    twin->new_body = amqp_empty_bytes;
     rmqr_list_append(&reader->worn, &twin->node);
     return true;
 }
@@ -50,12 +50,12 @@ bool rmqr_renewal_offer(rmqr_reader *reader, const rmqr_item *item) {
 /* False if it must wait for room. */
 static bool renew(rmqr_reader *reader, rmqr_item *item) {
     rmqr_sender *sender = &reader->renewer;
-    bool worn = rmqr_link_ok(&reader->link) && rmqr_is_worn(reader->link.options, &reader->subject,
-                                                            &reader->traits, item->returns);
+    bool worn = rmqr_reader_ok(reader) && rmqr_is_worn(reader->link.options, &reader->subject,
+                                                       &reader->traits, item->returns);
     if (worn && !rmqr_renewal_has_begun(reader))
         rmqr_sender_open(sender, NULL);
-    if (!rmqr_link_ok(&reader->link) || !rmqr_link_ok(&sender->link) ||
-        rmqr_sender_draft_twin(sender, &item->content->properties) != RMQR_DRAFT_WHOLE) {
+    if (!rmqr_reader_ok(reader) || !rmqr_link_ok(&sender->link) ||
+        rmqr_sender_draft_renewal(sender, item->content) != RMQR_DRAFT_WHOLE) {
         reader->unrenewed += worn;
         rmqr_list_remove(&item->node);
         rmqr_reader_hold(reader, item);

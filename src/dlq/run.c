@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "dlq/letter.h"
 
@@ -16,6 +17,51 @@ void rmqr_report_warning(const rmqr_options *options, const char *text) {
         .type = RMQR_EVENT_WARNING, .name = "warning", .text = text, .queue = options->queue};
     if (options->on_event)
         options->on_event(&event, options->event_context);
+}
+
+static void read_item(rmqr_reading *reading, const rmqr_item *item) {
+    rmqr_letter_read(reading, item->content, item->fingerprint);
+    rmqr_letter_place(reading, item->place);
+    reading->letter.outcome = item->outcome;
+    reading->letter.target = item->target ? item->target : "";
+    reading->letter.why = item->why;
+}
+
+/* Without the memory for this, the letter must not go as it is. So it starts as stuck. */
+static void keep_review(rmqr_item *item, const rmqr_review *review) {
+    enum { OBJECTION_SIZE = 512 };
+    rmqr_letter_outcome planned = item->outcome;
+    item->outcome = RMQR_LETTER_STUCK;
+    item->why = "out of memory";
+    if (review->objection) {
+        item->objection = malloc(OBJECTION_SIZE);
+        if (!item->objection)
+            return;
+        rmqr_text_line(item->objection, OBJECTION_SIZE, amqp_cstring_bytes(review->objection));
+        item->why = item->objection;
+        return;
+    }
+    item->new_body = (amqp_bytes_t){review->new_body.len, malloc(review->new_body.len + 1)};
+    if (!item->new_body.bytes)
+        return;
+    memcpy(item->new_body.bytes, review->new_body.bytes, review->new_body.len);
+    item->size += review->new_body.len;
+    item->outcome = planned;
+    item->why = "";
+}
+
+static void answer(rmqr_scan *scan, rmqr_reports *outbox, rmqr_item *item) {
+    rmqr_reading reading;
+    rmqr_review review = {0};
+    read_item(&reading, item);
+    scan->review(&reading.letter, &review, scan->review_context);
+    item->passed_over = review.pass_over;
+    if (!*item->why && (review.objection || review.new_body.bytes))
+        keep_review(item, &review);
+    pthread_mutex_lock(&outbox->lock);
+    outbox->question = NULL;
+    pthread_cond_broadcast(&outbox->changed);
+    pthread_mutex_unlock(&outbox->lock);
 }
 
 static void report(rmqr_scan *scan, rmqr_run *run, const rmqr_item *item) {
@@ -33,8 +79,7 @@ static void report(rmqr_scan *scan, rmqr_run *run, const rmqr_item *item) {
     scan->totals.skipped += item->outcome == RMQR_LETTER_SKIPPED;
     scan->totals.stuck += item->outcome == RMQR_LETTER_STUCK;
     rmqr_reading reading;
-    rmqr_letter_read(&reading, item->content, item->fingerprint);
-    rmqr_letter_place(&reading, item->place);
+    read_item(&reading, item);
     if (reading.guess && (item->target || *reading.letter.queue) && !*scan->target &&
         !run->told_of_guess) {
         rmqr_error note;
@@ -45,23 +90,21 @@ static void report(rmqr_scan *scan, rmqr_run *run, const rmqr_item *item) {
         rmqr_report_warning(&scan->options, note.text);
         run->told_of_guess = true;
     }
-    reading.letter.outcome = item->outcome;
-    reading.letter.target = item->target ? item->target : "";
-    reading.letter.why = item->why;
     if (scan->callback)
         scan->callback(&reading.letter, scan->context);
 }
 
 /* False once nothing more will come. */
-static bool collect(rmqr_reports *outbox, rmqr_list *items, rmqr_scan_totals *totals,
-                    int64_t deadline_ms) {
+static bool collect(rmqr_reports *outbox, rmqr_list *items, rmqr_item **question,
+                    rmqr_scan_totals *totals, int64_t deadline_ms) {
     pthread_mutex_lock(&outbox->lock);
-    if (rmqr_list_empty(&outbox->items) && !outbox->closed)
+    if (rmqr_list_empty(&outbox->items) && !outbox->question && !outbox->closed)
         rmqr_cond_wait(&outbox->changed, &outbox->lock, deadline_ms);
     rmqr_list_splice(items, &outbox->items);
     if (outbox->bytes >= RMQR_MAX_UNREPORTED_BYTES / 2)
         rmqr_wakeup_send(outbox->wakeup_fd);
     outbox->bytes = 0;
+    *question = outbox->question;
     totals->depth = outbox->depth;
     totals->examined = outbox->examined;
     totals->watching = outbox->watching;
@@ -75,12 +118,15 @@ static void report_until_closed(rmqr_scan *scan, rmqr_run *run) {
     rmqr_list_init(&items);
     int64_t progress_at_ms = rmqr_now_ms() + PROGRESS_MS;
     for (bool open = true; open;) {
-        open = collect(&run->outbox, &items, &scan->totals, progress_at_ms);
+        rmqr_item *question = NULL;
+        open = collect(&run->outbox, &items, &question, &scan->totals, progress_at_ms);
         for (rmqr_list *node; (node = rmqr_list_pop(&items));) {
             rmqr_item *item = RMQR_ITEM(node, rmqr_item, node);
             report(scan, run, item);
             rmqr_item_free(item);
         }
+        if (question)
+            answer(scan, &run->outbox, question);
         if (open && rmqr_now_ms() >= progress_at_ms) {
             if (scan->progress)
                 scan->progress(&scan->totals, scan->progress_context);
@@ -98,6 +144,8 @@ static rmqr_status run_and_report(rmqr_scan *scan, rmqr_run *run, rmqr_error *er
         report_until_closed(scan, run);
         pthread_join(thread, NULL);
         scan->totals.stopped |= run->stopped;
+        scan->totals.unknown = run->unknown < scan->totals.done ? run->unknown : scan->totals.done;
+        scan->totals.done -= scan->totals.unknown;
         scan->totals.vanished = run->vanished;
         scan->totals.returned = run->canary.returned;
         status = run->error.status ? rmqr_error_copy(error, &run->error) : RMQR_OK;

@@ -174,6 +174,13 @@ void rmqr_scan_set_callback(rmqr_scan *scan, rmqr_letter_callback callback, void
     scan->context = context;
 }
 
+void rmqr_scan_set_review_callback(rmqr_scan *scan, rmqr_review_callback callback, void *context) {
+    if (!scan)
+        return;
+    scan->review = callback;
+    scan->review_context = context;
+}
+
 void rmqr_scan_set_progress_callback(rmqr_scan *scan, rmqr_progress_callback callback,
                                      void *context) {
     if (!scan)
@@ -204,6 +211,12 @@ void rmqr_scan_set_target(rmqr_scan *scan, const char *queue) {
     require(scan, length > 0 && length < RMQR_NAME_SIZE && !strpbrk(scan->target, "\r\n"),
             "the target queue's name must have 1 to 255 bytes and no line break");
     require(scan, strcmp(scan->target, scan->dlq) != 0, "the target queue is the DLQ itself");
+}
+
+void rmqr_scan_set_note(rmqr_scan *scan, const char *note) {
+    if (require(scan, note && *note && strlen(note) <= RMQR_MAX_NOTE,
+                "a note must have 1 to 500 bytes"))
+        rmqr_text_valid(scan->note, sizeof scan->note, amqp_cstring_bytes(note));
 }
 
 void rmqr_scan_set_dry_run(rmqr_scan *scan, bool dry_run) {

@@ -6,12 +6,16 @@
 #include "dlq/reader.h"
 #include "topology/topology.h"
 
+#define RMQR_MAX_NOTE 500
+
 struct rmqr_scan {
     rmqr_options options; /* whose `problem` also takes the scan's first bad value */
     char dlq[RMQR_NAME_SIZE];
     rmqr_filter *filters;
     rmqr_letter_callback callback;
     void *context;
+    rmqr_review_callback review;
+    void *review_context;
     rmqr_progress_callback progress;
     void *progress_context;
     uint64_t limit;
@@ -23,6 +27,7 @@ struct rmqr_scan {
     int64_t delivery_limit; /* or RMQR_UNSET */
     uint64_t canary;        /* 0 for none */
     int64_t canary_wait_ms;
+    char note[RMQR_MAX_NOTE + 1];
     rmqr_names dropped_headers;
     rmqr_names retry_queues; /* read in place of the DLQ, if there are any */
 
@@ -42,6 +47,7 @@ typedef struct {
     int wakeup_fd; /* rung when the caller takes the items */
     rmqr_list items;
     size_t bytes;
+    rmqr_item *question; /* for the review callback; the caller's thread clears it to answer */
     uint64_t depth, examined;
     bool watching;
     bool closed;
@@ -81,11 +87,15 @@ typedef struct {
     rmqr_sender sender;
     rmqr_canary canary;
     const rmqr_place *place;
-    uint64_t depth, vanished;
+    uint64_t depth, vanished, unknown;
     rmqr_error error;
     bool stopped;
     int64_t began_unix_ms;
     int64_t next_turn_ns;
+    int64_t resume_at_ms;
+    bool told_of_colleague;
+    rmqr_item *current; /* taken from the reader, and under review or waiting to be sent */
+    bool reviewing;
     uint64_t examined;
     uint64_t done; /* with the copies in flight */
     rmqr_list settled;
@@ -98,6 +108,16 @@ void *rmqr_pump(void *context);
 
 /* For the event callback. It travels as an item with no content, whose `target` is the text. */
 void rmqr_warn(rmqr_run *run, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Gives the item to the review callback. */
+void rmqr_ask(rmqr_run *run, rmqr_item *item);
+/* False if the review is not over after a short wait. */
+bool rmqr_await_answer(rmqr_run *run);
+
+/* True if every letter that was taken from the reader is acked or held. */
+static inline bool rmqr_run_is_settled(const rmqr_run *run) {
+    return !run->current && run->sender.unconfirmed == 0;
+}
 
 /* run.c: calls the event callback, so it is for the caller's thread. */
 void rmqr_report_warning(const rmqr_options *options, const char *text);
@@ -114,7 +134,8 @@ bool rmqr_canary_is_busy(const rmqr_run *run);
 
 /* act.c: what becomes of a letter. */
 
-/* Deals with the reader's next letter. False if there is none, or it must wait. */
+/* Deals with the current letter, or else the reader's next. False if there is none, or it must
+ * wait. */
 bool rmqr_act(rmqr_run *run);
 void rmqr_act_on_confirm(void *context, rmqr_publication *copy, rmqr_confirm confirm);
 

@@ -2,9 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/text.h"
 #include "message/wire.h"
-#include "topology/bindings.h"
 #include "topology/topology.h"
 
 #include <stdio.h>
@@ -40,6 +38,7 @@ static void hear_confirm(void *context, rmqr_publication *publication, rmqr_conf
 void rmqr_sender_init(rmqr_sender *sender, const rmqr_options *options, const char *purpose,
                       rmqr_confirm_callback on_confirm, void *context) {
     *sender = (rmqr_sender){.on_confirm = on_confirm, .context = context};
+    rmqr_sign(&sender->signature);
     init_amqp_pool(&sender->pool, POOL_PAGE);
     rmqr_link_init(&sender->link, options, purpose,
                    (rmqr_listener){hear_message, hear_notice, sender});
@@ -54,6 +53,7 @@ void rmqr_sender_destroy(rmqr_sender *sender) {
     rmqr_publisher_abandon(&sender->publisher);
     rmqr_link_destroy(&sender->link);
     rmqr_draft_release(&sender->draft);
+    rmqr_replacement_release(&sender->replacement);
     empty_amqp_pool(&sender->pool);
 }
 
@@ -85,7 +85,7 @@ rmqr_status rmqr_sender_open(rmqr_sender *sender, rmqr_error *error) {
     return *link->options->exchange ? check_exchange(link, error) : RMQR_OK;
 }
 
-static rmqr_known_queue *recall(rmqr_sender *sender, const char *queue) {
+rmqr_known_queue *rmqr_sender_recall(rmqr_sender *sender, const char *queue) {
     for (size_t i = 0; i < RMQR_KNOWN_QUEUES; i++)
         if (strcmp(sender->known[i].name, queue) == 0)
             return &sender->known[i];
@@ -96,7 +96,7 @@ static rmqr_known_queue *recall(rmqr_sender *sender, const char *queue) {
 }
 
 rmqr_status rmqr_sender_find(rmqr_sender *sender, const char *queue, rmqr_error *error) {
-    rmqr_known_queue *known = recall(sender, queue);
+    rmqr_known_queue *known = rmqr_sender_recall(sender, queue);
     if (!known->exists && rmqr_now_ms() >= known->ask_again_at_ms) {
         /* A queue that we may not ask about can still take a message. */
         rmqr_status status = rmqr_queue_look(&sender->link, queue, NULL, NULL);
@@ -108,85 +108,6 @@ rmqr_status rmqr_sender_find(rmqr_sender *sender, const char *queue, rmqr_error 
     return known->exists ? RMQR_OK
                          : rmqr_error_set(error, RMQR_E_NOT_FOUND,
                                           "there is no queue '%s' to send to", queue);
-}
-
-static rmqr_status ensure_return_route(rmqr_link *link, const char *queue, const char *exchange,
-                                       rmqr_error *error) {
-    rmqr_error cause;
-    rmqr_status status = RMQR_E_ACCESS;
-    if (link->options->declare)
-        status = rmqr_return_route_ensure(link, queue, &cause);
-    /* Whoever may not declare it can use the one that the workers have made. */
-    if (status == RMQR_E_ACCESS)
-        status = rmqr_exchange_declare(link, exchange, NULL, &cause);
-    if (!status)
-        return RMQR_OK;
-    return rmqr_error_set(error, status,
-                          "cannot keep routing keys without the fanout exchange '%s', bound to "
-                          "'%s': %s",
-                          exchange, queue, cause.text);
-}
-
-/*
- * A confirm says only that some queue took the copy. Without this binding that could be another
- * queue with the same key, or one behind an alternate exchange.
- */
-static rmqr_status ensure_bound(rmqr_sender *sender, const char *queue, rmqr_error *error) {
-    rmqr_link *link = &sender->link;
-    const char *exchange = link->options->exchange;
-    if (!*exchange || !link->options->declare)
-        return RMQR_OK;
-    rmqr_known_queue *known = recall(sender, queue);
-    if (known->bound)
-        return RMQR_OK;
-    amqp_queue_bind_t method = {.queue = amqp_cstring_bytes(queue),
-                                .exchange = amqp_cstring_bytes(exchange),
-                                .routing_key = amqp_cstring_bytes(queue)};
-    rmqr_error cause;
-    rmqr_status status =
-        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_BIND_METHOD, &method, NULL, &cause);
-    if (status == RMQR_E_NOT_FOUND || !rmqr_link_ok(link))
-        return rmqr_error_set(error, status, "cannot bind queue '%s' to exchange '%s': %s", queue,
-                              exchange, cause.text);
-    /* Whoever may only publish relies on the binding that the workers have made. */
-    if (status)
-        rmqr_error_set(&sender->warning, status,
-                       "cannot make sure that queue '%s' is bound to exchange '%s' by its name. If "
-                       "it is not, another queue may get its messages: %s",
-                       queue, exchange, cause.text);
-    known->bound = true;
-    return RMQR_OK;
-}
-
-rmqr_status rmqr_sender_address(rmqr_sender *sender, const rmqr_letter *letter, bool keep_key,
-                                char *names, rmqr_publication *publication, rmqr_error *error) {
-    *sender->warning.text = '\0';
-    publication->exchange = amqp_cstring_bytes(sender->link.options->exchange);
-    publication->routing_key = amqp_cstring_bytes(names);
-    size_t length = publication->routing_key.len;
-    bool key_known = letter->exchange.len > 0 || letter->routing_key.len > 0;
-    if (!keep_key || !key_known || letter->routing_key.len >= RMQR_NAME_SIZE)
-        return ensure_bound(sender, names, error);
-    char *exchange = names + length + 1;
-    memcpy(exchange, names, length);
-    memcpy(exchange + length, RMQR_RETURN_SUFFIX, sizeof RMQR_RETURN_SUFFIX);
-    publication->exchange = amqp_cstring_bytes(exchange);
-    publication->routing_key = letter->routing_key;
-    rmqr_known_queue *known = recall(sender, names);
-    rmqr_status status =
-        known->routed ? RMQR_OK : ensure_return_route(&sender->link, names, exchange, error);
-    known->routed = !status;
-    return status;
-}
-
-bool rmqr_sender_finds_keys_kept(rmqr_sender *sender, const char *queue) {
-    rmqr_known_queue *known = recall(sender, queue);
-    char exchange[RMQR_NAME_SIZE];
-    if (known->routed)
-        return false;
-    known->routed = true;
-    return snprintf(exchange, sizeof exchange, "%s" RMQR_RETURN_SUFFIX, queue) < RMQR_NAME_SIZE &&
-           !rmqr_exchange_declare(&sender->link, exchange, NULL, NULL);
 }
 
 bool rmqr_sender_is_full(const rmqr_sender *sender) {

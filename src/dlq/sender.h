@@ -5,7 +5,9 @@
 #include "amqp/publisher.h"
 #include "config/config.h"
 #include "dlq/letter.h"
+#include "dlq/signature.h"
 #include "message/draft.h"
+#include "topology/replacement.h"
 
 #include <string.h>
 
@@ -22,8 +24,9 @@ typedef struct {
 typedef struct {
     char name[RMQR_NAME_SIZE];
     bool exists;
-    bool bound;  /* its binding to the options' exchange has been seen to */
-    bool routed; /* its exchange for keep_routing_key has been seen to */
+    bool bound;                  /* its binding to the options' exchange has been seen to */
+    bool routed;                 /* its exchange for keep_routing_key has been seen to */
+    bool key_decided, keeps_key; /* unless the user has chosen */
     int64_t ask_again_at_ms;
 } rmqr_known_queue;
 
@@ -36,9 +39,14 @@ typedef struct {
     /* For the owner to set. */
     rmqr_names dropped; /* headers that a replay leaves out */
     const char *mark;   /* the value of RMQR_MARK_HEADER, or NULL */
+    const char *note;   /* why the replay is run; NULL or "" for none */
+    bool dry_run;       /* addressing creates nothing */
 
-    rmqr_error warning; /* of the last rmqr_sender_address, unless the text is empty */
+    rmqr_signature signature;
+    /* Of the last rmqr_sender_address, unless their text is empty. */
+    rmqr_error key_warning, binding_warning;
     rmqr_draft draft;
+    rmqr_replacement replacement;
     amqp_pool_t pool; /* for tables that the draft borrows */
     bool found_no_room;
     size_t unconfirmed, unconfirmed_bytes;
@@ -57,6 +65,9 @@ void rmqr_sender_destroy(rmqr_sender *sender);
 /* Connects, and checks the options' exchange. */
 rmqr_status rmqr_sender_open(rmqr_sender *sender, rmqr_error *error);
 
+/* What it knows of a queue. The entry may serve another after the next call. */
+rmqr_known_queue *rmqr_sender_recall(rmqr_sender *sender, const char *queue);
+
 /* RMQR_E_NOT_FOUND, or the link's failure. Answers are remembered. */
 rmqr_status rmqr_sender_find(rmqr_sender *sender, const char *queue, rmqr_error *error);
 
@@ -64,27 +75,23 @@ rmqr_status rmqr_sender_find(rmqr_sender *sender, const char *queue, rmqr_error 
 #define RMQR_ADDRESS_SIZE(queue) (2 * strlen(queue) + 1 + sizeof RMQR_RETURN_SUFFIX)
 
 /*
- * Fills in the way to a queue. `names` starts with its name, has RMQR_ADDRESS_SIZE bytes and must
- * outlive the publication. With `keep_key`, a letter that knows the producer's routing key gets it
- * again, through the queue's return exchange. This makes sure of the binding either way, and may
- * leave a `warning` for the owner to pass on.
+ * routes.c: fills in the way to a queue, and makes sure of the binding. `names` starts with its
+ * name, has RMQR_ADDRESS_SIZE bytes and must outlive the publication. A letter that knows the
+ * producer's routing key gets it again, through the queue's return exchange, if it must or if the
+ * queue needs it. This may leave warnings for the owner to pass on.
  */
-rmqr_status rmqr_sender_address(rmqr_sender *sender, const rmqr_letter *letter, bool keep_key,
+rmqr_status rmqr_sender_address(rmqr_sender *sender, const rmqr_letter *letter, bool must_keep_key,
                                 char *names, rmqr_publication *publication, rmqr_error *error);
-
-/* True, once for each queue, if its workers keep routing keys. */
-bool rmqr_sender_finds_keys_kept(rmqr_sender *sender, const char *queue);
 
 /*
  * drafts.c: drafts for the next send, which borrow their arguments: the replay of a letter to
  * `queue`; a retry as it would have come back by itself; and a letter unchanged.
  */
 rmqr_draft_result rmqr_sender_draft(rmqr_sender *sender, const rmqr_reading *reading,
-                                    const char *queue);
+                                    const char *queue, bool edited);
 rmqr_draft_result rmqr_sender_draft_retry(rmqr_sender *sender,
                                           const amqp_basic_properties_t *properties);
-rmqr_draft_result rmqr_sender_draft_twin(rmqr_sender *sender,
-                                         const amqp_basic_properties_t *properties);
+rmqr_draft_result rmqr_sender_draft_renewal(rmqr_sender *sender, const rmqr_content *content);
 
 /*
  * follow_ups.c: such a letter is sent to its own exchange and routing key. Drafting it fails with
@@ -92,7 +99,7 @@ rmqr_draft_result rmqr_sender_draft_twin(rmqr_sender *sender,
  */
 bool rmqr_is_follow_up(const rmqr_letter *letter);
 rmqr_status rmqr_sender_draft_follow_up(rmqr_sender *sender, const rmqr_reading *reading,
-                                        rmqr_error *error);
+                                        bool edited, rmqr_error *error);
 
 /* True while an alarm is on, or too much is unconfirmed. */
 bool rmqr_sender_is_full(const rmqr_sender *sender);

@@ -23,7 +23,9 @@ static void append(amqp_table_t *table, amqp_table_entry_t entry) {
 static bool has_id(const rmqr_headers *ours, const amqp_table_t *headers) {
     amqp_bytes_t id = amqp_empty_bytes;
     rmqr_field_text(&ours->values[RMQR_H_ID], &id);
-    return id.len > 0 || rmqr_table_find(headers, RMQR_RENEWED_ID_HEADER);
+    /* After the broker has dead-lettered it, x-failure-id may be an earlier service's. */
+    return (id.len > 0 && !rmqr_table_find(headers, "x-death")) ||
+           rmqr_table_find(headers, RMQR_RENEWED_ID_HEADER);
 }
 
 bool rmqr_replacement_draft(rmqr_replacement *replacement, const rmqr_content *original) {

@@ -72,16 +72,13 @@ static void the_runbooks_recipes_delete_only_what_they_have_saved(void **state) 
     test_desk *desk = *state;
     desk_bury(desk, "old", "poison", "unknown currency");
     bury_order(desk, "a", "{\"currency\": \"EURO\"}");
-    follow_runbook(desk, "Mend a payload", 5, "jq: error");
-    assert_int_equal(client_depth(desk->client, desk->queue.text), 0);
-    follow_runbook(desk, "Purge", 0, "Deleted 1 of 2");
-    follow_runbook(desk, "Purge", 0, "has no ids");
-    desk_expect_ids(desk, "a ");
+    follow_runbook(desk, "Mend a payload", 1, "1 stuck");
+    follow_runbook(desk, "Purge", 0, "Deleted 1 of 1");
+    desk_script(desk, "jq -r .id deleted.jsonl", 0, "old\n");
+    desk_expect_depth(desk, desk->dlq.text, 0);
 
-    follow_runbook(desk, "Mend a payload", 0, "Deleted 1 of 1");
     received *mended = client_get(desk->client, desk->queue.text, PATIENCE_MS);
-    assert_true(bytes_are(mended->body, "{\"currency\":\"EUR\"}"));
-    assert_int_equal(table_bytes(mended->headers, "x-failure-id").len, 16);
+    assert_true(bytes_are(mended->body, "{\"currency\":\"EUR\"}\n"));
     received_free(mended);
 }
 

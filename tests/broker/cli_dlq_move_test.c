@@ -104,6 +104,39 @@ static void purge_deletes_only_the_ids_in_a_file(void **state) {
     desk_expect_ids(desk, "b a ");
 }
 
+static void a_listed_id_does_not_spend_another_ids_turn(void **state) {
+    test_desk *desk = *state;
+    static const char *const ids[] = {"a", "a", "b"};
+    for (size_t i = 0; i < sizeof ids / sizeof *ids; i++)
+        desk_bury(desk, ids[i], "poison", "bad");
+    desk_script(desk, "printf 'a\\nb\\n' >ids; " PURGE, 0, "Deleted 2 of 3");
+    desk_expect_ids(desk, "a ");
+}
+
+#define FIRST "0123456789abcdef"
+#define SECOND "fedcba9876543210"
+
+static void ids_are_taken_as_people_paste_them(void **state) {
+    test_desk *desk = *state;
+    static const char *const ids[] = {FIRST, "3", SECOND, "order 7"};
+    for (size_t i = 0; i < sizeof ids / sizeof *ids; i++)
+        desk_bury(desk, ids[i], "poison", "bad");
+    static const char *const files[] = {
+        "printf '  " FIRST " \\r\\xc2\\xa0" SECOND "\\t\\r'",
+        "printf 'Letters\\n\\nretries;id\\n3;" FIRST "\\n3;\"" SECOND "\"\\n;;\\n'",
+        "printf '=\"" FIRST "\"\\n\\x27" SECOND "\\n'",
+        "echo '[\"" FIRST "\", \"" SECOND "\"]'",
+        "printf '10:02 dead_lettered id=" FIRST " attempt=3\\n{\"id\":\"" SECOND "\"}\\n'",
+        "printf '" FIRST "\\r\\n" SECOND "\\r\\n' | iconv -t UTF-16",
+        "printf '\"order 7\",\\n" FIRST ",\\n'",
+        "rmqretry list $DLQ --id " FIRST " --id " SECOND};
+    for (size_t i = 0; i < sizeof files / sizeof *files; i++)
+        desk_script(desk, format_name("%s >ids; " PURGE " --dry-run", files[i]).text, 0,
+                    "Would delete 2 of 4");
+    desk_script(desk, "printf '3\\n1.2E+15\\ngone\\n' >ids; " PURGE " 2>&1 | grep -o \"id '.*\"", 0,
+                "id '1.2E+15'\nid 'gone'\n");
+}
+
 /* Comparing each letter with each id would take minutes. */
 static void purge_takes_many_ids(void **state) {
     test_desk *desk = *state;
@@ -150,13 +183,29 @@ static void purge_deletes_only_what_it_asked_about(void **state) {
     test_child *purge = purge_until_it_asks(desk);
     desk_expect_output(ARGS("replay", desk->dlq.text, "--id", "a"), 0, "Replayed 1");
     desk_bury(desk, "d", "poison", "bad");
-    answer(desk, purge, "y\n", 1, "changed since the question");
-    desk_expect_ids(desk, "b c d ");
+    answer(desk, purge, "y\n", 1, "1 of the letters in the question had left");
+    desk_expect_ids(desk, "b d ");
 
     purge = purge_until_it_asks(desk);
     desk_bury(desk, "e", "poison", "bad");
     answer(desk, purge, "Yes\n", 0, "");
     desk_expect_ids(desk, "b e ");
+}
+
+static void purge_spares_a_newcomer_that_takes_the_place_of_a_letter_being_peeked_at(void **state) {
+    test_desk *desk = *state;
+    desk_bury(desk, "a", "poison", "bad");
+    desk_bury(desk, "twin", "poison", "bad");
+    test_child *purge = purge_until_it_asks(desk);
+    desk_bury(desk, "twin", "poison", "bad");
+    desk_bury(desk, "new", "poison", "bad");
+    amqp_connection_state_t peeker = plain_connect(NULL);
+    check_reply(amqp_basic_get(peeker, CLIENT_CHANNEL, amqp_cstring_bytes(desk->dlq.text), false),
+                "peek");
+    answer(desk, purge, "y\n", 1, "another client held them");
+    amqp_destroy_connection(peeker);
+    desk_expect_depth(desk, desk->dlq.text, 3);
+    desk_expect_ids(desk, "a twin new ");
 }
 
 int main(void) {
@@ -166,9 +215,12 @@ int main(void) {
         ON_EACH_DLQ(ctrl_c_ends_a_replay_with_a_true_count_and_no_duplicate),
         AT_DESK(without_a_terminal_purge_needs_yes, QUEUE_CLASSIC),
         ON_EACH_DLQ(purge_deletes_only_the_ids_in_a_file),
+        DESK_TEST(a_listed_id_does_not_spend_another_ids_turn),
+        DESK_TEST(ids_are_taken_as_people_paste_them),
         AT_DESK(purge_takes_many_ids, QUEUE_CLASSIC),
         AT_DESK(purge_counts_the_letters_that_it_skips, QUEUE_QUORUM),
         ON_EACH_DLQ(purge_deletes_only_what_it_asked_about),
+        DESK_TEST(purge_spares_a_newcomer_that_takes_the_place_of_a_letter_being_peeked_at),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -47,12 +47,17 @@ static void swallow_acks(dlq_rig *rig, const rmqr_letter *letter) {
     }
 }
 
-static void replay_and_lose_acks(dlq_rig *rig) {
-    int connections = 0;
+static void read_by_proxy(dlq_rig *rig) {
+    static int connections;
+    connections = 0;
     proxy = proxy_start(broker_node_port(1));
     rmqr_options_free(rig->scene->options);
     rig->scene->options = rmqr_options_new(NULL, rig->queue);
     rmqr_options_set_connect_hook(rig->scene->options, connect_readers_by_proxy, &connections);
+}
+
+static void replay_and_lose_acks(dlq_rig *rig) {
+    read_by_proxy(rig);
     rmqr_scan_set_rate(dlq_scan(rig), 3);
     rig->on_letter = swallow_acks;
     rmqr_status status = rmqr_scan_replay(rig->scan, &rig->error);
@@ -60,7 +65,10 @@ static void replay_and_lose_acks(dlq_rig *rig) {
     int left = (int)client_depth(rig->client, rig->dlq);
     assert_true(left > 0);
     dlq_check_refused(rig, status, RMQR_E_CONNECTION, format_name("up to %d of", left).text);
-    dlq_check(rig, RMQR_OK, CUT_LETTERS, 0, 0);
+    const rmqr_scan_totals *totals = rmqr_scan_get_totals(rig->scan);
+    assert_int_equal(rig->count, CUT_LETTERS);
+    assert_int_equal(totals->unknown, left);
+    assert_int_equal(totals->done, CUT_LETTERS - left);
 }
 
 static void a_letter_whose_ack_is_lost_is_replayed_once_and_reported(void **state) {
@@ -80,10 +88,40 @@ static void a_lost_ack_costs_no_identical_letter_its_replay(void **state) {
     assert_int_equal(client_depth(rig->client, rig->queue), CUT_LETTERS);
 }
 
+enum { MANY = 900, CUT_AT = 600 };
+
+static void cut_for_good(const rmqr_letter *letter, rmqr_review *review, void *reviews) {
+    (void)letter;
+    (void)review;
+    if (++*(int *)reviews == CUT_AT) {
+        proxy_refuse(proxy);
+        proxy_cut(proxy);
+    }
+}
+
+static void a_failed_run_counts_only_what_the_broker_confirmed(void **state) {
+    dlq_rig *rig = *state;
+    dlq_fill(rig, rig->queue, 0, MANY, 0);
+    read_by_proxy(rig);
+    rmqr_options_set_network_timeout_ms(rig->scene->options, 4000);
+    int reviews = 0;
+    rmqr_scan_set_review_callback(dlq_scan(rig), cut_for_good, &reviews);
+    assert_int_not_equal(rmqr_scan_replay(rig->scan, &rig->error), RMQR_OK);
+    proxy_free(proxy);
+    WAIT_UNTIL(client_consumers(rig->client, rig->dlq) == 0 &&
+                   client_depth(rig->client, rig->dlq) > MANY - CUT_AT,
+               PATIENCE_MS);
+    const rmqr_scan_totals *totals = rmqr_scan_get_totals(rig->scan);
+    assert_in_range(totals->done, 1, MANY - client_depth(rig->client, rig->dlq));
+    assert_true(totals->unknown > 0);
+    assert_int_equal(totals->done + totals->unknown, client_depth(rig->client, rig->queue));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         EACH_DLQ(a_letter_whose_ack_is_lost_is_replayed_once_and_reported),
         EACH_DLQ(a_lost_ack_costs_no_identical_letter_its_replay),
+        EACH_DLQ(a_failed_run_counts_only_what_the_broker_confirmed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

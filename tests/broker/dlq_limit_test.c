@@ -90,6 +90,20 @@ static void a_renewed_letter_reads_the_same(void **state) {
     child_free(first);
 }
 
+static void an_id_outlives_a_renewal_that_changes_the_headers(void **state) {
+    test_desk *desk = *state;
+    api_set_policy(desk->vhost.text, "limit", ".*", 0, LIMIT_OF_3);
+    fill_our_dlq(desk, 0);
+    amqp_basic_properties_t signed_by_guest = {._flags = AMQP_BASIC_USER_ID_FLAG,
+                                               .user_id = amqp_cstring_bytes("guest")};
+    client_publish(desk->client, "", DLQ, &signed_by_guest, amqp_cstring_bytes("order"));
+    json_t *first = json_loads(desk_run(desk, ARGS("list", DLQ, "--json"), 0), 0, NULL);
+    const char *id = json_string_value(json_object_get(first, "id"));
+    read_often(desk, 6, "delivery limit of 3");
+    assert_contains(desk_run(desk, ARGS("show", DLQ, id), 0), "x-original-user-id");
+    json_decref(first);
+}
+
 static void a_limit_is_found_when_the_letters_come_near_it(void **state) {
     test_desk *desk = *state;
     api_set_policy(desk->vhost.text, "limit", ".*", 0, "{\"delivery-limit\": 9}");
@@ -194,6 +208,7 @@ int main(void) {
         cmocka_unit_test(letters_outlive_the_limit_of_any_pattern_that_is_not_the_whole_name),
         DESK_TEST_IN_VHOST(every_way_of_leaving_a_letter_renews_it),
         DESK_TEST_IN_VHOST(a_renewed_letter_reads_the_same),
+        DESK_TEST_IN_VHOST(an_id_outlives_a_renewal_that_changes_the_headers),
         DESK_TEST_IN_VHOST(a_limit_is_found_when_the_letters_come_near_it),
         DESK_TEST_IN_VHOST(letters_that_are_past_a_new_limit_survive),
         DESK_TEST_IN_VHOST(a_limit_too_low_to_read_is_refused_until_the_advice_is_taken),

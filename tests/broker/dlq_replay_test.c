@@ -87,7 +87,8 @@ static void a_silent_broker_ends_the_replay_and_loses_nothing(void **state) {
     rmqr_scan_set_rate(dlq_scan(rig), 500);
     rig->on_letter = silence_the_broker;
     assert_int_not_equal(replay(rig), RMQR_OK);
-    assert_in_range(rmqr_scan_get_totals(rig->scan)->done, 1, 2999);
+    const rmqr_scan_totals *totals = rmqr_scan_get_totals(rig->scan);
+    assert_in_range(totals->done + totals->unknown, 1, 2999);
     proxy_free(proxy);
     check_none_is_lost(rig, 3000);
 }
@@ -170,6 +171,28 @@ static void letters_that_cannot_go_stay_and_say_why(void **state) {
     client_delete(rig->client, full.text);
 }
 
+static void a_letter_goes_to_the_last_service_and_not_to_an_earlier_one(void **state) {
+    dlq_rig *rig = *state;
+    test_name intake = unique_name("intake");
+    test_name billing = unique_name("billing");
+    client_declare(rig->client, intake.text, QUEUE_CLASSIC,
+                   TABLE(entry_int("x-max-length", 0), entry_text("x-dead-letter-exchange", ""),
+                         entry_text("x-dead-letter-routing-key", rig->queue)));
+    client_declare(rig->client, billing.text, QUEUE_CLASSIC,
+                   TABLE(entry_int("x-message-ttl", 0), entry_text("x-dead-letter-exchange", ""),
+                         entry_text("x-dead-letter-routing-key", rig->dlq)));
+    client_send(rig->client, intake.text, "0", amqp_empty_table);
+    received *forwarded = client_get(rig->client, rig->queue, PATIENCE_MS);
+    client_send(rig->client, billing.text, "0", forwarded->headers);
+    received_free(forwarded);
+    WAIT_UNTIL(client_depth(rig->client, rig->dlq) == 1, PATIENCE_MS);
+    rmqr_scan_match_class(rig->scan, "expired");
+    dlq_check(rig, replay(rig), 1, 0, 0);
+    assert_string_equal(rig->reports[0].target.text, billing.text);
+    client_delete(rig->client, intake.text);
+    client_delete(rig->client, billing.text);
+}
+
 static void a_named_exchange_carries_the_replay(void **state) {
     dlq_rig *rig = *state;
     test_name exchange = unique_name("direct");
@@ -224,6 +247,7 @@ int main(int argc, char **argv) {
         EACH_DLQ(a_stop_leaves_each_letter_in_one_place),
         EACH_DLQ(letters_return_to_their_own_queue_and_not_to_the_fanout),
         EACH_DLQ(letters_that_cannot_go_stay_and_say_why),
+        ONE_DLQ(a_letter_goes_to_the_last_service_and_not_to_an_earlier_one, QUEUE_CLASSIC),
         ONE_DLQ(a_named_exchange_carries_the_replay, QUEUE_CLASSIC),
         EACH_DLQ(deleting_takes_only_the_matches_and_must_be_confirmed),
     };

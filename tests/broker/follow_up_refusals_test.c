@@ -74,7 +74,7 @@ static void an_unroutable_follow_up_is_a_dead_letter_that_a_replay_sends_on(void
     assert_string_equal(sent->body.bytes, "0");
     assert_true(bytes_are(sent->properties.message_id, "0"));
     assert_string_equal(received_text(sent, "note"), "kept");
-    assert_int_equal(sent->headers.num_entries, 1);
+    assert_int_equal(sent->headers.num_entries, 3); /* with who replayed it, and when */
     received_free(sent);
     assert_int_equal(scene_depth(scene), 0);
     assert_int_equal(client_depth(scene->client, scene->dlq.text), 0);

@@ -83,8 +83,9 @@ static void an_incident_ends_with_every_order_handled_once(void **state) {
     desk_script(desk, "rm down", 0, "");
     follow(desk, "Retry now", ARGS("Would send back 3 of 3", "Sent back 3 of 3"));
     follow(desk, "Replay", ARGS("Would replay 12 of 15", "Replayed 12 of 15 letters."));
-    follow(desk, "Mend a payload", ARGS("Published 2 of 2", "Deleted 2 of 3"));
-    follow(desk, "Purge", ARGS("Deleted 1 of 1"));
+    follow(desk, "Mend a payload", ARGS("Would replay 2 of 3", "Replayed 2 of 3"));
+    follow(desk, "Purge", ARGS(""));
+    desk_script(desk, "jq -r .failed_at deleted.jsonl", 0, "2020-01-02");
     follow(desk, "Close the incident", ARGS("orders.dlq"));
     follow(desk, "Remove old retry queues", ARGS("orders.retry.10"));
     assert_int_equal(client_depth(client, "orders.retry.10"), -1);

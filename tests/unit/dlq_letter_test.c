@@ -70,6 +70,17 @@ static void the_source_is_where_it_failed_and_not_a_delay_queue(void **state) {
                  "unknown");
 }
 
+static void an_earlier_services_death_is_not_the_source(void **state) {
+    (void)state;
+    check_source(TABLE(DEATHS(DEATH("billing", "expired"), DEATH("intake", "rejected"))), "billing",
+                 "expired");
+    amqp_table_entry_t ours = entry_text("x-failure-id", "id");
+    amqp_table_entry_t in_intake = entry_text("x-original-queue", "intake");
+    check_source(TABLE(ours, in_intake, DEATHS(DEATH("billing", "expired"))), "billing", "expired");
+    check_source(TABLE(ours, in_intake, DEATHS(DEATH("later.5000", "expired"))), "intake",
+                 "unknown");
+}
+
 static void a_mended_queue_name_is_not_replayed_to(void **state) {
     (void)state;
     assert_true(read_letter(TABLE(entry_text("x-original-queue", "é")))->queue_is_exact);
@@ -187,6 +198,7 @@ static size_t acks_doubted(uint64_t found, uint64_t due, bool redelivered) {
     assert_true(rmqr_ledger_add(&ledger, 7, RMQR_LEDGER_KEPT));
     assert_true(rmqr_ledger_add(&ledger, 7, RMQR_LEDGER_ACKED));
     rmqr_ledger_rewind(&ledger);
+    ledger.doubts = 2;
     rmqr_ledger_audit(&ledger, found, due);
     assert_int_equal(rmqr_ledger_meet(&ledger, 7, true), RMQR_LEDGER_KEPT);
     size_t doubted = 0;
@@ -252,6 +264,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_hand_written_letter_is_read),
         cmocka_unit_test(the_source_is_where_it_failed_and_not_a_delay_queue),
+        cmocka_unit_test(an_earlier_services_death_is_not_the_source),
         cmocka_unit_test(a_mended_queue_name_is_not_replayed_to),
         cmocka_unit_test(times_are_read_in_any_zone),
         cmocka_unit_test(a_content_id_ignores_what_a_look_changes),

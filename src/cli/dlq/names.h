@@ -19,11 +19,14 @@ typedef struct {
 
 void dlq_names_add(dlq_names *names, const char *text);
 
-/* Adds each line of a file that is not empty. Prints what went wrong, and returns the exit code. */
-int dlq_names_read(dlq_names *names, const char *path);
+/* Makes equal names neighbours. */
+void dlq_names_sort(dlq_names *names);
 
 /* Marks each name that is equal to `text`. It may reorder the list. */
 void dlq_names_meet(dlq_names *names, const char *text);
+
+/* Marks one more such name. False if none is left. */
+bool dlq_names_meet_one(dlq_names *names, const char *text);
 
 void dlq_names_release(dlq_names *names);
 

@@ -1,4 +1,5 @@
 /* rmqretry purge. */
+#include "cli/dlq/identities.h"
 #include "cli/dlq/print.h"
 #include "cli/output/output.h"
 
@@ -13,27 +14,49 @@ static const cli_flag_group purge_flags = {
                         "do not ask; needed without a terminal, or with --force", .option = NULL},
                        {"dry-run", CLI_SWITCH, NULL,
                         "summarise what would be deleted, and delete nothing", .option = NULL},
+                       {"json", CLI_SWITCH, NULL,
+                        "print each letter in the format of export, just before it is deleted; the "
+                        "rest goes to stderr",
+                        .option = NULL},
                        DLQ_IDS_FROM_FLAG,
                        {0}}};
 
-/* Which letters a look found, in constant memory. */
 typedef struct {
-    uint64_t fingerprint;
+    const cli_args *args;
+    dlq_names *listed; /* NULL without --ids-from */
+    dlq_identities shown;
     dlq_groups groups;
-} selection;
+} purging;
 
-static bool select_letter(const rmqr_letter *letter, void *context) {
-    selection *found = context;
-    /* FNV-1a. With the time, a letter that was replayed and died again counts as another. */
-    uint64_t hash = UINT64_C(0xcbf29ce484222325) ^ (uint64_t)letter->failed_at_ms;
-    for (const char *c = letter->id; *c; c++)
-        hash = (hash ^ (unsigned char)*c) * UINT64_C(0x100000001b3);
-    found->fingerprint += hash ^ hash >> 32;
-    return dlq_count_letter(letter, &found->groups);
+static bool show_letter(const rmqr_letter *letter, void *context) {
+    purging *purge = context;
+    if (!cli_has(purge->args, "dry-run"))
+        dlq_identities_add(&purge->shown, letter);
+    else if (cli_has(purge->args, "json"))
+        cli_print_json(stdout, dlq_letter_record(letter));
+    return dlq_count_letter(letter, &purge->groups) && cli_stdout_ok();
+}
+
+/* With --json, stdout has the letters and nothing else. */
+static FILE *stream_for_people(const cli_args *args) {
+    return cli_has(args, "json") ? stderr : stdout;
+}
+
+static void print_groups(purging *purge) {
+    enum { TABLE_ROWS = 15 };
+    /* A table prints on stdout. */
+    fflush(stdout);
+    int saved = dup(STDOUT_FILENO);
+    if (saved < 0)
+        return;
+    dup2(fileno(stream_for_people(purge->args)), STDOUT_FILENO);
+    dlq_print_groups(&purge->groups, TABLE_ROWS);
+    fflush(stdout);
+    dup2(saved, STDOUT_FILENO);
+    close(saved);
 }
 
 static bool user_agrees(const char *dlq, rmqr_scan_totals totals) {
-    fflush(stdout);
     fprintf(stderr, "\nDelete %" PRIu64 " of the %" PRIu64 " letter%s in '", totals.done,
             totals.depth, dlq_plural(totals.depth));
     cli_print_safe(stderr, amqp_cstring_bytes(dlq));
@@ -45,91 +68,100 @@ static bool user_agrees(const char *dlq, rmqr_scan_totals totals) {
     return false;
 }
 
-/* A `limit` of 0 leaves it to the flags. */
-static int delete_letters(const cli_args *args, dlq_names *listed, uint64_t limit,
-                          int64_t aged_ms) {
+/* The record is written first, so that no letter is lost with it if this process is killed. */
+static void review_letter(const rmqr_letter *letter, rmqr_review *review, void *context) {
+    purging *purge = context;
+    review->pass_over = purge->shown.count > 0 && !dlq_identities_take(&purge->shown, letter);
+    if (review->pass_over || letter->outcome != RMQR_LETTER_DELETED ||
+        !cli_has(purge->args, "json"))
+        return;
+    cli_print_json(stdout, dlq_letter_record(letter));
+    if (fflush(stdout) != 0 || !cli_stdout_ok())
+        review->objection = "its record could not be written";
+}
+
+static bool is_not_stuck(const rmqr_letter *letter, void *unused) {
+    (void)unused;
+    return letter->outcome != RMQR_LETTER_STUCK;
+}
+
+static void print_totals(FILE *stream, rmqr_scan_totals totals) {
+    fprintf(stream, "Deleted %" PRIu64 " of %" PRIu64 " letter%s", totals.done, totals.depth,
+            dlq_plural(totals.depth));
+    if (totals.unknown)
+        fprintf(stream, "; %" PRIu64 " unknown (perhaps deleted too)", totals.unknown);
+    if (totals.skipped)
+        fprintf(stream, "; %" PRIu64 " skipped (newer than this run)", totals.skipped);
+    fputs(".\n", stream);
+}
+
+/* After a question, only the letters that it showed. Nothing was held while it waited. */
+static int delete_letters(purging *purge) {
+    const cli_args *args = purge->args;
+    uint64_t shown = purge->shown.count;
     dlq_scan scan = {.args = args,
+                     .on_letter = is_not_stuck,
+                     .on_review = shown > 0 || cli_has(args, "json") ? review_letter : NULL,
+                     .context = purge,
                      .progress = "Deleted",
                      .removes = true,
-                     .limit = limit,
-                     .listed = listed,
-                     .aged_ms = aged_ms};
+                     .limit = shown,
+                     .listed = purge->listed,
+                     .any_age = shown > 0};
     int exit_code = dlq_scan_prepare(&scan);
     if (exit_code == CLI_OK)
         exit_code = dlq_scan_run(&scan, DLQ_DELETE);
-    if (!scan.started)
-        return exit_code;
-    printf("Deleted %" PRIu64 " of %" PRIu64 " letter%s", scan.totals.done, scan.totals.depth,
-           dlq_plural(scan.totals.depth));
-    if (scan.totals.skipped)
-        printf("; %" PRIu64 " skipped (newer than this run)", scan.totals.skipped);
-    puts(".");
+    if (scan.started)
+        print_totals(stream_for_people(args), scan.totals);
+    if (scan.totals.stuck > 0)
+        return cli_fail("stopped, because stdout cannot be written; the other letters stay");
+    if (exit_code == CLI_OK && scan.totals.done < shown)
+        return cli_fail("%" PRIu64 " of the letters in the question had left '%s', or another "
+                        "client held them: run purge again to see what is left",
+                        shown - scan.totals.done, args->operands[0]);
     return exit_code;
 }
 
-/*
- * Nothing is held while the question waits. New letters line up behind the ones that it named, so
- * a limit spares them, provided that none of those has left meanwhile.
- */
-static int delete_if_unchanged(const cli_args *args, dlq_names *listed, uint64_t count,
-                               uint64_t fingerprint, int64_t asked_at_ms) {
-    selection now = {0};
+static int ask_and_delete(purging *purge) {
+    const cli_args *args = purge->args;
     dlq_scan scan = {.args = args,
-                     .on_letter = select_letter,
-                     .context = &now,
-                     .progress = "Checked",
+                     .on_letter = show_letter,
+                     .context = purge,
+                     .progress = "Counted",
                      .removes = true,
-                     .limit = count,
-                     .listed = listed,
-                     .aged_ms = dlq_unix_ms() - asked_at_ms};
+                     .listed = purge->listed};
     int exit_code = dlq_scan_look(&scan);
-    dlq_groups_keep(&now.groups, 0);
-    if (exit_code != CLI_OK)
+    if (exit_code != CLI_OK || scan.totals.stopped)
         return exit_code;
-    if (now.fingerprint != fingerprint)
-        return cli_fail("the letters in '%s' have changed since the question; nothing was "
-                        "deleted: run purge again",
-                        args->operands[0]);
-    return delete_letters(args, listed, count, dlq_unix_ms() - asked_at_ms);
+    print_groups(purge);
+    dlq_note_if_none(&scan);
+    if (scan.totals.done == 0)
+        return CLI_OK;
+    if (cli_has(args, "dry-run")) {
+        fprintf(stream_for_people(args), "\nWould delete %" PRIu64 " of %" PRIu64 " letter%s.\n",
+                scan.totals.done, scan.totals.depth, dlq_plural(scan.totals.depth));
+        return CLI_OK;
+    }
+    if (!user_agrees(args->operands[0], scan.totals))
+        return cli_fail("nothing was deleted");
+    return delete_letters(purge);
 }
 
-/* `listed` is NULL without --ids-from. */
 static int purge_letters(const cli_args *args, dlq_names *listed) {
-    enum { TABLE_ROWS = 15 };
+    purging purge = {.args = args, .listed = listed};
     bool dry_run = cli_has(args, "dry-run");
     if (!dry_run && cli_has(args, "yes"))
-        return delete_letters(args, listed, 0, 0);
+        return delete_letters(&purge);
     if (!dry_run && cli_has(args, "force"))
         return cli_usage_error(args, "asking takes further reads, which count towards a delivery "
                                      "limit: with --force, add --yes");
     if (!dry_run && !(isatty(STDIN_FILENO) && isatty(STDERR_FILENO)))
         return cli_usage_error(args, "purge deletes for good, and there is no terminal to ask on: "
                                      "add --yes, or --dry-run to see what it would delete");
-
-    int64_t asked_at_ms = dlq_unix_ms();
-    selection found = {0};
-    dlq_scan scan = {.args = args,
-                     .on_letter = select_letter,
-                     .context = &found,
-                     .progress = "Counted",
-                     .removes = true,
-                     .listed = listed};
-    int exit_code = dlq_scan_look(&scan);
-    if (exit_code == CLI_OK) {
-        dlq_print_groups(&found.groups, TABLE_ROWS);
-        dlq_note_if_none(&scan);
-    }
-    dlq_groups_keep(&found.groups, 0);
-    if (exit_code != CLI_OK || scan.totals.done == 0)
-        return exit_code;
-    if (dry_run) {
-        printf("\nWould delete %" PRIu64 " of %" PRIu64 " letter%s.\n", scan.totals.done,
-               scan.totals.depth, dlq_plural(scan.totals.depth));
-        return CLI_OK;
-    }
-    if (!user_agrees(args->operands[0], scan.totals))
-        return cli_fail("nothing was deleted");
-    return delete_if_unchanged(args, listed, scan.totals.done, found.fingerprint, asked_at_ms);
+    int exit_code = ask_and_delete(&purge);
+    dlq_groups_keep(&purge.groups, 0);
+    dlq_identities_release(&purge.shown);
+    return exit_code;
 }
 
 static int purge(const cli_args *args) { return dlq_with_listed_ids(args, purge_letters); }
@@ -138,12 +170,13 @@ const cli_command cli_purge = {
     .name = "purge",
     .operands = "DLQ",
     .summary = "delete dead letters for good",
-    .description = "Summarises the matching letters, asks, and deletes them for good. Letters that "
-                   "arrive while it asks are left. If any of those that it asked about has gone "
-                   "by the answer, it deletes nothing. To keep a copy, export first and purge with "
-                   "--ids-from.",
+    .description =
+        "Summarises the matching letters, asks, and deletes them for good. It deletes only the "
+        "letters that it summarised, and exits 1 if it no longer finds one of them.\n\n"
+        "To keep a copy, add --json and send stdout to a file, which import can read. If the "
+        "command fails or is killed, the last letters in the file may still be in the DLQ.",
     .example = "rmqretry purge orders.dlq --class poison\n"
-               "jq -r .id old.jsonl >old.ids && rmqretry purge orders.dlq --ids-from old.ids --yes",
+               "rmqretry purge orders.dlq --older-than 30d --yes --json >>deleted.jsonl",
     .groups = {&purge_flags, &dlq_filter_flags, &cli_api_flags},
     .run = purge,
 };

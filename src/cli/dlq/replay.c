@@ -24,6 +24,12 @@ static const cli_flag_group replay_flags = {
          "how long to wait after those, and again at the end; make it longer than the retries last "
          "(default 1m)",
          1, 24.0 * 86400000, NULL},
+        {"edit", CLI_TEXT, "COMMAND",
+         "replay what this shell command prints when it is given the body on stdin; gzip and "
+         "deflate bodies are unpacked for it, and packed again",
+         .option = NULL},
+        {"note", CLI_TEXT, "TEXT",
+         "why you replay; the messages record it, with who you are and when", .option = NULL},
         {"drop-header", CLI_TEXTS, "NAME", "leave out this header (may be repeated)",
          .option = NULL},
         DLQ_IDS_FROM_FLAG,
@@ -34,6 +40,8 @@ static const cli_flag_group replay_flags = {
 static void configure(rmqr_scan *scan, const cli_args *args) {
     if (cli_has(args, "to"))
         rmqr_scan_set_target(scan, cli_text(args, "to"));
+    if (cli_has(args, "note"))
+        rmqr_scan_set_note(scan, cli_text(args, "note"));
     if (cli_has(args, "max-replays"))
         rmqr_scan_set_max_replays(scan, (int)cli_integer(args, "max-replays", 0));
     if (cli_has(args, "canary"))
@@ -70,12 +78,17 @@ const cli_command cli_replay = {
         "is a failure too, and so is a letter that comes back under --canary. Add --rate to that, "
         "or all may be sent before one can fail. A canary needs a running worker, and proves "
         "nothing while that worker's breaker is open.\n\n"
+        "With --edit, a letter is stuck if the command fails, prints nothing or takes over 10 "
+        "seconds. --dry-run runs the command too, and shows the first 50 bodies before and "
+        "after.\n\n"
         "The dead letters of Spring AMQP, MassTransit, NServiceBus, Rascal and Celery lose the "
         "headers that would spend their new budget. A letter that names no queue goes to 'orders' "
         "if the DLQ is 'orders.dlq' or 'orders_error' and that queue exists.",
     .example =
         "rmqretry replay orders.dlq --reason timeout --dry-run\n"
-        "rmqretry replay orders.dlq --class exhausted --rate 100 --canary 10 --canary-wait 2m",
+        "rmqretry replay orders.dlq --class exhausted --rate 100 --canary 10 --canary-wait 2m\n"
+        "rmqretry replay orders.dlq --reason currency --edit \"sed s/EURO/EUR/\" --note 'ticket "
+        "42'",
     .groups = {&replay_flags, &dlq_filter_flags, &cli_api_flags},
     .run = replay,
 };

@@ -126,10 +126,16 @@ static void on_letter(const rmqr_letter *letter, void *context) {
     dlq_scan *scan = context;
     dlq_names_meet(&scan->ids, letter->id);
     dlq_names_meet(&scan->classes, letter->failure_class);
-    if (scan->listed)
-        dlq_names_meet(scan->listed, letter->id);
     if (scan->on_letter && !scan->on_letter(letter, scan->context))
         rmqr_scan_stop(scan->scan);
+}
+
+/* An identical letter that came after the list was made has the same id, and is behind. */
+static void on_review(const rmqr_letter *letter, rmqr_review *review, void *context) {
+    dlq_scan *scan = context;
+    review->pass_over = scan->listed && !dlq_names_meet_one(scan->listed, letter->id);
+    if (scan->on_review && !review->pass_over)
+        scan->on_review(letter, review, scan->context);
 }
 
 static void on_progress(const rmqr_scan_totals *totals, void *context) {
@@ -178,11 +184,9 @@ static int match_times(const dlq_scan *scan) {
     if (cli_has(args, "until"))
         rmqr_scan_match_until_ms(scan->scan, times_ms[1]);
     if (cli_has(args, "older-than"))
-        rmqr_scan_match_older_than_ms(scan->scan,
-                                      cli_integer(args, "older-than", 0) + scan->aged_ms);
-    if (cli_has(args, "newer-than"))
-        rmqr_scan_match_newer_than_ms(scan->scan,
-                                      cli_integer(args, "newer-than", 0) + scan->aged_ms);
+        rmqr_scan_match_older_than_ms(scan->scan, cli_integer(args, "older-than", 0));
+    if (cli_has(args, "newer-than") && !scan->any_age)
+        rmqr_scan_match_newer_than_ms(scan->scan, cli_integer(args, "newer-than", 0));
     return CLI_OK;
 }
 
@@ -207,7 +211,8 @@ static int apply_filters(dlq_scan *scan) {
             filters[f].match(scan->scan, value);
     for (size_t i = 0; (value = cli_text_at(args, "class", i)); i++)
         dlq_names_add(&scan->classes, value);
-    /* An identical letter that came after the list was made has the same id, and is behind. */
+    for (size_t i = 0; scan->listed && i < scan->listed->count; i++)
+        scan->listed->list[i].met = false;
     uint64_t most = scan->listed ? scan->listed->count : UINT64_MAX;
     if (scan->limit == 0)
         scan->limit = (uint64_t)cli_integer(args, "limit", INT64_MAX);
@@ -238,6 +243,8 @@ int dlq_scan_prepare(dlq_scan *scan) {
         rmqr_scan_add_retry_queue(scan->scan, retry_queues->list[i].text);
     rmqr_scan_set_force(scan->scan, cli_has(args, "force"));
     rmqr_scan_set_callback(scan->scan, on_letter, scan);
+    if (scan->listed || scan->on_review)
+        rmqr_scan_set_review_callback(scan->scan, on_review, scan);
     rmqr_scan_set_progress_callback(scan->scan, scan->progress ? on_progress : NULL, scan);
 
     int exit_code = scan->unfiltered ? CLI_OK : apply_filters(scan);
@@ -245,24 +252,6 @@ int dlq_scan_prepare(dlq_scan *scan) {
         exit_code = cli_api_inform_scan(args, scan->scan);
     if (exit_code != CLI_OK)
         release(scan);
-    return exit_code;
-}
-
-int dlq_with_listed_ids(const cli_args *args,
-                        int (*command)(const cli_args *args, dlq_names *listed)) {
-    const char *path = cli_text(args, "ids-from");
-    if (!path)
-        return command(args, NULL);
-    if (cli_has(args, "id"))
-        return cli_usage_error(args, "--id and --ids-from both name the letters: choose one");
-    dlq_names listed = {0};
-    int exit_code = dlq_names_read(&listed, path);
-    /* A scan with no id to match would take every letter. */
-    if (exit_code == CLI_OK && listed.count == 0)
-        cli_message("'%s' has no ids, so there is nothing to %s", path, args->command->name);
-    else if (exit_code == CLI_OK)
-        exit_code = command(args, &listed);
-    dlq_names_release(&listed);
     return exit_code;
 }
 
@@ -285,12 +274,8 @@ static int report_unmet(const dlq_scan *scan) {
             cli_message("warning: no matching letter has the class '%s', which is none of those "
                         "in --help",
                         scan->classes.list[i].text);
-    size_t unmet = 0;
-    for (size_t i = 0; scan->listed && i < scan->listed->count; i++)
-        unmet += !scan->listed->list[i].met;
-    if (unmet)
-        cli_message("warning: no match in '%s' for %zu of the %zu listed id%s", dlq, unmet,
-                    scan->listed->count, dlq_plural(scan->listed->count));
+    if (scan->listed)
+        dlq_report_unmet_ids(scan->listed, dlq);
     int exit_code = CLI_OK;
     for (size_t i = 0; i < scan->ids.count; i++)
         if (!scan->ids.list[i].met)

@@ -14,8 +14,8 @@ extern const cli_flag_group dlq_json_flags;
 #define DLQ_IDS_FROM_FLAG                                                                          \
     {                                                                                              \
         "ids-from", CLI_TEXT, "FILE",                                                              \
-            "only letters whose whole ids are in this file, one a line, and no more letters than " \
-            "it has ids; an empty file selects nothing",                                           \
+            "only letters whose whole ids are in this file, one letter for each mention: ids on "  \
+            "their own lines, or rows of a spreadsheet or a log; an empty file selects nothing",   \
             .option = NULL                                                                         \
     }
 
@@ -24,14 +24,15 @@ typedef struct {
     const dlq_names *retry_queues; /* to read in place of a DLQ, or NULL */
     /* False ends the scan; the caller then knows why. May be NULL. */
     bool (*on_letter)(const rmqr_letter *letter, void *context);
+    rmqr_review_callback on_review; /* may be NULL */
     void *context;
     const char *progress; /* what `done` counts, as in "Replayed"; NULL shows no progress */
     const char *id;       /* in place of --id, or NULL */
     dlq_names *listed;    /* likewise, and not empty; each entry allows for one letter */
     uint64_t limit;       /* in place of --limit, or 0 */
-    int64_t aged_ms;      /* added to --older-than and --newer-than, to keep an earlier cut-off */
-    bool removes;         /* the command takes letters away */
-    bool unfiltered;      /* it ignores the filter flags, and keeps warnings to itself */
+    bool any_age;    /* it ignores --newer-than, since on_review knows which letters are meant */
+    bool removes;    /* the command takes letters away */
+    bool unfiltered; /* it ignores the filter flags, and keeps warnings to itself */
 
     /* The results. */
     rmqr_scan_totals totals;
@@ -55,9 +56,12 @@ int dlq_scan_look(dlq_scan *scan);
 /* send.c: prepares and runs a replay, and reports on it. `configure` may be NULL. */
 int dlq_send(dlq_scan *scan, void (*configure)(rmqr_scan *scan, const cli_args *args));
 
-/* Runs the command with the ids of --ids-from, or NULL; but not at all if the file is empty. */
+/* listed.c: runs the command with the ids of --ids-from, or NULL; not at all if there are none. */
 int dlq_with_listed_ids(const cli_args *args,
                         int (*command)(const cli_args *args, dlq_names *listed));
+
+/* After a scan that has come to the end: warns of each listed id that it did not meet. */
+void dlq_report_unmet_ids(const dlq_names *listed, const char *dlq);
 
 /* For dlq_scan_prepare, in prefix.c. Returns an exit code. */
 int dlq_complete_ids(dlq_scan *scan);

@@ -1,4 +1,5 @@
 /* What replay and retry-now share: running the scan, and saying what it did or would do. */
+#include "cli/dlq/edit.h"
 #include "cli/dlq/print.h"
 #include "cli/output/output.h"
 
@@ -19,10 +20,15 @@ static const wording of_retries = {"Sent back", "Would send back",  "send", "ret
 
 typedef struct {
     const wording *words;
+    dlq_editor editor;
     json_t *rows; /* of a dry run that prints its plan; else NULL */
     uint64_t planned;
     dlq_groups plan, stuck;
 } report;
+
+static void edit_letter(const rmqr_letter *letter, rmqr_review *review, void *context) {
+    dlq_edit(&((report *)context)->editor, letter, review);
+}
 
 static bool note_letter(const rmqr_letter *letter, void *context) {
     report *out = context;
@@ -30,7 +36,7 @@ static bool note_letter(const rmqr_letter *letter, void *context) {
         !dlq_groups_add(&out->stuck, letter->target, "", letter->why, 0))
         cli_must(NULL);
     if (!out->rows)
-        return true;
+        return !dlq_editor_gave_up(&out->editor);
     const char *action = letter->outcome == RMQR_LETTER_STUCK     ? "stuck"
                          : letter->outcome == RMQR_LETTER_SKIPPED ? "skip"
                                                                   : out->words->verb;
@@ -40,7 +46,7 @@ static bool note_letter(const rmqr_letter *letter, void *context) {
     if (out->planned++ < MOST_ROWS)
         json_array_append_new(out->rows, json_pack("[s, o, s, s]", letter->id,
                                                    cli_json_text(letter->target), action, reason));
-    return true;
+    return !dlq_editor_gave_up(&out->editor);
 }
 
 static void add_group_row(cli_table *table, const dlq_group *group) {
@@ -93,6 +99,7 @@ static void print_totals(const dlq_scan *scan, const wording *words) {
             "{s:I, s:I, s:I, s:I, s:I, s:b}", words->key, (json_int_t)totals.done, "skipped",
             (json_int_t)totals.skipped, "stuck", (json_int_t)totals.stuck, "examined",
             (json_int_t)totals.examined, "depth", (json_int_t)totals.depth, "dry_run", dry_run);
+        json_object_set_new(counts, "unknown", json_integer((json_int_t)totals.unknown));
         if (is_replay && cli_has(args, "canary"))
             json_object_set_new(counts, "returned", json_integer((json_int_t)totals.returned));
         cli_print_json(stdout, counts);
@@ -100,6 +107,9 @@ static void print_totals(const dlq_scan *scan, const wording *words) {
     }
     printf("%s %" PRIu64 " of %" PRIu64 " %s", dry_run ? words->would : words->done, totals.done,
            totals.depth, totals.depth == 1 ? words->one : words->many);
+    if (totals.unknown)
+        printf("; %" PRIu64 " unknown (sent, but perhaps still in %s too)", totals.unknown,
+               words->source);
     if (totals.skipped)
         printf("; %" PRIu64 " skipped (%snewer than this run)", totals.skipped,
                is_replay && cli_has(args, "max-replays") ? "at --max-replays, or " : "");
@@ -115,6 +125,11 @@ int dlq_send(dlq_scan *scan, void (*configure)(rmqr_scan *scan, const cli_args *
     bool dry_run = cli_has(args, "dry-run");
     report out = {.words = scan->retry_queues ? &of_retries : &of_replay};
     scan->on_letter = note_letter;
+    if (!scan->retry_queues && cli_has(args, "edit")) {
+        out.editor = (dlq_editor){.command = cli_text(args, "edit"),
+                                  .previews = dry_run && !cli_has(args, "json") ? MOST_ROWS : 0};
+        scan->on_review = edit_letter;
+    }
     scan->context = &out;
     scan->progress = dry_run ? NULL : out.words->done;
     scan->removes = true;
@@ -134,6 +149,9 @@ int dlq_send(dlq_scan *scan, void (*configure)(rmqr_scan *scan, const cli_args *
     print_stuck(&out);
     if (scan->started)
         print_totals(scan, out.words);
+    if (dlq_editor_gave_up(&out.editor))
+        cli_message("stopped, because the --edit command keeps hanging");
+    dlq_editor_release(&out.editor);
     json_decref(out.rows);
     dlq_groups_keep(&out.plan, 0);
     dlq_groups_keep(&out.stuck, 0);

@@ -3,6 +3,7 @@
 #include "cli/output/output.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { HEX_ROW = 16, HEX_MOST = 1024, DEEPEST_INDENT = 40 };
 
@@ -68,6 +69,23 @@ static void print_body(amqp_bytes_t body, bool is_text) {
     }
 }
 
+/* What the last replay has recorded, if there was one. */
+static void print_replay(const amqp_table_t *headers) {
+    static const char *const lines[][2] = {{"Replayed by:", "x-replayed-by"},
+                                           {"Replayed at:", "x-replayed-at"},
+                                           {"Replay note:", "x-replay-note"},
+                                           {"Edited by:", "x-edited-by"}};
+    for (size_t line = 0; line < sizeof lines / sizeof *lines; line++) {
+        amqp_bytes_t name = amqp_cstring_bytes(lines[line][1]);
+        for (int i = 0; i < headers->num_entries; i++) {
+            const amqp_table_entry_t *entry = &headers->entries[i];
+            if (entry->value.kind == AMQP_FIELD_KIND_UTF8 && entry->key.len == name.len &&
+                memcmp(entry->key.bytes, name.bytes, name.len) == 0)
+                print_line(lines[line][0], entry->value.value.bytes);
+        }
+    }
+}
+
 static void print_letter(const rmqr_letter *letter, json_t *record) {
     print_text("Id:", letter->id);
     print_text("Queue:", letter->queue);
@@ -75,6 +93,7 @@ static void print_letter(const rmqr_letter *letter, json_t *record) {
     print_text("Reason:", letter->reason);
     printf("%-14s%d\n%-14s%d\n%-14s%d\n", "Code:", letter->code, "Retries:", letter->retry_count,
            "Replays:", letter->replay_count);
+    print_replay(&letter->properties->headers);
     print_text("Failed:", dlq_format_time(letter->failed_at_ms).text);
     print_text("First failed:", dlq_format_time(letter->first_failed_at_ms).text);
     print_line("Exchange:", letter->exchange);

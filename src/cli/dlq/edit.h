@@ -1,0 +1,25 @@
+/* replay --edit: passing each body through a shell command. */
+#ifndef CLI_DLQ_EDIT_H
+#define CLI_DLQ_EDIT_H
+
+#include "rmqretry.h"
+
+/* Set the first two, and zero the rest. */
+typedef struct {
+    const char *command;
+    int previews; /* how many more bodies to print, before and after */
+
+    int hangs; /* in a row */
+    char objection[400];
+    amqp_bytes_t body;
+} dlq_editor;
+
+/* For a review callback. The review points into the editor. */
+void dlq_edit(dlq_editor *editor, const rmqr_letter *letter, rmqr_review *review);
+
+/* True once the command has hung so often that the other letters are not worth the wait. */
+bool dlq_editor_gave_up(const dlq_editor *editor);
+
+void dlq_editor_release(dlq_editor *editor);
+
+#endif
