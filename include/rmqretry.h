@@ -6,8 +6,8 @@
  * the message to a retry queue, which returns it after a delay, or to the dead-letter queue (DLQ).
  * A copy is persistent, and is "safe" once the broker has confirmed it.
  *
- * The promise: a delivery is acked only when the handler succeeded or its copy is safe. A fault may
- * duplicate a message and never loses one.
+ * The promise: a delivery is acked only when the handler succeeded, you chose to discard it, or its
+ * copy is safe. A fault may duplicate a message and never loses one.
  *
  * There are three ways to use it:
  *   rmqr_worker_run           the library consumes, and calls your handler
@@ -94,9 +94,10 @@ typedef struct rmqr_message rmqr_message;
 /* Not terminated by a NUL. */
 RMQR_API amqp_bytes_t rmqr_message_body(const rmqr_message *message);
 /*
- * Test `_flags` before reading a field. Once the library has copied a message (for a retry, after a
- * crash, or while the circuit breaker is open), the producer's `expiration` and `user_id` are only
- * in x-original-* headers. Any publisher can write those headers.
+ * Test `_flags` before reading a field. `user_id` is the producer's on a retry too, but absent
+ * after a replay, or if the retry was signed by a login that is neither yours nor trusted. Never
+ * trust the header x-original-user-id, which any publisher can write. After the first delivery, the
+ * producer's `expiration` is only in x-original-expiration.
  */
 RMQR_API const amqp_basic_properties_t *rmqr_message_properties(const rmqr_message *message);
 /* The first header of that name, or NULL. */
@@ -114,6 +115,11 @@ RMQR_API int rmqr_message_attempt(const rmqr_message *message);
 RMQR_API bool rmqr_message_is_last_attempt(const rmqr_message *message);
 /* True if the message has come back from the DLQ, by a replay or by hand. */
 RMQR_API bool rmqr_message_is_replayed(const rmqr_message *message);
+/*
+ * True for a retry that has come too late for the producer's `expiration`. No handler is called for
+ * one. If you run your own code, skip it and give rmqr_settle or rmqr_submit a transient failure.
+ */
+RMQR_API bool rmqr_message_is_expired(const rmqr_message *message);
 /* The text of this attempt's failure, or "". For classifiers and event callbacks. */
 RMQR_API const char *rmqr_message_reason(const rmqr_message *message);
 
@@ -128,6 +134,14 @@ RMQR_API const char *rmqr_message_reason(const rmqr_message *message);
  */
 RMQR_API RMQR_MUST_USE int rmqr_fail(rmqr_message *message, int code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/*
+ * As rmqr_fail, for a message that deserves neither a retry nor the DLQ, such as a stale one. If
+ * the handler returns the result, the message is acked and gone, and its follow-ups are not sent.
+ * That is counted, and reported with this reason and the code ECANCELED.
+ */
+RMQR_API RMQR_MUST_USE int rmqr_discard(rmqr_message *message, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
 /*
  * For handlers and classifiers. If this attempt fails as transient, it is retried after `delay_ms`
@@ -155,6 +169,10 @@ RMQR_API bool rmqr_keep_alive(rmqr_message *message);
  * The arguments are copied. `exchange` is "" for the default one, and `properties` may be NULL. The
  * follow-up is persistent unless they say otherwise. If it could never be sent, or there is no
  * memory for it, the handler's success becomes a transient failure with the code EMSGSIZE.
+ *
+ * You may pass the message's own properties. The library leaves out its own headers, the broker's,
+ * and a `user_id` that you took from the message and is not your login. It adds the message's
+ * traceparent and tracestate, unless you set a traceparent.
  */
 RMQR_API void rmqr_emit(rmqr_message *message, const char *exchange, const char *routing_key,
                         const amqp_basic_properties_t *properties, amqp_bytes_t body);
@@ -199,7 +217,8 @@ typedef int (*rmqr_handler)(rmqr_message *message, void *context);
 /* What a classifier returns. If a handler returns one, it is just another error code. */
 typedef enum {
     RMQR_TRANSIENT = 1, /* retry, while retries are left */
-    RMQR_POISON = 2     /* straight to the DLQ */
+    RMQR_POISON = 2,    /* straight to the DLQ */
+    RMQR_DISCARD = 3    /* acked and gone, as after rmqr_discard */
 } rmqr_verdict;
 
 /* Decides whether a failure is worth a retry. It runs on the thread where the failure happened. */
@@ -222,7 +241,8 @@ typedef enum {
     RMQR_EVENT_BREAKER_CLOSED = 13,
     RMQR_EVENT_WARNING = 14,        /* something that an operator should look at */
     RMQR_EVENT_QUEUE_VANISHED = 15, /* one of the library's queues was deleted, with any messages */
-    RMQR_EVENT_STALLED = 16         /* work cannot go on, and the text says why */
+    RMQR_EVENT_STALLED = 16,        /* work cannot go on, and the text says why */
+    RMQR_EVENT_DISCARDED = 17       /* a message is dropped, as you chose */
 } rmqr_event_type;
 
 /* Valid during the callback. */
@@ -236,7 +256,7 @@ typedef struct {
     const rmqr_message *message;
     const char *target;        /* the queue that took the copy */
     const char *failure_id;    /* x-failure-id; NULL if the copy records no failure */
-    const char *failure_class; /* of a dead letter, such as "poison": see rmqr_letter */
+    const char *failure_class; /* of a dead letter (see rmqr_letter), or an expired discard */
     int code;                  /* the handler's error code */
     int64_t delay_ms;          /* until the message returns */
 } rmqr_event;
@@ -351,6 +371,19 @@ RMQR_API void rmqr_options_add_rule(rmqr_options *options, int code, int retries
                                     const int64_t *delays_ms, size_t count);
 /* Failures with this code go straight to the DLQ, without the classifier. Up to 64 codes. */
 RMQR_API void rmqr_options_add_poison_code(rmqr_options *options, int code);
+/* The same, but such failures are dropped, as after rmqr_discard. */
+RMQR_API void rmqr_options_add_discard_code(rmqr_options *options, int code);
+
+typedef enum {
+    RMQR_EXPIRY_DEAD_LETTER = 0, /* with the class "expired" */
+    RMQR_EXPIRY_DISCARD = 1,
+    RMQR_EXPIRY_RUN = 2
+} rmqr_on_expiry;
+/*
+ * A producer's `expiration` is a deadline, counted from the first delivery. This says what becomes
+ * of a retry that would be due, or whose turn comes, after it. Default dead-letter.
+ */
+RMQR_API void rmqr_options_set_on_expiry(rmqr_options *options, rmqr_on_expiry what);
 
 /* Queues. */
 
@@ -420,6 +453,13 @@ RMQR_API void rmqr_options_set_credentials_file(rmqr_options *options, const cha
 /* Gets the credentials that the first URL would use now. Blocks while the callback or file does. */
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_options_get_login(const rmqr_options *options,
                                                           rmqr_login *login, rmqr_error *error);
+
+/*
+ * A worker signs a retry with its login, and believes the sender only on one that has its own
+ * signature. Add the logins of the queue's other workers here, and also your own if you use a token
+ * or a connect hook. A name that ends in '*' covers all that start so. Up to 16.
+ */
+RMQR_API void rmqr_options_add_trusted_login(rmqr_options *options, const char *login);
 
 /* The heartbeat interval, 1 to 3600. Two intervals of silence end a connection. Default 30. */
 RMQR_API void rmqr_options_set_heartbeat_s(rmqr_options *options, int seconds);
@@ -516,7 +556,9 @@ typedef enum {
     RMQR_COUNT_BREAKER_OPEN = 12,     /* gauge: 1 while the breaker is open */
     RMQR_COUNT_QUEUES_VANISHED = 13,  /* times that one of the library's queues was deleted */
     RMQR_COUNT_FOLLOW_UPS = 14,       /* follow-ups that the broker has confirmed */
-    RMQR_COUNT_DEAD_UNROUTABLE = 15   /* follow-ups that went to the DLQ instead */
+    RMQR_COUNT_DEAD_UNROUTABLE = 15,  /* follow-ups that went to the DLQ instead */
+    RMQR_COUNT_DEAD_EXPIRED = 16,
+    RMQR_COUNT_DISCARDED = 17
 } rmqr_counter;
 
 /* Reads a counter, on any thread. Returns 0 for one that this version does not have. */
@@ -658,7 +700,7 @@ RMQR_API void rmqr_consumer_free(rmqr_consumer *consumer);
 
 /* Values below RMQR_PENDING mean that the delivery is acked. This enum never grows. */
 typedef enum {
-    RMQR_DONE = 0,     /* acked: it succeeded */
+    RMQR_DONE = 0,     /* acked: it succeeded, or was discarded */
     RMQR_RETRIED = 1,  /* acked: a copy is safe in a retry queue */
     RMQR_DEAD = 2,     /* acked: a copy is safe in the DLQ */
     RMQR_PENDING = 3,  /* not acked: the copy is not safe yet, and `error` says why */
@@ -956,8 +998,8 @@ typedef struct {
     const char *id;    /* x-failure-id, or a hash of the content that is the same at every read */
     const char *queue; /* where it failed */
     /*
-     * From this library: "poison", "exhausted", "crash", "oversize" or "unroutable". From the
-     * broker: "rejected", "expired", "maxlen" or "delivery_limit". From another framework:
+     * From this library: "poison", "exhausted", "crash", "oversize", "expired" or "unroutable".
+     * From the broker: "rejected", "expired", "maxlen" or "delivery_limit". From another framework:
      * "failed". For a waiting retry: "waiting". Otherwise the value of x-failure-class, or
      * "unknown".
      */
@@ -981,6 +1023,23 @@ typedef struct {
     const char *retry_queue;
     int64_t due_at_ms; /* by the clock of the worker where it failed; 0 if unknown */
 } rmqr_letter;
+
+/* One failed run of a handler. You allocate it, so it never grows. Each text is one line. */
+typedef struct {
+    int number; /* as rmqr_message_attempt gave it, so it starts again after a replay */
+    int code;
+    int64_t failed_at_ms; /* since 1970; 0 if unknown */
+    char failed_by[80];   /* "host:pid" */
+    char reason[104];     /* its start, if it was longer */
+} rmqr_attempt;
+
+/*
+ * Reads the latest failed attempts from the properties of a letter or a message, oldest first, and
+ * returns how many it wrote. The library keeps at least the last 9, and never more than 64, unless
+ * the frame has no room for them. Any thread.
+ */
+RMQR_API size_t rmqr_history_read(const amqp_basic_properties_t *properties, rmqr_attempt *attempts,
+                                  size_t capacity);
 
 /*
  * Copies `reason` to `pattern` with '#' in place of each number and id, so that similar failures
@@ -1250,6 +1309,7 @@ typedef struct {
     /*
      * RMQR_DONE, RMQR_RETRIED or RMQR_DEAD. RMQR_PENDING if the handler kept the message, whose
      * result comes later. RMQR_UNSETTLED if the kit ran out of memory: all you can do is free it.
+     * A discard is RMQR_DONE with a code and a reason.
      */
     rmqr_outcome outcome;
     int attempt;               /* as rmqr_message_attempt told the handler */

@@ -133,6 +133,9 @@ rmqr_status rmqr_log_in(amqp_connection_state_t connection, const rmqr_options *
         status = log_in_as(connection, address, login, client_properties, error);
     if (!status)
         rmqr_renewal_start(&address->renewal, &address->url, address->tls.session, login);
+    /* Every JWT starts so. The broker takes the user's name from it, and ignores ours. */
+    if (!status && strncmp(login->password, "eyJ", 3) != 0)
+        memcpy(address->user, login->user, sizeof address->user);
     rmqr_login_free(login);
     return status;
 }

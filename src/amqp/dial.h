@@ -10,6 +10,7 @@ typedef struct {
     rmqr_url url;
     int heartbeat_s; /* these two are the options', unless the URL has its own */
     int64_t timeout_ms;
+    char user[RMQR_NAME_SIZE]; /* who has logged in; empty if the login does not tell */
     rmqr_tls_peer tls;
     rmqr_renewal renewal;
 } rmqr_address;

@@ -123,6 +123,22 @@ static void set_number_from(rmqr_options *options, const rmqr_option *option, co
         rmqr_option_set_number(options, option->name, number);
 }
 
+static void set_choice_from(rmqr_options *options, const rmqr_option *option, const char *text) {
+    const int last = (int)option->most;
+    char words[128] = "";
+    for (int i = 0; i <= last; i++) {
+        if (strcmp(text, option->words[i]) == 0) {
+            rmqr_option_set_number(options, option->name, i);
+            return;
+        }
+        const char *joint = i == last ? " or " : ", ";
+        size_t used = strlen(words);
+        (void)snprintf(words + used, sizeof words - used, "%s%s", i > 0 ? joint : "",
+                       option->words[i]);
+    }
+    rmqr_option_refuse(options, option->name, "'%.200s': it must be %s", text, words);
+}
+
 typedef struct {
     int64_t ms[RMQR_MAX_LISTED_DELAYS];
     size_t count;
@@ -163,43 +179,66 @@ static const char *add_rule_from(rmqr_options *options, char *text) {
     return problem;
 }
 
-static const char *add_code_from(rmqr_options *options, const char *text) {
+static const char *add_code_from(rmqr_options *options, const rmqr_option *option,
+                                 const char *text) {
     int code = 0;
     const char *problem = read_code(text, &code);
-    if (!problem)
+    if (problem)
+        return problem;
+    if (strcmp(option->name, "discard_codes") == 0)
+        rmqr_options_add_discard_code(options, code);
+    else
         rmqr_options_add_poison_code(options, code);
-    return problem;
-}
-
-/* A backslash takes the next character as it is, since a name may hold a colon or a space. */
-static const char *add_binding_from(rmqr_options *options, char **rest) {
-    char *exchange = *rest;
-    char *key = NULL;
-    char *end = exchange;
-    char *at = exchange;
-    for (; *at && *at != ' '; at++) {
-        if (*at == ':' && !key) {
-            *end++ = '\0';
-            key = end;
-            continue;
-        }
-        at += *at == '\\' && at[1];
-        *end++ = *at;
-    }
-    *rest = at + (*at == ' ');
-    *end = '\0';
-    if (!key)
-        return "write EXCHANGE:KEY, with a backslash before a space in either";
-    rmqr_options_add_binding(options, exchange, NULL, key);
     return NULL;
 }
 
-static const char *add_entries(rmqr_options *options, rmqr_option_kind kind, char *text) {
+/*
+ * Cuts off the text up to the first of `ends`, which goes to `*ended_by`. A backslash takes the
+ * next character as it is, since a name may hold a colon or a space.
+ */
+static const char *take_name(char **rest, const char *ends, char *ended_by) {
+    char *name = *rest;
+    char *end = name;
+    char *at = name;
+    for (; *at && !strchr(ends, *at); at++) {
+        if (*at == '\\' && at[1])
+            at++;
+        *end++ = *at;
+    }
+    *ended_by = *at;
+    *rest = *at ? at + 1 : at;
+    *end = '\0';
+    return name;
+}
+
+static const char *add_binding_from(rmqr_options *options, char **rest) {
+    char ended_by = 0;
+    const char *exchange = take_name(rest, ": ", &ended_by);
+    if (ended_by != ':')
+        return "write EXCHANGE:KEY, with a backslash before a space in either";
+    rmqr_options_add_binding(options, exchange, NULL, take_name(rest, " ", &ended_by));
+    return NULL;
+}
+
+static const char *add_entry(rmqr_options *options, const rmqr_option *option, char **rest) {
+    char ended_by = 0;
+    switch (option->kind) {
+    case RMQR_KIND_RULES:
+        return add_rule_from(options, strsep(rest, " "));
+    case RMQR_KIND_CODES:
+        return add_code_from(options, option, strsep(rest, " ,"));
+    case RMQR_KIND_LOGINS:
+        rmqr_options_add_trusted_login(options, take_name(rest, " ", &ended_by));
+        return NULL;
+    default:
+        return add_binding_from(options, rest);
+    }
+}
+
+static const char *add_entries(rmqr_options *options, const rmqr_option *option, char *text) {
     const char *problem = NULL;
     while (!problem && text && *(text += strspn(text, " ")))
-        problem = kind == RMQR_KIND_RULES   ? add_rule_from(options, strsep(&text, " "))
-                  : kind == RMQR_KIND_CODES ? add_code_from(options, strsep(&text, " ,"))
-                                            : add_binding_from(options, &text);
+        problem = add_entry(options, option, &text);
     return problem;
 }
 
@@ -211,7 +250,7 @@ static void set_list_from(rmqr_options *options, const rmqr_option *option, cons
     if (!pieces)
         rmqr_error_no_memory(&options->problem);
     else if (option->kind != RMQR_KIND_DELAYS)
-        problem = add_entries(options, option->kind, pieces);
+        problem = add_entries(options, option, pieces);
     else if (!(problem = read_delay_list(pieces, unit_named, &delays)))
         rmqr_options_set_delay_list_ms(options, delays.ms, delays.count);
     if (problem)
@@ -231,6 +270,8 @@ rmqr_status rmqr_options_set(rmqr_options *options, const char *name, const char
         rmqr_option_set_text(options, option->name, value);
     else if (!value || !*value) /* most often an unset shell variable */
         rmqr_option_refuse(options, option->name, "is missing or empty");
+    else if (option->kind == RMQR_KIND_CHOICE)
+        set_choice_from(options, option, value);
     else if (option->kind < RMQR_KIND_TEXT)
         set_number_from(options, option, value, unit_named);
     else

@@ -4,6 +4,7 @@
 #include "config/table.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 rmqr_status rmqr_options_check(const rmqr_options *options, rmqr_error *error) {
     if (!options)
@@ -110,6 +111,10 @@ void rmqr_options_set_max_retry_after_ms(rmqr_options *options, int64_t max_ms) 
 
 void rmqr_options_set_immediate_retries(rmqr_options *options, int retries) {
     rmqr_option_set_number(options, "immediate_retries", retries);
+}
+
+void rmqr_options_set_on_expiry(rmqr_options *options, rmqr_on_expiry what) {
+    rmqr_option_set_number(options, "on_expiry", what);
 }
 
 void rmqr_options_set_keep_routing_key(rmqr_options *options, bool keep) {
@@ -249,17 +254,21 @@ static bool list_has_room(rmqr_options *options, const char *name) {
             rmqr_option_refuse(options, name, "may have at most %.0f entries", option->most));
 }
 
-static bool is_poison_code(const rmqr_options *options, int code) {
-    bool found = false;
-    for (size_t i = 0; i < options->poison_code_count; i++)
-        found |= options->poison_codes[i] == code;
-    return found;
+bool rmqr_codes_have(const rmqr_codes *codes, int code) {
+    for (size_t i = 0; i < codes->count; i++)
+        if (codes->list[i] == code)
+            return true;
+    return false;
 }
 
 static bool code_is_free(rmqr_options *options, const char *name, int code) {
-    const char *why = code == 0                       ? "means success"
-                      : is_poison_code(options, code) ? "is poison already"
-                                                      : NULL;
+    const char *why = NULL;
+    if (code == 0)
+        why = "means success";
+    else if (rmqr_codes_have(&options->poison_codes, code))
+        why = "is poison already";
+    else if (rmqr_codes_have(&options->discard_codes, code))
+        why = "is discarded already";
     for (size_t i = 0; i < options->policy.rule_count; i++)
         if (options->policy.rules[i].code == code)
             why = "has a rule already";
@@ -277,10 +286,50 @@ void rmqr_options_add_rule(rmqr_options *options, int code, int retries, const i
     rule->list_length = copy_delays(options, "rules", rule->list_ms, delays_ms, count, retries > 0);
 }
 
+static void add_code(rmqr_options *options, const char *name, rmqr_codes *codes, int code) {
+    if (!rmqr_codes_have(codes, code) && list_has_room(options, name) &&
+        code_is_free(options, name, code))
+        codes->list[codes->count++] = code;
+}
+
 void rmqr_options_add_poison_code(rmqr_options *options, int code) {
-    if (options && !is_poison_code(options, code) && list_has_room(options, "poison_codes") &&
-        code_is_free(options, "poison_codes", code))
-        options->poison_codes[options->poison_code_count++] = code;
+    if (options)
+        add_code(options, "poison_codes", &options->poison_codes, code);
+}
+
+void rmqr_options_add_discard_code(rmqr_options *options, int code) {
+    if (options)
+        add_code(options, "discard_codes", &options->discard_codes, code);
+}
+
+void rmqr_options_add_trusted_login(rmqr_options *options, const char *login) {
+    if (!list_has_room(options, "trusted_logins"))
+        return;
+    if (login && strcmp(login, "*") == 0)
+        rmqr_option_refuse(options, "trusted_logins", "'*' would let any publisher name a sender");
+    rmqr_option_copy_text(options, "trusted_logins", "(an entry) ",
+                          options->trusted_logins[options->trusted_login_count++], RMQR_NAME_SIZE,
+                          login);
+}
+
+static bool is_prefix(const char *entry) { return *entry && entry[strlen(entry) - 1] == '*'; }
+
+bool rmqr_options_trust(const rmqr_options *options, amqp_bytes_t login) {
+    for (size_t i = 0; i < options->trusted_login_count; i++) {
+        const char *entry = options->trusted_logins[i];
+        size_t length = strlen(entry) - (is_prefix(entry) ? 1 : 0);
+        bool fits = is_prefix(entry) ? login.len >= length : login.len == length;
+        if (fits && memcmp(login.bytes, entry, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+const char *rmqr_options_likely_login(const rmqr_options *options) {
+    for (size_t i = 0; i < options->trusted_login_count; i++)
+        if (!is_prefix(options->trusted_logins[i]))
+            return options->trusted_logins[i];
+    return NULL;
 }
 
 void rmqr_options_add_binding(rmqr_options *options, const char *exchange, const char *type,

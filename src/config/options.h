@@ -15,7 +15,8 @@
 #define RMQR_UNSET (-1)
 
 #define RMQR_MAX_BINDINGS 32
-#define RMQR_MAX_POISON_CODES 64
+#define RMQR_MAX_CODES 64
+#define RMQR_MAX_TRUSTED_LOGINS 16
 #define RMQR_MAX_LABELS 64
 
 /* What errors call an option. */
@@ -28,6 +29,11 @@ typedef struct {
     char type[32];
     char routing_key[RMQR_NAME_SIZE];
 } rmqr_binding;
+
+typedef struct {
+    size_t count;
+    int list[RMQR_MAX_CODES];
+} rmqr_codes;
 
 struct rmqr_options {
     rmqr_error problem;        /* the first bad value given to a setter */
@@ -47,8 +53,10 @@ struct rmqr_options {
     void *event_context;
 
     rmqr_policy policy;
-    int poison_codes[RMQR_MAX_POISON_CODES];
-    size_t poison_code_count;
+    rmqr_codes poison_codes, discard_codes;
+    rmqr_on_expiry on_expiry;
+    char trusted_logins[RMQR_MAX_TRUSTED_LOGINS][RMQR_NAME_SIZE];
+    size_t trusted_login_count;
 
     /* An empty name is the default. */
     char queue[RMQR_NAME_SIZE];
@@ -93,6 +101,13 @@ struct rmqr_options {
 
 /* Reports NULL options, or a bad value that a setter was given. */
 rmqr_status rmqr_options_check(const rmqr_options *options, rmqr_error *error);
+
+bool rmqr_codes_have(const rmqr_codes *codes, int code);
+
+/* True if option trusted_logins covers the login. */
+bool rmqr_options_trust(const rmqr_options *options, amqp_bytes_t login);
+/* The first of them that is a whole name, or NULL. */
+const char *rmqr_options_likely_login(const rmqr_options *options);
 
 /*
  * For a "%s" in any sentence that names an option, since the user may know it by another name:

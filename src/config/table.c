@@ -25,7 +25,10 @@ const rmqr_option rmqr_option_table[] = {
     {ROW("max_retry_after_ms", MILLISECONDS, policy.max_retry_after_ms, 1, RMQR_MAX_DELAY_MS)},
     {ROW("immediate_retries", COUNT, policy.immediate_retries, 0, 100)},
     {ROW("rules", RULES, policy.rule_count, 0, RMQR_MAX_RULES)},
-    {ROW("poison_codes", CODES, poison_code_count, 0, RMQR_MAX_POISON_CODES)},
+    {ROW("poison_codes", CODES, poison_codes.count, 0, RMQR_MAX_CODES)},
+    {ROW("discard_codes", CODES, discard_codes.count, 0, RMQR_MAX_CODES)},
+    {ROW("on_expiry", CHOICE, on_expiry, 0, RMQR_EXPIRY_RUN),
+     .words = (const char *const[]){"dead-letter", "discard", "run"}},
 
     {ROW("bindings", BINDINGS, binding_count, 0, RMQR_MAX_BINDINGS)},
     {ROW("keep_routing_key", SWITCH, keep_routing_key, 0, 1)},
@@ -43,6 +46,7 @@ const rmqr_option rmqr_option_table[] = {
     {TEXT_ROW("cert_file", cert_file), .url_parameter = "certfile"},
     {TEXT_ROW("key_file", key_file), .url_parameter = "keyfile"},
     {TEXT_ROW("credentials_file", credentials_file)},
+    {ROW("trusted_logins", LOGINS, trusted_login_count, 0, RMQR_MAX_TRUSTED_LOGINS)},
     {ROW("heartbeat_s", SECONDS, heartbeat_s, 1, 3600), .url_parameter = "heartbeat"},
     {ROW("network_timeout_ms", MILLISECONDS, network_timeout_ms, 1, RMQR_DAY_MS),
      .url_parameter = "connection_timeout"},
@@ -154,7 +158,8 @@ void rmqr_option_set_number(rmqr_options *options, const char *name, double valu
     options->keep_routing_key_given |= field == &options->keep_routing_key;
     if (option->kind == RMQR_KIND_SWITCH)
         *(bool *)field = value != 0;
-    else if (option->kind == RMQR_KIND_COUNT || option->kind == RMQR_KIND_SECONDS)
+    else if (option->kind == RMQR_KIND_COUNT || option->kind == RMQR_KIND_SECONDS ||
+             option->kind == RMQR_KIND_CHOICE)
         *(int *)field = (int)value;
     else if (option->kind == RMQR_KIND_FRACTION)
         *(double *)field = value;

@@ -16,13 +16,15 @@ typedef enum {
     RMQR_KIND_FRACTION,     /* a double */
     RMQR_KIND_MILLISECONDS, /* an int64_t */
     RMQR_KIND_BYTES,        /* an int64_t */
+    RMQR_KIND_CHOICE,       /* an enum, whose values have the names in `words` */
     /* An array of `most` characters and a NUL. It may be empty if `least` is 0. */
     RMQR_KIND_TEXT,
     /* Lists of up to `most` entries. The field is their number. */
     RMQR_KIND_DELAYS,
     RMQR_KIND_RULES,
     RMQR_KIND_CODES,
-    RMQR_KIND_BINDINGS
+    RMQR_KIND_BINDINGS,
+    RMQR_KIND_LOGINS
 } rmqr_option_kind;
 
 typedef struct {
@@ -32,6 +34,7 @@ typedef struct {
     double least, most;
     bool for_worker;           /* an engine cannot honour it, unless it is 0 or false */
     const char *url_parameter; /* what RabbitMQ's URIs call it, if anything */
+    const char *const *words;
 } rmqr_option;
 
 /* Ends with a row that has no name. */

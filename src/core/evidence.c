@@ -1,6 +1,7 @@
 #include "core/evidence.h"
 
 #include "core/inbox.h"
+#include "core/plan.h"
 
 /* Before this many deliveries, a message may do without a strike that cannot be stored. */
 #define MOST_DELIVERIES_UNSTRUCK 4

@@ -3,6 +3,7 @@
 #include "core/flow.h"
 #include "core/gate.h"
 #include "core/inbox.h"
+#include "core/plan.h"
 #include "core/report.h"
 
 #include <errno.h>

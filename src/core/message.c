@@ -1,21 +1,74 @@
 #include "core/message.h"
 
+#include "base/error.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "message/wire.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+/* A copy brings its deadline. Its expiration, if a shovel has kept that, is only its delay. */
+static void start_deadline(rmqr_message *message) {
+    rmqr_content *content = message->content;
+    if (message->history.is_copy || !(content->properties._flags & AMQP_BASIC_EXPIRATION_FLAG))
+        return;
+    amqp_field_value_t expiration = rmqr_bytes_field(content->properties.expiration);
+    int64_t life_ms = 0;
+    if (!rmqr_field_ms(&expiration, &life_ms))
+        return;
+    /* It is kept with the content, which a stand-in shares. */
+    if (!content->seen_at_ms)
+        content->seen_at_ms = rmqr_context_unix_ms(message->context);
+    message->history.expires_at_ms = content->seen_at_ms + life_ms;
+}
+
+static void warn_of_stranger(rmqr_context *context, amqp_bytes_t login) {
+    const rmqr_options *options = &context->config.options;
+    if (!options->on_event || !context->signer ||
+        atomic_exchange(&context->signer->has_warned_of_a_stranger, true))
+        return;
+    rmqr_error line;
+    rmqr_error_set(&line, RMQR_OK,
+                   "a retry is signed by the login '%.*s', which this worker does not know as its "
+                   "own, so the handler sees no user_id; if workers of this queue use that login, "
+                   "add it to %s",
+                   RMQR_BYTES_ARGS(login), RMQR_OPTION(options, "trusted_logins"));
+    context->notify(context, RMQR_EVENT_WARNING, line.text);
+}
+
+/*
+ * A signature that we do not trust gives no sender at all. It may be another worker's, and to show
+ * that would lend the worker's rights to whoever sent the message.
+ */
+static void show_sender(rmqr_message *message) {
+    rmqr_context *context = message->context;
+    amqp_bytes_t login = message->content->properties.user_id;
+    message->shown = message->content->properties;
+    if (rmqr_signer_is(context->signer, login) ||
+        rmqr_options_trust(&context->config.options, login)) {
+        message->shown.user_id = message->history.signed_sender;
+        return;
+    }
+    message->shown._flags &= ~(amqp_flags_t)AMQP_BASIC_USER_ID_FLAG;
+    message->shown.user_id = amqp_empty_bytes;
+    warn_of_stranger(context, login);
+}
+
 void rmqr_message_init(rmqr_message *message, rmqr_context *context, rmqr_content *content) {
     const rmqr_config *config = &context->config;
     memset(message, 0, offsetof(rmqr_message, reason) + 1);
     message->plan.id[0] = '\0';
+    message->story.length = 0;
     message->context = context;
     message->content = content;
     message->history = rmqr_history_of(content, amqp_cstring_bytes(config->options.queue));
     /* A stand-in shares its content with a handler that is still reading it. */
     if (message->history.priority && content->properties.priority != message->history.priority)
         content->properties.priority = message->history.priority;
+    if (message->history.signed_sender.len > 0)
+        show_sender(message);
+    start_deadline(message);
     message->immediate_retries = config->options.policy.immediate_retries;
     message->retries_left = rmqr_message_spent(message).by_policy < config->options.policy.retries;
     message->deadline_ms = RMQR_NEVER;
@@ -74,9 +127,14 @@ void rmqr_message_drop_copies(rmqr_message *message) {
 }
 
 bool rmqr_message_begin_copying(rmqr_message *message) {
-    if (message->plan.purpose != RMQR_FOR_FOLLOW_UPS &&
-        !rmqr_message_add_copy(message, rmqr_content_retain(message->content)))
-        return false;
+    const rmqr_plan *plan = &message->plan;
+    if (plan->purpose != RMQR_FOR_FOLLOW_UPS && plan->purpose != RMQR_FOR_DISCARD) {
+        rmqr_copy *copy = rmqr_message_add_copy(message, rmqr_content_retain(message->content));
+        if (!copy)
+            return false;
+        /* The broker tells us our name by closing the channel, which others must not be on. */
+        copy->alone = rmqr_record_asks_for_login(&plan->record);
+    }
     message->stage = RMQR_STAGE_COPYING;
     message->outcome = RMQR_PENDING;
     rmqr_count(message->context, RMQR_COUNT_COPIES_IN_FLIGHT, 1);
@@ -86,7 +144,7 @@ bool rmqr_message_begin_copying(rmqr_message *message) {
 amqp_bytes_t rmqr_message_body(const rmqr_message *message) { return message->content->body; }
 
 const amqp_basic_properties_t *rmqr_message_properties(const rmqr_message *message) {
-    return &message->content->properties;
+    return message->history.signed_sender.len > 0 ? &message->shown : &message->content->properties;
 }
 
 const amqp_field_value_t *rmqr_message_header(const rmqr_message *message, const char *name) {
@@ -113,6 +171,18 @@ int rmqr_message_attempt(const rmqr_message *message) {
 bool rmqr_message_is_last_attempt(const rmqr_message *message) {
     return !message->retries_left &&
            (message->history.retry_count > 0 || message->tries == message->immediate_retries);
+}
+
+bool rmqr_message_expires_within(const rmqr_message *message, int64_t delay_ms) {
+    return message->history.expires_at_ms &&
+           message->context->config.options.on_expiry != RMQR_EXPIRY_RUN &&
+           rmqr_context_unix_ms(message->context) + delay_ms >= message->history.expires_at_ms;
+}
+
+/* The broker has found a first delivery to be in time. */
+bool rmqr_message_is_expired(const rmqr_message *message) {
+    return rmqr_message_expires_within(message, 0) &&
+           (message->history.is_copy || rmqr_message_attempt(message) > 1);
 }
 
 bool rmqr_message_is_replayed(const rmqr_message *message) { return message->history.replayed; }

@@ -2,8 +2,9 @@
 #ifndef RMQR_CORE_MESSAGE_H
 #define RMQR_CORE_MESSAGE_H
 
+#include "core/context.h"
 #include "core/outbox_copy.h"
-#include "core/plan.h"
+#include "core/planned.h"
 #include "guards/quarantine.h"
 
 /*
@@ -24,6 +25,13 @@ typedef enum {
 /* What came of a handler's run. Zero is no success, so that a forgotten case cannot ack. */
 typedef enum { RMQR_UNJUDGED, RMQR_SUCCEEDED, RMQR_FAILED } rmqr_result;
 
+/* How a failure that gets no retry ends. */
+typedef enum {
+    RMQR_ENDS_DEAD,
+    RMQR_ENDS_DISCARDED,
+    RMQR_ENDS_UNRUN /* its deadline had passed, so the handler was not called */
+} rmqr_ending;
+
 struct rmqr_message {
     rmqr_stage stage;
     rmqr_list node; /* in the list of its stage */
@@ -37,8 +45,9 @@ struct rmqr_message {
     bool retries_left;
     bool kept;
     rmqr_result result;
-    int code; /* of a failure */
-    bool poison;
+    int code;           /* of a failure */
+    bool poison;        /* it gets no retry, and says nothing of the handler's dependencies */
+    rmqr_ending ending; /* if it is poison */
     int64_t retry_after_ms;
     rmqr_list copies;         /* until the outbox takes them */
     const char *emit_failure; /* why a follow-up is missing from them */
@@ -78,6 +87,8 @@ struct rmqr_message {
     /* What follows is large, and is not cleared for a new message. */
     char reason[RMQR_MAX_REASON + 1];
     rmqr_plan plan;
+    rmqr_story story;              /* of attempts in this delivery that failed with no copy */
+    amqp_basic_properties_t shown; /* of a signed copy: with the sender as its user_id */
 };
 
 static inline rmqr_message *rmqr_message_at(rmqr_list *node) {
@@ -90,6 +101,8 @@ rmqr_message *rmqr_message_create(rmqr_context *context, rmqr_content *content);
 void rmqr_message_destroy(rmqr_message *message);
 
 rmqr_spent rmqr_message_spent(const rmqr_message *message);
+/* True if the producer's deadline counts, and passes by the end of this delay. */
+bool rmqr_message_expires_within(const rmqr_message *message, int64_t delay_ms);
 /* Before this one, as a quorum queue counts them. */
 int rmqr_message_deliveries(const rmqr_message *message);
 
@@ -106,6 +119,12 @@ bool rmqr_message_begin_copying(rmqr_message *message);
 
 /* Records a handler's result and classifies it. */
 void rmqr_judge(rmqr_message *message, int code);
+/* In place of the handler: true, with the message judged, if it is too late to run it. */
+bool rmqr_judge_expired(rmqr_message *message);
+/* Moves a result, and any follow-ups, to another message of the same delivery. */
+void rmqr_take_judgement(rmqr_message *message, rmqr_message *judged);
+/* For a failure that is retried with no copy: keeps its story for the next copy. */
+void rmqr_note_attempt(rmqr_message *message);
 /* For a message that was just judged: true, with the try counted, if it runs again at once. */
 bool rmqr_take_immediate_retry(rmqr_message *message);
 

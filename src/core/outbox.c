@@ -22,7 +22,8 @@ static rmqr_counter counter_of(const rmqr_plan *plan) {
     static const rmqr_counter dead[] = {[RMQR_CLASS_POISON] = RMQR_COUNT_DEAD_POISON,
                                         [RMQR_CLASS_EXHAUSTED] = RMQR_COUNT_DEAD_EXHAUSTED,
                                         [RMQR_CLASS_CRASH] = RMQR_COUNT_DEAD_CRASH,
-                                        [RMQR_CLASS_OVERSIZE] = RMQR_COUNT_DEAD_OVERSIZE};
+                                        [RMQR_CLASS_OVERSIZE] = RMQR_COUNT_DEAD_OVERSIZE,
+                                        [RMQR_CLASS_EXPIRED] = RMQR_COUNT_DEAD_EXPIRED};
     rmqr_class failure_class = plan->record.failure_class;
     return failure_class == RMQR_ALIVE ? alive[plan->purpose] : dead[failure_class];
 }
@@ -89,6 +90,13 @@ void rmqr_outbox_clear(rmqr_outbox *outbox) {
 }
 
 void rmqr_outbox_add(rmqr_outbox *outbox, rmqr_message *message) {
+    if (message->plan.purpose == RMQR_FOR_DISCARD) {
+        message->outcome = RMQR_DONE;
+        rmqr_count(outbox->context, RMQR_COUNT_DISCARDED, 1);
+        rmqr_count(outbox->context, RMQR_COUNT_COPIES_IN_FLIGHT, -1);
+        rmqr_list_append(&outbox->finished, &message->node);
+        return;
+    }
     message->copy_given_up = false;
     RMQR_EACH(node, &message->copies) {
         rmqr_copy *copy = rmqr_copy_at(node);

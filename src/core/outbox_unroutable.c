@@ -8,6 +8,7 @@
 #include "core/outbox_parts.h"
 
 #include "base/text.h"
+#include "core/plan.h"
 #include "message/wire.h"
 
 #define GRACE_MS 5000
@@ -49,6 +50,7 @@ static rmqr_message *make_letter(rmqr_outbox *outbox, const rmqr_copy *copy, con
     rmqr_record *record = &letter->plan.record;
     record->failure_class = RMQR_CLASS_UNROUTABLE;
     record->code = 0; /* no handler has failed */
+    record->attempt = 0;
     record->failed_at_ms =
         copy->message->plan.record.failed_at_ms + outbox->now_ms - copy->added_at_ms;
     return letter;

@@ -1,7 +1,6 @@
 #include "core/plan.h"
 
 #include "base/numbers.h"
-#include "core/message.h"
 
 static void make_id(char id[RMQR_ID_SIZE], uint64_t bits) {
     for (size_t i = 0; i < RMQR_ID_SIZE - 1; i++, bits >>= 4)
@@ -9,27 +8,41 @@ static void make_id(char id[RMQR_ID_SIZE], uint64_t bits) {
     id[RMQR_ID_SIZE - 1] = '\0';
 }
 
+static amqp_bytes_t sender_of(const rmqr_message *message) {
+    const amqp_basic_properties_t *properties = rmqr_message_properties(message);
+    return properties->_flags & AMQP_BASIC_USER_ID_FLAG ? properties->user_id : amqp_empty_bytes;
+}
+
 /* A copy for the DLQ, with these counts, and the failure if there is one. */
 static rmqr_plan *begin(rmqr_message *message, rmqr_purpose purpose, const rmqr_spent *spent) {
     rmqr_context *context = message->context;
     rmqr_plan *plan = &message->plan;
     bool failed = message->result == RMQR_FAILED;
+    bool ran = failed && message->ending != RMQR_ENDS_UNRUN;
     plan->purpose = purpose;
     plan->queue = RMQR_DLQ;
+    plan->target = NULL;
     plan->optional = false;
     plan->wanted_delay_ms = 0;
     if (!*plan->id)
         make_id(plan->id, rmqr_random_next(&context->random));
     rmqr_spent_write(spent, &context->config.options.policy, plan->rule_counts);
-    plan->record = (rmqr_record){.queue = context->config.options.queue,
-                                 .retry_count = spent->total,
-                                 .rule_counts = plan->rule_counts,
-                                 /* A handler that returned did not crash. */
-                                 .crash_count = failed ? 0 : message->history.crash_count,
-                                 .reason = failed ? message->reason : NULL,
-                                 .code = message->code,
-                                 .new_id = plan->id,
-                                 .failed_by = context->failed_by};
+    plan->record =
+        (rmqr_record){.queue = context->config.options.queue,
+                      .retry_count = spent->total,
+                      .rule_counts = plan->rule_counts,
+                      /* A handler that returned did not crash. */
+                      .crash_count = failed ? 0 : message->history.crash_count,
+                      .expires_at_ms = message->history.expires_at_ms,
+                      .sender = sender_of(message),
+                      .signer = context->signer,
+                      .likely_login = rmqr_options_likely_login(&context->config.options),
+                      .reason = failed ? message->reason : NULL,
+                      .code = message->code,
+                      .new_id = plan->id,
+                      .failed_by = context->failed_by,
+                      .attempt = ran ? rmqr_message_attempt(message) : 0,
+                      .tried_since = rmqr_story_text(&message->story)};
     return plan;
 }
 
@@ -46,11 +59,34 @@ static void delay_briefly(rmqr_plan *plan, const rmqr_lanes *lanes) {
     delay(plan, lanes, rmqr_min(RMQR_SHORT_DELAY_MS, lanes->ttl_ms[0]));
 }
 
+static void plan_expiry(rmqr_message *message) {
+    bool discards = message->context->config.options.on_expiry == RMQR_EXPIRY_DISCARD;
+    rmqr_spent spent = rmqr_message_spent(message);
+    rmqr_plan *plan = begin(message, discards ? RMQR_FOR_DISCARD : RMQR_FOR_FAILURE, &spent);
+    plan->record.failure_class = RMQR_CLASS_EXPIRED;
+}
+
+/* The last retry of an event loop's message may have expired, and never have run. */
+static bool is_too_late(const rmqr_message *message) {
+    const rmqr_record *record = &message->plan.record;
+    if (record->failure_class == RMQR_ALIVE)
+        return rmqr_message_expires_within(message, record->delay_ms);
+    return record->failure_class == RMQR_CLASS_EXHAUSTED && rmqr_message_is_expired(message);
+}
+
 void rmqr_plan_result(rmqr_message *message) {
     const rmqr_config *config = &message->context->config;
     rmqr_spent spent = rmqr_message_spent(message);
     if (message->result == RMQR_SUCCEEDED) {
         begin(message, RMQR_FOR_FOLLOW_UPS, &spent);
+        return;
+    }
+    if (message->poison && message->ending == RMQR_ENDS_DISCARDED) {
+        begin(message, RMQR_FOR_DISCARD, &spent);
+        return;
+    }
+    if (message->poison && message->ending == RMQR_ENDS_UNRUN) {
+        plan_expiry(message);
         return;
     }
     rmqr_failure failure = {message->code, message->poison, message->retry_after_ms};
@@ -62,6 +98,8 @@ void rmqr_plan_result(rmqr_message *message) {
     plan->retries = decision.retries;
     if (decision.failure_class == RMQR_ALIVE)
         delay(plan, &config->lanes, decision.delay_ms);
+    if (is_too_late(message))
+        plan_expiry(message);
 }
 
 void rmqr_plan_deferral(rmqr_message *message, const char *why) {
@@ -73,6 +111,8 @@ void rmqr_plan_deferral(rmqr_message *message, const char *why) {
         delay(plan, &config->lanes, message->retry_after_ms);
     else
         delay_briefly(plan, &config->lanes);
+    if (message->result == RMQR_FAILED && is_too_late(message))
+        plan_expiry(message);
 }
 
 void rmqr_plan_strike(rmqr_message *message, int strikes, bool to_suspects) {

@@ -24,6 +24,7 @@ static const char *const names[] = {
     [RMQR_EVENT_WARNING] = "warning",
     [RMQR_EVENT_QUEUE_VANISHED] = "queue_vanished",
     [RMQR_EVENT_STALLED] = "stalled",
+    [RMQR_EVENT_DISCARDED] = "discarded",
 };
 
 void rmqr_tell(const rmqr_options *options, rmqr_event event) {
@@ -65,8 +66,8 @@ tell_with(const rmqr_event *about, rmqr_event_type type, const char *format, ...
 }
 
 bool rmqr_has_news(const rmqr_message *message) {
-    return message->context->config.options.on_event &&
-           (message->outcome == RMQR_RETRIED || message->outcome == RMQR_DEAD);
+    return message->context->config.options.on_event && message->outcome < RMQR_PENDING &&
+           message->plan.purpose != RMQR_FOR_FOLLOW_UPS;
 }
 
 void rmqr_tell_of(const rmqr_message *message) {
@@ -95,7 +96,10 @@ void rmqr_tell_of(const rmqr_message *message) {
                   " ms, the longest retry queue; %s adds longer ones",
                   who, plan->wanted_delay_ms, record->delay_ms,
                   RMQR_OPTION(&message->context->config.options, "max_retry_after_ms"));
-    if (event.failure_class)
+    if (plan->purpose == RMQR_FOR_DISCARD)
+        tell_with(&event, RMQR_EVENT_DISCARDED, "%s: discarded%s: %s", who,
+                  event.failure_class ? " as expired" : "", record->reason);
+    else if (event.failure_class)
         tell_with(&event, RMQR_EVENT_DEAD_LETTERED, "%s: dead-lettered to %s as %s: %s", who,
                   event.target, event.failure_class, record->reason);
     else if (plan->purpose == RMQR_FOR_FAILURE)

@@ -7,6 +7,7 @@
 #include "core/acks.h"
 #include "core/channel.h"
 #include "core/inbox.h"
+#include "core/plan.h"
 #include "core/report.h"
 
 /* For suspects that another worker filed. */

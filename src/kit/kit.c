@@ -69,6 +69,10 @@ static void finish_kept(rmqr_core *core, rmqr_message *message) {
 
 static int64_t read_clock(rmqr_core *core) { return ((rmqr_kit *)core)->now_ms; }
 
+static int64_t read_unix_clock(const rmqr_context *context) {
+    return RMQR_ITEM(context, rmqr_kit, context)->now_ms;
+}
+
 static void notify(rmqr_context *context, rmqr_event_type type, const char *text) {
     if (!RMQR_ITEM(context, rmqr_kit, context)->core.ended)
         rmqr_tell(&context->config.options, (rmqr_event){.type = type, .text = text});
@@ -90,6 +94,9 @@ rmqr_kit *rmqr_kit_new(const rmqr_options *options, rmqr_error *error) {
     kit->now_ms = RMQR_KIT_EPOCH_MS;
     kit->context.failed_by = "test-kit:0";
     kit->context.notify = notify;
+    kit->context.unix_ms = read_unix_clock;
+    kit->context.signer = &kit->signer;
+    rmqr_signer_logged_in(&kit->signer, "test-kit");
     /* Nothing is ever redelivered, and there is no consumer to manage. */
     kit->context.config.options.crash_quarantine = false;
     rmqr_core_init(&kit->core, &driver, kit->now_ms);
@@ -142,6 +149,10 @@ void rmqr_kit_advance_ms(rmqr_kit *kit, int64_t elapsed_ms) {
 static void run_once(rmqr_kit *kit, rmqr_message *message) {
     const rmqr_options *options = kit->inbox.options;
     kit->again = NULL;
+    if (rmqr_judge_expired(message)) {
+        tell_core(kit, rmqr_core_returned, message);
+        return;
+    }
     pthread_mutex_unlock(&kit->lock);
     int code = options->handler(message, options->handler_context);
     bool judged = !message->kept && kit->now_ms < message->deadline_ms;

@@ -25,6 +25,7 @@ struct rmqr_kit {
     bool out_of_memory;
 
     rmqr_context context;
+    rmqr_signer signer;
     rmqr_inbox inbox;
     rmqr_outbox outbox;
     rmqr_confirms confirms;

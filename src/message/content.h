@@ -11,6 +11,7 @@ typedef struct {
     amqp_bytes_t body;
     amqp_bytes_t exchange;
     amqp_bytes_t routing_key;
+    int64_t seen_at_ms;    /* since 1970; noted only for a message that has an expiration */
     atomic_int references; /* a copy that is on the wire can outlive its message */
 } rmqr_content;
 

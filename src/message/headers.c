@@ -1,6 +1,7 @@
 #include "message/headers.h"
 
 #include "base/text.h"
+#include "message/moment.h"
 #include "message/wire.h"
 
 #define NAME(text)                                                                                 \
@@ -17,7 +18,9 @@ const amqp_bytes_t rmqr_header_names[RMQR_HEADER_COUNT] = {
     [RMQR_H_USER_ID] = NAME("x-original-user-id"),
     [RMQR_H_CC] = NAME("x-original-cc"),
     [RMQR_H_PRIORITY] = NAME("x-original-priority"),
+    [RMQR_H_DEADLINE] = NAME("x-retry-deadline"),
     [RMQR_H_OMITTED] = NAME("x-omitted-headers"),
+    [RMQR_H_ALTERED] = NAME("x-altered-headers"),
     [RMQR_H_ROUTING_KEY] = NAME("x-original-routing-key"),
     [RMQR_H_EXCHANGE] = NAME("x-original-exchange"),
     [RMQR_H_ID] = NAME("x-failure-id"),
@@ -28,13 +31,37 @@ const amqp_bytes_t rmqr_header_names[RMQR_HEADER_COUNT] = {
     [RMQR_H_FIRST_FAILED_AT] = NAME("x-first-failed-at"),
     [RMQR_H_FAILED_BY] = NAME("x-failed-by"),
     [RMQR_H_FIRST_REASON] = NAME("x-first-failure-reason"),
+    [RMQR_H_HISTORY] = NAME("x-failure-history"),
 };
 
+/* It is asked of every header of every delivery, so it turns most names away without a memcmp. */
 rmqr_header rmqr_header_named(amqp_bytes_t name) {
-    rmqr_header header = 0;
-    while (header < RMQR_HEADER_COUNT && !rmqr_bytes_equal(name, rmqr_header_names[header]))
-        header++;
-    return header;
+    const char *text = name.bytes;
+    if (name.len == 0 || text[0] != 'x')
+        return RMQR_HEADER_COUNT;
+    const size_t last = name.len - 1;
+    for (rmqr_header header = 0; header < RMQR_HEADER_COUNT; header++) {
+        const amqp_bytes_t *ours = &rmqr_header_names[header];
+        if (ours->len == name.len && ((const char *)ours->bytes)[last] == text[last] &&
+            memcmp(ours->bytes, text, last) == 0)
+            return header;
+    }
+    return RMQR_HEADER_COUNT;
+}
+
+static bool starts_with(amqp_bytes_t name, const char *prefix) {
+    size_t length = strlen(prefix);
+    return name.len >= length && memcmp(name.bytes, prefix, length) == 0;
+}
+
+static bool is(amqp_bytes_t name, const char *word) {
+    return name.len == strlen(word) && starts_with(name, word);
+}
+
+bool rmqr_is_brokers_header(amqp_bytes_t name) {
+    return is(name, "x-death") || starts_with(name, "x-first-death-") ||
+           starts_with(name, "x-last-death-") || is(name, "x-delivery-count") ||
+           is(name, "x-acquired-count");
 }
 
 static bool has_headers(const amqp_basic_properties_t *properties) {
@@ -71,11 +98,25 @@ void rmqr_headers_replay(rmqr_headers *headers) {
     headers->values[RMQR_H_RETRY_COUNT].kind = 0;
     headers->values[RMQR_H_RULE_COUNTS].kind = 0;
     headers->values[RMQR_H_CRASH_COUNT].kind = 0;
+    headers->values[RMQR_H_DEADLINE].kind = 0;
 }
 
 int rmqr_headers_count(const rmqr_headers *headers, rmqr_header header) {
     int32_t count = 0;
     return rmqr_field_int(&headers->values[header], &count) && count > 0 ? count : 0;
+}
+
+/* Every copy has both, and a replay by any release takes the count away. */
+bool rmqr_headers_are_a_copys(const rmqr_headers *headers) {
+    return headers->values[RMQR_H_QUEUE].kind && headers->values[RMQR_H_RETRY_COUNT].kind;
+}
+
+amqp_bytes_t rmqr_signed_sender(const rmqr_headers *headers,
+                                const amqp_basic_properties_t *properties) {
+    amqp_bytes_t sender = amqp_empty_bytes;
+    if (properties->_flags & AMQP_BASIC_USER_ID_FLAG && rmqr_headers_are_a_copys(headers))
+        rmqr_field_text(&headers->values[RMQR_H_USER_ID], &sender);
+    return sender.len <= UINT8_MAX ? sender : amqp_empty_bytes;
 }
 
 rmqr_history rmqr_history_of(const rmqr_content *content, amqp_bytes_t queue) {
@@ -95,5 +136,12 @@ rmqr_history rmqr_history_of(const rmqr_content *content, amqp_bytes_t queue) {
     rmqr_field_text(&headers.values[RMQR_H_ID], &history.failure_id);
     rmqr_field_text(&headers.values[RMQR_H_EXCHANGE], &history.exchange);
     rmqr_field_text(&headers.values[RMQR_H_ROUTING_KEY], &history.routing_key);
+    amqp_bytes_t first_failed_at = amqp_empty_bytes;
+    rmqr_field_text(&headers.values[RMQR_H_FIRST_FAILED_AT], &first_failed_at);
+    history.first_failed_at_ms = rmqr_moment_read(first_failed_at);
+    history.is_copy = rmqr_headers_are_a_copys(&headers);
+    history.signed_sender = rmqr_signed_sender(&headers, &content->properties);
+    if (history.is_copy)
+        rmqr_field_ms(&headers.values[RMQR_H_DEADLINE], &history.expires_at_ms);
     return history;
 }

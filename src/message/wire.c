@@ -177,3 +177,11 @@ bool rmqr_field_int(const amqp_field_value_t *value, int32_t *number) {
     *number = (int32_t)exact;
     return true;
 }
+
+bool rmqr_field_ms(const amqp_field_value_t *value, int64_t *ms) {
+    double exact = numeric_value(value);
+    if (!(exact >= 0 && exact <= 0x1p52))
+        return false;
+    *ms = (int64_t)exact;
+    return true;
+}

@@ -10,6 +10,9 @@
 /* What a frame spends on itself around the properties. */
 #define RMQR_HEADER_FRAME_OVERHEAD 20
 
+/* RabbitMQ takes a frame that is this much larger than was agreed, so a producer's may be. */
+#define RMQR_FRAME_TOLERANCE 8
+
 /* The properties that are short strings. */
 #define RMQR_TEXT_PROPERTY_COUNT 10
 typedef struct {
@@ -63,5 +66,7 @@ bool rmqr_field_text(const amqp_field_value_t *value, amqp_bytes_t *text);
  * beyond 32 bits. Accepts NULL.
  */
 bool rmqr_field_int(const amqp_field_value_t *value, int32_t *number);
+/* The same for a number of milliseconds, from 0 to 2^52. */
+bool rmqr_field_ms(const amqp_field_value_t *value, int64_t *ms);
 
 #endif

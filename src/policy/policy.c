@@ -1,8 +1,8 @@
 #include "policy/policy.h"
 
 const char *rmqr_class_name(rmqr_class failure_class) {
-    static const char *const names[] = {NULL,    "poison",   "exhausted",
-                                        "crash", "oversize", "unroutable"};
+    static const char *const names[] = {NULL,       "poison",     "exhausted", "crash",
+                                        "oversize", "unroutable", "expired"};
     return names[failure_class];
 }
 

@@ -84,14 +84,8 @@ static rmqr_outcome submit(settlement *call, rmqr_message *judged) {
         rmqr_message_drop_copies(judged);
         return RMQR_UNSETTLED;
     }
-    rmqr_list_splice(&message->copies, &judged->copies);
+    rmqr_take_judgement(message, judged);
     *call->pending = message;
-    message->tries = judged->tries;
-    message->result = judged->result;
-    message->code = judged->code;
-    message->poison = judged->poison;
-    message->retry_after_ms = judged->retry_after_ms;
-    memcpy(message->reason, judged->reason, strlen(judged->reason) + 1);
     message->runtime.awaited = true;
     message->tag = call->envelope->delivery_tag;
     message->runtime.channel = call->envelope->channel;

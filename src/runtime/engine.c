@@ -96,6 +96,7 @@ static rmqr_status configure(rmqr_engine *engine, const rmqr_options *options,
 static rmqr_status join(rmqr_engine *engine, rmqr_error *error) {
     rmqr_publishing *publishing = engine->publishing;
     engine->context.failed_by = publishing->failed_by;
+    engine->context.signer = &publishing->signer;
     if (engine->context.config.options.on_event && rmqr_events_start(publishing, error))
         return RMQR_E_SYSTEM;
     pthread_mutex_lock(&publishing->lock);

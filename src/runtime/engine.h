@@ -47,6 +47,7 @@ struct rmqr_engine {
 
 struct rmqr_publishing {
     char failed_by[RMQR_NAME_SIZE + 16];
+    rmqr_signer signer;
     pthread_t thread;
     int wakeup_fd; /* the thread's */
     int done_fd;   /* readable while `done` has messages */

@@ -23,6 +23,8 @@ static void record_time(rmqr_histogram *times, int64_t elapsed_ns) {
 
 int64_t rmqr_run_handler(rmqr_message *message) {
     const rmqr_options *options = &message->context->config.options;
+    if (rmqr_judge_expired(message))
+        return rmqr_now_ms();
     for (;;) {
         int64_t started_ns = rmqr_now_ns();
         int code = options->handler(message, options->handler_context);

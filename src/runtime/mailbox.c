@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/thread.h"
+#include "core/plan.h"
 #include "message/wire.h"
 
 void rmqr_post(rmqr_publishing *publishing, rmqr_list *messages) {

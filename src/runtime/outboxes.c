@@ -55,6 +55,7 @@ static void hear_queue_method(void *context, amqp_channel_t channel, const amqp_
         rmqr_error cause;
         rmqr_error_set(&cause, rmqr_status_of_reply(close->reply_code),
                        "the broker closed the channel: %.*s", RMQR_BYTES_ARGS(close->reply_text));
+        rmqr_signer_hear_close(&engine->publishing->signer, close->reply_text);
         forget_channel(engine);
         rmqr_outbox_closed(&engine->outbox, &cause);
     } else if (engine) {

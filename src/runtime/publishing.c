@@ -59,6 +59,7 @@ static void hear_opened(rmqr_publishing *publishing) {
     rmqr_link *link = &publishing->link;
     bool again = publishing->outage.status != RMQR_OK;
     publishing->outage.status = RMQR_OK;
+    rmqr_signer_logged_in(&publishing->signer, link->address.user);
     RMQR_EACH_ENGINE(engine, publishing) {
         engine->channel_open = !rmqr_publisher_start(&engine->publisher);
         if (engine->started && rmqr_has_queues(engine))

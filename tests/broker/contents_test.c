@@ -97,39 +97,50 @@ static void a_huge_invalid_reason_is_cut_valid_and_marked(void **state) {
     assert_int_equal(journal_events(scene->journal, RMQR_EVENT_CONNECTION_LOST), 0);
 }
 
-/* Returns the dead letter of a message whose properties end that short of the frame limit. */
-static received *send_crowded(test_scene *scene, size_t spare) {
+/* Sends a message whose properties end that short of the frame limit, and returns its filling. */
+static char *send_crowded(test_scene *scene, int spare) {
     amqp_basic_properties_t properties = {
         ._flags = AMQP_BASIC_HEADERS_FLAG,
         .headers = TABLE(entry_text("trace", ""), entry_int("tenant", 42))};
-    char *trace = filler(FRAME_LIMIT - spare - encoded_size(&properties));
+    char *trace = filler((size_t)(FRAME_LIMIT - spare) - encoded_size(&properties));
     properties.headers.entries[0] = entry_text("trace", trace);
     client_publish(scene->client, "", scene->queue.text, &properties, amqp_cstring_bytes("doomed"));
-    scene_send(scene, "ok");
-    free(trace);
-    received *letter = scene_dead_letter(scene, "oversize", 0);
-    assert_true(bytes_are(letter->body, "doomed"));
-    assert_int_equal(table_int(letter->headers, "tenant"), 42);
-    assert_in_range(letter->properties_size, 0, FRAME_LIMIT);
-    return letter;
+    return trace;
 }
 
-static void headers_that_nearly_fill_a_frame_reach_the_dlq_and_block_nothing(void **state) {
+static void assert_whole(received *message, const char *trace) {
+    assert_true(bytes_are(message->body, "doomed"));
+    assert_has_entries(message->headers,
+                       TABLE(entry_text("trace", trace), entry_int("tenant", 42)));
+    assert_null(table_find(message->headers, "x-omitted-headers"));
+    received_free(message);
+}
+
+/* The last is as far past the limit as the broker lets a producer go. */
+static const int spares[] = {1000, 100, 30, 1, 0, -8};
+enum { SPARE_COUNT = sizeof spares / sizeof *spares };
+
+static void headers_that_fill_a_frame_reach_the_dlq_whole_and_block_nothing(void **state) {
     test_scene *scene = *state;
     scene_fixed_delay(scene, 1, 20);
     scene_start(scene);
-    received *letter = send_crowded(scene, 100);
-    assert_contains(received_text(letter, "x-omitted-headers"), "trace");
-    assert_string_equal(received_text(letter, "x-failure-reason"), "attempt 1 failed");
-    received_free(letter);
-
-    /* No room for what a retry queue adds, but enough for a whole dead letter. */
-    letter = send_crowded(scene, 1000);
-    assert_non_null(table_find(letter->headers, "trace"));
-    assert_null(table_find(letter->headers, "x-omitted-headers"));
-    received_free(letter);
-    journal_await_call(scene->journal, "ok", 2);
-    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_DEAD_OVERSIZE) == 2, PATIENCE_MS);
+    /* librabbitmq cannot hand the last one to a program's own loop. */
+    const int count = scene->way == WAY_WORKER ? SPARE_COUNT : SPARE_COUNT - 1;
+    for (int i = 0; i < count; i++) {
+        char *trace = send_crowded(scene, spares[i]);
+        received *letter = client_get(scene->client, scene->dlq.text, PATIENCE_MS);
+        if (spares[i] == 1000) {
+            assert_string_equal(received_text(letter, "x-failure-class"), "oversize");
+            assert_string_equal(received_text(letter, "x-failure-reason"), "attempt 1 failed");
+        }
+        if (spares[i] >= 100)
+            assert_in_range(letter->properties_size, 0, FRAME_LIMIT);
+        assert_whole(letter, trace);
+        free(trace);
+    }
+    scene_send(scene, "ok");
+    journal_await_call(scene->journal, "ok", 1);
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_DEAD_OVERSIZE) == (uint64_t)count, PATIENCE_MS);
     scene_finish(scene);
     assert_int_equal(journal_events(scene->journal, RMQR_EVENT_CONNECTION_LOST), 0);
 }
@@ -255,7 +266,7 @@ int main(void) {
         EACH_WAY(an_x_death_from_elsewhere_changes_nothing),
         EACH_WAY(a_count_is_read_in_any_type_and_nonsense_is_zero),
         EACH_WAY(a_huge_invalid_reason_is_cut_valid_and_marked),
-        EACH_WAY(headers_that_nearly_fill_a_frame_reach_the_dlq_and_block_nothing),
+        EACH_WAY(headers_that_fill_a_frame_reach_the_dlq_whole_and_block_nothing),
         EACH_WAY(bodies_properties_and_fields_survive_a_retry_and_the_dlq),
         ONE_WAY(a_header_with_an_empty_name_survives, WAY_WORKER),
         EACH_WAY(cc_routes_no_extra_copies),

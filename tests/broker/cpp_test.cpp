@@ -217,6 +217,26 @@ void a_publisher_throws_or_calls_back(void **) {
     client_close(client);
 }
 
+void a_classifier_and_a_handler_can_discard(void **) {
+    rmqr::options options(nullptr, "orders");
+    options.set_handler([](rmqr::message message) {
+        if (message.body() == "stale")
+            return rmqr_discard(message, "stale");
+        throw bad_order("a duplicate");
+    });
+    options.set_classifier([](rmqr::message, const rmqr::failure &failure) {
+        return failure.is<bad_order>() ? RMQR_DISCARD : RMQR_POISON;
+    });
+    rmqr_kit *kit = rmqr_kit_new(options, nullptr);
+    for (const char *body : {"stale", "a duplicate"}) {
+        rmqr_kit_publish(kit, "", "orders", nullptr, rmqr::bytes(body), nullptr);
+        const rmqr_kit_result *result = rmqr_kit_next(kit);
+        assert_int_equal(result->outcome, RMQR_DONE);
+        assert_string_equal(result->reason, body);
+    }
+    rmqr_kit_free(kit);
+}
+
 } // namespace
 
 int main() {
@@ -229,6 +249,7 @@ int main() {
         cmocka_unit_test(a_kept_message_always_gets_a_result),
         cmocka_unit_test(library_errors_are_thrown),
         cmocka_unit_test(a_publisher_throws_or_calls_back),
+        cmocka_unit_test(a_classifier_and_a_handler_can_discard),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

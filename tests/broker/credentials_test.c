@@ -143,8 +143,46 @@ static void the_api_is_sent_the_token_as_a_bearer_token(void **state) {
     assert_lacks(child_stderr(desk->last), "eyJ");
 }
 
+static int fail_unless_from_guest(rmqr_message *message, void *context) {
+    (void)context;
+    const amqp_basic_properties_t *properties = rmqr_message_properties(message);
+    bool signed_by_guest =
+        properties->_flags & AMQP_BASIC_USER_ID_FLAG && bytes_are(properties->user_id, "guest");
+    return signed_by_guest ? TRANSIENT_CODE : POISON_CODE;
+}
+
+static rmqr_status issue_for_an_hour(rmqr_login *login, rmqr_error *error, void *context) {
+    (void)error;
+    (void)context;
+    char *token = token_valid_until(time(NULL) + 3600, 0);
+    snprintf(login->password, sizeof login->password, "%s", token);
+    free(token);
+    return RMQR_OK;
+}
+
+/* The URL says guest, but the token makes the worker someone else. */
+static void a_token_signs_under_its_own_name_and_not_the_urls(void **state) {
+    test_scene *scene = *state;
+    rmqr_options_set_login_callback(scene->options, issue_for_an_hour, NULL);
+    scene_fixed_delay(scene, 2, 20);
+    scene->handler = fail_unless_from_guest;
+    scene_start(scene);
+    amqp_basic_properties_t properties = {
+        ._flags = AMQP_BASIC_USER_ID_FLAG | AMQP_BASIC_HEADERS_FLAG,
+        .user_id = amqp_cstring_bytes("guest"),
+        .headers = TABLE(entry_text("x-original-queue", scene->queue.text),
+                         entry_int("x-retry-count", 1), entry_text("x-original-user-id", "guest"))};
+    client_publish(scene->client, "", scene->queue.text, &properties, amqp_empty_bytes);
+    received_free(scene_dead_letter(scene, "poison", 1));
+    properties._flags = AMQP_BASIC_USER_ID_FLAG;
+    client_publish(scene->client, "", scene->queue.text, &properties, amqp_empty_bytes);
+    received_free(scene_dead_letter(scene, "exhausted", 2));
+    scene_finish(scene);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        ONE_WAY(a_token_signs_under_its_own_name_and_not_the_urls, WAY_WORKER),
         ONE_WAY(a_token_is_renewed_on_the_same_connection, WAY_WORKER),
         ONE_WAY(a_token_is_renewed_under_tls, WAY_WORKER),
         DESK_TEST(the_command_says_that_its_token_expired_and_takes_the_next),

@@ -164,6 +164,7 @@ static void immediate_retries_come_once_before_the_delayed_ones(void **state) {
 static void the_producers_expiration_neither_cuts_a_retry_nor_deletes_the_letter(void **state) {
     test_scene *scene = *state;
     scene_fixed_delay(scene, 1, 900);
+    rmqr_options_set_on_expiry(scene->options, RMQR_EXPIRY_RUN);
     scene_start(scene);
     amqp_basic_properties_t properties = {._flags = AMQP_BASIC_EXPIRATION_FLAG,
                                           .expiration = amqp_cstring_bytes("300")};

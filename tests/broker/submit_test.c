@@ -58,9 +58,8 @@ static void a_header_that_no_broker_accepts_is_left_out_and_recorded(void **stat
     rmqr_engine *engine = start_engine(scene);
     char *long_name = filler(256);
     const amqp_table_entry_t unsendable[] = {
-        entry_value("ratio", FIELD(F64, f64, NAN)), entry_value("ratio", FIELD(F32, f32, INFINITY)),
         entry_value("ratio", (amqp_field_value_t){.kind = 'U'}), entry_int(long_name, 1)};
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 2; i++) {
         amqp_basic_properties_t properties = {._flags = AMQP_BASIC_HEADERS_FLAG,
                                               .headers =
                                                   TABLE(unsendable[i], entry_int("tenant", 42))};
@@ -68,7 +67,7 @@ static void a_header_that_no_broker_accepts_is_left_out_and_recorded(void **stat
         rmqr_message_free(await_safe(engine, RMQR_DEAD));
         received *letter = scene_dead_letter(scene, "oversize", 0);
         assert_contains(received_text(letter, "x-omitted-headers"),
-                        i < 3 ? "ratio (unsendable)" : "xxx (unsendable)");
+                        i == 0 ? "ratio (unsendable)" : "xxx (unsendable)");
         assert_int_equal(table_int(letter->headers, "tenant"), 42);
         received_free(letter);
     }
@@ -119,8 +118,36 @@ static void messages_outlive_the_engine_and_say_whether_they_were_safe(void **st
     rmqr_message_free(safe);
 }
 
+static void a_number_that_is_not_finite_is_retried_as_text_and_the_letter_says_so(void **state) {
+    test_scene *scene = *state;
+    scene_fixed_delay(scene, 1, 20);
+    rmqr_engine *engine = start_engine(scene);
+    amqp_field_value_t limits[] = {FIELD(F32, f32, -INFINITY), FIELD(F64, f64, 1.5)};
+    amqp_basic_properties_t properties = {
+        ._flags = AMQP_BASIC_HEADERS_FLAG,
+        .headers = TABLE(entry_value("ratio", FIELD(F64, f64, NAN)), entry_int("tenant", 42),
+                         entry_value("limits", FIELD(ARRAY, array, {2, limits})))};
+    submit_failure(engine, &properties, amqp_cstring_bytes("order"), TRANSIENT_CODE);
+    rmqr_message_free(await_safe(engine, RMQR_RETRIED));
+    received *retry = client_get(scene->client, scene->queue.text, PATIENCE_MS);
+    submit_failure(engine, &retry->properties, retry->body, TRANSIENT_CODE);
+    rmqr_message_free(await_safe(engine, RMQR_DEAD));
+    received_free(retry);
+
+    received *letter = scene_dead_letter(scene, "exhausted", 1);
+    limits[0] = FIELD(UTF8, bytes, amqp_cstring_bytes("-Infinity"));
+    assert_has_entries(letter->headers,
+                       TABLE(entry_text("ratio", "NaN"), entry_int("tenant", 42),
+                             entry_value("limits", FIELD(ARRAY, array, {2, limits}))));
+    assert_contains(received_text(letter, "x-altered-headers"), "text in: ratio, limits");
+    received_free(letter);
+    assert_int_equal(journal_events(scene->journal, RMQR_EVENT_CONNECTION_LOST), 0);
+    rmqr_engine_free(engine);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        ONE_WAY(a_number_that_is_not_finite_is_retried_as_text_and_the_letter_says_so, WAY_SUBMIT),
         ONE_WAY(many_copies_are_in_flight_and_each_is_reported_once, WAY_SUBMIT),
         ONE_WAY(calls_out_of_turn_are_refused, WAY_SUBMIT),
         ONE_WAY(a_header_that_no_broker_accepts_is_left_out_and_recorded, WAY_SUBMIT),

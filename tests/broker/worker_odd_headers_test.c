@@ -42,7 +42,7 @@ static void headers_that_the_broker_grew_past_the_frame_limit_are_read(void **st
     received_free(sample);
 
     received *letter = pass_through(scene, entrance.text, headers);
-    assert_string_equal(received_text(letter, "x-failure-class"), "oversize");
+    assert_string_equal(received_text(letter, "padding"), padding);
     received_free(letter);
     free(padding);
     client_delete(scene->client, entrance.text);

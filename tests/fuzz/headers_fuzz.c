@@ -13,6 +13,7 @@ static void copy(const rmqr_content *content, rmqr_class failure_class) {
                           .delay_ms = dead ? 0 : 1000,
                           .reason = "no customer",
                           .code = 22,
+                          .attempt = 4,
                           .new_id = "id",
                           .failed_at_ms = 1700000000000,
                           .failed_by = "host:1"};
@@ -20,11 +21,13 @@ static void copy(const rmqr_content *content, rmqr_class failure_class) {
     rmqr_draft_result result = rmqr_record_draft(&draft, content, &record, SMALL_FRAME);
     REQUIRE(result == RMQR_DRAFT_WHOLE || (!dead && result == RMQR_DRAFT_TOO_BIG));
     if (result == RMQR_DRAFT_WHOLE) {
-        size_t margin = dead ? RMQR_QUEUE_MARGIN : RMQR_LANE_MARGIN;
-        rmqr_content *sent =
-            after_sending(&draft.properties, SMALL_FRAME - RMQR_HEADER_FRAME_OVERHEAD - margin);
+        size_t room = SMALL_FRAME - RMQR_HEADER_FRAME_OVERHEAD;
+        rmqr_content *sent = after_sending(&draft.properties, dead ? room + RMQR_FRAME_TOLERANCE
+                                                                   : room - RMQR_LANE_MARGIN);
         rmqr_history after = rmqr_history_of(sent, queue);
-        REQUIRE(dead ? after.replayed && after.retry_count == 0 : after.retry_count == 3);
+        REQUIRE(after.retry_count == (dead ? 0 : 3));
+        rmqr_attempt last;
+        REQUIRE(rmqr_history_read(&sent->properties, &last, 1) == 0 || last.number == 4);
         REQUIRE(!rmqr_table_find(&sent->properties.headers, "x-death"));
         REQUIRE(!rmqr_table_find(&sent->properties.headers, "CC"));
         REQUIRE(!(sent->properties._flags & AMQP_BASIC_USER_ID_FLAG));

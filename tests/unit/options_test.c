@@ -54,6 +54,7 @@ static double number_in(rmqr_options *options, const rmqr_option *option) {
         return *(bool *)field;
     case RMQR_KIND_COUNT:
     case RMQR_KIND_SECONDS:
+    case RMQR_KIND_CHOICE:
         return *(int *)field;
     case RMQR_KIND_FRACTION:
         return *(double *)field;
@@ -144,6 +145,9 @@ static void the_manual_and_the_header_give_the_real_defaults_and_ranges(void **s
         char least[32], most[32];
         if (option->kind > RMQR_KIND_TEXT) {
             assert_string_equal(range.text, format_name("%.0f entries", option->most).text);
+        } else if (option->kind == RMQR_KIND_CHOICE) {
+            for (int i = 0; i <= (int)option->most; i++)
+                assert_contains(range.text, option->words[i]);
         } else if (option->kind != RMQR_KIND_TEXT && option->kind != RMQR_KIND_SWITCH) {
             assert_int_equal(sscanf(range.text, "%31s to %31s", least, most), 2);
             assert_true(meaning_of(option->name, least) == option->least);
@@ -172,7 +176,7 @@ static void text_means_what_it_says(void **state) {
     assert_true(policy->list_length == 2 && policy->list_ms[1] == 60000);
     assert_true(policy->rule_count == 2 && policy->rules[0].retries == 2);
     assert_true(policy->rules[1].code == -3 && policy->rules[1].list_ms[0] == 250);
-    assert_true(options->poison_code_count == 2 && options->poison_codes[1] == 65);
+    assert_true(options->poison_codes.count == 2 && options->poison_codes.list[1] == 65);
     const char *const bound[] = {"shop|order.*", "Shop:Paid|", "a|b:c d"};
     assert_int_equal(options->binding_count, 3);
     for (size_t i = 0; i < 3; i++)

@@ -2,6 +2,7 @@
 #include "harness/arbitrary.h"
 #include "harness/fields.h"
 #include "message/record.h"
+#include "message/wire.h"
 #include "support/test.h"
 
 #include <stdlib.h>
@@ -164,18 +165,25 @@ static void any_copy_fits_its_frame_and_any_loss_is_recorded(void **state) {
 
         if (rmqr_record_draft(&draft, &content, &record, frame_max) == RMQR_DRAFT_WHOLE) {
             const amqp_table_t headers = draft.properties.headers;
-            assert_in_range(encoded_size(&draft.properties), 1,
-                            frame_max - FRAME_OVERHEAD -
-                                (is_dead ? RMQR_QUEUE_MARGIN : RMQR_LANE_MARGIN));
-            assert_has_entries(headers, TABLE(entry_int("x-retry-count", 1),
-                                              entry_text("x-original-queue", record.queue)));
-            assert_int_equal(table_find(headers, "x-failure-class") != NULL, is_dead);
+            const size_t room = frame_max - FRAME_OVERHEAD;
+            const size_t size = encoded_size(&draft.properties);
             if (record.failure_class == RMQR_CLASS_OVERSIZE) {
+                assert_true(encoded_size(&content.properties) > room);
                 assert_true(bytes_contain(table_bytes(headers, "x-omitted-headers"), "left out"));
                 oversize++;
             } else {
                 assert_has_entries(headers, headers_of(&content.properties));
                 whole++;
+            }
+            /* Only the producer's own data may take the room for what the broker adds. */
+            if (size > room - (is_dead ? RMQR_QUEUE_MARGIN : RMQR_LANE_MARGIN)) {
+                assert_true(is_dead && size <= room + RMQR_FRAME_TOLERANCE);
+                assert_null(table_find(headers, "x-failure-class"));
+            }
+            if (!is_dead || size + 400 < room) {
+                assert_has_entries(headers, TABLE(entry_int("x-retry-count", 1),
+                                                  entry_text("x-original-queue", record.queue)));
+                assert_int_equal(table_find(headers, "x-failure-class") != NULL, is_dead);
             }
         } else {
             assert_false(is_dead);
@@ -207,8 +215,79 @@ static void an_oversize_letter_loses_its_largest_header_only(void **state) {
     rmqr_draft_release(&draft);
 }
 
+static void the_history_is_bounded_and_keeps_the_latest_attempts(void **state) {
+    (void)state;
+    char *longest = filler(RMQR_MAX_REASON);
+    memcpy(longest, "a\tb\nc", 5);
+    const char *texts[] = {longest, ""};
+    for (size_t text = 0; text < 2; text++) {
+        rmqr_draft drafts[2] = {0};
+        rmqr_content content = with_headers(amqp_empty_table);
+        rmqr_record record = retry;
+        record.reason = texts[text];
+        record.failed_by = *record.reason ? longest : "h:1";
+        record.code = *record.reason ? INT32_MIN : 1;
+        const int first = *record.reason ? 2000000000 : 1;
+        for (int i = 0; i < 99; i++) {
+            record.attempt = first + i;
+            content = with_headers(draft_whole(&drafts[i % 2], &content, record));
+            assert_in_range(table_bytes(content.properties.headers, "x-failure-history").len, 1,
+                            RMQR_STORY_SIZE);
+        }
+        rmqr_attempt attempts[100];
+        const int count = (int)rmqr_history_read(&content.properties, attempts, 100);
+        assert_in_range(count, 9, 64);
+        for (int i = 0; i < count; i++)
+            assert_int_equal(attempts[i].number, record.attempt - (count - 1 - i));
+        assert_int_equal(attempts[0].code, record.code);
+        assert_int_equal(strncmp(attempts[0].reason, "a b c", 5) == 0, text == 0);
+        rmqr_draft_release(&drafts[0]);
+        rmqr_draft_release(&drafts[1]);
+    }
+    free(longest);
+}
+
+static void a_history_that_is_nonsense_does_not_spoil_the_next_attempts(void **state) {
+    (void)state;
+    char *huge = filler(100000);
+    const amqp_field_value_t histories[] = {
+        FIELD(I32, i32, 7), rmqr_text_field(huge), rmqr_text_field("\n\n\t\t\t\t\t\t\n\xff\n"),
+        rmqr_text_field("1\tunfinished"), rmqr_text_field("99999999999\t\t1\t\t\n")};
+    rmqr_draft draft = {0};
+    rmqr_record record = retry;
+    record.attempt = 2;
+    for (size_t i = 0; i < sizeof histories / sizeof *histories; i++) {
+        rmqr_content content = with_headers(TABLE(entry_value("x-failure-history", histories[i])));
+        rmqr_attempt attempts[2];
+        assert_int_equal(rmqr_history_read(&content.properties, attempts, 2), 0);
+        draft_whole(&draft, &content, record);
+        assert_int_equal(rmqr_history_read(&draft.properties, attempts, 2), 1);
+        assert_string_equal(attempts[0].reason, "timeout");
+        assert_int_equal(attempts[0].failed_at_ms, retry.failed_at_ms);
+    }
+    free(huge);
+    rmqr_draft_release(&draft);
+}
+
+static void the_history_is_the_first_to_be_shed(void **state) {
+    (void)state;
+    rmqr_draft draft = {0};
+    rmqr_content content = with_headers(TABLE(entry_text("tenant", "acme")));
+    rmqr_record record = dead(retry);
+    record.attempt = 1;
+    const int all = draft_whole(&draft, &content, record).num_entries;
+    const size_t frame_max = encoded_size(&draft.properties) + FRAME_OVERHEAD + RMQR_QUEUE_MARGIN;
+    assert_int_equal(rmqr_record_draft(&draft, &content, &record, frame_max - 1), RMQR_DRAFT_WHOLE);
+    assert_int_equal(draft.properties.headers.num_entries, all - 1);
+    assert_null(table_find(draft.properties.headers, "x-failure-history"));
+    rmqr_draft_release(&draft);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_history_is_bounded_and_keeps_the_latest_attempts),
+        cmocka_unit_test(a_history_that_is_nonsense_does_not_spoil_the_next_attempts),
+        cmocka_unit_test(the_history_is_the_first_to_be_shed),
         cmocka_unit_test(a_first_retry_has_exactly_the_documented_headers),
         cmocka_unit_test(a_later_copy_keeps_the_start_of_the_story),
         cmocka_unit_test(what_would_misfire_is_moved_or_dropped),

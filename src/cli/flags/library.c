@@ -54,13 +54,18 @@ static void set_option(rmqr_options *options, const char *option, const char *te
     (void)remembered;
 }
 
-/* In the library, poison codes are an option of their own. */
+/* In the library, poison codes and discard codes are options of their own. */
 static void add_exit_rule(rmqr_options *options, const cli_flag *flag, const char *text) {
     size_t length = strcspn(text, "=");
-    bool poison = length > 0 && strcmp(text + length, "=poison") == 0;
-    char *value = cli_must(strndup(text, poison ? length : SIZE_MAX));
+    const char *codes = NULL;
+    if (length > 0 && strcmp(text + length, "=poison") == 0)
+        codes = "poison_codes";
+    else if (length > 0 && strcmp(text + length, "=discard") == 0)
+        codes = "discard_codes";
+    char *value = cli_must(strndup(text, codes ? length : SIZE_MAX));
     label_option(options, "poison_codes", flag);
-    set_option(options, poison ? "poison_codes" : flag->option, value);
+    label_option(options, "discard_codes", flag);
+    set_option(options, codes ? codes : flag->option, value);
     free(value);
 }
 

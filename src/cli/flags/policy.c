@@ -24,7 +24,7 @@ const cli_flag_group cli_policy_flags = {
          .option = "max_retry_after"},
         {"on-exit", CLI_TEXTS, "CODE=D,D...",
          "this exit code has its own retries, one after each delay; CODE=poison sends it straight "
-         "to the DLQ (may be repeated)",
+         "to the DLQ, and CODE=discard drops it with a line in the log (may be repeated)",
          .option = "rules"},
         {"breaker", CLI_INTEGER, "N",
          "after N transient failures in a row, take one message at a time and spend no retries, "

@@ -197,6 +197,14 @@ static const cli_flag_group flags = {
         {"breaker-max-outage", CLI_DURATION, "D",
          "after this, an open breaker spends retries again (default 1h)",
          .option = "breaker_max_outage"},
+        {"on-expiry", CLI_TEXT, "WHAT",
+         "for a retry that is too late for the producer's expiration: dead-letter (the default), "
+         "discard or run",
+         .option = "on_expiry"},
+        {"trusted-login", CLI_TEXTS, "NAME",
+         "believe the sender on retries that a worker with this other login has signed; NAME may "
+         "end in * (may be repeated)",
+         .option = "trusted_logins"},
         {"no-declare", CLI_SWITCH, .help = "create and bind nothing: the queues are set up already",
          .option = "declare"},
         {"wait-for-broker", CLI_SWITCH,
