@@ -949,6 +949,21 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_check(const rmqr_options *options
                                                      rmqr_finding_callback callback, void *context,
                                                      rmqr_error *error);
 
+/*
+ * Applies the same rules to one queue's settings that you have found yourself, say in the
+ * management API, and does not connect. It cannot check where dead letters are routed. `role` is as
+ * in rmqr_queue, and `settings` holds:
+ *   "type", "rabbitmq_version"   strings, such as "quorum" and "4.2.5"; both are required
+ *   "durable", "auto_delete"     booleans
+ *   each setting in force        a string, I32 or I64 under its argument's name ("x-expires"), or
+ *                                under the policy's key ("expires") if a policy sets it
+ * A finding's `queue` is "", and its text calls the queue "it".
+ */
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_settings_check(const char *role,
+                                                       const amqp_table_t *settings,
+                                                       rmqr_finding_callback callback,
+                                                       void *context, rmqr_error *error);
+
 /* Returns whether the queue may be deleted now. It must return within the heartbeat interval. */
 typedef bool (*rmqr_prune_callback)(const char *name, void *context);
 

@@ -13,7 +13,7 @@ CHOSEN_TESTS = $(if $(ONLY),$(sort $(foreach o,$(ONLY),$(call only,$(o)))),$(ALL
 # These take longest, so they start first and the run does not end with one of them alone.
 LONG_TESTS := $(patsubst %,tests/broker/%_test,dlq_look cli_metrics upkeep cli_doctor dlq_limit \
 	worker_reconnect worker_order worker_quarantine worker_breaker worker_memory worker_stop \
-	worker_timeout service_queues permissions)
+	worker_timeout service_queues permissions cli_doctor_route cli_doctor_store)
 TESTS = $(addprefix $(BUILD)/,$(filter $(CHOSEN_TESTS),$(LONG_TESTS)) \
 	$(filter-out $(LONG_TESTS),$(CHOSEN_TESTS)))
 

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "topology/bindings.h"
 #include "topology/keys.h"
+#include "topology/rules.h"
 #include "topology/topology.h"
 
 #include <inttypes.h>
@@ -30,76 +31,18 @@ static rmqr_finding loss(const char *check, const char *queue, const char *fix) 
         .check = check, .queue = queue, .severity = RMQR_SEVERITY_LOSS, .fix = fix};
 }
 
-static rmqr_finding advice(const char *check, const char *queue, const char *fix) {
-    return (rmqr_finding){
-        .check = check, .queue = queue, .severity = RMQR_SEVERITY_ADVICE, .fix = fix};
+static rmqr_role role_of(const rmqr_config *config, size_t queue) {
+    if (queue < RMQR_FIRST_LANE)
+        return queue == RMQR_MAIN_QUEUE ? RMQR_ROLE_MAIN : RMQR_ROLE_DLQ;
+    return rmqr_ttl_of(config, queue) > 0 ? RMQR_ROLE_RETRY : RMQR_ROLE_SUSPECT;
 }
-
-static const char lasting[] =
-    "Use a named, durable queue that is not exclusive or auto-delete, and has no x-expires";
 
 static void report_lifetime(const rmqr_checker *checker, size_t queue, const char *check,
                             const char *why) {
     const char *name = checker->config->queues[queue];
-    rmqr_check_report(checker, loss(check, name, lasting), "queue '%s' is %s, with its messages%s",
-                      name, why,
-                      queue == RMQR_MAIN_QUEUE
-                          ? "; its retry queues and DLQ then stay behind, with retries for a queue "
-                            "that is gone"
-                          : "");
-}
-
-static void check_lifetime(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape) {
-    if (shape->auto_delete)
-        report_lifetime(checker, queue, "auto-delete",
-                        "auto-delete, so the broker deletes it when its last consumer leaves");
-    if (shape->transient)
-        report_lifetime(checker, queue, "transient",
-                        "transient (not durable), so a restart of the broker deletes it");
-    if (rmqr_shape_has(shape, "x-expires"))
-        report_lifetime(checker, queue, "expires",
-                        "declared with x-expires, so the broker deletes it when it is unused");
-}
-
-static bool lacks(const rmqr_shape *shape, const char *argument) {
-    return shape->complete && !rmqr_shape_has(shape, argument);
-}
-
-/* What the queue drops by itself, where no dead-letter exchange catches it. */
-static void check_drops(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape) {
-    const char *name = checker->config->queues[queue];
-    const char *overflow = rmqr_shape_text(shape, "x-overflow");
-    bool is_main = queue == RMQR_MAIN_QUEUE;
-    static const char catch_them[] =
-        "Give it a dead-letter exchange and routing key that lead to the DLQ, unless a policy "
-        "does; a policy can add them to a queue that exists";
-    if (!lacks(shape, DLX))
-        return;
-    if ((rmqr_shape_has(shape, "x-max-length") || rmqr_shape_has(shape, "x-max-length-bytes")) &&
-        (!overflow || strcmp(overflow, "drop-head") == 0))
-        rmqr_check_report(
-            checker,
-            loss("drop-head", name, "Set its overflow to reject-publish, unless a policy does"),
-            "queue '%s' has a length limit, and deletes its oldest message when it is full", name);
-    if (rmqr_shape_has(shape, "x-message-ttl"))
-        rmqr_check_report(
-            checker,
-            queue == RMQR_DLQ ? advice("message-ttl", name, "Replay or export them before then")
-                              : loss("message-ttl", name, catch_them),
-            "queue '%s' deletes messages that wait longer than its x-message-ttl", name);
-    int64_t limit = rmqr_shape_traits(shape).delivery_limit;
-    if (rmqr_limit_is_low(limit))
-        rmqr_check_report(
-            checker,
-            is_main ? loss("no-dead-letter-exchange", name, catch_them)
-                    : loss("delivery-limit", name,
-                           "Use a queue with x-delivery-limit 2147483647; a policy can lift only "
-                           "the broker's default limit"),
-            "quorum queue '%s' has a delivery limit of %" PRId64
-            " and no dead-letter exchange, so the broker deletes a message after %" PRId64
-            " deliveries; %s",
-            name, limit, limit + 1,
-            is_main ? "crashes, restarts and lost connections all count" : "each read counts");
+    rmqr_check_report(checker,
+                      loss(check, name, rmqr_advice_to_replace(role_of(checker->config, queue))),
+                      "queue '%s' is %s, with its messages", name, why);
 }
 
 static void check_dead_letter_route(const rmqr_checker *checker, const rmqr_shape *shape) {
@@ -114,7 +57,8 @@ static void check_dead_letter_route(const rmqr_checker *checker, const rmqr_shap
     if (found == RMQR_E_NOT_FOUND)
         rmqr_check_report(checker,
                           loss("dead-letter-exchange-missing", name,
-                               "Declare that exchange, and bind the DLQ to it"),
+                               "Declare that exchange, and bind the DLQ to it by each routing key "
+                               "that such a message can have"),
                           "queue '%s' dead-letters to exchange '%s', which does not exist, so a "
                           "message that expires or is rejected there is lost",
                           name, exchange);
@@ -142,31 +86,26 @@ static bool has_text(const rmqr_shape *shape, const char *argument, const char *
     return text && value ? strcmp(text, value) == 0 : !text && !value;
 }
 
-static void check_lane(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape) {
+/* True if it has reported that the retry queue is not the one that the options describe. */
+static bool check_way_back(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape) {
     const rmqr_config *config = checker->config;
     const char *name = config->queues[queue];
     bool keyed = config->options.keep_routing_key;
     int64_t ttl_ms = -1;
     rmqr_shape_number(shape, "x-message-ttl", &ttl_ms);
-    if (!shape->complete)
-        return;
-    if (ttl_ms != rmqr_ttl_of(config, queue) ||
-        !has_text(shape, DLX, keyed ? config->return_exchange : config->options.exchange) ||
-        !has_text(shape, DLX_KEY, keyed ? NULL : config->options.queue))
-        rmqr_check_report(
-            checker,
-            loss("retry-queue-arguments", name,
-                 "Match its arguments in the options, or drain and delete it"),
-            "retry queue '%s' was not declared to return messages to '%s' after %" PRId64
-            " ms, so a retry might not come back",
-            name, config->options.queue, rmqr_ttl_of(config, queue));
-    else if (!has_text(shape, "x-dead-letter-strategy", "at-least-once") ||
-             !has_text(shape, "x-overflow", "reject-publish"))
-        rmqr_check_report(checker,
-                          loss("retry-queue-type", name, "Use the library's own retry queues"),
-                          "retry queue '%s' does not dead-letter at least once, so the broker can "
-                          "lose a retry when it restarts or '%s' is full",
-                          name, config->options.queue);
+    if (!shape->complete ||
+        (ttl_ms == rmqr_ttl_of(config, queue) &&
+         has_text(shape, DLX, keyed ? config->return_exchange : config->options.exchange) &&
+         has_text(shape, DLX_KEY, keyed ? NULL : config->options.queue)))
+        return false;
+    rmqr_check_report(checker,
+                      loss("retry-queue-arguments", name,
+                           "Match its arguments in the options, or use retry queues of other "
+                           "names. Do not delete this one while anything uses it"),
+                      "retry queue '%s' was not declared to return messages to '%s' after %" PRId64
+                      " ms, so a retry might not come back",
+                      name, config->options.queue, rmqr_ttl_of(config, queue));
+    return true;
 }
 
 rmqr_status rmqr_check_shape(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape,
@@ -198,11 +137,9 @@ rmqr_status rmqr_check_shape(const rmqr_checker *checker, size_t queue, const rm
                                       ? "Check as a user with configure permission on it"
                                       : "Read them in the management API"},
             "the arguments of queue '%s' could not all be learned: %s", name, shape->obstacle.text);
-    check_lifetime(checker, queue, shape);
-    if (rmqr_ttl_of(checker->config, queue) > 0)
-        check_lane(checker, queue, shape);
-    else
-        check_drops(checker, queue, shape);
+    rmqr_role role = role_of(checker->config, queue);
+    if (role != RMQR_ROLE_RETRY || !check_way_back(checker, queue, shape))
+        rmqr_apply_rules(checker, name, role, shape);
     if (is_main)
         check_dead_letter_route(checker, shape);
     return rmqr_link_ok(checker->link) ? RMQR_OK : rmqr_error_copy(error, &checker->link->error);

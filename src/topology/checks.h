@@ -1,5 +1,4 @@
-/* The conditions of the guarantee that AMQP alone can check. Nothing here creates a lasting queue.
- */
+/* Feeds the rules with what AMQP shows, and checks what it can of routes. It creates no queue. */
 #ifndef RMQR_TOPOLOGY_CHECKS_H
 #define RMQR_TOPOLOGY_CHECKS_H
 

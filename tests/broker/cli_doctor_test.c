@@ -1,84 +1,10 @@
-/* `rmqretry doctor`: each hazard is found, and the printed commands make it go. */
-#include "harness/desk.h"
+/* `rmqretry doctor`: what it finds, and what it says that it cannot know. */
+#include "harness/doctor.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define POLICY "--delays", "100ms,200ms"
 #define NONE amqp_empty_table
-
-static const char *text_at(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
-/* Such as "loss:expires advice:missing ", in the printed order. You free it. */
-static char *list_findings(const char *output) {
-    char *list = NULL;
-    size_t size = 0;
-    FILE *stream = open_memstream(&list, &size);
-    json_t *findings = parse_json_lines(output);
-    for (size_t i = 0; i < json_array_size(findings); i++) {
-        const json_t *finding = json_array_get(findings, i);
-        if (strcmp(text_at(finding, "severity"), "unchecked") != 0)
-            fprintf(stream, "%s:%s ", text_at(finding, "severity"), text_at(finding, "check"));
-    }
-    json_decref(findings);
-    fclose(stream);
-    return list;
-}
-
-static void expect_findings(test_desk *desk, const char *const args[], const char *expected) {
-    char *list = list_findings(desk_run(desk, args, strstr(expected, "loss:") ? 1 : 0));
-    if (strcmp(list, expected) != 0)
-        fail_test("expected \"%s\", found \"%s\":\n%s", expected, list, child_stdout(desk->last));
-    free(list);
-}
-
-static void expect(test_desk *desk, const char *queue, const char *expected) {
-    expect_findings(desk, ARGS("doctor", queue, "--json"), expected);
-}
-
-static bool is_clean(test_desk *desk, const char *queue) {
-    test_child *doctor = desk_start_command(desk, ARGS("doctor", queue));
-    bool clean = child_wait(doctor, PATIENCE_MS) == 0;
-    child_free(doctor);
-    return clean;
-}
-
-/* Pastes each distinct command of the last run into a shell. */
-static void run_the_commands(test_desk *desk) {
-    char *script = NULL;
-    size_t size = 0;
-    FILE *stream = open_memstream(&script, &size);
-    fputs("set -e\nrabbitmqctl() { \"$RMQRETRY_BROKER_CTL\" ctl \"$@\"; }\n"
-          "rmqretry() { \"$RMQRETRY_CLI\" \"$@\"; }\n",
-          stream);
-    json_t *findings = parse_json_lines(child_stdout(desk->last));
-    for (size_t i = 0; i < json_array_size(findings); i++) {
-        const json_t *commands = json_object_get(json_array_get(findings, i), "commands");
-        for (size_t j = 0; j < json_array_size(commands); j++) {
-            const char *command = json_string_value(json_array_get(commands, j));
-            if (fflush(stream) == 0 && !strstr(script, command))
-                fprintf(stream, "%s\n", command);
-        }
-    }
-    json_decref(findings);
-    fclose(stream);
-    test_name url = format_name("RMQRETRY_URL=%s", desk->url.text);
-    test_child *shell = child_spawn(ARGS("bash", "-c", script), ARGS(url.text), NULL);
-    /* Each rabbitmqctl starts an Erlang machine, and there can be a dozen. */
-    if (child_wait(shell, 10 * (int64_t)PATIENCE_MS) != 0)
-        fail_test("%s\nfailed: %.4000s", script, child_stderr(shell));
-    child_free(shell);
-    free(script);
-}
-
-/* An import of definitions goes on after its command has ended. */
-static void mend(test_desk *desk, const char *queue) {
-    run_the_commands(desk);
-    WAIT_UNTIL(is_clean(desk, queue), PATIENCE_MS);
-}
 
 static void declare(test_desk *desk, const char *queue) {
     desk_run(desk, ARGS("declare", queue, POLICY), 0);
@@ -87,11 +13,11 @@ static void declare(test_desk *desk, const char *queue) {
 static void a_sound_set_up_has_no_findings_and_missing_queues_are_advice(void **state) {
     test_desk *desk = *state;
     client_declare(desk->client, "orders", QUEUE_CLASSIC, NONE);
-    expect_findings(desk, ARGS("doctor", "orders", "--json", POLICY, "--dlq", "dead 'ones'"),
-                    "advice:missing ");
+    doctor_expect_with(desk, ARGS("doctor", "orders", "--json", POLICY, "--dlq", "dead 'ones'"),
+                       "advice:missing ");
     assert_int_equal(client_depth(desk->client, "orders.retry.100"), -1);
-    run_the_commands(desk);
-    expect_findings(desk, ARGS("doctor", "orders", "--json", "--dlq", "dead 'ones'"), "");
+    doctor_run_commands(desk);
+    doctor_expect_with(desk, ARGS("doctor", "orders", "--json", "--dlq", "dead 'ones'"), "");
     desk_run(desk, ARGS("doctor", "odrers"), 1);
     assert_contains(child_stderr(desk->last), "there is no queue 'odrers'");
 }
@@ -108,6 +34,23 @@ static void without_the_api_it_says_what_it_could_not_check(void **state) {
     assert_lacks(output, "guest");
 }
 
+static void amqp_and_the_api_find_the_same_in_arguments(void **state) {
+    test_desk *desk = *state;
+    client_declare(desk->client, "orders", QUEUE_QUORUM,
+                   TABLE(entry_int("x-expires", 600000), entry_int("x-delivery-limit", 3),
+                         entry_int("x-max-length", 9), entry_text("x-overflow", "reject-publish")));
+    client_declare(desk->client, "orders.dlq", QUEUE_CLASSIC,
+                   TABLE(entry_int("x-max-length", 9), entry_int("x-message-ttl", 600000)));
+    declare(desk, "orders");
+    const char *found = "loss:expires loss:no-dead-letter-exchange loss:drop-head advice:resend "
+                        "advice:message-ttl ";
+    doctor_expect(desk, "orders", found);
+    test_name url = format_name("RMQRETRY_URL=%s", desk->url.text);
+    desk->other = command_start(ARGS("doctor", "orders", "--json", POLICY), ARGS(url.text), NULL);
+    command_finish(desk->other, 1);
+    doctor_check_findings(child_stdout(desk->other), found);
+}
+
 static void a_catch_all_policy_is_shut_out_and_its_other_keys_are_kept(void **state) {
     test_desk *desk = *state;
     const char *queue = "it's $(a) \x1b(order)*\\ é";
@@ -115,20 +58,21 @@ static void a_catch_all_policy_is_shut_out_and_its_other_keys_are_kept(void **st
     declare(desk, queue);
     api_set_policy(desk->vhost.text, "all", "^(?!amq\\.)", 7,
                    "{\"delivery-limit\": 3, \"expires\": 600000, \"message-ttl\": 600000, "
-                   "\"overflow\": \"drop-head\", \"max-length\": 50}");
-    /* The main queue is classic, and so the broker passes over a policy with a delivery limit. */
-    expect(desk, queue,
-           "loss:expires loss:message-ttl loss:delivery-limit loss:drop-head "
-           "loss:retry-queue-type advice:delivery-limit ");
-    assert_contains(child_stdout(desk->last), "policy 'all' sets delivery-limit to 3");
-    mend(desk, queue);
-    assert_contains(desk_run(desk, ARGS("doctor", queue), 0), "sets max-length to 50");
-    assert_lacks(child_stdout(desk->last), "\x1b");
+                   "\"overflow\": \"drop-head\", \"max-in-memory-length\": 50}");
+    /* The main queue is classic, and so the broker skips a policy with a delivery limit. */
+    doctor_expect(desk, queue,
+                  "loss:expires loss:message-ttl loss:delivery-limit "
+                  "loss:retry-queue-type advice:delivery-limit ");
+    assert_contains(child_stdout(desk->last), "Its delivery-limit comes from policy 'all'");
+    assert_contains(child_stdout(desk->last), "max-in-memory-length");
+    doctor_run_commands(desk);
+    assert_lacks(desk_run(desk, ARGS("doctor", queue), 0), "\x1b");
 
     /* The broker agrees: more reads than the catch-all allowed delete nothing. */
     client_send_numbered(desk->client, dlq.text, 3);
     for (int read = 0; read < 6; read++)
-        assert_contains(desk_run(desk, ARGS("summary", dlq.text, "--json"), 0), "\"count\":3");
+        desk_expect_output(ARGS("summary", dlq.text, "--json", "--url", desk->url.text), 0,
+                           "\"count\":3");
 }
 
 /* Once it has stopped expiring, no worker renews the other queues. */
@@ -136,60 +80,46 @@ static void the_sentinel_is_the_last_to_be_taken_from_expires(void **state) {
     test_desk *desk = *state;
     declare(desk, "orders");
     api_set_policy(desk->vhost.text, "tidy", "^orders.", 0, "{\"expires\": 600000}");
-    expect(desk, "orders", "loss:expires ");
+    doctor_expect(desk, "orders", "loss:expires ");
     json_t *findings = parse_json_lines(child_stdout(desk->last));
     const json_t *commands = json_object_get(json_array_get(findings, 0), "commands");
     assert_int_equal(json_array_size(commands), 3);
-    assert_contains(json_string_value(json_array_get(commands, 2)), "sentinel");
+    const char *last = json_string_value(json_array_get(commands, 2));
+    assert_contains(last, "sentinel");
+    assert_contains(last, broker_major_version() >= 4 ? "--apply-to quorum_queues "
+                                                      : "--apply-to queues ");
     json_decref(findings);
 }
 
-static void an_operator_policy_is_mended_by_another(void **state) {
+static void the_policy_of_a_missing_queue_is_not_guessed(void **state) {
     test_desk *desk = *state;
     client_declare(desk->client, "orders", QUEUE_CLASSIC, NONE);
-    api_set_operator_policy(desk->vhost.text, "cap", "dlq$", 3, "{\"message-ttl\": 60000}");
-    /* Before the DLQ exists, and so before the broker has anything to say about it. */
-    expect(desk, "orders", "loss:message-ttl advice:missing ");
-    assert_contains(child_stdout(desk->last), "operator policy 'cap'");
-    mend(desk, "orders");
-    expect(desk, "orders", "");
-}
-
-static void a_main_queue_that_drops_gets_a_way_to_the_dlq(void **state) {
-    test_desk *desk = *state;
-    client_declare(desk->client, "orders", QUEUE_QUORUM,
-                   TABLE(entry_int("x-max-length", 100), entry_int("x-message-ttl", 50)));
+    api_set_policy(desk->vhost.text, "cap", "dlq$", 3, "{\"message-ttl\": 60000}");
+    doctor_expect(desk, "orders", "advice:missing ");
+    assert_contains(child_stdout(desk->last),
+                    "\"policies\",\"severity\":\"unchecked\",\"queues\":[\"orders.dlq\"]");
     declare(desk, "orders");
-    expect(desk, "orders",
-           broker_major_version() >= 4
-               ? "loss:drop-head loss:message-ttl loss:no-dead-letter-exchange "
-               : "loss:drop-head loss:message-ttl ");
-    mend(desk, "orders");
-    expect(desk, "orders", "advice:resend ");
-    client_send_numbered(desk->client, "orders", 1);
-    WAIT_UNTIL(client_depth(desk->client, "orders.dlq") == 1, PATIENCE_MS);
+    doctor_expect(desk, "orders", "loss:message-ttl ");
+    assert_lacks(child_stdout(desk->last), "\"policies\"");
 }
 
-static void the_bindings_must_match_a_retrys_routing_key(void **state) {
+static void the_bindings_must_match_each_routing_key(void **state) {
     test_desk *desk = *state;
     client_declare_exchange(desk->client, "shop", "topic");
     client_declare_exchange(desk->client, "dlx", "topic");
-    client_declare(
-        desk->client, "orders", QUEUE_CLASSIC,
-        TABLE(entry_text("x-dead-letter-exchange", "dlx"), entry_int("x-message-ttl", 50)));
     declare(desk, "orders");
+    /* A worker cannot see this, and so does not keep the producer's key unasked. */
+    api_set_policy(desk->vhost.text, "dlx", "^orders$", 0, "{\"dead-letter-exchange\": \"dlx\"}");
     client_bind(desk->client, "orders", "shop", "order.*");
     client_bind(desk->client, "orders.dlq", "dlx", "order.#");
-    expect_findings(desk, ARGS("doctor", "orders", "--json", "--keep-routing-key", POLICY),
-                    "advice:missing ");
-    expect(desk, "orders", "loss:dead-letter-routing-key ");
+    doctor_expect_with(desk, ARGS("doctor", "orders", "--json", "--keep-routing-key", POLICY),
+                       "advice:missing ");
+    doctor_expect(desk, "orders", "loss:dead-letter-routing-key ");
     assert_contains(child_stdout(desk->last), "the routing key 'orders', which a retry");
-    mend(desk, "orders");
-    client_send_numbered(desk->client, "orders.retry.100", 1);
-    WAIT_UNTIL(client_depth(desk->client, "orders.dlq") == 1, PATIENCE_MS);
 
+    client_bind(desk->client, "orders.dlq", "dlx", "orders");
     client_bind(desk->client, "orders", "shop", "refund.made");
-    expect(desk, "orders", "loss:dead-letter-routing-key ");
+    doctor_expect(desk, "orders", "loss:dead-letter-routing-key ");
     assert_contains(child_stdout(desk->last), "'refund.made', which its producers use");
 
     /* An alternate exchange, set by a policy, that leads on through another exchange. */
@@ -199,35 +129,31 @@ static void the_bindings_must_match_a_retrys_routing_key(void **state) {
     api_call("POST", format_name("bindings/%s/e/rest/e/last", desk->vhost.text).text, "{}");
     api_call("PUT", format_name("policies/%s/ae", desk->vhost.text).text,
              "{\"pattern\": \"^dlx$\", \"definition\": {\"alternate-exchange\": \"rest\"}}");
-    expect(desk, "orders", "");
+    doctor_expect(desk, "orders", "");
+    assert_lacks(child_stdout(desk->last), "dead-letter-route");
+
+    /* The exchanges know some keys of this pattern, and only the producers know the rest. */
+    client_bind(desk->client, "orders", "shop", "#");
+    doctor_expect(desk, "orders", "");
+    assert_contains(child_stdout(desk->last), "dead-letter-route");
 }
 
-static void a_missing_exchange_and_a_cycle_are_found(void **state) {
+static void a_fanout_exchange_that_duplicates_is_reported(void **state) {
     test_desk *desk = *state;
-    client_declare(desk->client, "orders", QUEUE_CLASSIC,
-                   TABLE(entry_text("x-dead-letter-exchange", "gone"),
-                         entry_text("x-dead-letter-routing-key", "dead")));
+    client_declare_exchange(desk->client, "dlx", "fanout");
+    client_declare(
+        desk->client, "orders", QUEUE_CLASSIC,
+        TABLE(entry_text("x-dead-letter-exchange", "dlx"), entry_int("x-message-ttl", 0)));
     declare(desk, "orders");
-    expect(desk, "orders", "loss:dead-letter-exchange-missing ");
-    mend(desk, "orders");
-
-    declare(desk, "refunds");
-    api_set_policy(desk->vhost.text, "loop", "^refunds$", 0,
-                   "{\"dead-letter-exchange\": \"\", "
-                   "\"dead-letter-routing-key\": \"refunds.retry.100\"}");
-    expect(desk, "refunds", "loss:dead-letter-cycle ");
-    mend(desk, "refunds");
-}
-
-static void a_retry_queue_whose_binding_went_with_the_main_queue_is_found(void **state) {
-    test_desk *desk = *state;
-    desk_run(desk, ARGS("declare", "orders", POLICY, "--exchange", "copies"), 0);
-    client_delete(desk->client, "orders");
-    client_declare(desk->client, "orders", QUEUE_CLASSIC, NONE);
-    expect(desk, "orders", "loss:way-back ");
-    mend(desk, "orders");
-    client_send_numbered(desk->client, "orders.retry.100", 1);
-    WAIT_UNTIL(client_depth(desk->client, "orders") == 1, PATIENCE_MS);
+    client_declare(desk->client, "refunds.dlq", QUEUE_CLASSIC, NONE);
+    client_bind(desk->client, "orders.dlq", "dlx", "orders");
+    doctor_expect(desk, "orders", "");
+    client_bind(desk->client, "refunds.dlq", "dlx", "refunds");
+    doctor_expect(desk, "orders", "advice:dead-letter-duplicates ");
+    assert_contains(child_stdout(desk->last), "'refunds.dlq'");
+    client_send_numbered(desk->client, "orders", 1);
+    desk_expect_depth(desk, "orders.dlq", 1);
+    desk_expect_depth(desk, "refunds.dlq", 1);
 }
 
 static void the_type_and_the_lifetime_are_checked(void **state) {
@@ -239,7 +165,10 @@ static void the_type_and_the_lifetime_are_checked(void **state) {
     for (size_t i = 0; i < sizeof queues / sizeof *queues; i++) {
         api_call("PUT", format_name("queues/%s/%s", desk->vhost.text, queues[i][0]).text,
                  queues[i][1]);
-        expect(desk, queues[i][0], format_name("loss:%s advice:missing ", queues[i][2]).text);
+        doctor_expect(desk, queues[i][0],
+                      format_name("loss:%s advice:missing ", queues[i][2]).text);
+        /* No policy changes an argument. */
+        assert_lacks(child_stdout(desk->last), "set_policy");
     }
 }
 
@@ -261,22 +190,21 @@ static void permissions_and_limits_are_advice_and_their_commands_let_a_worker_st
     assert_contains(child_stdout(desk->last), "may not write 'amq.default'");
     assert_contains(child_stdout(desk->last), "\\\"max-connections\\\":40");
     assert_lacks(child_stdout(desk->last), "hunter2");
-    run_the_commands(desk);
+    doctor_run_commands(desk);
     desk_run(desk, ARGS("declare", AS_WORKER), 0);
-    expect_findings(desk, ARGS("doctor", AS_WORKER, "--json", "--api", as_admin.text), "");
+    doctor_expect_with(desk, ARGS("doctor", AS_WORKER, "--json", "--api", as_admin.text), "");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         DESK_TEST_IN_VHOST(a_sound_set_up_has_no_findings_and_missing_queues_are_advice),
         DESK_TEST_IN_VHOST(without_the_api_it_says_what_it_could_not_check),
+        DESK_TEST_IN_VHOST(amqp_and_the_api_find_the_same_in_arguments),
         DESK_TEST_IN_VHOST(a_catch_all_policy_is_shut_out_and_its_other_keys_are_kept),
         DESK_TEST_IN_VHOST(the_sentinel_is_the_last_to_be_taken_from_expires),
-        DESK_TEST_IN_VHOST(an_operator_policy_is_mended_by_another),
-        DESK_TEST_IN_VHOST(a_main_queue_that_drops_gets_a_way_to_the_dlq),
-        DESK_TEST_IN_VHOST(the_bindings_must_match_a_retrys_routing_key),
-        DESK_TEST_IN_VHOST(a_missing_exchange_and_a_cycle_are_found),
-        DESK_TEST_IN_VHOST(a_retry_queue_whose_binding_went_with_the_main_queue_is_found),
+        DESK_TEST_IN_VHOST(the_policy_of_a_missing_queue_is_not_guessed),
+        DESK_TEST_IN_VHOST(the_bindings_must_match_each_routing_key),
+        DESK_TEST_IN_VHOST(a_fanout_exchange_that_duplicates_is_reported),
         DESK_TEST_IN_VHOST(the_type_and_the_lifetime_are_checked),
         DESK_TEST_IN_VHOST(permissions_and_limits_are_advice_and_their_commands_let_a_worker_start),
     };

@@ -99,7 +99,8 @@ static void another_brokers_word_deletes_nothing(void **state) {
     limit_the_dlq(desk);
     test_name api = relay_to(desk, twin, 0);
     const char *const commands[][3] = {{"prune", "orders", "--yes"},
-                                       {"list", "orders.dlq", "--json"}};
+                                       {"list", "orders.dlq", "--json"},
+                                       {"doctor", "orders", "--json"}};
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
         const char *const *words = commands[i];
         desk_run(desk, ARGS(words[0], words[1], words[2], api.text, "--network-timeout=2s"), 1);

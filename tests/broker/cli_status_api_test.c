@@ -85,6 +85,33 @@ static void the_vhost_has_a_row_for_each_main_queue_worst_first(void **state) {
     desk_run(desk, ARGS("status", "dab"), 1);
 }
 
+static void a_shared_dlq_counts_for_each_of_its_queues(void **state) {
+    test_desk *desk = *state;
+    test_client *client = desk->client;
+    client_declare_exchange(client, "dlx", "topic");
+    client_declare(client, "dead", QUEUE_CLASSIC, amqp_empty_table);
+    client_bind(client, "dead", "dlx", "#");
+    client_declare(
+        client, "refunds", QUEUE_CLASSIC,
+        TABLE(entry_text("x-dead-letter-exchange", "dlx"), entry_int("x-message-ttl", 0)));
+    /* This one has a DLQ of its own too, and its way to the shared one is in a policy. */
+    api_set_policy(desk->vhost.text, "dlx", "^orders$", 0,
+                   "{\"dead-letter-exchange\": \"dlx\", \"message-ttl\": 0}");
+    desk_run(desk, ARGS("declare", "orders", "--retries", "0", "--no-quarantine"), 0);
+    client_send_numbered(client, "refunds", 2);
+    client_send_numbered(client, "orders", 1);
+    client_send_numbered(client, "orders.dlq", 4);
+    WAIT_UNTIL(figure(STATUS("--json"), "orders", "dead") == 7, PATIENCE_MS);
+    assert_int_equal(figure(child_stdout(desk->last), "refunds", "dead"), 3);
+    assert_int_equal(figure(child_stdout(desk->last), "dead", "dead"), -2);
+    desk_run(desk, ARGS("status"), 0);
+    assert_contains(child_stderr(desk->last), "2 queues share the DLQ 'dead'");
+    STATUS("orders", "--max-dead", "7");
+    desk_run(desk, ARGS("status", "orders", "--max-dead", "6"), 1);
+    desk_run(desk, ARGS("status", "refunds", "--max-dead", "2"), 1);
+    assert_contains(child_stderr(desk->last), "'dead' holds 3 dead letters");
+}
+
 static void max_dead_does_not_wait_for_the_statistics(void **state) {
     test_desk *desk = *state;
     desk_run(desk, ARGS("declare", "orders", "--retries", "0", "--no-quarantine"), 0);
@@ -184,6 +211,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         DESK_TEST_IN_VHOST(it_finds_old_and_oddly_named_retry_queues_and_counts_held_retries),
         DESK_TEST_IN_VHOST(the_vhost_has_a_row_for_each_main_queue_worst_first),
+        DESK_TEST_IN_VHOST(a_shared_dlq_counts_for_each_of_its_queues),
         DESK_TEST_IN_VHOST(max_dead_does_not_wait_for_the_statistics),
         DESK_TEST_IN_VHOST(max_dead_fails_after_another_tool_has_read_the_dlq),
         DESK_TEST_IN_VHOST(status_works_with_the_documented_permissions),

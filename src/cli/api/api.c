@@ -347,6 +347,13 @@ bool cli_array_holds(const json_t *array, const json_t *value) {
     return false;
 }
 
+int64_t cli_integer_of(const json_t *number) {
+    double real = json_number_value(number);
+    if (real >= 0x1p63)
+        return INT64_MAX;
+    return real < -0x1p63 ? INT64_MIN : (int64_t)real;
+}
+
 int64_t cli_count_at(const json_t *object, const char *key) {
     const json_t *value = json_object_get(object, key);
     double number = json_number_value(value);

@@ -53,6 +53,9 @@ enum { CLI_UNKNOWN = -1 };
 const char *cli_string_at(const json_t *object, const char *key);
 int64_t cli_count_at(const json_t *object, const char *key);
 
+/* Numbers are read as reals. One that does not fit becomes the nearest that does. */
+int64_t cli_integer_of(const json_t *number);
+
 bool cli_string_is(const json_t *object, const char *key, const char *text);
 bool cli_array_holds(const json_t *array, const json_t *value);
 

@@ -12,7 +12,7 @@ typedef struct {
     bool scanning; /* a DLQ whose dead letters are not all ready, or may not be */
 } cli_member;
 
-/* The main queue, the DLQ, the retry queues from the shortest, and any suspect queue. */
+/* The main queue, one or more DLQs, the retry queues from the shortest, and any suspect queue. */
 enum { CLI_MAIN, CLI_DLQ };
 typedef struct {
     cli_member *members;

@@ -1,28 +1,37 @@
 #include "cli/api/policies.h"
 
-#include "cli/api/vhost.h"
 #include "cli/output/output.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+
+/* A queue reports every 5 s by default, and the API collects the reports as often. */
+enum { POLL_MS = 500, POLLS = 30 };
+
+static const char *const name_keys[CLI_POLICY_KINDS] = {"policy", "operator_policy"};
 
 bool cli_policies_load(cli_policies *all, cli_api *api) {
-    json_t *overview = cli_api_get(api, "overview?columns=rabbitmq_version", NULL);
-    *all = (cli_policies){.major_version =
-                              strtol(cli_string_at(overview, "rabbitmq_version"), NULL, 10)};
+    json_t *overview = cli_api_get(api, "overview?columns=rabbitmq_version,disable_stats", NULL);
+    char *rest = NULL;
+    *all = (cli_policies){
+        .major_version = strtol(cli_string_at(overview, "rabbitmq_version"), &rest, 10),
+        .has_statistics = !json_is_true(json_object_get(overview, "disable_stats"))};
+    if (*rest == '.')
+        all->minor_version = strtol(rest + 1, NULL, 10);
     if (overview)
-        all->policies = cli_api_list(api, "policies/@", NULL);
-    if (all->policies)
-        all->operator_policies = cli_api_list(api, "operator-policies/@", NULL);
+        all->lists[CLI_POLICY] = cli_api_list(api, "policies/@", NULL);
+    if (all->lists[CLI_POLICY])
+        all->lists[CLI_OPERATOR_POLICY] = cli_api_list(api, "operator-policies/@", NULL);
     json_decref(overview);
-    return all->operator_policies;
+    return all->lists[CLI_OPERATOR_POLICY];
 }
 
 void cli_policies_free(cli_policies *all) {
-    json_decref(all->policies);
-    json_decref(all->operator_policies);
+    for (int kind = 0; kind < CLI_POLICY_KINDS; kind++)
+        json_decref(all->lists[kind]);
 }
 
 bool cli_pattern_matches(const char *pattern, const char *name) {
@@ -38,85 +47,154 @@ bool cli_pattern_matches(const char *pattern, const char *name) {
     return matches;
 }
 
-/* The broker passes over a whole policy if the type of the queue lacks one of its keys. */
-static bool type_supports(const char *type, const json_t *definition) {
-    static const struct {
-        const char *type, *keys[12];
-    } lacking[] = {
-        {"quorum",
-         {"max-priority", "queue-mode", "ha-mode", "ha-params", "ha-sync-mode",
-          "ha-promote-on-shutdown", "ha-promote-on-failure", "queue-master-locator", "max-age",
-          "stream-max-segment-size-bytes", "initial-cluster-size"}},
-        {"classic",
-         {"delivery-limit", "dead-letter-strategy", "target-group-size", "delayed-retry-type",
-          "max-age", "stream-max-segment-size-bytes", "initial-cluster-size"}}};
-    for (size_t i = 0; i < sizeof lacking / sizeof *lacking; i++)
-        for (const char *const *key = lacking[i].keys; *key; key++)
-            if (strcmp(type, lacking[i].type) == 0 && json_object_get(definition, *key))
-                return false;
-    return true;
-}
-
-bool cli_policy_matches(const json_t *policy, const json_t *queue) {
-    const char *type = cli_string_at(queue, "type");
-    const char *kind = cli_string_at(policy, "apply-to");
-    /* The kinds for one type are classic_queues, quorum_queues and streams. */
-    return (!strcmp(kind, "all") || !strcmp(kind, "queues") ||
-            !strncmp(kind, type, strlen(type))) &&
-           type_supports(type, json_object_get(policy, "definition")) &&
-           cli_pattern_matches(cli_string_at(policy, "pattern"), cli_string_at(queue, "name"));
-}
+/* ---- Which policy applies ---- */
 
 static double priority_of(const json_t *policy) {
     return json_number_value(json_object_get(policy, "priority"));
 }
 
-const json_t *cli_policy_for(const json_t *list, const json_t *queue) {
+const json_t *cli_policy_of(const cli_policies *all, const json_t *queue, int kind) {
+    for (size_t i = 0; i < json_array_size(all->lists[kind]); i++) {
+        const json_t *policy = json_array_get(all->lists[kind], i);
+        if (json_equal(json_object_get(policy, "name"), json_object_get(queue, name_keys[kind])))
+            return policy;
+    }
+    return NULL;
+}
+
+const json_t *cli_policy_matching(const cli_policies *all, const json_t *queue, int kind) {
     const json_t *best = NULL;
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *policy = json_array_get(list, i);
-        const char *name = cli_string_at(policy, "name");
-        /* Between equal priorities the broker's choice is arbitrary, so take its word. */
-        bool chosen =
-            cli_string_is(queue, "policy", name) || cli_string_is(queue, "operator_policy", name);
-        if (cli_policy_matches(policy, queue) &&
-            (!best || priority_of(policy) > priority_of(best) ||
-             (chosen && priority_of(policy) == priority_of(best))))
+    for (size_t i = 0; i < json_array_size(all->lists[kind]); i++) {
+        const json_t *policy = json_array_get(all->lists[kind], i);
+        if (!cli_string_is(policy, "apply-to", "exchanges") &&
+            (!best || priority_of(policy) > priority_of(best)) &&
+            cli_pattern_matches(cli_string_at(policy, "pattern"), cli_string_at(queue, "name")))
             best = policy;
     }
     return best;
 }
 
-static cli_setting set_by(const json_t *policy, const char *key, bool by_operator) {
+const json_t *cli_policy_in_doubt(const cli_policies *all, const json_t *queue, int kind) {
+    return json_object_get(queue, name_keys[kind]) ? NULL : cli_policy_matching(all, queue, kind);
+}
+
+/*
+ * With these two parameters the broker asks each queue, and not its statistics, so the answer is
+ * fresh, and comes even if they are switched off. It leaves the policy out where there is none.
+ */
+bool cli_policies_ask(const cli_policies *all, cli_api *api, json_t *queues) {
+    bool any_matches = false;
+    const char *name = NULL;
+    json_t *queue = NULL;
+    json_object_foreach(queues, name, queue) {
+        json_object_del(queue, "policy");
+        any_matches = any_matches || cli_policy_matching(all, queue, CLI_POLICY);
+    }
+    if (!any_matches)
+        return true;
+    json_t *list = cli_api_list(
+        api, "queues/@?disable_stats=true&enable_queue_totals=true&columns=name,state,policy", NULL);
+    bool answered = list;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *fresh = json_array_get(list, i);
+        json_t *policy = json_object_get(fresh, "policy");
+        if (policy || cli_string_is(fresh, "state", "running"))
+            json_object_set(json_object_get(queues, cli_string_at(fresh, "name")), "policy",
+                            policy ? policy : json_null());
+    }
+    json_decref(list);
+    return answered;
+}
+
+/* If the statistics name no policy as high as one that matches, it is skipped, or they are old. */
+static bool may_lag(const cli_policies *all, const json_t *queue) {
+    const json_t *named = cli_policy_of(all, queue, CLI_OPERATOR_POLICY);
+    const json_t *matching = cli_policy_matching(all, queue, CLI_OPERATOR_POLICY);
+    if (!named || !matching)
+        return named != matching;
+    return priority_of(named) != priority_of(matching);
+}
+
+bool cli_operator_policies_await(const cli_policies *all, cli_api *api, const json_t *queues) {
+    int polls_left = all->has_statistics ? POLLS : 0;
+    for (size_t i = 0; i < json_array_size(queues); i++) {
+        json_t *queue = json_array_get(queues, i);
+        while (may_lag(all, queue)) {
+            json_t *fresh = cli_api_get(api, "queues/@/$?columns=type,operator_policy",
+                                        cli_string_at(queue, "name"));
+            if (!fresh)
+                return false;
+            json_t *name = json_object_get(fresh, "operator_policy");
+            if (name)
+                json_object_set(queue, "operator_policy", name);
+            json_decref(fresh);
+            if (!may_lag(all, queue) || polls_left == 0)
+                break;
+            polls_left--;
+            nanosleep(&(struct timespec){.tv_nsec = POLL_MS * 1000000L}, NULL);
+        }
+    }
+    return true;
+}
+
+bool cli_policies_load_for(cli_policies *all, cli_api *api, json_t *queue) {
+    json_t *by_name = json_object();
+    json_object_set(by_name, cli_string_at(queue, "name"), queue);
+    json_t *list = json_pack("[O]", queue);
+    bool answered = cli_policies_load(all, api) && cli_policies_ask(all, api, by_name) &&
+                    cli_operator_policies_await(all, api, list);
+    json_decref(list);
+    json_decref(by_name);
+    return answered;
+}
+
+/* ---- What it sets ---- */
+
+cli_terms cli_terms_of(const cli_policies *all, const json_t *queue) {
+    return (cli_terms){
+        queue,
+        {cli_policy_of(all, queue, CLI_POLICY), cli_policy_of(all, queue, CLI_OPERATOR_POLICY)},
+        all->major_version};
+}
+
+static cli_setting set_by(const cli_terms *terms, int kind, const char *key) {
+    const json_t *policy = terms->policies[kind];
     return (cli_setting){json_object_get(json_object_get(policy, "definition"), key), policy,
-                         by_operator};
+                         kind == CLI_OPERATOR_POLICY};
 }
 
 /* Of two limits the lower counts. A negative delivery limit is none, but only from RabbitMQ 4. */
-static cli_setting stricter(const cli_policies *all, cli_setting first, cli_setting second) {
+static cli_setting stricter(const cli_terms *terms, cli_setting first, cli_setting second) {
     double a = json_number_value(first.value);
     double b = json_number_value(second.value);
-    if (all->major_version >= 4 && (a < 0 || b < 0))
+    if (terms->major_version >= 4 && (a < 0 || b < 0))
         return a >= b ? first : second;
     return a <= b ? first : second;
 }
 
-static cli_setting merge(const cli_policies *all, cli_setting winner, cli_setting other) {
+static cli_setting merge(const cli_terms *terms, cli_setting winner, cli_setting other) {
     if (json_is_number(winner.value) && json_is_number(other.value))
-        return stricter(all, winner, other);
+        return stricter(terms, winner, other);
     return winner.value ? winner : other;
 }
 
-cli_setting cli_setting_of(const cli_policies *all, const json_t *queue, const char *key) {
+cli_setting cli_setting_under(const cli_terms *terms, const char *key) {
     char *argument_key = cli_format("x-%s", key);
-    cli_setting argument = {json_object_get(cli_arguments_of(queue), argument_key), NULL, false};
+    cli_setting argument = {
+        .value = json_object_get(json_object_get(terms->queue, "arguments"), argument_key)};
     free(argument_key);
     cli_setting policy =
-        merge(all, set_by(cli_policy_for(all->operator_policies, queue), key, true),
-              set_by(cli_policy_for(all->policies, queue), key, false));
-    bool policy_wins = strcmp(key, "overflow") == 0 && cli_string_is(queue, "type", "quorum");
-    cli_setting setting = policy_wins ? merge(all, policy, argument) : merge(all, argument, policy);
+        merge(terms, set_by(terms, CLI_OPERATOR_POLICY, key), set_by(terms, CLI_POLICY, key));
+    bool policy_wins =
+        strcmp(key, "overflow") == 0 && cli_string_is(terms->queue, "type", "quorum");
+    cli_setting setting =
+        policy_wins ? merge(terms, policy, argument) : merge(terms, argument, policy);
     return setting.value ? setting : (cli_setting){NULL, NULL, false};
+}
+
+cli_setting cli_setting_of(const cli_policies *all, const json_t *queue, const char *key) {
+    cli_terms terms = cli_terms_of(all, queue);
+    return cli_setting_under(&terms, key);
 }
 
 bool cli_setting_is(cli_setting setting, const char *text) {

@@ -38,13 +38,16 @@ bool cli_topic_matches(const char *pattern, const char *key) {
     return !pattern;
 }
 
-static json_t *alternate_of(const json_t *exchange, const json_t *policies) {
+const char *cli_exchange_type(const cli_vhost *vhost, const char *exchange) {
+    const json_t *found = json_object_get(vhost->exchanges, exchange);
+    return *exchange ? json_string_value(json_object_get(found, "type")) : "direct";
+}
+
+static json_t *alternate_of(const cli_vhost *vhost, const json_t *exchange) {
     json_t *name = json_object_get(cli_arguments_of(exchange), "alternate-exchange");
-    for (size_t i = 0; !name && i < json_array_size(policies); i++) {
-        const json_t *policy = json_array_get(policies, i);
-        if (cli_string_is(policy, "name", cli_string_at(exchange, "policy")))
-            name = json_object_get(json_object_get(policy, "definition"), "alternate-exchange");
-    }
+    const json_t *policy = cli_policy_of(&vhost->policies, exchange, CLI_POLICY);
+    if (!name)
+        name = json_object_get(json_object_get(policy, "definition"), "alternate-exchange");
     return json_is_string(name) ? name : NULL;
 }
 
@@ -71,10 +74,13 @@ static bool follow(cli_route *route, const json_t *exchange, const json_t *bindi
     return matched;
 }
 
-cli_route cli_route_of(const cli_vhost *vhost, const json_t *policies, const char *exchange,
-                       const char *key) {
-    const json_t *first = json_object_get(vhost->exchanges, exchange);
-    cli_route route = {json_object(), false, first ? cli_string_at(first, "type") : NULL};
+cli_route cli_route_of(const cli_vhost *vhost, const char *exchange, const char *key) {
+    cli_route route = {json_object(), false};
+    if (!*exchange) {
+        if (json_object_get(vhost->queues, key))
+            json_object_set_new(route.queues, key, json_null());
+        return route;
+    }
     json_t *ahead = json_pack("[s]", exchange);
     json_t *visited = json_object();
     for (size_t i = 0; i < json_array_size(ahead); i++) {
@@ -84,7 +90,7 @@ cli_route cli_route_of(const cli_vhost *vhost, const json_t *policies, const cha
             continue;
         json_object_set_new(visited, name, json_null());
         if (!follow(&route, found, json_object_get(vhost->bindings, name), key, ahead))
-            json_array_append(ahead, alternate_of(found, policies));
+            json_array_append(ahead, alternate_of(vhost, found));
     }
     json_decref(visited);
     json_decref(ahead);

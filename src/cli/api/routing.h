@@ -5,14 +5,15 @@
 #include "cli/api/vhost.h"
 
 typedef struct {
-    json_t *queues;   /* the names of those that it reaches, as keys */
-    bool uncertain;   /* it met an exchange that routes by more than the key */
-    const char *type; /* of the first exchange; NULL if that is missing */
+    json_t *queues; /* the names of those that it reaches, as keys */
+    bool uncertain; /* it met an exchange that routes by more than the key */
 } cli_route;
 
-/* The vhost's routes must be loaded. `policies` may give an exchange an alternate exchange. */
-cli_route cli_route_of(const cli_vhost *vhost, const json_t *policies, const char *exchange,
-                       const char *key);
+/* The vhost's routes must be loaded, unless the exchange is the default one. */
+cli_route cli_route_of(const cli_vhost *vhost, const char *exchange, const char *key);
+
+/* NULL if it is missing. */
+const char *cli_exchange_type(const cli_vhost *vhost, const char *exchange);
 
 /* As a topic exchange matches a routing key. */
 bool cli_topic_matches(const char *pattern, const char *key);

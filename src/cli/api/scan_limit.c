@@ -7,31 +7,39 @@
 enum { DEFAULT_LIMIT_FROM_4 = 20 };
 
 /* -1 if there is none. Before RabbitMQ 4, a negative limit acts as 0. */
-static int64_t limit_of(const cli_policies *policies, const json_t *queue) {
-    const json_t *limit = cli_setting_of(policies, queue, "delivery-limit").value;
-    bool from_4 = policies->major_version >= 4;
-    double number = json_number_value(limit);
-    if (!limit)
+static int64_t limit_under(const cli_terms *terms) {
+    const json_t *setting = cli_setting_under(terms, "delivery-limit").value;
+    bool from_4 = terms->major_version >= 4;
+    int64_t limit = cli_integer_of(setting);
+    if (!setting)
         return from_4 ? DEFAULT_LIMIT_FROM_4 : -1;
-    if (number < 0)
+    if (limit < 0)
         return from_4 ? -1 : 0;
-    return number < INT32_MAX ? (int64_t)number : -1;
+    return limit < INT32_MAX ? limit : -1;
 }
 
-/* An API that may be another broker's can make a scan more careful, but never less. */
+/* An answer that is in doubt can make a scan more careful, but never less. */
 static int apply(const cli_args *args, rmqr_scan *scan, const cli_policies *policies,
                  const json_t *queue, const char *doubt) {
+    cli_terms terms = cli_terms_of(policies, queue);
+    for (int kind = 0; kind < CLI_POLICY_KINDS; kind++) {
+        const json_t *likely = cli_policy_in_doubt(policies, queue, kind);
+        if (likely) {
+            terms.policies[kind] = likely;
+            doubt = doubt ? doubt : "the API does not say which policy applies";
+        }
+    }
     const char *dlq = args->operands[0];
     bool force = cli_has(args, "force");
-    int64_t limit = limit_of(policies, queue);
+    int64_t limit = limit_under(&terms);
     if (doubt && limit >= 0 && !force)
         return cli_fail("by the API '%s' has a delivery limit of %lld, but the real one may be "
-                        "lower, because %s. Use --force only if the API is this broker's",
+                        "lower, because %s. Use --force only if you know that the limit is right",
                         dlq, (long long)limit, doubt);
     if (!doubt || limit >= 0)
         rmqr_scan_set_delivery_limit(scan, limit);
 
-    cli_setting delay = cli_setting_of(policies, queue, "delayed-retry-type");
+    cli_setting delay = cli_setting_under(&terms, "delayed-retry-type");
     if (!delay.policy || cli_setting_is(delay, "disabled") || force)
         return CLI_OK;
     return cli_fail("policy '%s' gives '%s' delayed retry, so the broker hides its dead letters "
@@ -62,11 +70,12 @@ int cli_api_inform_scan(const cli_args *args, rmqr_scan *scan) {
     int exit_code = cli_api_open(args, &api);
     if (!exit_code)
         exit_code = prove_once(api, args, &doubt);
-    if (!exit_code && (!cli_policies_load(&policies, api) ||
-                       !(queue = cli_api_get(api, "queues/@/$", args->operands[0]))))
+    if (!exit_code && !(queue = cli_api_get(api, "queues/@/$", args->operands[0])))
         exit_code = cli_api_fail(api);
-    if (!exit_code && cli_string_is(queue, "type", "quorum"))
-        exit_code = apply(args, scan, &policies, queue, doubt);
+    if (cli_string_is(queue, "type", "quorum"))
+        exit_code = cli_policies_load_for(&policies, api, queue)
+                        ? apply(args, scan, &policies, queue, doubt)
+                        : cli_api_fail(api);
     json_decref(queue);
     cli_policies_free(&policies);
     cli_api_close(api);

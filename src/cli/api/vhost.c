@@ -45,22 +45,26 @@ static void append_under(json_t *arrays, const char *key, json_t *value) {
     json_array_append(json_object_get(arrays, key), value);
 }
 
-static bool load_bindings(cli_vhost *vhost) {
-    json_t *list = vhost->bindings ? NULL : cli_api_list(vhost->api, "bindings/@", NULL);
-    if (list)
-        vhost->bindings = json_object();
-    for (size_t i = 0; i < json_array_size(list); i++)
-        append_under(vhost->bindings, cli_string_at(json_array_get(list, i), "source"),
-                     json_array_get(list, i));
-    json_decref(list);
-    return vhost->bindings;
-}
-
 bool cli_vhost_load_routes(cli_vhost *vhost) {
-    if (!vhost->exchanges)
-        vhost->exchanges = cli_api_pages(
-            vhost->api, "exchanges/@?disable_stats=true&columns=name,type,arguments,policy");
-    return vhost->exchanges && load_bindings(vhost);
+    if (vhost->bindings)
+        return true;
+    if (!cli_policies_load(&vhost->policies, vhost->api))
+        return false;
+    vhost->exchanges = cli_api_pages(
+        vhost->api, "exchanges/@?disable_stats=true&columns=name,type,arguments,policy");
+    json_t *list = vhost->exchanges ? cli_api_list(vhost->api, "bindings/@", NULL) : NULL;
+    if (!list)
+        return false;
+    vhost->bindings = json_object();
+    vhost->feeders = json_object();
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *binding = json_array_get(list, i);
+        append_under(vhost->bindings, cli_string_at(binding, "source"), binding);
+        if (cli_string_is(binding, "destination_type", "queue"))
+            append_under(vhost->feeders, cli_string_at(binding, "destination"), binding);
+    }
+    json_decref(list);
+    return true;
 }
 
 bool cli_group_has(const cli_flag_group *group, const char *flag) {
@@ -112,7 +116,7 @@ static const char *target_of(const cli_vhost *vhost, const json_t *queue) {
         return *key ? key : NULL;
     if (!*key)
         return only_destination(vhost, exchange);
-    cli_route route = cli_route_of(vhost, NULL, exchange, key);
+    cli_route route = cli_route_of(vhost, exchange, key);
     size_t reached = json_object_size(route.queues);
     const char *target = NULL;
     if (route.uncertain) {
@@ -164,10 +168,11 @@ int cli_vhost_open(cli_vhost *vhost, const cli_args *args, const char *own_retry
     json_t *queue = NULL;
     json_object_foreach(vhost->queues, name, queue) {
         const json_t *exchange = json_object_get(cli_arguments_of(queue), "x-dead-letter-exchange");
+        bool routed = json_string_length(exchange) > 0 || *cli_string_at(queue, "policy");
+        if (routed && !cli_vhost_load_routes(vhost))
+            return cli_api_fail(vhost->api);
         if (!exchange || cli_ttl_ms_of(queue) < 0)
             continue;
-        if (json_string_length(exchange) > 0 && !cli_vhost_load_routes(vhost))
-            return cli_api_fail(vhost->api);
         const char *target = target_of(vhost, queue);
         bool named = own_retry_queue && strcmp(name, own_retry_queue) == 0;
         if (target && (named || is_retry_queue_of(vhost, queue, target)))
@@ -180,7 +185,9 @@ void cli_vhost_close(cli_vhost *vhost) {
     json_decref(vhost->queues);
     json_decref(vhost->retry_queues);
     json_decref(vhost->bindings);
+    json_decref(vhost->feeders);
     json_decref(vhost->exchanges);
+    cli_policies_free(&vhost->policies);
     cli_api_close(vhost->api);
 }
 

@@ -2,14 +2,18 @@
 #ifndef CLI_VHOST_H
 #define CLI_VHOST_H
 
-#include "cli/api/api.h"
+#include "cli/api/policies.h"
 
 typedef struct {
     cli_api *api;
     json_t *queues;       /* by name */
     json_t *retry_queues; /* arrays of those, shortest TTL first, by the name of the main queue */
-    json_t *bindings;     /* arrays, by the name of the source; NULL until something needs them */
-    json_t *exchanges;    /* by name; likewise */
+
+    /* The routes, which are empty until something needs them. */
+    json_t *exchanges; /* by name */
+    json_t *bindings;  /* arrays, by the name of the source */
+    json_t *feeders;   /* arrays of those that lead to a queue, by its name */
+    cli_policies policies;
 } cli_vhost;
 
 /*
@@ -19,7 +23,7 @@ typedef struct {
 int cli_vhost_open(cli_vhost *vhost, const cli_args *args, const char *own_retry_queue);
 void cli_vhost_close(cli_vhost *vhost);
 
-/* Fills in `bindings` and `exchanges`. False if the API failed. */
+/* False if the API failed. */
 bool cli_vhost_load_routes(cli_vhost *vhost);
 
 /* The queue named `stem` followed by `ending`, or NULL. */

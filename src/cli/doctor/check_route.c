@@ -1,13 +1,16 @@
-/* Whether what the broker dead-letters from the main queue and the retry queues arrives. */
+/* Whether what the broker dead-letters from the main queue and the retry queues arrives, once. */
 #include "cli/api/routing.h"
 #include "cli/doctor/exam.h"
 #include "cli/output/output.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-static json_t *binding(const cli_exam *exam, const char *exchange, const char *queue,
-                       const char *key) {
-    return json_pack("{ss ss ss ss ss s{}}", "vhost", exam->vhost_name, "source", exchange,
+/* ---- Definitions to import ---- */
+
+static json_t *binding_list(const cli_exam *exam, const char *exchange, const char *queue,
+                            const char *key) {
+    return json_pack("[{ss ss ss ss ss s{}}]", "vhost", exam->vhost_name, "source", exchange,
                      "destination", queue, "destination_type", "queue", "routing_key", key,
                      "arguments");
 }
@@ -24,166 +27,176 @@ static json_t *queue_list(const cli_exam *exam, const char *name) {
                      "x-overflow", "reject-publish", "x-delivery-limit", INT32_MAX);
 }
 
-static bool keeps_routing_key(const cli_exam *exam) {
-    bool keyed = false;
-    for (const cli_subject *other = exam->subjects; other < exam->subjects + exam->count; other++) {
-        if (other->role != ROLE_RETRY)
-            continue;
-        if (json_object_get(cli_arguments_of(other->queue), "x-dead-letter-routing-key"))
-            return cli_has(exam->args, "keep-routing-key");
-        keyed = true;
-    }
-    return keyed;
-}
-
-/* The routing keys that messages in the main queue can have, as far as its bindings tell. */
-static json_t *keys_of_messages(const cli_exam *exam, const char *queue) {
-    json_t *keys = json_object();
-    const char *source = NULL;
-    json_t *bindings = NULL;
-    json_object_foreach(exam->vhost.bindings, source, bindings) {
-        const json_t *exchange = json_object_get(exam->vhost.exchanges, source);
-        bool by_key =
-            cli_string_is(exchange, "type", "direct") || cli_string_is(exchange, "type", "topic");
-        for (size_t i = 0; *source && by_key && i < json_array_size(bindings); i++) {
-            const json_t *item = json_array_get(bindings, i);
-            if (cli_string_is(item, "destination", queue) &&
-                cli_string_is(item, "destination_type", "queue"))
-                json_object_set_new(keys, cli_string_at(item, "routing_key"), json_null());
-        }
-    }
-    if (!keeps_routing_key(exam) || json_object_size(keys) == 0)
-        json_object_set_new(keys, queue, json_null());
-    return keys;
-}
-
-static const cli_subject *cycle_in(const cli_exam *exam, const cli_route *route) {
-    const cli_subject *cycle = NULL;
-    size_t cycling = 0;
-    for (const cli_subject *other = exam->subjects; other < exam->subjects + exam->count; other++)
-        if ((other->role == ROLE_MAIN || other->role == ROLE_RETRY) &&
-            json_object_get(route->queues, other->name)) {
-            cycle = other;
-            cycling++;
-        }
-    return cycling == json_object_size(route->queues) ? cycle : NULL;
-}
-
-/* A policy can point the main queue at the DLQ only where its own arguments leave that open. */
-static bool policy_can_redirect(const cli_subject *queue) {
-    const json_t *arguments = cli_arguments_of(queue->queue);
-    return cli_string_is(arguments, "x-dead-letter-exchange", "") &&
-           !json_object_get(arguments, "x-dead-letter-routing-key");
-}
-
-static void report_dead_end(cli_exam *exam, const char *exchange, const char *key, bool own_key,
-                            const cli_route *route) {
-    cli_subject *queue = &exam->subjects[ROLE_MAIN];
+static void bind_dlq(const cli_exam *exam, json_t *finding, const cli_fate *fate, const char *key) {
     const cli_subject *dlq = &exam->subjects[ROLE_DLQ];
-    bool redirect = (!*exchange || !route->type) && policy_can_redirect(queue);
-    const char *whose = !own_key                   ? ""
-                        : strcmp(key, queue->name) ? ", which its producers use,"
-                                                   : ", which a retry or a replay has in place of "
-                                                     "the producer's,";
-    char *text = !route->type
-                     ? cli_format("it dead-letters to exchange '%s', which does not exist, so a "
-                                  "message with the routing key '%s' that expires, is rejected or "
-                                  "reaches a limit is lost",
-                                  exchange, key)
-                     : cli_format("it dead-letters to exchange '%s', where the routing key '%s'%s "
-                                  "leads to no queue, so such a message is lost if it expires, is "
-                                  "rejected or reaches a limit",
-                                  exchange, key, whose);
-    json_t *finding =
-        cli_report(exam, queue, RMQR_SEVERITY_LOSS,
-                   route->type ? "dead-letter-routing-key" : "dead-letter-exchange-missing",
-                   redirect    ? NULL
-                   : *exchange ? "Bind the DLQ by that key"
-                               : "Create that queue",
-                   text);
-    if (redirect)
-        cli_mend_with_dlq(exam, finding);
-    else if (!*exchange)
-        cli_add_import(finding, json_pack("{so}", "queues", queue_list(exam, key)));
-    else
-        cli_add_import(finding,
-                       json_pack("{so* so* s[o]}", "queues",
-                                 dlq->exists ? NULL : queue_list(exam, dlq->name), "exchanges",
-                                 route->type ? NULL : exchange_list(exam, exchange, "topic"),
-                                 "bindings", binding(exam, exchange, dlq->name, key)));
+    cli_add_import(finding,
+                   json_pack("{so* so* so}", "queues",
+                             dlq->exists ? NULL : queue_list(exam, dlq->name), "exchanges",
+                             fate->type ? NULL : exchange_list(exam, fate->exchange, "topic"),
+                             "bindings", binding_list(exam, fate->exchange, dlq->name, key)));
 }
 
-static void check_key(cli_exam *exam, const char *exchange, const char *key, bool own_key) {
+/* ---- From the main queue ---- */
+
+static const json_t *main_argument(const cli_exam *exam, const char *key) {
+    return json_object_get(cli_arguments_of(exam->subjects[ROLE_MAIN].queue), key);
+}
+
+bool cli_keeps_routing_key(const cli_exam *exam) {
+    bool any_plain = false;
+    bool any_keyed = false;
+    for (const cli_subject *one = exam->subjects; one < exam->subjects + exam->count; one++) {
+        if (one->role != ROLE_RETRY || !one->exists)
+            continue;
+        if (json_object_get(cli_arguments_of(one->queue), "x-dead-letter-routing-key"))
+            any_plain = true;
+        else
+            any_keyed = true;
+    }
+    if (cli_has(exam->args, "keep-routing-key"))
+        return true;
+    /* A worker keeps it unasked where the arguments show the need, if it may set up the queues. */
+    if (main_argument(exam, "x-dead-letter-exchange") && !cli_has(exam->args, "no-declare") &&
+        !cli_has(exam->args, "retry-queue"))
+        return any_keyed || !any_plain;
+    return any_keyed && !any_plain;
+}
+
+/* Gives the dead letters a way to the DLQ, and returns that in words, or NULL if there is none. */
+static const char *lead_to_dlq(cli_exam *exam, json_t *finding, const cli_fate *fate) {
     cli_subject *queue = &exam->subjects[ROLE_MAIN];
-    cli_route route = cli_route_of(&exam->vhost, exam->policies.policies, exchange, key);
-    const cli_subject *cycle = cycle_in(exam, &route);
-    /* A producer's pattern stands for keys that a direct exchange may well know one by one. */
-    bool vague = own_key && strpbrk(key, "*#") && route.type && !strcmp(route.type, "direct");
-    if (cycle) {
-        bool redirect = policy_can_redirect(queue);
-        json_t *finding = cli_report(
-            exam, queue, RMQR_SEVERITY_LOSS, "dead-letter-cycle",
-            redirect ? NULL
-                     : "Bind the DLQ in place of that queue, or declare the main queue again so "
-                       "that it dead-letters to the DLQ",
-            cli_format("it dead-letters into '%s', so the broker takes a message that expired or "
-                       "reached a limit for a cycle, and drops it",
-                       cycle->name));
-        if (redirect)
-            cli_mend_with_dlq(exam, finding);
-    } else if (json_object_size(route.queues) == 0 && (route.uncertain || vague)) {
+    const char *dlq = exam->subjects[ROLE_DLQ].name;
+    /* An argument beats a policy. */
+    bool own_exchange = json_string_length(main_argument(exam, "x-dead-letter-exchange")) > 0;
+    bool own_key = main_argument(exam, "x-dead-letter-routing-key");
+    bool in_use = json_object_size(exam->fates.kept_in) > 0 && *fate->exchange;
+    bool bindable = !fate->is_pattern || !fate->type || strcmp(fate->type, "direct") != 0;
+    if (!own_exchange && !own_key && (!in_use || !bindable)) {
+        cli_mend(exam, queue, finding, cli_changes_for_dlq(exam));
+        return "Let it dead-letter to the DLQ, by a policy of its own which shuts out any other";
+    }
+    if (!*fate->exchange && fate->cycle_from)
+        return NULL;
+    if (!*fate->exchange) {
+        cli_add_import(finding, json_pack("{so}", "queues", queue_list(exam, fate->key)));
+        return "Create that queue";
+    }
+    bind_dlq(exam, finding, fate, bindable ? fate->key : dlq);
+    if (bindable)
+        return "Bind the DLQ by that key. It then also gets a copy of what other queues dead-letter "
+               "that way";
+    cli_mend(exam, queue, finding, json_pack("{so}", "dead-letter-routing-key", cli_json_text(dlq)));
+    return "Bind the DLQ by its name, and give the main queue that dead-letter routing key";
+}
+
+static void report_loss(cli_exam *exam, const cli_fate *fate, const char *check, char *text) {
+    json_t *finding =
+        cli_report(exam, &exam->subjects[ROLE_MAIN], RMQR_SEVERITY_LOSS, check,
+                   "Its arguments cannot be changed. Declare a new queue that dead-letters to the "
+                   "DLQ, and move the bindings and producers to it. Keep this queue and its workers "
+                   "until it and its retry queues are empty",
+                   text);
+    const char *fix = lead_to_dlq(exam, finding, fate);
+    if (fix)
+        json_object_set_new(finding, "fix", json_string(fix));
+}
+
+static void report_dead_end(cli_exam *exam, const cli_fate *fate) {
+    const char *whose = "";
+    if (fate->is_own_key)
+        whose = strcmp(fate->key, exam->subjects[ROLE_MAIN].name) != 0
+                    ? ", which its producers use,"
+                    : ", which a retry or a replay has in place of the producer's,";
+    if (fate->type)
+        report_loss(exam, fate, "dead-letter-routing-key",
+                    cli_format("it dead-letters to exchange '%s', where the routing key '%s'%s "
+                               "leads to no queue, so such a message is lost if it expires, is "
+                               "rejected or reaches a limit",
+                               fate->exchange, fate->key, whose));
+    else
+        report_loss(exam, fate, "dead-letter-exchange-missing",
+                    cli_format("it dead-letters to exchange '%s', which does not exist, so a "
+                               "message with the routing key '%s' that expires, is rejected or "
+                               "reaches a limit is lost",
+                               fate->exchange, fate->key));
+}
+
+/* `queues` has their names as keys. */
+static void report_duplicates(cli_exam *exam, const cli_subject *subject, const char *exchange,
+                              json_t *queues, const char *effect) {
+    void *first = json_object_iter(queues);
+    void *second = json_object_iter_next(queues, first);
+    cli_report(exam, subject, RMQR_SEVERITY_ADVICE, "dead-letter-duplicates",
+               "Unless that is meant, bind only one queue that way. Before you remove a binding, "
+               "give each queue that relies on it a route of its own",
+               cli_format("exchange '%s' leads each message that it dead-letters into %zu queues, "
+                          "such as '%s' and '%s', so %s",
+                          exchange, json_object_size(queues), json_object_iter_key(first),
+                          json_object_iter_key(second), effect));
+}
+
+static void check_fate(cli_exam *exam, const cli_fate *fate) {
+    const cli_subject *queue = &exam->subjects[ROLE_MAIN];
+    size_t copies = json_object_size(fate->kept_in);
+    if (fate->only_some_keys || (copies == 0 && fate->uncertain))
         cli_report(exam, queue, RMQR_SEVERITY_UNCHECKED, "dead-letter-route",
-                   "Reject a retried test message, and see that it arrives",
+                   "Publish a test message as each producer does, with an expiration of 0, and see "
+                   "that it arrives. No consumer may be waiting for it",
                    cli_format("whether exchange '%s' routes a dead letter with the key '%s' "
                               "depends on the message",
-                              exchange, key));
-    } else if (json_object_size(route.queues) == 0) {
-        report_dead_end(exam, exchange, key, own_key, &route);
-    }
-    json_decref(route.queues);
+                              fate->exchange, fate->key));
+    else if (copies > 1)
+        report_duplicates(exam, queue, fate->exchange, fate->kept_in,
+                          "it is handled more than once if each of those is replayed");
+    else if (copies == 0 && fate->cycle_from)
+        report_loss(exam, fate, "dead-letter-cycle",
+                    cli_format("what it dead-letters comes back to it from '%s', so the broker "
+                               "takes a message that expired or reached a limit for a cycle, and "
+                               "drops it",
+                               fate->cycle_from));
+    else if (copies == 0)
+        report_dead_end(exam, fate);
 }
 
-static void check_way_back(cli_exam *exam, const cli_subject *subject, const char *exchange,
-                           const char *key) {
+void cli_check_dead_letters(cli_exam *exam) {
+    for (size_t i = 0; i < exam->fates.count; i++)
+        check_fate(exam, &exam->fates.each[i]);
+}
+
+/* ---- From a retry queue ---- */
+
+static void report_no_way_back(cli_exam *exam, const cli_subject *retry_queue, const char *exchange,
+                               const char *key) {
     const char *queue = exam->subjects[ROLE_MAIN].name;
-    cli_route route = cli_route_of(&exam->vhost, exam->policies.policies, exchange, key ? key : "");
-    if (!json_object_get(route.queues, queue) && !route.uncertain) {
-        json_t *finding = cli_report(
-            exam, subject, RMQR_SEVERITY_LOSS, "way-back",
-            *exchange ? "Bind the main queue again" : "Drain and delete this retry queue",
-            cli_format("it dead-letters to exchange '%s', which does not lead to '%s', so its "
-                       "retries do not come back",
-                       exchange, queue));
-        if (*exchange)
-            cli_add_import(finding,
-                           json_pack("{so* s[o]}", "exchanges",
-                                     route.type
-                                         ? NULL
-                                         : exchange_list(exam, exchange, key ? "direct" : "fanout"),
-                                     "bindings", binding(exam, exchange, queue, key ? key : "")));
-    }
-    json_decref(route.queues);
+    json_t *finding = cli_report(
+        exam, retry_queue, RMQR_SEVERITY_LOSS, "way-back",
+        *exchange ? "Bind the main queue again"
+                  : "Give the worker retry queues of other names, with --lane-prefix. Do not delete "
+                    "this one, which may hold another queue's retries",
+        cli_format("it dead-letters to exchange '%s', which does not lead to '%s', so its retries "
+                   "do not come back",
+                   exchange, queue));
+    if (*exchange)
+        cli_add_import(finding,
+                       json_pack("{so* so}", "exchanges",
+                                 cli_exchange_type(&exam->vhost, exchange)
+                                     ? NULL
+                                     : exchange_list(exam, exchange, key ? "direct" : "fanout"),
+                                 "bindings", binding_list(exam, exchange, queue, key ? key : "")));
 }
 
-bool cli_check_route(cli_exam *exam, cli_subject *subject) {
+void cli_check_way_back(cli_exam *exam, const cli_subject *retry_queue) {
     const char *exchange =
-        json_string_value(cli_in_force(exam, subject, "dead-letter-exchange").value);
+        json_string_value(cli_in_force(exam, retry_queue, "dead-letter-exchange").value);
     const char *key =
-        json_string_value(cli_in_force(exam, subject, "dead-letter-routing-key").value);
-    if (!exchange || !subject->exists ||
-        (subject->role != ROLE_MAIN && subject->role != ROLE_RETRY))
-        return true;
-    if (!cli_vhost_load_routes(&exam->vhost))
-        return false;
-    if (subject->role == ROLE_RETRY) {
-        check_way_back(exam, subject, exchange, key);
-    } else if (key) {
-        check_key(exam, exchange, key, false);
-    } else {
-        json_t *keys = keys_of_messages(exam, subject->name);
-        json_t *unused = NULL;
-        json_object_foreach(keys, key, unused) check_key(exam, exchange, key, true);
-        json_decref(keys);
-    }
-    return true;
+        json_string_value(cli_in_force(exam, retry_queue, "dead-letter-routing-key").value);
+    if (!exchange || !retry_queue->exists)
+        return;
+    cli_route route = cli_route_of(&exam->vhost, exchange, key ? key : "");
+    if (!json_object_get(route.queues, exam->subjects[ROLE_MAIN].name) && !route.uncertain)
+        report_no_way_back(exam, retry_queue, exchange, key);
+    else if (json_object_size(route.queues) > 1)
+        report_duplicates(exam, retry_queue, exchange, route.queues,
+                          "each retry is also delivered where it did not fail");
+    json_decref(route.queues);
 }

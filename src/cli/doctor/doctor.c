@@ -1,4 +1,5 @@
 /* rmqretry doctor */
+#include "cli/api/same_broker.h"
 #include "cli/doctor/exam.h"
 #include "cli/flags/policy.h"
 #include "cli/output/output.h"
@@ -8,8 +9,7 @@
 
 json_t *cli_report(cli_exam *exam, const cli_subject *subject, rmqr_severity severity,
                    const char *check, const char *fix, char *text_to_free) {
-    rmqr_finding finding = {.check = check, .queue = subject->name, .severity = severity};
-    finding.fix = fix ? fix : "Give it a policy of its own, which shuts out any other";
+    rmqr_finding finding = {.check = check, .queue = subject->name, .severity = severity, .fix = fix};
     json_t *added = cli_add_finding(exam->findings, finding, "%s", text_to_free);
     free(text_to_free);
     return added;
@@ -53,6 +53,12 @@ static json_t *as_created(const rmqr_queue *queue) {
                      cli_string_at(arguments, "x-queue-type"), "arguments", arguments);
 }
 
+/* With no retry flags, the retry queues that the broker has are the ones that are meant. */
+static bool goes_by_found_retry_queues(const cli_exam *exam) {
+    return !cli_names_retry_queues(exam->args) &&
+           json_object_get(exam->vhost.retry_queues, exam->args->operands[0]);
+}
+
 static void add_planned(const rmqr_queue *queue, void *context) {
     cli_exam *exam = context;
     cli_role role = !strcmp(queue->role, "main")    ? ROLE_MAIN
@@ -60,9 +66,7 @@ static void add_planned(const rmqr_queue *queue, void *context) {
                     : !strcmp(queue->role, "retry") ? ROLE_RETRY
                                                     : ROLE_SUSPECT;
     json_t *found = json_object_get(exam->vhost.queues, queue->name);
-    /* With no retry flags, the retry queues that the broker has are the ones that are meant. */
-    if (role == ROLE_RETRY && !found && !cli_names_retry_queues(exam->args) &&
-        json_object_get(exam->vhost.retry_queues, exam->args->operands[0]))
+    if (role == ROLE_RETRY && !found && goes_by_found_retry_queues(exam))
         return;
     json_t *bindings = json_array();
     for (size_t i = 0; i < queue->binding_count; i++)
@@ -78,6 +82,17 @@ static int find_subjects(cli_exam *exam, const rmqr_options *options) {
     for (size_t i = 0; i < json_array_size(others); i++)
         if (!find_subject(exam, cli_string_at(json_array_get(others, i), "name")))
             add_subject(exam, json_incref(json_array_get(others, i)), ROLE_RETRY, NULL);
+
+    exam->fates =
+        cli_fates_of(&exam->vhost, exam->subjects[ROLE_MAIN].queue, !cli_keeps_routing_key(exam));
+    const char *name = NULL;
+    json_t *unused = NULL;
+    json_object_foreach(exam->fates.kept_in, name, unused) {
+        json_t *queue = json_object_get(exam->vhost.queues, name);
+        /* A stream is no queue for a worker, but it does keep dead letters. */
+        if (queue && !find_subject(exam, name) && !cli_string_is(queue, "type", "stream"))
+            add_subject(exam, json_incref(queue), ROLE_OTHER_DLQ, NULL);
+    }
     return CLI_OK;
 }
 
@@ -89,88 +104,36 @@ static bool is_one_of(const char *check, const char *const checks[]) {
     return *checks;
 }
 
-/* The command for these flags. It leaves out the connection's, which may hold a password. */
-static void add_declare_command(const cli_args *args, json_t *finding) {
-    char *pattern = cli_format("rmqretry declare");
-    const char **words = cli_must(calloc(args->value_count + 1, sizeof *words));
-    size_t count = 0;
-    for (const cli_value *value = args->values; value < args->values + args->value_count; value++) {
-        const char *name = value->flag->name;
-        if (!cli_group_has(&cli_policy_flags, name) && !cli_group_has(&cli_queue_flags, name) &&
-            strcmp(name, "exchange") != 0)
-            continue;
-        char *longer = cli_format("%s --%s%s", pattern, name, value->text ? "=$" : "");
-        free(pattern);
-        pattern = longer;
-        if (value->text)
-            words[count++] = value->text;
-    }
-    words[count] = args->operands[0];
-    char *whole = cli_format("%s%s $", pattern, *words[count] == '-' ? " --" : "");
-    cli_add_command(finding, whole, words);
-    free(whole);
-    free(pattern);
-    free(words);
-}
-
-/* Blind to any policy that applies now, which this one would shut out. */
-static void add_blind_policy(const cli_exam *exam, json_t *finding, const char *queue) {
-    const char *dlq = cli_text(exam->args, "dlq");
-    char *default_dlq = cli_format("%s.dlq", queue);
-    json_t *definition =
-        json_pack("{ss so ss}", "dead-letter-exchange", "", "dead-letter-routing-key",
-                  cli_json_text(dlq ? dlq : default_dlq), "overflow", "reject-publish");
-    char *text = cli_must(json_dumps(definition, JSON_COMPACT));
-    char *name = cli_format("rmqretry-%s", queue);
-    char *pattern = cli_pattern_for(queue, false);
-    json_object_set_new(finding, "fix",
-                        json_string("A policy may have mended this already, which only --api "
-                                    "shows. If no policy applies to the queue, give it this one"));
-    cli_add_command(finding, "rabbitmqctl set_policy --vhost=$ --apply-to queues $ $ $",
-                    CLI_WORDS(exam->vhost_name, name, pattern, text));
-    free(pattern);
-    free(name);
-    free(text);
-    free(default_dlq);
-    json_decref(definition);
+/* The API shows the rest too, together with the policies and bindings that change it. */
+static bool adds_to_the_api(const cli_exam *exam, const rmqr_finding *finding) {
+    static const char *const only_by_amqp[] = {"exclusive", "missing", "retry-queue-arguments",
+                                               "server-named", NULL};
+    const cli_subject *subject = find_subject(exam, finding->queue);
+    if (strcmp(finding->check, "policy-delivery-limit") == 0)
+        return subject && !subject->exists;
+    return is_one_of(finding->check, only_by_amqp) &&
+           (subject || !goes_by_found_retry_queues(exam));
 }
 
 static void take_finding(const rmqr_finding *finding, void *context) {
-    /* The API shows these too, together with the policies that change them. */
-    static const char *const better_by_api[] = {"arguments",
-                                                "auto-delete",
-                                                "dead-letter-cycle",
-                                                "dead-letter-exchange-missing",
-                                                "dead-letter-routing-key",
-                                                "delivery-limit",
-                                                "drop-head",
-                                                "expires",
-                                                "message-ttl",
-                                                "no-dead-letter-exchange",
-                                                "policy-delivery-limit",
-                                                "retry-queue-type",
-                                                "stream",
-                                                "transient",
-                                                NULL};
     static const char *const mended_by_dlq[] = {"drop-head", "message-ttl",
                                                 "no-dead-letter-exchange", NULL};
     cli_exam *exam = context;
-    bool by_api = exam->count > 0;
-    if (by_api && (is_one_of(finding->check, better_by_api) || !find_subject(exam, finding->queue)))
+    if (cli_api_given(exam->args) && !adds_to_the_api(exam, finding))
         return;
     if (strcmp(finding->check, "missing") == 0) {
         rmqr_finding missing = *finding;
         missing.fix = "If the worker has these flags, declare the queues before the first traffic";
-        add_declare_command(
-            exam->args, cli_add_finding(exam->findings, missing,
-                                        "it does not exist yet, and a queue whose node is killed "
-                                        "just after its declare can lose its messages"));
+        cli_add_declare_command(
+            exam, cli_add_finding(exam->findings, missing,
+                                  "it does not exist yet, and a queue whose node is killed just "
+                                  "after its declare can lose its messages"));
         return;
     }
     json_t *added = cli_add_finding(exam->findings, *finding, "%s", finding->text);
     if (is_one_of(finding->check, mended_by_dlq) &&
-        !strcmp(finding->queue, exam->args->operands[0]))
-        add_blind_policy(exam, added, finding->queue);
+        strcmp(finding->queue, exam->args->operands[0]) == 0)
+        cli_add_blind_policy(exam, added);
 }
 
 static void say_unchecked(cli_exam *exam, const char *check, const char *text, const char *fix) {
@@ -184,32 +147,64 @@ static void say_unchecked(cli_exam *exam, const char *check, const char *text, c
 
 /* ---- The command ---- */
 
-static int check_by_api(cli_exam *exam) {
-    if (!cli_policies_load(&exam->policies, exam->vhost.api))
-        return cli_api_fail(exam->vhost.api);
+static int check_same_broker(cli_exam *exam) {
+    const char *obstacle = NULL;
+    int exit_code = cli_prove_same_broker(exam->vhost.api, exam->args, &obstacle);
+    if (obstacle) {
+        char *text = cli_format("the API may belong to another broker than the URL, and that cannot "
+                                "be checked because %s",
+                                obstacle);
+        say_unchecked(exam, "same-broker", text, "Compare the two addresses");
+        free(text);
+    }
+    return exit_code;
+}
+
+static int gather_facts(cli_exam *exam, const rmqr_options *options) {
+    const cli_args *args = exam->args;
+    cli_vhost *vhost = &exam->vhost;
+    int exit_code = cli_vhost_open(vhost, args, cli_text(args, "retry-queue"));
+    if (!exit_code)
+        exit_code = cli_vhost_check_queue(vhost, args->operands[0]);
+    if (exit_code)
+        return exit_code;
+    if (!cli_vhost_load_routes(vhost) ||
+        !cli_policies_ask(&vhost->policies, vhost->api, vhost->queues))
+        return cli_api_fail(vhost->api);
+    exit_code = find_subjects(exam, options);
+    json_t *existing = json_array();
+    for (size_t i = 0; i < exam->count; i++)
+        if (exam->subjects[i].exists)
+            json_array_append(existing, exam->subjects[i].queue);
+    if (!exit_code && !cli_operator_policies_await(&vhost->policies, vhost->api, existing))
+        exit_code = cli_api_fail(vhost->api);
+    json_decref(existing);
+    return exit_code;
+}
+
+static int check_by_api(cli_exam *exam, const rmqr_options *options) {
+    int exit_code = gather_facts(exam, options);
+    if (exit_code)
+        return exit_code;
+    cli_check_dead_letters(exam);
     for (cli_subject *one = exam->subjects; one < exam->subjects + exam->count; one++) {
-        cli_check_queue(exam, one);
-        if (!cli_check_route(exam, one))
-            return cli_api_fail(exam->vhost.api);
+        cli_check_settings(exam, one);
+        if (one->role == ROLE_RETRY)
+            cli_check_way_back(exam, one);
     }
     for (size_t i = 0; i < exam->count; i++)
         cli_add_policy_commands(exam, &exam->subjects[i]);
     cli_check_replicas(exam);
     cli_check_permissions(exam);
     cli_check_limits(exam);
-    return CLI_OK;
+    return check_same_broker(exam);
 }
 
 static int examine(cli_exam *exam, const rmqr_options *options) {
     const cli_args *args = exam->args;
-    int exit_code = CLI_OK;
-    if (cli_api_given(args) &&
-        ((exit_code = cli_vhost_open(&exam->vhost, args, cli_text(args, "retry-queue"))) ||
-         (exit_code = cli_vhost_check_queue(&exam->vhost, args->operands[0])) ||
-         (exit_code = find_subjects(exam, options))))
-        return exit_code;
     /* The API's findings come first, since a declare may need their permissions and limits. */
-    if (cli_api_given(args) && (exit_code = check_by_api(exam)))
+    int exit_code = cli_api_given(args) ? check_by_api(exam, options) : CLI_OK;
+    if (exit_code)
         return exit_code;
     rmqr_error error;
     if (rmqr_queues_check(options, take_finding, exam, &error))
@@ -249,7 +244,7 @@ static int run_doctor(const cli_args *args) {
             json_decref(owned[i]);
     }
     free(exam.subjects);
-    cli_policies_free(&exam.policies);
+    cli_fates_free(&exam.fates);
     cli_vhost_close(&exam.vhost);
     json_decref(exam.findings);
     rmqr_options_free(options);

@@ -58,21 +58,26 @@ static void see_queue(const rmqr_queue *queue, void *context) {
 }
 
 /* A check that cannot see the letters must not report that all is well. */
-static int check_dead(const report *seen, int64_t hidden, int64_t most) {
-    int64_t dead = seen->dlq.messages + hidden;
+static int check_countable(const report *seen) {
     if (!seen->dlq.exists)
-        return cli_fail("there is no DLQ '%s' to check: name it with --dlq, or create it with "
-                        "'rmqretry declare'",
+        return cli_fail("there is no DLQ '%s' to check: name the one that the workers use with "
+                        "--dlq. If none has run yet, create it with 'rmqretry declare'",
                         seen->dlq_name);
     if (seen->dlq.scanning)
         return cli_fail(
             "a scan or a consumer holds the letters of '%s', so they cannot be counted: try again "
             "when it has ended",
             seen->dlq_name);
-    if (dead > most)
-        return cli_fail("'%s' holds %" PRId64 " dead letter%s, more than the %" PRId64 " allowed",
-                        seen->dlq_name, dead, dead == 1 ? "" : "s", most);
     return CLI_OK;
+}
+
+static int check_count(const cli_args *args, const char *dlq, bool with_others, int64_t dead) {
+    int64_t most = cli_integer(args, "max-dead", 0);
+    if (dead <= most)
+        return CLI_OK;
+    return cli_fail("'%s' %s %" PRId64 " dead letter%s, more than the %" PRId64 " allowed", dlq,
+                    with_others ? "and the queue's other DLQs hold" : "holds", dead,
+                    dead == 1 ? "" : "s", most);
 }
 
 /* A user who may only look must still be able to check, and so gets a warning. */
@@ -118,10 +123,16 @@ static int inspect(const cli_args *args, const rmqr_options *options) {
     if (status)
         exit_code = cli_library_error(args, &error);
     else if (cli_has(args, "max-dead"))
-        exit_code = check_dead(&seen, 0, cli_integer(args, "max-dead", 0));
+        exit_code = check_countable(&seen);
     else if (for_people && seen.dlq.scanning)
         cli_message("a scan or a consumer holds the letters of '%s', so its depth is unknown",
                     seen.dlq_name);
+    else if (for_people && !seen.dlq.exists)
+        cli_message("if the dead letters go to another queue than '%s', name it with --dlq, or "
+                    "give --api",
+                    seen.dlq_name);
+    if (!exit_code && cli_has(args, "max-dead"))
+        exit_code = check_count(args, seen.dlq_name, false, seen.dlq.messages);
     if (!exit_code && cli_has(args, "max-dead"))
         exit_code = check_none_hidden(args, options);
     free(seen.dlq_name);
@@ -144,9 +155,12 @@ static int print_metrics(const cli_args *args, const rmqr_options *options) {
  * those that a delayed retry hides after each read, and only fresh figures can tell of them.
  */
 static int count_if_hidden(const cli_vhost *vhost, const cli_member *dlq, int64_t *all) {
-    cli_policies policies;
-    int exit_code = cli_policies_load(&policies, vhost->api) ? CLI_OK : cli_api_fail(vhost->api);
-    cli_setting delay = cli_setting_of(&policies, dlq->queue, "delayed-retry-type");
+    cli_policies policies = {0};
+    json_t *queue = json_object_get(vhost->queues, dlq->name);
+    int exit_code = CLI_OK;
+    if (cli_string_is(queue, "type", "quorum") && !cli_policies_load_for(&policies, vhost->api, queue))
+        exit_code = cli_api_fail(vhost->api);
+    cli_setting delay = cli_setting_of(&policies, queue, "delayed-retry-type");
     if (!exit_code && ((delay.value && !cli_setting_is(delay, "disabled")) ||
                        dlq->figures.held > 0 || dlq->figures.unacked > 0)) {
         json_t *fresh = json_pack("[O]", dlq->queue);
@@ -158,7 +172,7 @@ static int count_if_hidden(const cli_vhost *vhost, const cli_member *dlq, int64_
     return exit_code;
 }
 
-static int check_dead_by_api(const cli_args *args, const cli_vhost *vhost, const cli_member *dlq) {
+static int add_dead(const cli_args *args, const cli_vhost *vhost, const cli_member *dlq, int64_t *dead) {
     int64_t listed = 0;
     int exit_code = dlq->queue ? count_if_hidden(vhost, dlq, &listed) : CLI_OK;
     if (exit_code)
@@ -170,11 +184,23 @@ static int check_dead_by_api(const cli_args *args, const cli_vhost *vhost, const
     if (rmqr_queues_inspect(options, see_queue, &seen, &error))
         exit_code = cli_library_error(args, &error);
     else
-        exit_code = check_dead(&seen, listed > seen.dlq.messages ? listed - seen.dlq.messages : 0,
-                               cli_integer(args, "max-dead", 0));
+        exit_code = check_countable(&seen);
+    *dead += listed > seen.dlq.messages ? listed : seen.dlq.messages;
     free(seen.dlq_name);
     rmqr_options_free(options);
     return exit_code;
+}
+
+static int check_dead_by_api(const cli_args *args, const cli_vhost *vhost,
+                             const cli_family *family) {
+    int64_t dead = 0;
+    size_t next = CLI_DLQ;
+    for (; next < family->count && strcmp(family->members[next].role, "dlq") == 0; next++) {
+        int exit_code = add_dead(args, vhost, &family->members[next], &dead);
+        if (exit_code)
+            return exit_code;
+    }
+    return check_count(args, family->members[CLI_DLQ].name, next > CLI_DLQ + 1, dead);
 }
 
 static int show_family(const cli_args *args, const cli_vhost *vhost) {
@@ -188,7 +214,7 @@ static int show_family(const cli_args *args, const cli_vhost *vhost) {
         exit_code = cli_fail("there is no queue '%s', only retry queues that lead to it",
                              args->operands[0]);
     else if (cli_has(args, "max-dead"))
-        exit_code = check_dead_by_api(args, vhost, &family.members[CLI_DLQ]);
+        exit_code = check_dead_by_api(args, vhost, &family);
     cli_family_free(&family);
     return exit_code;
 }

@@ -223,6 +223,26 @@ static void add_totals(cli_table *table, const totals *sum) {
             add_count(table, counts[i]);
 }
 
+static void explain_shared_dlqs(const cli_family *families, size_t count) {
+    json_t *users = json_object();
+    for (const cli_family *family = families; family < families + count; family++)
+        for (size_t i = CLI_DLQ; i < family->count; i++) {
+            const cli_member *member = &family->members[i];
+            json_int_t so_far = json_integer_value(json_object_get(users, member->name));
+            if (strcmp(member->role, "dlq") == 0)
+                json_object_set_new(users, member->name, json_integer(so_far + 1));
+        }
+    const char *dlq = NULL;
+    json_t *sharing = NULL;
+    json_object_foreach(users, dlq, sharing) {
+        if (json_integer_value(sharing) > 1)
+            cli_message("%lld queues share the DLQ '%s', and each of their rows counts all that it "
+                        "holds; 'rmqretry summary' tells them apart",
+                        (long long)json_integer_value(sharing), dlq);
+    }
+    json_decref(users);
+}
+
 void cli_print_overview(const cli_args *args, cli_family *families, size_t count) {
     static const cli_column columns[] = {{.title = "QUEUE"},
                                          {.title = "MESSAGES", .right = true},
@@ -252,6 +272,8 @@ void cli_print_overview(const cli_args *args, cli_family *families, size_t count
     fflush(stdout);
     if (table && count == 0)
         cli_message("the vhost has no queues");
+    if (table)
+        explain_shared_dlqs(families, count);
     if (table && !complete)
         explain_unknown();
 }
