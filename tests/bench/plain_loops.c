@@ -17,7 +17,7 @@ static void check(int status, const char *action) {
         fail_test("cannot %s: %s", action, amqp_error_string2(status));
 }
 
-static amqp_connection_state_t open_publisher(void) {
+amqp_connection_state_t open_publisher(void) {
     amqp_connection_state_t connection = plain_connect(NULL);
     if (!amqp_confirm_select(connection, CLIENT_CHANNEL))
         fail_test("cannot turn confirms on");
@@ -74,7 +74,7 @@ static void publish_follow_up(amqp_connection_state_t connection, const trial *w
 }
 
 /* One queue confirms in order, so the number covers all before it. */
-static uint64_t next_confirm(amqp_connection_state_t connection) {
+uint64_t next_confirm(amqp_connection_state_t connection) {
     amqp_method_t method;
     amqp_maybe_release_buffers(connection);
     check(amqp_simple_wait_method(connection, CLIENT_CHANNEL, AMQP_BASIC_ACK_METHOD, &method),

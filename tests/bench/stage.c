@@ -116,15 +116,16 @@ trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type
     if (strcmp(plan->consumer, "bare-sleepers") == 0)
         return run(argv, plan, false);
 
+    bool produces = strncmp(plan->consumer, "produce", strlen("produce")) == 0;
     for (int i = 0; i < queues; i++)
-        prepare(client, trial_queue(queue.text, i).text, type, plan, each);
+        prepare(client, trial_queue(queue.text, i).text, type, plan, produces ? 0 : each);
     bool looks = strcmp(plan->consumer, "summary") == 0;
     bool command = looks || strcmp(plan->consumer, "replay") == 0;
     trial_result result =
         run(command ? ARGS(must_getenv("RMQRETRY_CLI"), plan->consumer, queue.text) : argv, plan,
             command);
     for (int i = 0; i < queues; i++)
-        check_and_delete(client, trial_queue(queue.text, i).text, looks ? each : 0,
+        check_and_delete(client, trial_queue(queue.text, i).text, looks || produces ? each : 0,
                          plan->fail_every ? each / plan->fail_every : 0);
     return result;
 }

@@ -56,6 +56,10 @@ int trial_main(const char *name, const trial *work) {
         {"dispatch", library_dispatch},
         {"consume", library_consume},
         {"consume-follow-ups", library_consume_follow_ups},
+        {"produce-pipelined", produce_pipelined},
+        {"produce-async", produce_async},
+        {"produce-waiting", produce_waiting},
+        {"produce-waiting-on-threads", produce_waiting_on_threads},
     };
     for (size_t i = 0; i < sizeof consumers / sizeof *consumers; i++) {
         if (strcmp(name, consumers[i].name) != 0)

@@ -46,6 +46,8 @@ amqp_basic_properties_t failure_properties(failure_storage *storage, const char 
                                            uint64_t serial);
 
 /* plain_loops.c */
+amqp_connection_state_t open_publisher(void);
+uint64_t next_confirm(amqp_connection_state_t connection);
 amqp_connection_state_t consumer_begin(const trial *work);
 void consumer_take(amqp_connection_state_t connection, amqp_envelope_t *envelope);
 void consumer_end(amqp_connection_state_t connection);
@@ -63,6 +65,12 @@ void library_sleepers(const trial *work);
 void library_dispatch(const trial *work);
 void library_consume(const trial *work);
 void library_consume_follow_ups(const trial *work);
+
+/* producers.c: their names in trial.c begin with "produce", and their queue starts empty. */
+void produce_pipelined(const trial *work);
+void produce_async(const trial *work);
+void produce_waiting(const trial *work);
+void produce_waiting_on_threads(const trial *work);
 
 /* stage.c: sets a trial up, runs it, and checks that it did all of its work. */
 typedef struct {

@@ -1,7 +1,7 @@
 /*
  * What became of each numbered message. It is a file that every process maps, so a write outlives
  * a SIGKILL. The verdict rests on the publisher's confirms, the handlers' own marks and the DLQ's
- * content, and on nothing that the library reports.
+ * content, and on nothing that a consumer's library reports.
  */
 #ifndef CHAOS_LEDGER_H
 #define CHAOS_LEDGER_H
@@ -33,7 +33,6 @@ typedef struct {
     atomic_int sent, confirmed;
     atomic_int seen; /* messages that have reached a handler */
     atomic_int runs, failures, crashes;
-    atomic_int publisher_starts;
     atomic_int alarms_heard; /* by workers: proof of a fault, and no part of the verdict */
     _Atomic int64_t last_run_ms, longest_pause_ms; /* between two runs of any handlers */
     ledger_entry entries[];

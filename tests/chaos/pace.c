@@ -18,7 +18,7 @@ static const chaos_pace chaos = {.burst = 500,
                                  .drain_limit_ms = 240000};
 
 /* As fast as the broker goes, and with every timer at its default. */
-static const chaos_pace soak = {.burst = MOST_BURST,
+static const chaos_pace soak = {.burst = 2000,
                                 .most_backlog = 20000,
                                 .flaky_per_mille = 40,
                                 .poison_per_mille = 2,

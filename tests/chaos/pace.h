@@ -4,8 +4,6 @@
 
 #include <stdbool.h>
 
-enum { MOST_BURST = 2000 };
-
 typedef struct {
     int burst, burst_every_ms, most_backlog; /* the publisher's */
     int flaky_per_mille, poison_per_mille;
