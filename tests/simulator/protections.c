@@ -126,6 +126,24 @@ static void play_killed_often(void) {
     require_only_dead(GOOD);
 }
 
+/* Caution about kills from outside must not keep a producer's bad batch from ever being found. */
+static void play_many_crashers(void) {
+    service *only = add_plain(one_in(2) ? "" : "threads=4");
+    int crashers = (int)between(10, 40);
+    for (int i = 0; i < crashers; i++) {
+        produce((order){only, CRASHING, .run_ms = 5}, 0);
+        produce_many((int)between(0, 5), (order){only, .run_ms = 5});
+    }
+    start_workers((int)between(1, 2));
+    require_finished(crashers * MINUTE);
+    require_only_dead(CRASHING);
+    int crashes = 0;
+    for (int i = 0; i < world.order_count; i++)
+        crashes += world.orders[i]->crashes;
+    figure("crashes for each", (double)crashes / crashers);
+    require(crashes <= 8 * crashers, "%d crashes for %d messages", crashes, crashers);
+}
+
 static service *add_single_active(void) {
     rmqr_queue_traits traits = plain_queue(one_in(2));
     traits.single_active = true;
@@ -276,6 +294,7 @@ const scenario protection_scenarios[] = {{"held-copy", play_held_copy, 20},
                                          {"alarm-crash", play_alarm_crash, 20},
                                          {"alarm-backlog", play_alarm_backlog, 10},
                                          {"alarm-own-loop", play_alarm_own_loop, UNMET},
+                                         {"many-crashers", play_many_crashers, UNMET},
                                          {"killed-often", play_killed_often, 20},
                                          {"single-active-kills", play_single_active_kills, UNMET},
                                          {"single-active-crash", play_single_active_crash, UNMET},
