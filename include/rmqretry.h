@@ -393,7 +393,10 @@ RMQR_API void rmqr_options_set_on_expiry(rmqr_options *options, rmqr_on_expiry w
  */
 RMQR_API void rmqr_options_add_binding(rmqr_options *options, const char *exchange,
                                        const char *type, const char *routing_key);
-/* True: retries and replays reach the main queue with the producer's routing key. Default false. */
+/*
+ * True: retries and replays reach the main queue with the producer's routing key. If you do not set
+ * it, the key is kept where the main queue's arguments show that it dead-letters by that key.
+ */
 RMQR_API void rmqr_options_set_keep_routing_key(rmqr_options *options, bool keep);
 /* Default "<queue>.dlq". One that exists is used as it is. */
 RMQR_API void rmqr_options_set_dlq(rmqr_options *options, const char *name);
@@ -889,6 +892,8 @@ typedef struct {
 /*
  * Called on your thread, in this order: the main queue, the DLQ, the retry queues from the shortest
  * delay, and the suspect queue. rmqr_queues_inspect then adds any retry queues for high priorities.
+ * If workers have chosen to keep the routing key, it reports those retry queues, and any others
+ * last.
  */
 typedef void (*rmqr_queue_callback)(const rmqr_queue *queue, void *context);
 
@@ -906,7 +911,8 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_declare(const rmqr_options *optio
 
 /*
  * Reads the queues' depths, and creates nothing. Blocks as rmqr_queues_declare does. A missing main
- * queue is RMQR_E_NOT_FOUND, and a DLQ given as the main queue is RMQR_E_INVALID.
+ * queue is RMQR_E_NOT_FOUND, and a DLQ given as the main queue is RMQR_E_INVALID. A quorum queue
+ * with no leader fails the call. To tell, an empty DLQ and retry queue are asked for a message.
  */
 RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_inspect(const rmqr_options *options,
                                                        rmqr_queue_callback callback, void *context,

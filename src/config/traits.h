@@ -13,6 +13,7 @@ typedef struct {
     bool known; /* all of its arguments were learned, so a false flag is certain too */
     bool quorum;
     bool single_active;
+    bool prioritized; /* it delivers by priority */
     bool auto_delete;
     bool dead_letters;      /* it has a dead-letter exchange */
     int64_t delivery_limit; /* its own or the broker's default; -1 if none is known */

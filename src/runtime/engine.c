@@ -153,6 +153,7 @@ void rmqr_engine_destroy(rmqr_engine *first) {
     destroy_publishing(first->publishing);
     for (rmqr_engine *engine = first, *next; engine; engine = next) {
         next = engine->next;
+        rmqr_setup_release(&engine->setup);
         free(engine);
     }
 }

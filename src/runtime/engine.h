@@ -12,7 +12,7 @@
 #include "runtime/events.h"
 #include "runtime/handler.h"
 #include "topology/claim.h"
-#include "topology/setup.h"
+#include "topology/upkeep.h"
 
 typedef struct rmqr_publishing rmqr_publishing;
 
@@ -29,6 +29,7 @@ struct rmqr_engine {
     /* The publishing thread's. */
     rmqr_engine *next;
     rmqr_setup setup;
+    rmqr_upkeep upkeep;
     rmqr_pipeline publisher;
     rmqr_outbox outbox;
     bool channel_open, started;

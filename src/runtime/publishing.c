@@ -97,6 +97,7 @@ static rmqr_engine **place_of(rmqr_publishing *publishing, const rmqr_engine *en
 static void enlist(rmqr_publishing *publishing, rmqr_engine *engine) {
     rmqr_link *link = &publishing->link;
     rmqr_setup_init(&engine->setup, &engine->context.config, hear_setup, &engine->context);
+    engine->setup.signer = &publishing->signer;
     rmqr_publisher_init(&engine->publisher, link, NULL, NULL);
     rmqr_outbox_init(&engine->outbox, &rmqr_link_outbox_driver, &engine->context,
                      &engine->publisher.confirms);
@@ -157,8 +158,9 @@ static int64_t look_after(rmqr_engine *engine) {
         return RMQR_NEVER;
     if (engine->outbox.needs_repair)
         repair(engine);
-    return engine->started ? rmqr_setup_tend(&engine->setup, engine->publisher.link)
-                           : engine->start_at_ms;
+    return engine->started
+               ? rmqr_upkeep_tend(&engine->upkeep, &engine->setup, engine->publisher.link)
+               : engine->start_at_ms;
 }
 
 /* Returns when to come again. */
@@ -244,10 +246,7 @@ static void give_everything_back(rmqr_publishing *publishing) {
             rmqr_link_abort(&publishing->link);
     }
     rmqr_link_close(&publishing->link);
-    RMQR_EACH_ENGINE(engine, publishing) {
-        rmqr_outbox_clear(&engine->outbox);
-        rmqr_setup_release(&engine->setup);
-    }
+    RMQR_EACH_ENGINE(engine, publishing) { rmqr_outbox_clear(&engine->outbox); }
     exchange(publishing);
     pthread_mutex_lock(&publishing->lock);
     publishing->stopped = true;

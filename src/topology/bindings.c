@@ -1,7 +1,9 @@
 #include "topology/bindings.h"
 
 #include "base/error.h"
+#include "topology/digest.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 static void add(rmqr_bindings *bindings, const char *exchange, const char *type, const char *key) {
@@ -38,6 +40,14 @@ rmqr_status rmqr_exchange_declare(rmqr_link *link, const char *name, const char 
                           error);
 }
 
+rmqr_status rmqr_queue_bind(rmqr_link *link, const char *queue, const char *exchange,
+                            const char *routing_key, rmqr_error *error) {
+    amqp_queue_bind_t method = {.queue = amqp_cstring_bytes(queue),
+                                .exchange = amqp_cstring_bytes(exchange),
+                                .routing_key = amqp_cstring_bytes(routing_key)};
+    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_BIND_METHOD, &method, NULL, error);
+}
+
 /*
  * The user's exchange is used as it is. Our own must match, since another type or an alternate
  * exchange would hide a missing queue.
@@ -49,12 +59,8 @@ static rmqr_status ensure(rmqr_link *link, const char *queue, const rmqr_queue_b
         rmqr_exchange_declare(link, binding->exchange, own ? binding->type : NULL, &cause);
     if (status == RMQR_E_NOT_FOUND)
         status = rmqr_exchange_declare(link, binding->exchange, binding->type, &cause);
-    amqp_queue_bind_t method = {.queue = amqp_cstring_bytes(queue),
-                                .exchange = amqp_cstring_bytes(binding->exchange),
-                                .routing_key = amqp_cstring_bytes(binding->routing_key)};
     if (!status)
-        status =
-            rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_BIND_METHOD, &method, NULL, &cause);
+        status = rmqr_queue_bind(link, queue, binding->exchange, binding->routing_key, &cause);
     return status ? rmqr_error_set(error, status, "cannot bind it to exchange '%s': %s",
                                    binding->exchange, cause.text)
                   : RMQR_OK;
@@ -77,4 +83,37 @@ rmqr_status rmqr_return_route_ensure(rmqr_link *link, const char *queue, rmqr_er
         return rmqr_error_set(error, RMQR_E_INVALID,
                               "the queue's name is too long to add '" RMQR_RETURN_SUFFIX "'");
     return ensure(link, queue, &(rmqr_queue_binding){exchange, "fanout", ""}, true, error);
+}
+
+/* A worker with other bindings must not be told that its own are back. */
+static bool name_witness(char name[RMQR_NAME_SIZE], const rmqr_config *config) {
+    rmqr_bindings bindings;
+    rmqr_bindings_of(&bindings, config, RMQR_MAIN_QUEUE);
+    uint32_t digest = RMQR_DIGEST_START;
+    for (size_t i = 0; i < bindings.count; i++) {
+        digest = rmqr_digest(digest, bindings.items[i].exchange);
+        digest = rmqr_digest(digest, bindings.items[i].routing_key);
+    }
+    return snprintf(name, RMQR_NAME_SIZE, "%s.bound.%08" PRIx32, config->options.queue, digest) <
+           RMQR_NAME_SIZE;
+}
+
+rmqr_status rmqr_bindings_watch(rmqr_link *link, const rmqr_config *config) {
+    char name[RMQR_NAME_SIZE];
+    if (!name_witness(name, config))
+        return RMQR_E_INVALID;
+    amqp_exchange_declare_t witness = {.exchange = amqp_cstring_bytes(name),
+                                       .type = amqp_cstring_bytes("fanout"),
+                                       .durable = true,
+                                       .auto_delete = true,
+                                       .internal = true};
+    rmqr_status status =
+        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DECLARE_METHOD, &witness, NULL, NULL);
+    return status ? status : rmqr_queue_bind(link, config->options.queue, name, "", NULL);
+}
+
+bool rmqr_bindings_are_gone(rmqr_link *link, const rmqr_config *config) {
+    char name[RMQR_NAME_SIZE];
+    return name_witness(name, config) &&
+           rmqr_exchange_declare(link, name, NULL, NULL) == RMQR_E_NOT_FOUND;
 }

@@ -18,6 +18,17 @@ void rmqr_bindings_of(rmqr_bindings *bindings, const rmqr_config *config, size_t
 rmqr_status rmqr_bindings_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
                                  rmqr_error *error);
 
+/*
+ * AMQP cannot show a binding, but an auto-delete exchange goes with its last one. So this binds the
+ * main queue to such an exchange, which is named after the queue's other bindings.
+ */
+rmqr_status rmqr_bindings_watch(rmqr_link *link, const rmqr_config *config);
+/* True if the main queue has been deleted since then. It writes nothing. */
+bool rmqr_bindings_are_gone(rmqr_link *link, const rmqr_config *config);
+
+rmqr_status rmqr_queue_bind(rmqr_link *link, const char *queue, const char *exchange,
+                            const char *routing_key, rmqr_error *error);
+
 /* Makes sure that the exchange named `queue` plus RMQR_RETURN_SUFFIX leads to `queue`. */
 rmqr_status rmqr_return_route_ensure(rmqr_link *link, const char *queue, rmqr_error *error);
 

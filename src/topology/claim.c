@@ -2,7 +2,8 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "topology/topology.h"
+#include "topology/depth.h"
+#include "topology/lock.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -25,21 +26,26 @@ void rmqr_claim_add(rmqr_claim *claim, const rmqr_config *config) {
         *claim = (rmqr_claim){"*"};
 }
 
-rmqr_status rmqr_claim_await_prune(rmqr_link *link, const rmqr_config *config, rmqr_error *error) {
+/* A scan that holds many retries has a consumer for each of its channels. */
+static bool is_marked(rmqr_link *link, const char *queue, const rmqr_depth *depth) {
+    return depth->consumers == RMQR_PRUNE_CONSUMERS ||
+           (depth->consumers > RMQR_PRUNE_CONSUMERS && !rmqr_scan_is_locked(link, queue));
+}
+
+rmqr_status rmqr_claim_await_prune(rmqr_link *link, const char *queue, rmqr_error *error) {
     int64_t deadline_ms = rmqr_now_ms() + LONGEST_PRUNE_MS;
-    for (size_t queue = RMQR_FIRST_LANE; rmqr_is_lane(config, queue) && rmqr_link_ok(link);) {
+    for (; rmqr_now_ms() < deadline_ms; rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS)) {
         rmqr_depth depth = {0, 0};
-        /* A queue that is missing, or that we may not ask about, must not keep us from working. */
-        if (rmqr_queue_count(link, config->queues[queue], &depth, NULL) ||
-            depth.consumers < RMQR_PRUNE_CONSUMERS)
-            queue++;
-        else if (rmqr_now_ms() < deadline_ms)
-            rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS);
-        else
-            return rmqr_error_set(error, RMQR_E_BUSY,
-                                  "retry queue '%s' is being pruned: let 'rmqretry prune' end, or "
-                                  "stop the queue's consumers",
-                                  config->queues[queue]);
+        rmqr_error cause;
+        rmqr_status status = rmqr_queue_count(link, queue, &depth, &cause);
+        if (!rmqr_link_ok(link) || rmqr_says_deleted(status, &cause))
+            return rmqr_error_copy(error, &cause);
+        /* A queue that we may not ask about must not keep us from working. */
+        if (status || !is_marked(link, queue, &depth))
+            return RMQR_OK;
     }
-    return rmqr_link_ok(link) ? RMQR_OK : rmqr_error_copy(error, &link->error);
+    return rmqr_error_set(error, RMQR_E_BUSY,
+                          "retry queue '%s' is being pruned: let 'rmqretry prune' end, or stop the "
+                          "queue's consumers",
+                          queue);
 }

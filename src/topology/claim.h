@@ -27,9 +27,10 @@ typedef struct {
 void rmqr_claim_add(rmqr_claim *claim, const rmqr_config *config);
 
 /*
- * For after each login with a claim, and before the first copy: waits while a prune has marked one
- * of the retry queues. RMQR_E_BUSY if that lasts a minute. The queue may be gone afterwards.
+ * For each retry queue after each login with a claim, and before the first copy: waits while a
+ * prune has marked it. RMQR_E_BUSY if that lasts a minute, and RMQR_E_NOT_FOUND if the queue is
+ * gone.
  */
-rmqr_status rmqr_claim_await_prune(rmqr_link *link, const rmqr_config *config, rmqr_error *error);
+rmqr_status rmqr_claim_await_prune(rmqr_link *link, const char *queue, rmqr_error *error);
 
 #endif

@@ -3,12 +3,10 @@
 #include "amqp/publisher.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/text.h"
 #include "message/wire.h"
 
 #include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* So that the scratch queue goes even if this process is killed. */
@@ -39,11 +37,15 @@ static void hear_confirm(void *context, rmqr_publication *publication, rmqr_conf
     ((experiment *)context)->confirm = confirm;
 }
 
-bool rmqr_name_scratch_queue(char name[RMQR_NAME_SIZE], const char *queue, const char *mark) {
+/*
+ * For "orders.dlq" it is "orders.dlq.probe.dlq", so that a pattern for the start or the end of the
+ * name matches it. One for the whole name does not. False if it is too long.
+ */
+static bool name_scratch_queue(char name[RMQR_NAME_SIZE], const char *queue) {
     const char *last_word = queue + strlen(queue);
     while (last_word > queue && isalnum((unsigned char)*--last_word))
         continue;
-    return snprintf(name, RMQR_NAME_SIZE, "%s.probe%s%s", queue, mark, last_word) < RMQR_NAME_SIZE;
+    return snprintf(name, RMQR_NAME_SIZE, "%s.probe%s", queue, last_word) < RMQR_NAME_SIZE;
 }
 
 static rmqr_status create(experiment *trial, bool has_argument, rmqr_error *error) {
@@ -144,7 +146,7 @@ static rmqr_status measure(experiment *trial, bool has_argument, int64_t most,
 rmqr_status rmqr_limit_measure(const rmqr_options *options, const char *queue, bool has_argument,
                                int64_t most, rmqr_measurement *found, rmqr_error *error) {
     experiment trial = {.confirm = RMQR_UNCONFIRMED};
-    if (!rmqr_name_scratch_queue(trial.name, queue, ""))
+    if (!name_scratch_queue(trial.name, queue))
         return rmqr_error_set(error, RMQR_E_INVALID, "its name is too long for a scratch queue");
     rmqr_link_init(&trial.link, options, "measuring",
                    (rmqr_listener){hear_message, hear_notice, &trial});
@@ -155,12 +157,5 @@ rmqr_status rmqr_limit_measure(const rmqr_options *options, const char *queue, b
 }
 
 bool rmqr_may_delay_returns(const rmqr_link *link) {
-    amqp_bytes_t version = amqp_empty_bytes;
-    rmqr_field_text(rmqr_table_find(amqp_get_server_properties(link->connection), "version"),
-                    &version);
-    char text[32];
-    rmqr_text_line(text, sizeof text, version);
-    const char *minor = strchr(text, '.');
-    return link->major_version > 4 ||
-           (link->major_version == 4 && minor && strtol(minor + 1, NULL, 10) >= 3);
+    return link->major_version > 4 || (link->major_version == 4 && link->minor_version >= 3);
 }

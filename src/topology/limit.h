@@ -19,16 +19,11 @@ typedef struct {
  * x-delivery-limit does.
  *
  * It takes configure and read permission on the scratch queue, write permission on amq.default,
- * and a brief connection of its own.
+ * and a brief connection of its own. The scratch queue has a fixed name, because the broker never
+ * frees the name of a quorum queue. So hold the lock of `queue` meanwhile.
  */
 rmqr_status rmqr_limit_measure(const rmqr_options *options, const char *queue, bool has_argument,
                                int64_t most, rmqr_measurement *found, rmqr_error *error);
-
-/*
- * For "orders.dlq" it is "orders.dlq.probe<mark>.dlq", so that a pattern for the start or the end
- * of the name matches it. One for the whole name does not. False if it is too long.
- */
-bool rmqr_name_scratch_queue(char name[RMQR_NAME_SIZE], const char *queue, const char *mark);
 
 /* True from RabbitMQ 4.3, which brought delayed retry. The link is open. */
 bool rmqr_may_delay_returns(const rmqr_link *link);

@@ -1,16 +1,18 @@
 #include "topology/replacement.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "message/fingerprint.h"
 #include "message/headers.h"
 #include "message/wire.h"
+#include "policy/lanes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The sender and the id. */
-#define MOST_ADDED 2
+/* The sender, the id and the time. */
+#define MOST_ADDED 3
 
 static bool is(amqp_bytes_t name, const char *word) {
     return rmqr_bytes_equal(name, amqp_cstring_bytes(word));
@@ -59,6 +61,42 @@ bool rmqr_replacement_draft(rmqr_replacement *replacement, const rmqr_content *o
     properties.headers = kept;
     replacement->properties = properties;
     return true;
+}
+
+static int64_t delay_of(const amqp_basic_properties_t *properties, int64_t ttl_ms) {
+    char text[24];
+    rmqr_text_line(text, sizeof text, properties->expiration);
+    int64_t delay_ms = strtoll(text, NULL, 10);
+    return delay_ms > 0 && delay_ms < ttl_ms ? delay_ms : ttl_ms;
+}
+
+/* The first of that name, which is added with no value if there is none. */
+static amqp_field_value_t *value_of(amqp_table_t *table, amqp_bytes_t name) {
+    for (int i = 0; i < table->num_entries; i++)
+        if (rmqr_bytes_equal(table->entries[i].key, name))
+            return &table->entries[i].value;
+    append(table, (amqp_table_entry_t){.key = name});
+    return &table->entries[table->num_entries - 1].value;
+}
+
+int64_t rmqr_replacement_keep_due_time(rmqr_replacement *replacement, int64_t ttl_ms,
+                                       int64_t now_unix_ms) {
+    amqp_basic_properties_t *properties = &replacement->properties;
+    amqp_field_value_t *stamp = value_of(&properties->headers, rmqr_header_names[RMQR_H_FAILED_AT]);
+    amqp_bytes_t text = amqp_empty_bytes;
+    rmqr_field_text(stamp, &text);
+    int64_t failed_at_ms = rmqr_moment_read(text);
+    int64_t delay_ms = delay_of(properties, ttl_ms);
+    int64_t left_ms = failed_at_ms > 0 ? failed_at_ms + delay_ms - now_unix_ms : delay_ms;
+    /* A message that only steps aside for a moment has the time of some earlier failure. */
+    left_ms = rmqr_min(rmqr_max(left_ms, RMQR_SHORT_DELAY_MS), delay_ms);
+
+    rmqr_moment_write(replacement->failed_at, now_unix_ms);
+    *stamp = rmqr_text_field(replacement->failed_at);
+    (void)snprintf(replacement->expiration, sizeof replacement->expiration, "%" PRId64, left_ms);
+    properties->expiration = amqp_cstring_bytes(replacement->expiration);
+    properties->_flags |= AMQP_BASIC_EXPIRATION_FLAG;
+    return left_ms;
 }
 
 void rmqr_replacement_release(rmqr_replacement *replacement) {

@@ -3,6 +3,7 @@
 #define RMQR_TOPOLOGY_REPLACEMENT_H
 
 #include "message/content.h"
+#include "message/moment.h"
 
 /* The id of a message that has no x-failure-id: the fingerprint that it had before any renewal. */
 #define RMQR_RENEWED_ID_HEADER "x-renewed-id"
@@ -11,6 +12,8 @@
 typedef struct {
     amqp_basic_properties_t properties;
     char id[17];
+    char failed_at[RMQR_MOMENT_SIZE];
+    char expiration[24];
 } rmqr_replacement;
 
 /*
@@ -18,6 +21,14 @@ typedef struct {
  * move to our headers. The caller checks that the result fits a frame. False if out of memory.
  */
 bool rmqr_replacement_draft(rmqr_replacement *replacement, const rmqr_content *original);
+
+/*
+ * For the draft of a retry from a queue with that TTL. It is due at x-failed-at plus its
+ * expiration, and the broker counts from the copy's arrival, so both are written anew. Returns the
+ * delay left.
+ */
+int64_t rmqr_replacement_keep_due_time(rmqr_replacement *replacement, int64_t ttl_ms,
+                                       int64_t now_unix_ms);
 
 void rmqr_replacement_release(rmqr_replacement *replacement);
 

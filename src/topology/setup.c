@@ -3,7 +3,10 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "message/record.h"
+#include "topology/bindings.h"
+#include "topology/checks.h"
 #include "topology/claim.h"
+#include "topology/keys.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,11 +18,13 @@ void rmqr_setup_init(rmqr_setup *setup, const rmqr_config *config, rmqr_setup_ca
                           .on_event = on_event,
                           .context = context,
                           .traits = {.delivery_limit = -1}};
+    setup->roster.config = config;
 }
 
 void rmqr_setup_release(rmqr_setup *setup) {
     for (size_t queue = 0; queue < RMQR_MAX_QUEUES; queue++)
         free(setup->queues[queue].fault);
+    free(setup->keyed_config);
 }
 
 void rmqr_setup_tell(const rmqr_setup *setup, rmqr_event_type type, const char *format, ...) {
@@ -38,62 +43,22 @@ size_t rmqr_setup_queue_count(const rmqr_setup *setup) {
                                                       : setup->config->queue_count;
 }
 
-void rmqr_setup_warn(const rmqr_finding *finding, void *setup) {
-    if (finding->severity == RMQR_SEVERITY_LOSS)
-        rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s. %s", finding->text, finding->fix);
-}
-
-static void remember_main(rmqr_setup *setup, const rmqr_shape *shape) {
-    setup->traits = rmqr_shape_traits(shape);
-    setup->main_ignores_priorities =
-        shape->complete && !setup->traits.quorum && !rmqr_shape_has(shape, "x-max-priority");
-}
-
-static rmqr_status examine(rmqr_setup *setup, rmqr_link *link, size_t queue, rmqr_error *error) {
-    const rmqr_config *config = setup->config;
-    rmqr_shape shape;
-    rmqr_status status = rmqr_check_queue(&(rmqr_checker){link, config, rmqr_setup_warn, setup},
-                                          queue, &shape, error);
-    rmqr_queue_traits traits = rmqr_shape_traits(&shape);
-    setup->queues[queue].quorum = traits.quorum;
-    setup->queues[queue].limited = !traits.known || rmqr_limit_is_low(traits.delivery_limit);
-    if (queue == RMQR_MAIN_QUEUE)
-        remember_main(setup, &shape);
-    /* Whether a queue may be missing or exclusive has been judged by now. */
-    return status == RMQR_E_NOT_FOUND || status == RMQR_E_BUSY ? RMQR_OK : status;
-}
-
-static rmqr_status start_queue(rmqr_setup *setup, rmqr_link *link, size_t queue, bool we_consume,
-                               rmqr_error *error) {
-    const rmqr_config *config = setup->config;
-    rmqr_error outcome;
-    if (rmqr_queue_ensure(link, config, queue, we_consume, &outcome))
-        return rmqr_error_copy(error, &outcome);
-    if (*outcome.text)
-        rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s", outcome.text);
-    setup->queues[queue].seen = config->options.declare;
-    return rmqr_is_lane(config, queue) ? RMQR_OK : examine(setup, link, queue, error);
-}
-
-rmqr_status rmqr_setup_start(rmqr_setup *setup, rmqr_link *link, bool we_consume,
-                             rmqr_error *error) {
-    rmqr_status status = rmqr_claim_await_prune(link, setup->config, error);
-    for (size_t queue = 0; !status && queue < setup->config->queue_count; queue++)
-        status = start_queue(setup, link, queue, we_consume, error);
-    return status;
-}
-
 bool rmqr_setup_misses(rmqr_setup *setup, rmqr_link *link, size_t queue) {
-    rmqr_queue_state *state = &setup->queues[queue];
     const char *name = setup->config->queues[queue];
-    if (state->hidden)
+    rmqr_presence before = setup->roster.presence[queue];
+    if (before == RMQR_HIDDEN)
         return false;
     rmqr_error refusal;
     rmqr_status status = rmqr_queue_look(link, name, NULL, &refusal);
-    state->hidden = status == RMQR_E_ACCESS && rmqr_link_ok(link);
-    bool vanished = state->seen && rmqr_says_deleted(status, &refusal);
-    state->seen = !status || (state->seen && !vanished);
-    if (vanished)
+    bool missing = rmqr_says_deleted(status, &refusal);
+    if (missing)
+        setup->roster.presence[queue] = RMQR_MISSING;
+    else if (rmqr_link_ok(link) && (status == RMQR_E_ACCESS || status == RMQR_E_BUSY))
+        setup->roster.presence[queue] = RMQR_HIDDEN;
+    else if (rmqr_link_ok(link))
+        setup->roster.presence[queue] = RMQR_PRESENT;
+    bool vanished = missing && before == RMQR_PRESENT;
+    if (vanished && queue != RMQR_MAIN_QUEUE)
         rmqr_setup_tell(setup, RMQR_EVENT_QUEUE_VANISHED,
                         "queue '%s' was deleted, so the messages that it held may be lost. If "
                         "nobody deleted it, look for a policy that sets 'expires'",
@@ -101,13 +66,153 @@ bool rmqr_setup_misses(rmqr_setup *setup, rmqr_link *link, size_t queue) {
     return vanished;
 }
 
+void rmqr_setup_find_twins(rmqr_setup *setup, rmqr_link *link) {
+    if (setup->traits.known && !setup->traits.prioritized)
+        return;
+    size_t count = rmqr_queues_in_use(link, setup->config);
+    for (size_t twin = setup->config->queue_count; twin < count; twin++) {
+        rmqr_setup_misses(setup, link, twin);
+        setup->queues[twin].type = RMQR_TYPE_QUORUM;
+    }
+}
+
+/* A retry queue is declared before it is looked at, since a look at a missing one is logged. */
+static rmqr_status ensure_unpruned(rmqr_link *link, const rmqr_config *config, size_t queue,
+                                   bool we_consume, rmqr_ensured *ensured, rmqr_error *error) {
+    rmqr_status status = rmqr_queue_ensure(link, config, queue, we_consume, ensured, error);
+    if (status || rmqr_ttl_of(config, queue) == 0)
+        return status;
+    status = rmqr_claim_await_prune(link, config->queues[queue], error);
+    if (status == RMQR_E_NOT_FOUND && rmqr_link_ok(link))
+        return rmqr_queue_ensure(link, config, queue, we_consume, ensured, error);
+    return status;
+}
+
+/* The same, and puts it on the roster. With option declare off, it may be missing. */
+static rmqr_status ensure(rmqr_setup *setup, rmqr_link *link, size_t queue, bool we_consume,
+                          rmqr_ensured *ensured, rmqr_error *error) {
+    const rmqr_config *config = setup->config;
+    rmqr_status status = ensure_unpruned(link, config, queue, we_consume, ensured, error);
+    if (status)
+        return status;
+    rmqr_setup_misses(setup, link, queue);
+    if (ensured->shape.complete)
+        setup->queues[queue].type = ensured->shape.type;
+    return RMQR_OK;
+}
+
+static void warn_of_loss(const rmqr_finding *finding, void *setup) {
+    if (finding->severity == RMQR_SEVERITY_LOSS)
+        rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s. %s", finding->text, finding->fix);
+}
+
+static rmqr_status learn(const rmqr_setup *setup, rmqr_link *link, size_t queue, rmqr_shape *shape,
+                         rmqr_error *error) {
+    rmqr_arguments ours;
+    rmqr_queue_arguments(&ours, setup->config, queue);
+    return shape->complete
+               ? RMQR_OK
+               : rmqr_shape_learn(link, setup->config->queues[queue], &ours.table, shape, error);
+}
+
+static rmqr_status check(rmqr_setup *setup, rmqr_link *link, size_t queue, const rmqr_shape *shape,
+                         rmqr_status learned, rmqr_error *error) {
+    setup->queues[queue].type = shape->type;
+    rmqr_status status = rmqr_check_shape(&(rmqr_checker){link, setup->config, warn_of_loss, setup},
+                                          queue, shape, learned, error);
+    /* Whether a queue may be missing or exclusive has been judged by now. */
+    return status == RMQR_E_NOT_FOUND || status == RMQR_E_BUSY ? RMQR_OK : status;
+}
+
+/*
+ * RMQR_E_NOT_FOUND if the key is not needed after all. The broker refuses a binding for the lack of
+ * permission first and of its exchange second, so nothing is created that could not be used.
+ */
+static rmqr_status open_keyed_route(rmqr_link *link, const rmqr_config *keyed,
+                                    const rmqr_shape *main_shape, rmqr_error *error) {
+    rmqr_status status =
+        rmqr_queue_bind(link, keyed->options.queue, keyed->return_exchange, "", error);
+    if (status == RMQR_E_NOT_FOUND && rmqr_shape_needs_routing_key(link, main_shape))
+        status = rmqr_return_route_ensure(link, keyed->options.queue, error);
+    rmqr_ensured ensured;
+    for (size_t lane = RMQR_FIRST_LANE; !status && rmqr_is_lane(keyed, lane); lane++)
+        status = ensure_unpruned(link, keyed, lane, false, &ensured, error);
+    return status;
+}
+
+/* If that cannot be done, the check of the main queue warns of it. */
+static void keep_key_if_needed(rmqr_setup *setup, rmqr_link *link) {
+    if (setup->keyed_config || !rmqr_may_choose_to_keep_key(&setup->config->options) ||
+        !rmqr_shape_passes_key_on(&setup->main_shape))
+        return;
+    rmqr_error obstacle;
+    rmqr_config *keyed = rmqr_keyed_config_new(setup->config, &obstacle);
+    rmqr_status status =
+        keyed ? open_keyed_route(link, keyed, &setup->main_shape, &obstacle) : obstacle.status;
+    if (status) {
+        free(keyed);
+        if (rmqr_link_ok(link) && status != RMQR_E_NOT_FOUND && status != RMQR_E_ACCESS)
+            rmqr_setup_tell(setup, RMQR_EVENT_WARNING,
+                            "retries cannot keep the producer's routing key: %s", obstacle.text);
+        return;
+    }
+    setup->priorities = RMQR_PRIORITIES_UNSEEN;
+    for (size_t twin = keyed->queue_count; twin < RMQR_MAX_QUEUES; twin++)
+        setup->roster.presence[twin] = RMQR_UNSEEN;
+    setup->config = setup->keyed_config = keyed;
+    setup->roster.config = keyed;
+}
+
+static rmqr_status take_main(rmqr_setup *setup, rmqr_link *link, const rmqr_shape *shape,
+                             rmqr_status learned, rmqr_error *error) {
+    setup->main_shape = *shape;
+    setup->traits = rmqr_shape_traits(shape);
+    keep_key_if_needed(setup, link);
+    rmqr_status status = check(setup, link, RMQR_MAIN_QUEUE, shape, learned, error);
+    /* What the broken link has cut short is done again at the next repair. */
+    if (!rmqr_link_ok(link))
+        setup->main_shape.complete = false;
+    return status;
+}
+
+/* A declaring worker has judged its retry queues, and one with no permissions can learn nothing. */
+static bool is_worth_checking(const rmqr_setup *setup, size_t queue) {
+    if (setup->config->options.declare)
+        return !rmqr_is_lane(setup->config, queue);
+    return setup->roster.presence[queue] != RMQR_MISSING &&
+           setup->main_shape.obstacle.status != RMQR_E_ACCESS;
+}
+
+static rmqr_status start_queue(rmqr_setup *setup, rmqr_link *link, size_t queue, bool we_consume,
+                               rmqr_error *error) {
+    rmqr_ensured ensured;
+    rmqr_error cause;
+    if (ensure(setup, link, queue, we_consume, &ensured, &cause))
+        return rmqr_error_copy(error, &cause);
+    if (*ensured.warning.text)
+        rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s", ensured.warning.text);
+    if (queue != RMQR_MAIN_QUEUE && !is_worth_checking(setup, queue))
+        return RMQR_OK;
+    rmqr_status learned = learn(setup, link, queue, &ensured.shape, error);
+    return queue == RMQR_MAIN_QUEUE ? take_main(setup, link, &ensured.shape, learned, error)
+                                    : check(setup, link, queue, &ensured.shape, learned, error);
+}
+
+rmqr_status rmqr_setup_start(rmqr_setup *setup, rmqr_link *link, bool we_consume,
+                             rmqr_error *error) {
+    rmqr_status status = RMQR_OK;
+    for (size_t queue = 0; !status && queue < setup->config->queue_count; queue++)
+        status = start_queue(setup, link, queue, we_consume, error);
+    return status || rmqr_link_ok(link) ? status : rmqr_error_copy(error, &link->error);
+}
+
 static void repair_queue(rmqr_setup *setup, rmqr_link *link, size_t queue) {
     rmqr_queue_state *state = &setup->queues[queue];
-    if (queue != RMQR_MAIN_QUEUE)
+    if (setup->roster.presence[queue] == RMQR_PRESENT)
         rmqr_setup_misses(setup, link, queue);
+    rmqr_ensured ensured;
     rmqr_error fault;
-    state->barred = rmqr_queue_ensure(link, setup->config, queue, false, &fault) != RMQR_OK;
-    state->seen |= !state->barred && setup->config->options.declare;
+    state->barred = ensure(setup, link, queue, false, &ensured, &fault) != RMQR_OK;
     free(state->fault);
     state->fault = state->barred ? strdup(fault.text) : NULL;
 }
@@ -118,9 +223,11 @@ static rmqr_status ensure_twins(rmqr_setup *setup, rmqr_link *link, rmqr_error *
         return rmqr_error_set(error, RMQR_E_INVALID, "their names would pass 255 bytes");
     rmqr_status status = RMQR_OK;
     for (size_t twin = config->queue_count; !status && twin < config->name_count; twin++) {
-        status = config->options.declare ? rmqr_queue_ensure(link, config, twin, false, error)
-                                         : rmqr_queue_look(link, config->queues[twin], NULL, error);
-        setup->queues[twin].seen = !status;
+        rmqr_ensured ensured;
+        status = ensure(setup, link, twin, false, &ensured, error);
+        if (!status && setup->roster.presence[twin] == RMQR_MISSING)
+            status = rmqr_error_set(error, RMQR_E_NOT_FOUND, "there is no queue '%s'",
+                                    config->queues[twin]);
     }
     return status;
 }
@@ -150,30 +257,24 @@ static void decide_priorities(rmqr_setup *setup, rmqr_link *link) {
 
 /* It may have been declared anew. Unless it has changed, its warnings are not repeated. */
 static void review_main(rmqr_setup *setup, rmqr_link *link) {
-    rmqr_arguments ours;
-    rmqr_queue_arguments(&ours, setup->config, RMQR_MAIN_QUEUE);
-    rmqr_shape shape;
-    if (rmqr_shape_learn(link, setup->config->options.queue, &ours.table, &shape, NULL))
-        return;
-    rmqr_queue_traits old = setup->traits;
-    remember_main(setup, &shape);
-    const rmqr_queue_traits *now = &setup->traits;
+    rmqr_shape shape = {0};
     rmqr_error error;
-    if ((now->known != old.known || now->quorum != old.quorum ||
-         now->auto_delete != old.auto_delete || now->dead_letters != old.dead_letters ||
-         now->delivery_limit != old.delivery_limit) &&
-        examine(setup, link, RMQR_MAIN_QUEUE, &error) == RMQR_E_CONFLICT)
+    if (rmqr_shape_holds(link, setup->config->options.queue, &setup->main_shape) ||
+        learn(setup, link, RMQR_MAIN_QUEUE, &shape, &error))
+        return;
+    bool changed =
+        shape.complete || setup->main_shape.complete || shape.type != setup->main_shape.type;
+    if (changed && take_main(setup, link, &shape, RMQR_OK, &error) == RMQR_E_CONFLICT)
         rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s", error.text);
 }
 
 void rmqr_setup_repair(rmqr_setup *setup, rmqr_link *link) {
-    rmqr_error error;
-    if (rmqr_claim_await_prune(link, setup->config, &error))
-        rmqr_error_copy(rmqr_link_failure(link), &error);
-    for (size_t queue = 0; queue < rmqr_setup_queue_count(setup) && rmqr_link_ok(link); queue++)
-        repair_queue(setup, link, queue);
+    repair_queue(setup, link, RMQR_MAIN_QUEUE);
     if (rmqr_link_ok(link) && !setup->queues[RMQR_MAIN_QUEUE].barred)
         review_main(setup, link);
+    for (size_t queue = RMQR_DLQ; queue < rmqr_setup_queue_count(setup) && rmqr_link_ok(link);
+         queue++)
+        repair_queue(setup, link, queue);
     if (setup->priorities == RMQR_PRIORITIES_WANTED)
         decide_priorities(setup, link);
 }
@@ -183,7 +284,8 @@ rmqr_route rmqr_setup_route(rmqr_setup *setup, const rmqr_link *link, size_t que
     const rmqr_config *config = setup->config;
     bool high =
         priority > RMQR_NORMAL_PRIORITY && link->major_version >= 4 && rmqr_is_lane(config, queue);
-    if (high && setup->priorities <= RMQR_PRIORITIES_WANTED && !setup->main_ignores_priorities) {
+    bool ignored = setup->traits.known && !setup->traits.prioritized;
+    if (high && setup->priorities <= RMQR_PRIORITIES_WANTED && !ignored) {
         setup->priorities = RMQR_PRIORITIES_WANTED;
         return (rmqr_route){.repair_first = true};
     }
@@ -191,19 +293,9 @@ rmqr_route rmqr_setup_route(rmqr_setup *setup, const rmqr_link *link, size_t que
     queue = apart ? rmqr_twin_of(config, queue) : queue;
 
     const rmqr_queue_state *state = &setup->queues[queue];
-    rmqr_route route = {.queue = config->queues[queue],
-                        .exchange = amqp_cstring_bytes(config->options.exchange),
-                        .routing_key = amqp_cstring_bytes(config->queues[queue]),
-                        .lowers_priority =
-                            high && !apart && setup->priorities != RMQR_PRIORITIES_IN_PLACE};
+    rmqr_route route = rmqr_route_to(config, queue, producers_key);
+    route.lowers_priority = high && !apart && setup->priorities != RMQR_PRIORITIES_IN_PLACE;
     if (state->barred)
         route.fault = state->fault ? state->fault : "out of memory";
-    if (rmqr_is_keyed(config, queue)) {
-        route.exchange = amqp_cstring_bytes(route.queue);
-        /* The key may come from a header, which can be longer than any real key. */
-        route.routing_key = producers_key.len < RMQR_NAME_SIZE
-                                ? producers_key
-                                : amqp_cstring_bytes(config->options.queue);
-    }
     return route;
 }

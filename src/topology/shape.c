@@ -16,6 +16,7 @@
 #include <stdlib.h>
 
 #define TYPE "x-queue-type"
+#define MAX_PRIORITY "x-max-priority"
 
 static const rmqr_shape_argument *find(const rmqr_shape *shape, const char *name) {
     for (size_t i = 0; i < shape->count; i++)
@@ -44,6 +45,8 @@ rmqr_queue_traits rmqr_shape_traits(const rmqr_shape *shape) {
     rmqr_queue_traits traits = {.known = shape->complete,
                                 .quorum = shape->type == RMQR_TYPE_QUORUM,
                                 .single_active = single && strcmp(single, "true") == 0,
+                                .prioritized = rmqr_shape_has(shape, MAX_PRIORITY) ||
+                                               (shape->type == RMQR_TYPE_QUORUM && from_4),
                                 .auto_delete = shape->auto_delete,
                                 .dead_letters = rmqr_shape_has(shape, "x-dead-letter-exchange"),
                                 .delivery_limit = -1};
@@ -166,23 +169,68 @@ static void assume(rmqr_shape *shape, const amqp_table_t *likely) {
             (void)snprintf(argument.value, sizeof argument.value, "%" PRId64,
                            entry->value.kind == AMQP_FIELD_KIND_I32 ? entry->value.value.i32
                                                                     : entry->value.value.i64);
-        if (strcmp(argument.name, TYPE) != 0)
+        if (strcmp(argument.name, TYPE) != 0 && !find(shape, argument.name))
             shape->arguments[shape->count++] = argument;
     }
 }
 
+rmqr_shape rmqr_shape_declared(const rmqr_link *link, rmqr_type type,
+                               const amqp_table_t *arguments) {
+    rmqr_shape shape = {.complete = true, .type = type, .major_version = link->major_version};
+    assume(&shape, arguments);
+    return shape;
+}
+
+bool rmqr_shape_holds(rmqr_link *link, const char *queue, const rmqr_shape *shape) {
+    rmqr_shape guess = *shape;
+    return shape->complete && !try_guess(link, queue, &guess);
+}
+
+/*
+ * Guesses several arguments of a quorum queue at once, and learns what it can if that is wrong. The
+ * guess has an impossible x-max-priority, which only a classic queue compares, and does so early.
+ */
+static rmqr_status try_hunch(rmqr_link *link, const char *queue, const amqp_table_t *hunch,
+                             rmqr_shape *shape) {
+    size_t certain = shape->count;
+    shape->arguments[shape->count++] = (rmqr_shape_argument){MAX_PRIORITY, "-1", false};
+    assume(shape, hunch);
+    rmqr_status status = try_guess(link, queue, shape);
+    shape->count = certain;
+    if (!status)
+        assume(shape, hunch);
+    if (status != RMQR_E_CONFLICT)
+        return status;
+    rmqr_shape_argument named = read_refusal(shape);
+    if (strcmp(named.name, MAX_PRIORITY) == 0)
+        shape->type = RMQR_TYPE_CLASSIC;
+    if (!named.unread && strcmp(named.name, TYPE) != 0)
+        correct(shape);
+    return status;
+}
+
+/* So far it looks like the quorum main queue that a worker creates. */
+static bool may_be_our_main(const char *queue, const rmqr_shape *shape) {
+    const char *key = rmqr_shape_text(shape, "x-dead-letter-routing-key");
+    size_t length = strlen(queue);
+    return shape->type == RMQR_TYPE_UNKNOWN && shape->count == 2 && key &&
+           strncmp(key, queue, length) == 0 && strcmp(key + length, RMQR_DLQ_SUFFIX) == 0;
+}
+
 rmqr_status rmqr_shape_learn(rmqr_link *link, const char *queue, const amqp_table_t *likely,
                              rmqr_shape *shape, rmqr_error *error) {
+    amqp_table_entry_t at_least_once[] = {
+        rmqr_entry("x-dead-letter-strategy", rmqr_text_field("at-least-once")),
+        rmqr_entry("x-overflow", rmqr_text_field("reject-publish"))};
     *shape = (rmqr_shape){.major_version = link->major_version};
     rmqr_status status = RMQR_E_CONFLICT;
-    if (likely && likely->num_entries > 0) {
-        assume(shape, likely);
-        status = try_guess(link, queue, shape);
-        shape->count = status ? 0 : shape->count;
-    }
+    if (likely && likely->num_entries > 0)
+        status = try_hunch(link, queue, likely, shape);
     for (bool better = true; status == RMQR_E_CONFLICT && better;) {
         status = try_guess(link, queue, shape);
         better = status == RMQR_E_CONFLICT && correct(shape);
+        if (better && may_be_our_main(queue, shape))
+            status = try_hunch(link, queue, &(amqp_table_t){2, at_least_once}, shape);
     }
 
     shape->complete = status == RMQR_OK;
@@ -192,7 +240,8 @@ rmqr_status rmqr_shape_learn(rmqr_link *link, const char *queue, const amqp_tabl
         shape->type = RMQR_TYPE_QUORUM;
     if (shape->type == RMQR_TYPE_UNKNOWN && status == RMQR_E_CONFLICT)
         shape->type = type_by_order(link, queue, shape);
-    if (shape->type == RMQR_TYPE_UNKNOWN && is_stream(link, queue))
+    bool may_exist = status == RMQR_E_CONFLICT || status == RMQR_E_ACCESS;
+    if (shape->type == RMQR_TYPE_UNKNOWN && may_exist && is_stream(link, queue))
         shape->type = RMQR_TYPE_STREAM;
     if (!rmqr_link_ok(link))
         return rmqr_error_copy(error, &link->error);

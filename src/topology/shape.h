@@ -36,6 +36,14 @@ typedef struct {
 rmqr_status rmqr_shape_learn(rmqr_link *link, const char *queue, const amqp_table_t *likely,
                              rmqr_shape *shape, rmqr_error *error);
 
+/* The shape of a queue that has just been declared as durable, with that type and those arguments.
+ */
+rmqr_shape rmqr_shape_declared(const rmqr_link *link, rmqr_type type,
+                               const amqp_table_t *arguments);
+
+/* True if the shape is complete and the queue still has it, which leaves no error in the log. */
+bool rmqr_shape_holds(rmqr_link *link, const char *queue, const rmqr_shape *shape);
+
 /* True if the queue has that argument, even if its value could not be read. */
 bool rmqr_shape_has(const rmqr_shape *shape, const char *name);
 /* NULL if absent or unread. */

@@ -59,14 +59,27 @@ void rmqr_queue_arguments(rmqr_arguments *arguments, const rmqr_config *config, 
     describe(arguments, config, queue, plain ? CLASSIC : AT_LEAST_ONCE);
 }
 
+rmqr_route rmqr_route_to(const rmqr_config *config, size_t queue, amqp_bytes_t producers_key) {
+    const char *name = config->queues[queue];
+    if (!rmqr_is_keyed(config, queue))
+        return (rmqr_route){.queue = name,
+                            .exchange = amqp_cstring_bytes(config->options.exchange),
+                            .routing_key = amqp_cstring_bytes(name)};
+    /* The key may come from a header, which can be longer than any real key. */
+    if (producers_key.len >= RMQR_NAME_SIZE)
+        producers_key = amqp_cstring_bytes(config->options.queue);
+    return (rmqr_route){
+        .queue = name, .exchange = amqp_cstring_bytes(name), .routing_key = producers_key};
+}
+
 size_t rmqr_queues_in_use(rmqr_link *link, const rmqr_config *config) {
     bool twins = link->major_version >= 4 && config->name_count > config->queue_count &&
-                 !rmqr_queue_look(link, config->queues[config->queue_count], NULL, NULL);
+                 !rmqr_queue_look(link, config->queues[config->name_count - 1], NULL, NULL);
     return twins ? config->name_count : config->queue_count;
 }
 
 static rmqr_status declare(rmqr_link *link, const rmqr_config *config, size_t queue,
-                           strength safety, rmqr_error *error) {
+                           strength safety, rmqr_ensured *ensured, rmqr_error *error) {
     rmqr_arguments arguments;
     describe(&arguments, config, queue, safety);
     /* Or it would get the vhost's default type. */
@@ -77,6 +90,9 @@ static rmqr_status declare(rmqr_link *link, const rmqr_config *config, size_t qu
                                    .arguments = arguments.table};
     rmqr_status status =
         rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method, NULL, error);
+    if (!status)
+        ensured->shape = rmqr_shape_declared(
+            link, safety == CLASSIC ? RMQR_TYPE_CLASSIC : RMQR_TYPE_QUORUM, &arguments.table);
     /* The broker gives this the same code as other arguments, and may cut off the cause. */
     if (status == RMQR_E_CONFLICT && strstr(error->text, "annot declare queue"))
         return rmqr_error_set(error, RMQR_E_REFUSED,
@@ -88,26 +104,36 @@ static rmqr_status declare(rmqr_link *link, const rmqr_config *config, size_t qu
     return status;
 }
 
+/* Deleting it would lose the retries that it holds, and using it unchecked the later ones. */
+static rmqr_status refuse_lane(const rmqr_options *options, bool is_the_sites, rmqr_error *error) {
+    if (!is_the_sites)
+        return rmqr_error_set(error, RMQR_E_CONFLICT,
+                              "it exists with other arguments, so a retry might not come back. "
+                              "Give the retry queues other names with %s: %s",
+                              RMQR_OPTION(options, "lane_prefix"), error->text);
+    return rmqr_error_set(error, RMQR_E_CONFLICT,
+                          "it exists with other arguments, so a retry might not come back. Leave "
+                          "out %s to use the library's retry queues, or match its TTL with %s: %s",
+                          RMQR_OPTION(options, "retry_queue"), RMQR_OPTION(options, "delay_ms"),
+                          error->text);
+}
+
 /*
  * A lane with the wrong way back confirms copies and then loses them. A passive declare shows no
  * arguments, so an active one is the only proof.
  */
 static rmqr_status ensure_lane(rmqr_link *link, const rmqr_config *config, size_t queue,
-                               rmqr_error *warning, rmqr_error *error) {
+                               rmqr_ensured *ensured, rmqr_error *error) {
     strength weakest =
         *config->options.retry_queue && rmqr_is_lane(config, queue) ? CLASSIC : AT_LEAST_ONCE;
     strength safety = AT_LEAST_ONCE;
-    rmqr_status status = declare(link, config, queue, safety, error);
+    rmqr_status status = declare(link, config, queue, safety, ensured, error);
     while (status == RMQR_E_CONFLICT && safety < weakest)
-        status = declare(link, config, queue, ++safety, error);
+        status = declare(link, config, queue, ++safety, ensured, error);
     if (status == RMQR_E_CONFLICT)
-        return rmqr_error_set(
-            error, status,
-            "it exists with other arguments, so a retry might not come back; "
-            "match them in the options, drain and delete it, or vouch for it (see %s): %s",
-            RMQR_OPTION(&config->options, "declare"), error->text);
+        return refuse_lane(&config->options, weakest == CLASSIC, error);
     if (!status && safety != AT_LEAST_ONCE)
-        rmqr_error_set(warning, RMQR_OK,
+        rmqr_error_set(&ensured->warning, RMQR_OK,
                        "retry queue '%s' is %s, so the broker can lose a retry when it restarts or "
                        "'%s' is full; the default retry queues do not",
                        config->queues[queue],
@@ -133,24 +159,24 @@ static bool default_type_is_classic(rmqr_link *link, const char *missing_queue) 
 }
 
 /* A quorum queue with no dead-letter exchange would delete what reaches its delivery limit. */
-static rmqr_status create_main(rmqr_link *link, const rmqr_config *config, rmqr_error *warning,
+static rmqr_status create_main(rmqr_link *link, const rmqr_config *config, rmqr_ensured *ensured,
                                rmqr_error *error) {
     const char *name = config->options.queue;
     bool quorum = config->options.quorum || !default_type_is_classic(link, name);
-    rmqr_error_set(warning, RMQR_OK, "queue '%s' did not exist, and was created%s", name,
+    rmqr_error_set(&ensured->warning, RMQR_OK, "queue '%s' did not exist, and was created%s", name,
                    quorum == config->options.quorum
                        ? ""
                        : " as a quorum queue that dead-letters to the DLQ, since the vhost's "
                          "default type is not classic");
-    return declare(link, config, RMQR_MAIN_QUEUE, quorum ? AT_LEAST_ONCE : CLASSIC, error);
+    return declare(link, config, RMQR_MAIN_QUEUE, quorum ? AT_LEAST_ONCE : CLASSIC, ensured, error);
 }
 
 /* A queue that exists is used as it is. */
 static rmqr_status ensure_main(rmqr_link *link, const rmqr_config *config, bool we_consume,
-                               rmqr_error *warning, rmqr_error *error) {
+                               rmqr_ensured *ensured, rmqr_error *error) {
     rmqr_status status = rmqr_queue_look(link, config->options.queue, NULL, error);
     if (status == RMQR_E_NOT_FOUND && we_consume && config->options.declare)
-        return create_main(link, config, warning, error);
+        return create_main(link, config, ensured, error);
     if (status == RMQR_E_BUSY && we_consume)
         return rmqr_error_set(error, status,
                               "it is exclusive to another connection, and a worker has its own: "
@@ -160,15 +186,21 @@ static rmqr_status ensure_main(rmqr_link *link, const rmqr_config *config, bool 
     return status == RMQR_E_BUSY ? RMQR_OK : status;
 }
 
-/* So are these. */
+/*
+ * A DLQ or suspect queue that exists is used as it is. A refusal is an error in the broker's log,
+ * so the DLQ, which is often the site's, is looked for first, and the suspect queue is just
+ * declared.
+ */
 static rmqr_status ensure_store(rmqr_link *link, const rmqr_config *config, size_t queue,
-                                rmqr_error *warning, rmqr_error *error) {
+                                rmqr_ensured *ensured, rmqr_error *error) {
+    if (queue != RMQR_DLQ && !declare(link, config, queue, AT_LEAST_ONCE, ensured, error))
+        return RMQR_OK;
     rmqr_status status = rmqr_queue_look(link, config->queues[queue], NULL, error);
     if (status == RMQR_E_NOT_FOUND)
-        return declare(link, config, queue, AT_LEAST_ONCE, error);
+        return declare(link, config, queue, AT_LEAST_ONCE, ensured, error);
     if (!status && queue == RMQR_DLQ && config->options.dlq_ttl_ms > 0 &&
-        declare(link, config, queue, AT_LEAST_ONCE, error) == RMQR_E_CONFLICT)
-        rmqr_error_set(warning, RMQR_OK,
+        declare(link, config, queue, AT_LEAST_ONCE, ensured, error) == RMQR_E_CONFLICT)
+        rmqr_error_set(&ensured->warning, RMQR_OK,
                        "DLQ '%s' exists and is used as it is, so %s has no effect. For retention, "
                        "run 'rmqretry purge --older-than' on a schedule; a TTL policy does not "
                        "expire what a quorum queue already holds: %s",
@@ -194,17 +226,17 @@ static rmqr_status explain(const rmqr_config *config, size_t queue, rmqr_error *
 }
 
 rmqr_status rmqr_queue_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
-                              bool we_consume, rmqr_error *error) {
+                              bool we_consume, rmqr_ensured *ensured, rmqr_error *error) {
     bool declaring = config->options.declare;
-    rmqr_error warning = {RMQR_OK, ""};
+    *ensured = (rmqr_ensured){0};
     rmqr_status status = RMQR_OK;
     if (queue == RMQR_MAIN_QUEUE)
-        status = ensure_main(link, config, we_consume, &warning, error);
+        status = ensure_main(link, config, we_consume, ensured, error);
     else if (declaring && rmqr_ttl_of(config, queue) > 0)
-        status = ensure_lane(link, config, queue, &warning, error);
+        status = ensure_lane(link, config, queue, ensured, error);
     else if (declaring)
-        status = ensure_store(link, config, queue, &warning, error);
+        status = ensure_store(link, config, queue, ensured, error);
     if (!status && declaring)
         status = rmqr_bindings_ensure(link, config, queue, error);
-    return status ? explain(config, queue, error) : rmqr_error_copy(error, &warning);
+    return status ? explain(config, queue, error) : RMQR_OK;
 }

@@ -3,8 +3,10 @@
 #define RMQR_TOPOLOGY_TOPOLOGY_H
 
 #include "config/config.h"
+#include "config/route.h"
 #include "topology/depth.h"
 #include "topology/lock.h"
+#include "topology/shape.h"
 
 /* `table` points into it and into the config. */
 typedef struct {
@@ -15,15 +17,23 @@ typedef struct {
 /* What config->queues[queue] is created with. */
 void rmqr_queue_arguments(rmqr_arguments *arguments, const rmqr_config *config, size_t queue);
 
+/* How a copy gets to config->queues[queue], for a message that the producer sent with that key. */
+rmqr_route rmqr_route_to(const rmqr_config *config, size_t queue, amqp_bytes_t producers_key);
+
 /* How many of config->queues are in use: all, if anyone has needed the lanes' twins. */
 size_t rmqr_queues_in_use(rmqr_link *link, const rmqr_config *config);
+
+typedef struct {
+    rmqr_error warning; /* unless its text is empty */
+    rmqr_shape shape;   /* complete if a declare has proved it */
+} rmqr_ensured;
 
 /*
  * Makes sure of config->queues[queue] and its bindings, and keeps no state. `we_consume` is for a
  * worker's start: it creates a missing main queue, which is otherwise RMQR_E_NOT_FOUND, and refuses
- * an exclusive one. On success, `error` may hold a warning: its text is then not empty.
+ * an exclusive one.
  */
 rmqr_status rmqr_queue_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
-                              bool we_consume, rmqr_error *error);
+                              bool we_consume, rmqr_ensured *ensured, rmqr_error *error);
 
 #endif

@@ -21,6 +21,7 @@ typedef struct {
     const rmqr_config *config;
     const rmqr_engine *engine; /* NULL if there are only depths */
     rmqr_survey survey;
+    const rmqr_survey *plain; /* NULL, or the retry queues that do not keep the routing key */
     bool surveyed;
     /* If the library consumes for it. */
     rmqr_state state;
@@ -186,18 +187,25 @@ static void write_health(page *text) {
         write_ms(text, of, of->progress_unix_ms);
 }
 
+static void write_survey(page *text, const subject *of, const rmqr_survey *survey, bool consumers) {
+    for (size_t queue = 0; survey->taken && queue < survey->config->name_count; queue++) {
+        /* No sample is better than one that calls a held DLQ empty. */
+        if (!survey->exists[queue] || (queue == RMQR_DLQ && survey->scanning))
+            continue;
+        const rmqr_depth *depth = &survey->depths[queue];
+        begin_sample(text, of, "");
+        write_label(text, ',', "role", rmqr_queue_role(survey->config, queue));
+        write_label(text, ',', "name", survey->config->queues[queue]);
+        end_sample(text, consumers ? depth->consumers : depth->messages);
+    }
+}
+
 static void write_queues(page *text, bool consumers) {
-    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
-        for (size_t queue = 0; of->survey.taken && queue < of->config->name_count; queue++) {
-            /* No sample is better than one that calls a held DLQ empty. */
-            if (!of->survey.exists[queue] || (queue == RMQR_DLQ && of->survey.scanning))
-                continue;
-            const rmqr_depth *depth = &of->survey.depths[queue];
-            begin_sample(text, of, "");
-            write_label(text, ',', "role", rmqr_queue_role(of->config, queue));
-            write_label(text, ',', "name", of->config->queues[queue]);
-            end_sample(text, consumers ? depth->consumers : depth->messages);
-        }
+    for (const subject *of = text->subjects; of < text->subjects + text->count; of++) {
+        write_survey(text, of, &of->survey, consumers);
+        if (of->plain)
+            write_survey(text, of, of->plain, consumers);
+    }
 }
 
 static void write_depths(page *text) {
@@ -242,10 +250,14 @@ static char *render(const subject *subjects, size_t count, rmqr_error *error) {
 }
 
 char *rmqr_queues_metrics(const rmqr_options *options, rmqr_error *error) {
-    rmqr_config config;
-    subject only = {.config = &config};
-    return rmqr_survey_options(&only.survey, &config, options, error) ? NULL
-                                                                      : render(&only, 1, error);
+    rmqr_inspection *inspection = rmqr_inspection_new(options, false, error);
+    if (!inspection)
+        return NULL;
+    subject only = {
+        .config = &inspection->config, .survey = inspection->survey, .plain = &inspection->plain};
+    char *text = render(&only, 1, error);
+    rmqr_inspection_free(inspection);
+    return text;
 }
 
 static rmqr_status check_distinct(const rmqr_engine *const *engines, size_t count,
@@ -287,8 +299,10 @@ static void survey_together(subject *subjects, size_t count, int64_t deadline_ms
         if (of->engine->publishing != publishing)
             continue;
         of->surveyed = true;
+        /* The roster is made for sharing, whatever may be done with the rest of the engine. */
+        rmqr_roster *roster = (rmqr_roster *)&of->engine->setup.roster;
         if (rmqr_link_ok(&link))
-            rmqr_survey_look(&of->survey, of->config, &link, NULL);
+            rmqr_survey_roster(&of->survey, roster, &link);
     }
     rmqr_link_destroy(&link);
 }

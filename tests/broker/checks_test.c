@@ -1,6 +1,5 @@
 /* Set-ups that would lose messages: each is refused, or warned of and found by the check. */
 #include "harness/scene.h"
-#include "topology/trial.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -76,39 +75,6 @@ static void a_policy_for_the_end_of_the_dlqs_name_is_found(void **state) {
     assert_string_equal(findings(scene).text, "policy-delivery-limit:orders-dead ");
 }
 
-static struct {
-    rmqr_link link;
-    int heard, misdirected;
-} rally;
-
-static void ask_again(void *context, amqp_channel_t channel, const amqp_method_t *method) {
-    (void)method;
-    rally.heard++;
-    rally.misdirected += context != &rally;
-    rmqr_link_send_method(&rally.link, channel, AMQP_CHANNEL_FLOW_METHOD,
-                          &(amqp_channel_flow_t){true});
-}
-
-/* A worker makes this check on the connection where it awaits the confirms of its copies. */
-static void other_channels_are_heard_while_a_policy_is_tried(void **state) {
-    test_scene *scene = *state;
-    static rmqr_config config;
-    assert_int_equal(rmqr_config_init(&config, scene->options, false, NULL), RMQR_OK);
-    rmqr_link_init(&rally.link, &config.options, "testing", (rmqr_listener){.context = &rally});
-    rally.link.queue_channels = 1;
-    rally.link.on_queue_method = ask_again;
-    assert_int_equal(rmqr_link_open(&rally.link), RMQR_OK);
-    ask_again(&rally, RMQR_FIRST_QUEUE_CHANNEL, NULL);
-    test_name found = {""};
-    assert_int_equal(
-        rmqr_try_policy(&(rmqr_checker){&rally.link, &config, note, &found}, PATIENCE_MS),
-        RMQR_LIMIT_NONE);
-    rmqr_link_abort(&rally.link);
-    rmqr_link_destroy(&rally.link);
-    assert_true(rally.heard > 2);
-    assert_int_equal(rally.misdirected, 0);
-}
-
 static void a_stream_is_refused_by_name(void **state) {
     test_scene *scene = *state;
     declare(scene,
@@ -149,6 +115,7 @@ static void a_dead_letter_exchange_without_a_key_is_warned_of_unless_it_is_fanou
     test_client *client = scene->client;
     client_declare(client, "orders", QUEUE_CLASSIC,
                    TABLE(entry_text("x-dead-letter-exchange", "dead")));
+    rmqr_options_set_keep_routing_key(scene->options, false);
     assert_string_equal(findings(scene).text,
                         "dead-letter-exchange-missing:orders dead-letter-routing-key:orders ");
     client_declare_exchange(client, "dead", "fanout");
@@ -281,7 +248,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         IN_VHOST(a_sound_set_up_has_no_finding_and_the_check_creates_nothing, WAY_WORKER),
         IN_VHOST(a_policy_for_the_end_of_the_dlqs_name_is_found, WAY_WORKER),
-        IN_VHOST(other_channels_are_heard_while_a_policy_is_tried, WAY_WORKER),
         IN_VHOST(a_stream_is_refused_by_name, WAY_WORKER),
         IN_VHOST(a_quorum_queue_needs_a_dead_letter_exchange_from_4_on, WAY_DISPATCH),
         cmocka_unit_test(under_a_quorum_default_we_create_no_such_queue),

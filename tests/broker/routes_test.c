@@ -30,9 +30,11 @@ static void bindings_are_declared_and_come_back_with_the_queue(void **state) {
     send_by(scene, "legacy", "any", 0, "ok 2");
     journal_await_call(scene->journal, NULL, 2);
 
+    /* Those two, the default one, and the one whose loss shows that the queue was deleted. */
+    WAIT_UNTIL(bindings_of_orders(scene) == 4, PATIENCE_MS);
     client_delete(scene->client, "orders");
     client_declare(scene->client, "orders", QUEUE_CLASSIC, amqp_empty_table);
-    WAIT_UNTIL(bindings_of_orders(scene) == 3, PATIENCE_MS);
+    WAIT_UNTIL(bindings_of_orders(scene) == 4, PATIENCE_MS);
     send_by(scene, "shop", "order.sent", 0, "ok 3");
     scene_free(scene);
 }
