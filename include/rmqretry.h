@@ -1006,7 +1006,7 @@ typedef enum {
     RMQR_LETTER_SEEN = 0,     /* it stays in the queue: this is rmqr_scan_look or a dry run */
     RMQR_LETTER_REPLAYED = 1, /* a copy is safe in `target`, and the letter is acked */
     RMQR_LETTER_DELETED = 2,
-    RMQR_LETTER_SKIPPED = 3, /* it stays: it was replayed too often, or is newer than the run */
+    RMQR_LETTER_SKIPPED = 3, /* it stays: replayed too often, expired, or newer than the run */
     RMQR_LETTER_STUCK = 4    /* it stays because it cannot be replayed */
 } rmqr_letter_outcome;
 
@@ -1243,7 +1243,9 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_scan_look(rmqr_scan *scan, rmqr_error *e
  * Sends each letter straight to its queue with its retry count reset, and removes it from the DLQ
  * once the broker has confirmed the copy. A fault may leave a letter in both queues. With option
  * keep_routing_key, the copy has the producer's routing key if the letter records one. Unless the
- * scan has a target, an unroutable follow-up goes to its own exchange and routing key.
+ * scan has a target, an unroutable follow-up goes to its own exchange and routing key. A letter
+ * that missed its deadline is skipped, unless a filter names its class or its id. The copy has no
+ * deadline and no `user_id`.
  *
  * With option copy_exchange, it first binds the queue to that exchange by its name, as a worker
  * does, and the binding stays. If the broker refuses, it warns and goes on. Then, and when option

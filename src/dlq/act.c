@@ -120,6 +120,13 @@ static bool is_newcomer(const rmqr_run *run, const rmqr_letter *letter) {
     return letter->failed_at_ms > run->began_unix_ms && letter->failed_at_ms <= rmqr_unix_ms();
 }
 
+/* Only by our own record. The broker's class of the same name has always been replayed. */
+static bool has_missed_its_deadline(const rmqr_letter *letter) {
+    amqp_bytes_t recorded = amqp_empty_bytes;
+    rmqr_field_text(rmqr_table_find(&letter->properties->headers, "x-failure-class"), &recorded);
+    return rmqr_bytes_equal(recorded, amqp_cstring_bytes(rmqr_class_name(RMQR_CLASS_EXPIRED)));
+}
+
 /* Returns why the letter is skipped, or NULL. */
 static const char *find_excuse(const rmqr_run *run, const rmqr_letter *letter) {
     const rmqr_scan *scan = run->scan;
@@ -127,6 +134,10 @@ static const char *find_excuse(const rmqr_run *run, const rmqr_letter *letter) {
         return "it failed after the scan began";
     if (scan->max_replays > 0 && letter->replay_count >= scan->max_replays)
         return "it has been replayed as often as allowed";
+    if (run->action == RMQR_REPLAY && has_missed_its_deadline(letter) &&
+        !rmqr_filter_has(scan->filters, RMQR_BY_CLASS) &&
+        !rmqr_filter_has(scan->filters, RMQR_BY_ID))
+        return "it is past its deadline, and no filter names its class or its id";
     return NULL;
 }
 
@@ -170,10 +181,29 @@ static bool finish(rmqr_run *run, rmqr_letter_outcome outcome, const char *why) 
     return true;
 }
 
+/* A worker's signature can stay only if the login is ours too. */
+static rmqr_draft_result draft_retry(rmqr_run *run, const amqp_basic_properties_t *retry,
+                                     const rmqr_reading *reading) {
+    rmqr_sender *sender = &run->sender;
+    rmqr_draft_result result = rmqr_sender_draft_retry(sender, retry);
+    if (rmqr_signed_sender(&reading->headers, retry).len == 0)
+        return result;
+    if (rmqr_bytes_equal(retry->user_id, amqp_cstring_bytes(sender->link.address.user))) {
+        sender->draft.properties._flags |= AMQP_BASIC_USER_ID_FLAG;
+    } else if (!run->told_of_lost_senders) {
+        run->told_of_lost_senders = true;
+        rmqr_warn(run,
+                  "retries that the login '%.*s' has signed reach the handler with no user_id, "
+                  "unless you send them back with that login and its password",
+                  RMQR_BYTES_ARGS(retry->user_id));
+    }
+    return result;
+}
+
 static rmqr_draft_result draft(rmqr_run *run, const rmqr_item *item, rmqr_reading *reading) {
     bool edited = item->new_body.bytes != NULL;
     if (run->place->has_retries)
-        return rmqr_sender_draft_retry(&run->sender, &item->content->properties);
+        return draft_retry(run, &item->content->properties, reading);
     if (goes_to_its_exchange(run, &reading->letter)) {
         rmqr_status status = rmqr_sender_draft_follow_up(&run->sender, reading, edited, NULL);
         if (status == RMQR_E_NO_MEMORY)

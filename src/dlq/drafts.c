@@ -91,10 +91,12 @@ rmqr_draft_result rmqr_sender_draft(rmqr_sender *sender, const rmqr_reading *rea
     add_text(&properties.headers, BY_HEADER, sender->signature.who);
     add_text(&properties.headers, AT_HEADER, sender->signature.when);
     add_text(&properties.headers, NOTE_HEADER, sender->note);
-    rmqr_draft_result result = rmqr_draft_write(&sender->draft, &properties, &ours, 0, room, false);
+    rmqr_draft_result result =
+        rmqr_draft_write(&sender->draft, &properties, &ours, 0, room, RMQR_SHED_DETAILS);
     /* Saying who and why is not worth leaving a letter behind. */
     if (result == RMQR_DRAFT_TOO_BIG)
-        result = rmqr_draft_write(&sender->draft, &unsigned_properties, &ours, 0, room, false);
+        result =
+            rmqr_draft_write(&sender->draft, &unsigned_properties, &ours, 0, room, RMQR_SHED_OURS);
     return result;
 }
 
@@ -106,7 +108,7 @@ rmqr_draft_result rmqr_sender_draft_retry(rmqr_sender *sender,
     amqp_basic_properties_t due = *properties;
     due._flags &= ~(amqp_flags_t)AMQP_BASIC_EXPIRATION_FLAG;
     return rmqr_draft_write(&sender->draft, &due, &ours, 0, frame_room(sender) - RMQR_QUEUE_MARGIN,
-                            false);
+                            RMQR_SHED_DETAILS);
 }
 
 rmqr_draft_result rmqr_sender_draft_renewal(rmqr_sender *sender, const rmqr_content *content) {

@@ -68,6 +68,12 @@ void rmqr_filter_free(rmqr_filter *list) {
     }
 }
 
+bool rmqr_filter_has(const rmqr_filter *list, rmqr_filter_kind kind) {
+    while (list && list->kind != kind)
+        list = list->next;
+    return list != NULL;
+}
+
 static bool contains(amqp_bytes_t whole, amqp_bytes_t part) {
     return whole.len >= part.len && memmem(whole.bytes, whole.len, part.bytes, part.len);
 }

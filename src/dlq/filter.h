@@ -27,6 +27,7 @@ bool rmqr_filter_add(rmqr_filter **list, rmqr_filter_kind kind, const char *name
                      amqp_bytes_t value, int64_t time_ms);
 void rmqr_filter_free(rmqr_filter *list);
 
+bool rmqr_filter_has(const rmqr_filter *list, rmqr_filter_kind kind);
 bool rmqr_filter_matches(const rmqr_filter *list, const rmqr_letter *letter, int64_t now_unix_ms);
 
 #endif

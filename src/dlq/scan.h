@@ -83,6 +83,7 @@ typedef struct {
     bool told_of_guess; /* the caller's thread's */
 
     /* The rest is the run's own thread's, until the outbox is closed. */
+    bool told_of_lost_senders;
     rmqr_reader reader;
     rmqr_sender sender;
     rmqr_canary canary;

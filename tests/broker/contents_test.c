@@ -145,6 +145,22 @@ static void headers_that_fill_a_frame_reach_the_dlq_whole_and_block_nothing(void
     assert_int_equal(journal_events(scene->journal, RMQR_EVENT_CONNECTION_LOST), 0);
 }
 
+static void a_replay_gives_headers_that_fill_a_frame_back_whole(void **state) {
+    test_scene *scene = *state;
+    char *traces[SPARE_COUNT];
+    scene_fixed_delay(scene, 1, 20);
+    scene_start(scene);
+    for (int i = 0; i < SPARE_COUNT; i++)
+        traces[i] = send_crowded(scene, spares[i]);
+    WAIT_UNTIL(client_depth(scene->client, scene->dlq.text) == SPARE_COUNT, PATIENCE_MS);
+    scene_stop(scene);
+    child_free(command_run(ARGS("replay", scene->dlq.text), 0));
+    for (int i = 0; i < SPARE_COUNT; i++) {
+        assert_whole(client_get(scene->client, scene->queue.text, PATIENCE_MS), traces[i]);
+        free(traces[i]);
+    }
+}
+
 static void assert_same_properties(const amqp_basic_properties_t *got,
                                    const amqp_basic_properties_t *sent) {
     assert_int_equal(got->_flags, sent->_flags);
@@ -267,6 +283,7 @@ int main(void) {
         EACH_WAY(a_count_is_read_in_any_type_and_nonsense_is_zero),
         EACH_WAY(a_huge_invalid_reason_is_cut_valid_and_marked),
         EACH_WAY(headers_that_fill_a_frame_reach_the_dlq_whole_and_block_nothing),
+        ONE_WAY(a_replay_gives_headers_that_fill_a_frame_back_whole, WAY_WORKER),
         EACH_WAY(bodies_properties_and_fields_survive_a_retry_and_the_dlq),
         ONE_WAY(a_header_with_an_empty_name_survives, WAY_WORKER),
         EACH_WAY(cc_routes_no_extra_copies),

@@ -103,6 +103,18 @@ static void your_own_loop_expires_and_discards_and_the_metrics_say_so(void **sta
     loop_finish(rig);
 }
 
+static void a_replay_sends_an_expired_letter_only_when_it_is_named(void **state) {
+    test_desk *desk = *state;
+    desk_bury(desk, "a", "expired", "timeout");
+    desk_bury(desk, "b", "expired", "timeout");
+    desk_bury(desk, "c", "exhausted", "timeout");
+    desk_script(desk, "rmqretry replay $DLQ --reason timeout", 0, "--class expired");
+    desk_expect_ids(desk, "a b ");
+    desk_script(desk, "rmqretry replay $DLQ --id a", 0, "1 of 2");
+    desk_script(desk, "rmqretry replay $DLQ --class expired", 0, "1 of 1");
+    desk_expect_depth(desk, desk->queue.text, 3);
+}
+
 static void the_command_dead_letters_by_default_and_a_replay_clears_the_deadline(void **state) {
     test_desk *desk = *state;
     desk_start_worker(desk, ARGS("--delays", "1h", "--no-quarantine", "--", "false"));
@@ -134,6 +146,7 @@ int main(void) {
         EACH_WAY(a_retry_that_would_be_late_or_comes_late_is_a_dead_letter),
         EACH_WAY(a_discard_is_acked_counted_and_told),
         LOOP_TEST(your_own_loop_expires_and_discards_and_the_metrics_say_so),
+        DESK_TEST(a_replay_sends_an_expired_letter_only_when_it_is_named),
         DESK_TEST(the_command_dead_letters_by_default_and_a_replay_clears_the_deadline),
         DESK_TEST(the_command_discards),
     };

@@ -197,13 +197,17 @@ static void the_brokers_own_letters_are_read_and_replayed(void **state) {
 
 static void a_letter_is_never_replayed_without_a_header(void **state) {
     dlq_rig *rig = *state;
-    char *text = filler(CLIENT_FRAME_MAX - 150);
-    client_send(rig->client, rig->dlq, "0",
-                TABLE(entry_text("x-original-queue", rig->queue), entry_text("big", text)));
-    free(text);
-    dlq_check(rig, replay(rig), 0, 0, 1);
+    char *text = filler(CLIENT_FRAME_MAX - 40);
+    client_send(rig->client, rig->dlq, "0", TABLE(entry_text("big", text)));
+    /* A canary's mark cannot be left out, and there is no room for it. */
+    rmqr_scan_set_canary(dlq_scan(rig), 1, 1);
+    dlq_check(rig, rmqr_scan_replay(rig->scan, &rig->error), 0, 0, 1);
     assert_non_null(strstr(rig->reports[0].why.text, "too large"));
-    dlq_check_order(rig, 0, 1, 1);
+    dlq_check(rig, replay(rig), 1, 0, 0);
+    received *replayed = client_get(rig->client, rig->queue, PATIENCE_MS);
+    assert_string_equal(received_text(replayed, "big"), text);
+    received_free(replayed);
+    free(text);
 }
 
 static void *replay_on_this_thread(void *context) {

@@ -192,6 +192,23 @@ static void a_replay_has_no_sender(void **state) {
     scene_finish(scene);
 }
 
+static void retry_now_keeps_only_its_own_logins_signature(void **state) {
+    test_scene *scene = *state;
+    const char *operators[] = {blue_url.text, green_url.text};
+    for (int other = 0; other < 2; other++) {
+        leave_a_retry_by_blue(scene, "1h");
+        test_child *command = command_run(
+            ARGS("retry-now", scene->queue.text, "--delays", "1h", "--url", operators[other]), 0);
+        assert_int_equal(strstr(child_stderr(command), "user_id") != NULL, other);
+        child_free(command);
+        received *retry = client_get(scene->client, scene->queue.text, PATIENCE_MS);
+        assert_string_equal(received_text(retry, "x-original-user-id"), ann.text);
+        assert_int_equal(!(retry->properties._flags & AMQP_BASIC_USER_ID_FLAG), other);
+        received_free(retry);
+    }
+    delete_lane(scene, 3600000);
+}
+
 static int forward_on_the_retry(rmqr_message *message, void *queue) {
     rmqr_emit(message, "", queue, rmqr_message_properties(message), rmqr_message_body(message));
     return rmqr_message_attempt(message) == 1 ? TRANSIENT_CODE : 0;
@@ -225,6 +242,7 @@ int main(void) {
         ONE_WAY(a_login_that_does_not_tell_its_name_costs_one_refusal, WAY_SUBMIT),
         ONE_WAY(a_trusted_login_spares_that_refusal_and_a_wrong_one_does_no_harm, WAY_WORKER),
         ONE_WAY(a_replay_has_no_sender, WAY_WORKER),
+        ONE_WAY(retry_now_keeps_only_its_own_logins_signature, WAY_WORKER),
         ONE_WAY(a_follow_up_takes_neither_the_sender_nor_the_past, WAY_WORKER),
         ONE_WAY(a_follow_up_takes_neither_the_sender_nor_the_past, WAY_DISPATCH),
     };

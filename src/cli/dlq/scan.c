@@ -19,7 +19,8 @@ static const cli_flag filter_flags[] = {
      "matches nothing is a failure",
      .option = NULL},
     {"class", CLI_TEXTS, "CLASS",
-     "poison, exhausted, crash, oversize or unroutable; the broker's rejected, expired, maxlen or "
+     "poison, exhausted, crash, oversize, expired or unroutable; the broker's rejected, expired, "
+     "maxlen or "
      "delivery_limit; another framework's failed; or unknown",
      .option = NULL},
     {"reason", CLI_TEXTS, "TEXT", "the reason contains this, or is this in a summary, with its '#'",

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* A dry run with more letters than this prints groups. */
 enum { MOST_ROWS = 50, MOST_CAUSES = 20 };
@@ -23,6 +24,7 @@ typedef struct {
     dlq_editor editor;
     json_t *rows; /* of a dry run that prints its plan; else NULL */
     uint64_t planned;
+    bool skipped_expired;
     dlq_groups plan, stuck;
 } report;
 
@@ -32,6 +34,8 @@ static void edit_letter(const rmqr_letter *letter, rmqr_review *review, void *co
 
 static bool note_letter(const rmqr_letter *letter, void *context) {
     report *out = context;
+    if (letter->outcome == RMQR_LETTER_SKIPPED && strcmp(letter->failure_class, "expired") == 0)
+        out->skipped_expired = true;
     if (letter->outcome == RMQR_LETTER_STUCK &&
         !dlq_groups_add(&out->stuck, letter->target, "", letter->why, 0))
         cli_must(NULL);
@@ -89,7 +93,7 @@ static void print_stuck(report *out) {
                     out->stuck.other.count, out->words->source);
 }
 
-static void print_totals(const dlq_scan *scan, const wording *words) {
+static void print_totals(const dlq_scan *scan, const wording *words, bool skipped_expired) {
     const cli_args *args = scan->args;
     rmqr_scan_totals totals = scan->totals;
     bool dry_run = cli_has(args, "dry-run");
@@ -111,7 +115,8 @@ static void print_totals(const dlq_scan *scan, const wording *words) {
         printf("; %" PRIu64 " unknown (sent, but perhaps still in %s too)", totals.unknown,
                words->source);
     if (totals.skipped)
-        printf("; %" PRIu64 " skipped (%snewer than this run)", totals.skipped,
+        printf("; %" PRIu64 " skipped (%s%snewer than this run)", totals.skipped,
+               skipped_expired ? "past their deadline unless you give --class expired, or " : "",
                is_replay && cli_has(args, "max-replays") ? "at --max-replays, or " : "");
     if (totals.stuck)
         printf("; %" PRIu64 " stuck", totals.stuck);
@@ -148,7 +153,7 @@ int dlq_send(dlq_scan *scan, void (*configure)(rmqr_scan *scan, const cli_args *
     print_plan(&out);
     print_stuck(&out);
     if (scan->started)
-        print_totals(scan, out.words);
+        print_totals(scan, out.words, out.skipped_expired);
     if (dlq_editor_gave_up(&out.editor))
         cli_message("stopped, because the --edit command keeps hanging");
     dlq_editor_release(&out.editor);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { HEX_ROW = 16, HEX_MOST = 1024, DEEPEST_INDENT = 40 };
+enum { HEX_ROW = 16, HEX_MOST = 1024, DEEPEST_INDENT = 40, MOST_ATTEMPTS = 64 };
 
 static void print_line(const char *label, amqp_bytes_t value) {
     printf("%-14s", label);
@@ -86,6 +86,32 @@ static void print_replay(const amqp_table_t *headers) {
     }
 }
 
+static void print_attempts(const rmqr_attempt *attempts, size_t count) {
+    if (count > 0)
+        puts("\nAttempts:");
+    for (const rmqr_attempt *one = attempts; one < attempts + count; one++) {
+        printf("  %d  %s  ", one->number, dlq_format_time(one->failed_at_ms).text);
+        cli_print_safe(stdout, amqp_cstring_bytes(one->failed_by));
+        printf("  code %d: ", one->code);
+        cli_print_safe(stdout, amqp_cstring_bytes(one->reason));
+        putchar('\n');
+    }
+}
+
+/* An export has only the header, since earlier versions refuse a file with a key that is new. */
+static void add_history(json_t *record, const rmqr_attempt *attempts, size_t count) {
+    if (count == 0)
+        return;
+    json_t *history = cli_must(json_array());
+    for (const rmqr_attempt *one = attempts; one < attempts + count; one++)
+        json_array_append_new(
+            history,
+            cli_must(json_pack("{s:i, s:o, s:i, s:s, s:s}", "attempt", one->number, "failed_at",
+                               dlq_time_json(one->failed_at_ms), "code", one->code, "failed_by",
+                               one->failed_by, "reason", one->reason)));
+    json_object_set_new(record, "history", history);
+}
+
 static void print_letter(const rmqr_letter *letter, json_t *record) {
     print_text("Id:", letter->id);
     print_text("Queue:", letter->queue);
@@ -98,6 +124,8 @@ static void print_letter(const rmqr_letter *letter, json_t *record) {
     print_text("First failed:", dlq_format_time(letter->first_failed_at_ms).text);
     print_line("Exchange:", letter->exchange);
     print_line("Routing key:", letter->routing_key);
+    rmqr_attempt attempts[MOST_ATTEMPTS];
+    print_attempts(attempts, rmqr_history_read(letter->properties, attempts, MOST_ATTEMPTS));
 
     json_t *properties = json_object_get(record, "properties");
     if (json_object_size(properties))
@@ -123,6 +151,9 @@ static bool show_letter(const rmqr_letter *letter, void *context) {
     display *out = context;
     json_t *record = dlq_letter_record(letter);
     if (out->json) {
+        rmqr_attempt attempts[MOST_ATTEMPTS];
+        add_history(record, attempts,
+                    rmqr_history_read(letter->properties, attempts, MOST_ATTEMPTS));
         cli_print_json(stdout, record);
     } else {
         if (out->shown++)
@@ -145,16 +176,19 @@ const cli_command cli_show = {
     .name = "show",
     .operands = "DLQ ID",
     .summary = "show a dead letter in full",
-    .description = "Shows a letter's failure, properties, headers and body, and leaves it in the "
-                   "DLQ. Duplicates share an id, and all are shown. Control characters appear as "
-                   "escapes such as \\x1b, and a binary body in hex.",
+    .description =
+        "Shows a letter's failure, attempts, properties, headers and body, and leaves it in the "
+        "DLQ. Duplicates share an id, and all are shown. Control characters appear as "
+        "escapes such as \\x1b, and a binary body in hex.",
     .example = "rmqretry show orders.dlq \"$id\"\n"
                "rmqretry show orders.dlq \"$id\" --json | jq -j .body",
     .groups = {&(const cli_flag_group){
                    "Output",
-                   (const cli_flag[]){{"json", CLI_SWITCH, NULL, "one line in the format of export",
-                                       .option = NULL},
-                                      {0}}},
+                   (const cli_flag[]){
+                       {"json", CLI_SWITCH, NULL,
+                        "one line in the format of export, with the attempts as history",
+                        .option = NULL},
+                       {0}}},
                &dlq_filter_flags_but_id, &cli_api_flags},
     .run = show,
 };

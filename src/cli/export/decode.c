@@ -291,7 +291,7 @@ bool dlq_record_from_json(json_t *object, amqp_pool_t *pool, dlq_record *record,
     if (!check_version(&d, json_object_get(object, "format")) ||
         !has_only(&d, object,
                   KEYS("format", "queue", "body", "properties", "headers", "id", "class", "reason",
-                       "retry_count", "replay_count", "failed_at")) ||
+                       "retry_count", "replay_count", "failed_at", "history")) ||
         !decode_bytes(&d, member(&d, 0, object, "body"), &record->body))
         return false;
 
