@@ -13,7 +13,8 @@ static void add(cli_family *family, const cli_vhost *vhost, char *name, const ch
     bool scanning =
         strcmp(role, "dlq") == 0 && (figures.consumers > 0 || figures.unacked > 0 ||
                                      figures.held > 0 || cli_vhost_queue(vhost, name, ".scan"));
-    family->members = cli_must(reallocarray(family->members, family->count + 1, sizeof(cli_member)));
+    family->members =
+        cli_must(reallocarray(family->members, family->count + 1, sizeof(cli_member)));
     family->members[family->count++] = (cli_member){name, role, queue, figures, scanning};
 }
 

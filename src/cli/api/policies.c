@@ -93,7 +93,8 @@ bool cli_policies_ask(const cli_policies *all, cli_api *api, json_t *queues) {
     if (!any_matches)
         return true;
     json_t *list = cli_api_list(
-        api, "queues/@?disable_stats=true&enable_queue_totals=true&columns=name,state,policy", NULL);
+        api, "queues/@?disable_stats=true&enable_queue_totals=true&columns=name,state,policy",
+        NULL);
     bool answered = list;
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *fresh = json_array_get(list, i);

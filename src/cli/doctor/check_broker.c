@@ -54,7 +54,8 @@ void cli_check_replicas(cli_exam *exam) {
         else if (json_array_size(nodes) > 1 && cli_string_is(one->queue, "type", "classic") &&
                  !cli_in_force(exam, one, "ha-mode").value)
             cli_report(exam, one, RMQR_SEVERITY_ADVICE, "replicas",
-                       "Replace it by a quorum queue as 'rmqretry declare --quorum' creates them, and keep this one until it is empty",
+                       "Replace it by a quorum queue as 'rmqretry declare --quorum' creates them, "
+                       "and keep this one until it is empty",
                        cli_format("it is a classic queue, which lives on one node of the cluster, "
                                   "so it stops when that node is down, and its messages go with "
                                   "that node's disk"));

@@ -83,19 +83,21 @@ static const char *lead_to_dlq(cli_exam *exam, json_t *finding, const cli_fate *
     }
     bind_dlq(exam, finding, fate, bindable ? fate->key : dlq);
     if (bindable)
-        return "Bind the DLQ by that key. It then also gets a copy of what other queues dead-letter "
+        return "Bind the DLQ by that key. It then also gets a copy of what other queues "
+               "dead-letter "
                "that way";
-    cli_mend(exam, queue, finding, json_pack("{so}", "dead-letter-routing-key", cli_json_text(dlq)));
+    cli_mend(exam, queue, finding,
+             json_pack("{so}", "dead-letter-routing-key", cli_json_text(dlq)));
     return "Bind the DLQ by its name, and give the main queue that dead-letter routing key";
 }
 
 static void report_loss(cli_exam *exam, const cli_fate *fate, const char *check, char *text) {
-    json_t *finding =
-        cli_report(exam, &exam->subjects[ROLE_MAIN], RMQR_SEVERITY_LOSS, check,
-                   "Its arguments cannot be changed. Declare a new queue that dead-letters to the "
-                   "DLQ, and move the bindings and producers to it. Keep this queue and its workers "
-                   "until it and its retry queues are empty",
-                   text);
+    json_t *finding = cli_report(
+        exam, &exam->subjects[ROLE_MAIN], RMQR_SEVERITY_LOSS, check,
+        "Its arguments cannot be changed. Declare a new queue that dead-letters to the "
+        "DLQ, and move the bindings and producers to it. Keep this queue and its workers "
+        "until it and its retry queues are empty",
+        text);
     const char *fix = lead_to_dlq(exam, finding, fate);
     if (fix)
         json_object_set_new(finding, "fix", json_string(fix));
@@ -170,9 +172,10 @@ static void report_no_way_back(cli_exam *exam, const cli_subject *retry_queue, c
     const char *queue = exam->subjects[ROLE_MAIN].name;
     json_t *finding = cli_report(
         exam, retry_queue, RMQR_SEVERITY_LOSS, "way-back",
-        *exchange ? "Bind the main queue again"
-                  : "Give the worker retry queues of other names, with --lane-prefix. Do not delete "
-                    "this one, which may hold another queue's retries",
+        *exchange
+            ? "Bind the main queue again"
+            : "Give the worker retry queues of other names, with --lane-prefix. Do not delete "
+              "this one, which may hold another queue's retries",
         cli_format("it dead-letters to exchange '%s', which does not lead to '%s', so its retries "
                    "do not come back",
                    exchange, queue));

@@ -23,12 +23,18 @@ static const remedy remedies[] = {
      NULL,
      OWN_POLICY ". The messages that it already holds keep their TTL, so replay or export them "
                 "before they expire"},
-    {"drop-head", {"max-length", "max-length-bytes"}, "{\"overflow\": \"reject-publish\"}", OWN_POLICY},
+    {"drop-head",
+     {"max-length", "max-length-bytes"},
+     "{\"overflow\": \"reject-publish\"}",
+     OWN_POLICY},
     {"max-length", {"max-length", "max-length-bytes"}, NULL, OWN_POLICY},
     {"max-length-bytes", {"max-length-bytes"}, NULL, OWN_POLICY},
     {"delivery-limit", {"delivery-limit"}, "{\"delivery-limit\": 2147483647}", OWN_POLICY},
     {"no-dead-letter-exchange", {"delivery-limit"}, NULL, OWN_POLICY},
-    {"delayed-retry", {"delayed-retry-type", "delayed-retry-min", "delayed-retry-max"}, NULL, OWN_POLICY},
+    {"delayed-retry",
+     {"delayed-retry-type", "delayed-retry-min", "delayed-retry-max"},
+     NULL,
+     OWN_POLICY},
     {"retry-queue-type",
      {"overflow", "dead-letter-strategy"},
      "{\"overflow\": \"reject-publish\", \"dead-letter-strategy\": \"at-least-once\"}",
@@ -63,16 +69,16 @@ static void add_entry(amqp_table_t *table, const char *key, const json_t *value)
         field = (amqp_field_value_t){AMQP_FIELD_KIND_I64, {.i64 = cli_integer_of(value)}};
     if (!value)
         return;
-    table->entries =
-        cli_must(reallocarray(table->entries, (size_t)table->num_entries + 1, sizeof *table->entries));
+    table->entries = cli_must(
+        reallocarray(table->entries, (size_t)table->num_entries + 1, sizeof *table->entries));
     table->entries[table->num_entries++] = (amqp_table_entry_t){amqp_cstring_bytes(key), field};
 }
 
 /* Adds those of the arguments, or of a policy's definition, that are in force. */
 static void add_in_force(amqp_table_t *table, const patient *at, const cli_terms *terms,
                          const json_t *policy) {
-    json_t *source = policy ? json_object_get(policy, "definition")
-                            : json_object_get(terms->queue, "arguments");
+    json_t *source =
+        policy ? json_object_get(policy, "definition") : json_object_get(terms->queue, "arguments");
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach(source, name, value) {
@@ -145,7 +151,8 @@ static const char *mend(const patient *at, const rmqr_finding *finding, const re
     if (at->subject->role == ROLE_MAIN && finding->severity == RMQR_SEVERITY_LOSS &&
         strcmp(finding->check, "expires") != 0)
         return try_changes(at, finding, added, cli_changes_for_dlq(at->exam))
-                   ? "Let it dead-letter to the DLQ, by a policy of its own which shuts out any other"
+                   ? "Let it dead-letter to the DLQ, by a policy of its own which shuts out any "
+                     "other"
                    : NULL;
     json_t *removal = json_object();
     for (const char *const *key = how->keys; *key; key++)

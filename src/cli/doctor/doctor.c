@@ -9,7 +9,8 @@
 
 json_t *cli_report(cli_exam *exam, const cli_subject *subject, rmqr_severity severity,
                    const char *check, const char *fix, char *text_to_free) {
-    rmqr_finding finding = {.check = check, .queue = subject->name, .severity = severity, .fix = fix};
+    rmqr_finding finding = {
+        .check = check, .queue = subject->name, .severity = severity, .fix = fix};
     json_t *added = cli_add_finding(exam->findings, finding, "%s", text_to_free);
     free(text_to_free);
     return added;
@@ -151,9 +152,10 @@ static int check_same_broker(cli_exam *exam) {
     const char *obstacle = NULL;
     int exit_code = cli_prove_same_broker(exam->vhost.api, exam->args, &obstacle);
     if (obstacle) {
-        char *text = cli_format("the API may belong to another broker than the URL, and that cannot "
-                                "be checked because %s",
-                                obstacle);
+        char *text =
+            cli_format("the API may belong to another broker than the URL, and that cannot "
+                       "be checked because %s",
+                       obstacle);
         say_unchecked(exam, "same-broker", text, "Compare the two addresses");
         free(text);
     }

@@ -58,7 +58,8 @@ void cli_check_replicas(cli_exam *exam);
 void cli_check_permissions(cli_exam *exam);
 void cli_check_limits(cli_exam *exam);
 
-/* Whether retries reach the main queue with the producer's routing key, and not the queue's name. */
+/* Whether retries reach the main queue with the producer's routing key, and not the queue's name.
+ */
 bool cli_keeps_routing_key(const cli_exam *exam);
 
 /* ---- Mending ---- */
@@ -73,8 +74,8 @@ void cli_add_declare_command(const cli_exam *exam, json_t *finding);
 void cli_mend(cli_exam *exam, cli_subject *subject, json_t *finding, json_t *changes);
 
 /* The queue's terms after its mends so far and those changes. Release the two policies. */
-cli_terms cli_terms_if_mended(const cli_exam *exam, const cli_subject *subject,
-                              json_t *changes, json_t *policies[CLI_POLICY_KINDS]);
+cli_terms cli_terms_if_mended(const cli_exam *exam, const cli_subject *subject, json_t *changes,
+                              json_t *policies[CLI_POLICY_KINDS]);
 
 /* The changes by which the main queue dead-letters to the DLQ, as safely as it can. */
 json_t *cli_changes_for_dlq(const cli_exam *exam);

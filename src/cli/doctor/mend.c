@@ -1,4 +1,5 @@
-/* The commands that mend findings. A policy keeps each harmless key of the one that it shuts out. */
+/* The commands that mend findings. A policy keeps each harmless key of the one that it shuts out.
+ */
 #include "cli/doctor/exam.h"
 #include "cli/flags/policy.h"
 #include "cli/output/output.h"
@@ -121,8 +122,8 @@ json_t *cli_changes_for_dlq(const cli_exam *exam) {
                    cli_in_force(exam, queue, "max-length-bytes").value;
     bool refuses = cli_setting_is(cli_in_force(exam, queue, "overflow"), "reject-publish");
     if (cli_is_quorum(queue) && (!limited || refuses))
-        json_object_update_new(changes, json_pack("{ss ss}", "dead-letter-strategy", "at-least-once",
-                                                  "overflow", "reject-publish"));
+        json_object_update_new(changes, json_pack("{ss ss}", "dead-letter-strategy",
+                                                  "at-least-once", "overflow", "reject-publish"));
     return changes;
 }
 
@@ -200,11 +201,10 @@ static void add_commands(const cli_exam *exam, const cli_subject *subject, const
     char *definition = cli_must(json_dumps(wanted, JSON_COMPACT | JSON_SORT_KEYS));
     char *priority = cli_format("%lld", winning_priority(exam, kind));
     for (size_t i = 0; i < json_array_size(findings); i++)
-        cli_add_command(json_array_get(findings, i),
-                        "rabbitmqctl $ --vhost=$ --priority $ --apply-to $ $ $ $",
-                        CLI_WORDS(kind == CLI_POLICY ? "set_policy" : "set_operator_policy",
-                                  exam->vhost_name, priority, kind_of_queues(exam, subject), name,
-                                  pattern, definition));
+        cli_add_command(
+            json_array_get(findings, i), "rabbitmqctl $ --vhost=$ --priority $ --apply-to $ $ $ $",
+            CLI_WORDS(kind == CLI_POLICY ? "set_policy" : "set_operator_policy", exam->vhost_name,
+                      priority, kind_of_queues(exam, subject), name, pattern, definition));
     free(priority);
     free(definition);
     free(name);

@@ -158,7 +158,8 @@ static int count_if_hidden(const cli_vhost *vhost, const cli_member *dlq, int64_
     cli_policies policies = {0};
     json_t *queue = json_object_get(vhost->queues, dlq->name);
     int exit_code = CLI_OK;
-    if (cli_string_is(queue, "type", "quorum") && !cli_policies_load_for(&policies, vhost->api, queue))
+    if (cli_string_is(queue, "type", "quorum") &&
+        !cli_policies_load_for(&policies, vhost->api, queue))
         exit_code = cli_api_fail(vhost->api);
     cli_setting delay = cli_setting_of(&policies, queue, "delayed-retry-type");
     if (!exit_code && ((delay.value && !cli_setting_is(delay, "disabled")) ||
@@ -172,7 +173,8 @@ static int count_if_hidden(const cli_vhost *vhost, const cli_member *dlq, int64_
     return exit_code;
 }
 
-static int add_dead(const cli_args *args, const cli_vhost *vhost, const cli_member *dlq, int64_t *dead) {
+static int add_dead(const cli_args *args, const cli_vhost *vhost, const cli_member *dlq,
+                    int64_t *dead) {
     int64_t listed = 0;
     int exit_code = dlq->queue ? count_if_hidden(vhost, dlq, &listed) : CLI_OK;
     if (exit_code)
