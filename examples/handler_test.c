@@ -16,7 +16,7 @@
 
 /* ---- The service. In your project this is another file, which main() uses too. ---- */
 
-enum { DECLINED = 402, RATE_LIMITED = 429, UNAVAILABLE = 503 };
+enum { DECLINED = 402, ALREADY_PAID = 409, RATE_LIMITED = 429, UNAVAILABLE = 503 };
 
 /* Returns 0 or an HTTP status. */
 typedef struct {
@@ -29,8 +29,9 @@ static int handle_order(rmqr_message *message, void *context) {
     if (order.len == 0)
         return rmqr_fail(message, EINVAL, "the order is empty");
     int status = gateway->charge(order);
-    if (status != 0)
+    if (status != 0 && status != ALREADY_PAID)
         return rmqr_fail(message, status, "the gateway answered %d", status);
+    /* Also for a duplicate, because the process may have died before it sent this. */
     rmqr_emit(message, "shop", "order.paid", NULL, order);
     return 0;
 }
@@ -111,6 +112,17 @@ static void a_paid_order_is_announced(void **state) {
     assert_null(rmqr_kit_next(kit));
 }
 
+static void a_death_after_the_charge_does_not_lose_the_announcement(void **state) {
+    (void)state;
+    place_order("order 1");
+    will_return(mock_charge, 0);
+    assert_int_equal(rmqr_kit_redeliver(kit, expect(RMQR_DONE, 0), NULL), RMQR_OK);
+    will_return(mock_charge, ALREADY_PAID);
+    const rmqr_kit_result *again = expect(RMQR_DONE, 0);
+    assert_int_equal(again->follow_up_count, 1);
+    assert_text(rmqr_message_body(again->follow_ups[0]), "order 1");
+}
+
 static void a_declined_order_is_not_tried_again(void **state) {
     (void)state;
     place_order("order 2");
@@ -158,6 +170,8 @@ static void a_late_payment_is_not_announced(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_paid_order_is_announced, make_kit, free_kit),
+        cmocka_unit_test_setup_teardown(a_death_after_the_charge_does_not_lose_the_announcement,
+                                        make_kit, free_kit),
         cmocka_unit_test_setup_teardown(a_declined_order_is_not_tried_again, make_kit, free_kit),
         cmocka_unit_test_setup_teardown(an_outage_uses_up_the_retries, make_kit, free_kit),
         cmocka_unit_test_setup_teardown(rate_limits_spend_no_other_retries, make_kit, free_kit),

@@ -97,7 +97,7 @@ rmqr_kit *rmqr_kit_new(const rmqr_options *options, rmqr_error *error) {
     kit->context.unix_ms = read_unix_clock;
     kit->context.signer = &kit->signer;
     rmqr_signer_logged_in(&kit->signer, "test-kit");
-    /* Nothing is ever redelivered, and there is no consumer to manage. */
+    /* No process ever crashes, and there is no consumer to manage. */
     kit->context.config.options.crash_quarantine = false;
     rmqr_core_init(&kit->core, &driver, kit->now_ms);
     kit->core.own_loop = true;
@@ -139,6 +139,22 @@ rmqr_status rmqr_kit_publish(rmqr_kit *kit, const char *exchange, const char *ro
     rmqr_status status = kit->out_of_memory ? rmqr_error_no_memory(error) : RMQR_OK;
     pthread_mutex_unlock(&kit->lock);
     return status;
+}
+
+rmqr_status rmqr_kit_redeliver(rmqr_kit *kit, const rmqr_kit_result *result, rmqr_error *error) {
+    enter(kit);
+    const rmqr_kit_entry *entry = kit->first;
+    while (entry && &entry->result != result)
+        entry = entry->next;
+    if (entry && !kit->out_of_memory)
+        rmqr_kit_enqueue(kit, entry->delivery->content, 0);
+    bool out_of_memory = kit->out_of_memory;
+    pthread_mutex_unlock(&kit->lock);
+    if (out_of_memory)
+        return rmqr_error_no_memory(error);
+    if (!entry)
+        return rmqr_error_set(error, RMQR_E_INVALID, "that is not a result of this test kit");
+    return RMQR_OK;
 }
 
 void rmqr_kit_advance_ms(rmqr_kit *kit, int64_t elapsed_ms) {

@@ -13,7 +13,7 @@
 typedef struct rmqr_kit_entry {
     rmqr_kit_result result;
     struct rmqr_kit_entry *next;
-    rmqr_message *message;
+    rmqr_message *delivery, *copy;
     rmqr_message **follow_ups;
     char reason[RMQR_MAX_REASON + 1];
 } rmqr_kit_entry;

@@ -16,13 +16,13 @@ rmqr_kit_entry *rmqr_kit_record(rmqr_kit *kit, const rmqr_message *message, rmqr
         kit->out_of_memory = true;
         return NULL;
     }
-    entry->message = snapshot(kit, message->content);
+    entry->delivery = snapshot(kit, message->content);
     entry->result = (rmqr_kit_result){.outcome = outcome,
                                       .attempt = rmqr_message_attempt(message),
                                       .reason = entry->reason,
                                       .failure_class = "",
                                       .at_ms = kit->now_ms - RMQR_KIT_EPOCH_MS,
-                                      .message = entry->message};
+                                      .message = entry->delivery};
     /* Another thread may be writing the result of a message that is kept. */
     if (outcome != RMQR_PENDING && message->result == RMQR_FAILED) {
         entry->result.code = message->code;
@@ -34,9 +34,10 @@ rmqr_kit_entry *rmqr_kit_record(rmqr_kit *kit, const rmqr_message *message, rmqr
 
 void rmqr_kit_record_copy(rmqr_kit *kit, const rmqr_content *parts) {
     rmqr_kit_entry *entry = kit->last;
-    if (entry->message)
-        rmqr_message_destroy(entry->message);
-    entry->result.message = entry->message = snapshot(kit, parts);
+    if (entry->copy)
+        rmqr_message_destroy(entry->copy);
+    entry->copy = snapshot(kit, parts);
+    entry->result.message = entry->copy;
 }
 
 void rmqr_kit_record_follow_up(rmqr_kit *kit, const rmqr_content *parts) {
@@ -61,8 +62,10 @@ void rmqr_kit_record_follow_up(rmqr_kit *kit, const rmqr_content *parts) {
 void rmqr_kit_free_results(rmqr_kit *kit) {
     for (rmqr_kit_entry *entry = kit->first, *next; entry; entry = next) {
         next = entry->next;
-        if (entry->message)
-            rmqr_message_destroy(entry->message);
+        if (entry->delivery)
+            rmqr_message_destroy(entry->delivery);
+        if (entry->copy)
+            rmqr_message_destroy(entry->copy);
         for (size_t i = 0; i < entry->result.follow_up_count; i++)
             rmqr_message_destroy(entry->follow_ups[i]);
         free(entry->follow_ups);

@@ -207,6 +207,33 @@ static void an_open_breaker_spends_no_retries(void **state) {
     assert_int_equal(the.events[RMQR_EVENT_BREAKER_CLOSED], 1);
 }
 
+static void a_redelivery_is_the_same_attempt_of_the_same_message(void **state) {
+    (void)state;
+    publish("order");
+    the.code = EAGAIN;
+    const rmqr_kit_result *failed = expect(RMQR_RETRIED, 1);
+    the.code = 0;
+    const rmqr_kit_result *done = expect(RMQR_DONE, 2);
+    assert_null(rmqr_kit_next(the.kit));
+
+    assert_int_equal(rmqr_kit_redeliver(the.kit, done, NULL), RMQR_OK);
+    const rmqr_kit_result *again = expect(RMQR_DONE, 2);
+    assert_int_equal(again->at_ms, done->at_ms);
+    assert_int_equal(again->follow_up_count, 2);
+    assert_memory_equal(rmqr_message_body(again->message).bytes, "order", 5);
+    assert_memory_equal(rmqr_message_routing_key(again->message).bytes, "placed", 6);
+    assert_non_null(rmqr_message_header(again->message, "tenant"));
+
+    /* What comes again is the delivery, and not the copy that the result shows. */
+    assert_int_equal(rmqr_kit_redeliver(the.kit, failed, NULL), RMQR_OK);
+    expect(RMQR_DONE, 1);
+
+    rmqr_kit_result foreign = *done;
+    assert_int_equal(rmqr_kit_redeliver(the.kit, &foreign, NULL), RMQR_E_INVALID);
+    assert_int_equal(rmqr_kit_redeliver(the.kit, NULL, NULL), RMQR_E_INVALID);
+    assert_null(rmqr_kit_next(the.kit));
+}
+
 static void bad_input_is_refused(void **state) {
     (void)state;
     rmqr_error error;
@@ -262,6 +289,7 @@ int main(void) {
         TEST(a_batch_is_finished_on_another_thread),
         TEST(a_kept_message_times_out_and_may_outlive_the_kit),
         TEST(an_open_breaker_spends_no_retries),
+        TEST(a_redelivery_is_the_same_attempt_of_the_same_message),
         TEST(bad_input_is_refused),
         TEST(a_failed_allocation_is_reported_or_survived),
     };
