@@ -166,6 +166,9 @@ RMQR_API bool rmqr_keep_alive(rmqr_message *message);
  * class "unroutable". The handler is not rerun for either. A direct reply (amq.rabbitmq.reply-to)
  * is dropped if its client has gone.
  *
+ * If the process dies first, the message comes again and its follow-ups may never have been sent.
+ * So a handler that skips the work of a duplicate must still emit them.
+ *
  * The arguments are copied. `exchange` is "" for the default one, and `properties` may be NULL. The
  * follow-up is persistent unless they say otherwise. If it could never be sent, or there is no
  * memory for it, the handler's success becomes a transient failure with the code EMSGSIZE.
@@ -1363,6 +1366,14 @@ RMQR_API rmqr_status rmqr_kit_publish(rmqr_kit *kit, const char *exchange, const
  * left to happen.
  */
 RMQR_API const rmqr_kit_result *rmqr_kit_next(rmqr_kit *kit);
+
+/*
+ * Delivers a result's message again, as if the process had died after the handler returned: what
+ * the handler stored remains, and the follow-ups may never have been sent. Check that the next run
+ * repeats the follow-ups and not the work. The message goes behind those that are ready now.
+ */
+RMQR_API rmqr_status rmqr_kit_redeliver(rmqr_kit *kit, const rmqr_kit_result *result,
+                                        rmqr_error *error);
 
 /* Moves the clock forward. Call it from a mock in place of sleeping. Any thread. */
 RMQR_API void rmqr_kit_advance_ms(rmqr_kit *kit, int64_t elapsed_ms);

@@ -20,7 +20,7 @@ lint-format:
 
 # tidy PATTERN, FLAGS
 tidy = printf '%s\n' $(filter $(1),$(FILES)) | xargs -r -P "$$(nproc)" -I{} $(CLANG_TIDY) --quiet {} -- \
-	$(2) -Isrc -Itests $(call pkg,--cflags cmocka $(CLI_PKGS)) -fno-caret-diagnostics
+	$(2) -Isrc -Itests $(call pkg,--cflags cmocka libpq $(CLI_PKGS)) -fno-caret-diagnostics
 
 lint-tidy:
 	@$(call tidy,%.c,$(BASE_CFLAGS))
