@@ -264,6 +264,7 @@ static bool send_copy(rmqr_run *run, rmqr_reading *reading) {
     return true;
 }
 
+/* `reading` is NULL for a scan that only looks. */
 static bool carry_out(rmqr_run *run, rmqr_reading *reading) {
     const rmqr_item *item = run->current;
     if (run->reviewing && !rmqr_await_answer(run))
@@ -271,7 +272,7 @@ static bool carry_out(rmqr_run *run, rmqr_reading *reading) {
     run->reviewing = false;
     if (item->passed_over)
         return pass_over(run);
-    if (run->action == RMQR_REPLAY && !*item->why)
+    if (reading && run->action == RMQR_REPLAY && !*item->why)
         return send_copy(run, reading);
     return finish(run, item->outcome, item->why);
 }
@@ -283,18 +284,19 @@ bool rmqr_act(rmqr_run *run) {
         return false;
     /* Reading a letter is most of a look's work, and the report does it too. */
     rmqr_reading reading;
-    if (run->action != RMQR_LOOK || scan->filters) {
+    bool only_looks = run->action == RMQR_LOOK;
+    if (!only_looks || scan->filters) {
         rmqr_letter_read(&reading, item->content, item->fingerprint);
         rmqr_letter_place(&reading, run->place);
     }
     if (run->current)
-        return carry_out(run, &reading);
+        return carry_out(run, only_looks ? NULL : &reading);
 
     item->place = run->place;
     item->outcome = RMQR_LETTER_SEEN;
     item->why = "";
     item->passed_over = !rmqr_filter_matches(scan->filters, &reading.letter, run->began_unix_ms);
-    if (!item->passed_over && run->action != RMQR_LOOK && !plan(run, item, &reading))
+    if (!item->passed_over && !only_looks && !plan(run, item, &reading))
         return false;
     rmqr_reader_take(&run->reader, item);
     run->examined++;
@@ -302,5 +304,5 @@ bool rmqr_act(rmqr_run *run) {
     run->reviewing = scan->review && !item->passed_over;
     if (run->reviewing)
         rmqr_ask(run, item);
-    return carry_out(run, &reading);
+    return carry_out(run, only_looks ? NULL : &reading);
 }

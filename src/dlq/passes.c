@@ -144,7 +144,7 @@ rmqr_status rmqr_reader_open(rmqr_reader *reader, rmqr_error *error) {
         status = rmqr_error_set(error, RMQR_E_BUSY,
                                 "queue '%s' has consumers (%" PRIu32
                                 "), whose letters a scan cannot see: check that it is the DLQ, "
-                                "and stop them",
+                                "and stop them, unless it is auto-delete: that would delete it",
                                 reader->subject.name, depth.consumers);
     if (!status)
         status = depth.messages > 0

@@ -23,7 +23,9 @@
 #define MOST_RETURNS_TRIED 1100
 
 #define FORCE(options) RMQR_OPTION(options, "force")
-#define LIFT "a policy of its own, with a higher priority and delivery-limit 2147483647"
+/* Only one policy applies, so a new one would take away a dead-letter exchange or an overflow. */
+#define OWN_POLICY "a policy of its own, with a higher priority, the present policy's other keys"
+#define LIFT OWN_POLICY " and delivery-limit 2147483647"
 
 static int64_t number_at_end(const char *name) {
     const char *digits = name + strlen(name);
@@ -79,8 +81,8 @@ static rmqr_status refuse_wrong_kind(const rmqr_subject *subject, const rmqr_sha
 static rmqr_status refuse_hiding(const rmqr_link *link, const char *queue, rmqr_error *error) {
     return rmqr_error_set(error, RMQR_E_CONFLICT,
                           "queue '%s' has delayed retry, so the broker hides its messages for "
-                          "a while after each read, also from its depth. Give it a policy of its "
-                          "own, with a higher priority and delayed-retry-type disabled, or use "
+                          "a while after each read, also from its depth. Give it " OWN_POLICY
+                          " and delayed-retry-type disabled, or use "
                           "%s to read those that it shows now",
                           queue, FORCE(link->options));
 }
@@ -187,8 +189,9 @@ static rmqr_status judge_limit(rmqr_link *link, const rmqr_subject *subject,
     return rmqr_error_set(
         error, RMQR_E_CONFLICT,
         "quorum queue '%s' has RabbitMQ 4's default delivery limit, which deletes a letter that is "
-        "read more than %" PRId64 " times. Lift it with a policy that sets delivery-limit to "
-        "2147483647 (rabbitmqctl set_policy); then use %s, because a client cannot see "
+        "read more than %" PRId64 " times. Lift it by setting delivery-limit to "
+        "2147483647 in the queue's policy, or in a new one if it has none; then use %s, because a "
+        "client cannot see "
         "policies",
         queue, own, FORCE(link->options));
 }

@@ -108,10 +108,9 @@ rmqr_status rmqr_sender_address(rmqr_sender *sender, const rmqr_letter *letter, 
                                 char *names, rmqr_publication *publication, rmqr_error *error) {
     *sender->key_warning.text = *sender->binding_warning.text = '\0';
     rmqr_known_queue *queue = rmqr_sender_recall(sender, names);
-    size_t length = strlen(names);
-    char *exchange = names + length + 1;
-    memcpy(exchange, names, length);
-    memcpy(exchange + length, RMQR_RETURN_SUFFIX, sizeof RMQR_RETURN_SUFFIX);
+    char *exchange = names + strlen(names) + 1;
+    (void)snprintf(exchange, strlen(names) + sizeof RMQR_RETURN_SUFFIX, "%s" RMQR_RETURN_SUFFIX,
+                   queue->name);
     bool has_key = (letter->exchange.len > 0 || letter->routing_key.len > 0) &&
                    letter->routing_key.len < RMQR_NAME_SIZE;
     bool keeps_key = has_key && (must_keep_key || should_keep_key(sender, letter, queue, exchange));

@@ -129,6 +129,7 @@ static void ids_are_taken_as_people_paste_them(void **state) {
         "printf '10:02 dead_lettered id=" FIRST " attempt=3\\n{\"id\":\"" SECOND "\"}\\n'",
         "printf '" FIRST "\\r\\n" SECOND "\\r\\n' | iconv -t UTF-16",
         "printf '\"order 7\",\\n" FIRST ",\\n'",
+        "printf 'id=\\e[1;31m" FIRST "\\e[0m\\n\\e[32morder 7\\e[m\\n'",
         "rmqretry list $DLQ --id " FIRST " --id " SECOND};
     for (size_t i = 0; i < sizeof files / sizeof *files; i++)
         desk_script(desk, format_name("%s >ids; " PURGE " --dry-run", files[i]).text, 0,

@@ -85,8 +85,8 @@ void cli_family_free(cli_family *family) {
 /* The library's queues that hold no messages of anyone's. */
 static bool is_scratch(const char *name, const json_t *queue) {
     return cli_count_at(queue, "messages") <= 0 &&
-           (cli_ends_with(name, ".scan") || strstr(name, ".probe") ||
-            cli_ends_with(name, ".sentinel"));
+           (cli_ends_with(name, ".scan") || cli_ends_with(name, ".scan.by") ||
+            strstr(name, ".probe") || cli_ends_with(name, ".sentinel"));
 }
 
 /* The names of the candidates for a main queue, as the keys of an object. */

@@ -8,11 +8,14 @@
 #define UNTAKEN UINT64_C(1)
 
 /* FNV-1a. */
+static uint64_t mix_number(uint64_t hash, uint64_t number) {
+    return (hash ^ number) * UINT64_C(0x100000001b3);
+}
+
 static uint64_t mix(uint64_t hash, amqp_bytes_t part) {
-    const uint64_t prime = UINT64_C(0x100000001b3);
     for (size_t i = 0; i < part.len; i++)
-        hash = (hash ^ ((const unsigned char *)part.bytes)[i]) * prime;
-    return (hash ^ part.len) * prime;
+        hash = mix_number(hash, ((const unsigned char *)part.bytes)[i]);
+    return mix_number(hash, part.len);
 }
 
 /*
@@ -20,8 +23,8 @@ static uint64_t mix(uint64_t hash, amqp_bytes_t part) {
  * replayed and died again is another letter. A renewal changes none of these.
  */
 static uint64_t identity_of(const rmqr_letter *letter) {
-    int64_t history[] = {letter->failed_at_ms, letter->replay_count};
-    uint64_t hash = mix(UINT64_C(0xcbf29ce484222325), (amqp_bytes_t){sizeof history, history});
+    uint64_t hash = mix_number(UINT64_C(0xcbf29ce484222325), (uint64_t)letter->failed_at_ms);
+    hash = mix_number(hash, (uint64_t)letter->replay_count);
     hash = mix(hash, amqp_cstring_bytes(letter->id));
     hash = mix(hash, amqp_cstring_bytes(letter->queue));
     hash = mix(hash, amqp_cstring_bytes(letter->reason));

@@ -61,7 +61,17 @@ static bool add_random_ids(dlq_names *ids, const char *row) {
     return ids->count > before;
 }
 
+/* A log may have been saved with its colours, which are ESC [ PARAMETERS m. */
+static void blank_colours(char *text) {
+    for (char *code = text; (code = strstr(code, "\033[")); code++) {
+        size_t length = 2 + strspn(code + 2, "0123456789;");
+        if (code[length] == 'm')
+            memset(code, ' ', length + 1);
+    }
+}
+
 static void add_lines(dlq_names *ids, char *text) {
+    blank_colours(text);
     for (char *line; (line = strsep(&text, "\r\n"));) {
         line = trim(line);
         bool is_row = strpbrk(line, " \t,;|=\"[(");

@@ -65,7 +65,7 @@ static int write_file(dlq_scan *scan, sink *out, const char *path, char *partial
 static int export_to_file(dlq_scan *scan, sink *out, const char *path) {
     struct stat existing;
     if (lstat(path, &existing) == 0)
-        return cli_fail("'%s' exists already: choose another name, or remove it", path);
+        return cli_fail("'%s' exists already: choose another name", path);
     char *partial = NULL;
     if (asprintf(&partial, "%s.partial-XXXXXX", path) < 0)
         partial = NULL;
