@@ -203,7 +203,7 @@ static void a_letter_is_never_replayed_without_a_header(void **state) {
     rmqr_scan_set_canary(dlq_scan(rig), 1, 1);
     dlq_check(rig, rmqr_scan_replay(rig->scan, &rig->error), 0, 0, 1);
     assert_non_null(strstr(rig->reports[0].why.text, "too large"));
-    dlq_check(rig, replay(rig), 1, 0, 0);
+    dlq_check(rig, rmqr_scan_replay(dlq_scan(rig), &rig->error), 1, 0, 0);
     received *replayed = client_get(rig->client, rig->queue, PATIENCE_MS);
     assert_string_equal(received_text(replayed, "big"), text);
     received_free(replayed);
