@@ -9,7 +9,7 @@ void rmqr_channel_init(rmqr_channel *channel, rmqr_inbox *inbox) {
     rmqr_list_init(&channel->safe);
 }
 
-void rmqr_channel_do(rmqr_channel *channel, rmqr_action action) {
+static void act(rmqr_channel *channel, rmqr_action action) {
     rmqr_core *core = channel->inbox->core;
     if (action.kind <= RMQR_DO_CLOSE) {
         channel->awaited++;
@@ -18,11 +18,17 @@ void rmqr_channel_do(rmqr_channel *channel, rmqr_action action) {
             core->heard_at_ms = core->now_ms;
         core->unanswered = true;
     }
-    if (action.kind == RMQR_DO_OPEN)
-        channel->state = RMQR_CHANNEL_OPEN;
     action.channel = channel;
     action.inbox = channel->inbox;
     core->driver->act(core, &action);
+}
+
+void rmqr_channel_do(rmqr_channel *channel, rmqr_action action) {
+    if (channel->state == RMQR_CHANNEL_CLOSED) {
+        channel->state = RMQR_CHANNEL_OPEN;
+        act(channel, (rmqr_action){.kind = RMQR_DO_OPEN});
+    }
+    act(channel, action);
 }
 
 static void lose_consumer(rmqr_inbox *inbox) {
@@ -48,6 +54,8 @@ void rmqr_channel_lost(rmqr_channel *channel) {
         had_deliveries |= inbox->subscription.confirmed;
         lose_consumer(inbox);
         rmqr_quarantine_lost(&inbox->quarantine);
+        if (inbox->tally.phase != RMQR_TALLY_IDLE)
+            inbox->tally = (rmqr_tally){.phase = RMQR_TALLY_WRITTEN, .first_tag = 1};
     }
     /* A process that lost a channel and lived knows why its messages come back. */
     if (had_deliveries)
@@ -57,6 +65,6 @@ void rmqr_channel_lost(rmqr_channel *channel) {
 
 void rmqr_channel_close(rmqr_channel *channel) {
     rmqr_channel_lost(channel);
-    rmqr_channel_do(channel, (rmqr_action){.kind = RMQR_DO_CLOSE});
+    act(channel, (rmqr_action){.kind = RMQR_DO_CLOSE});
     channel->state = RMQR_CHANNEL_CLOSING;
 }

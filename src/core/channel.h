@@ -5,6 +5,7 @@
 #include "core/state.h"
 
 void rmqr_channel_init(rmqr_channel *channel, rmqr_inbox *inbox);
+/* Opens the channel first, if it is closed. */
 void rmqr_channel_do(rmqr_channel *channel, rmqr_action action);
 /* Closing gives every unacked message back to the broker. */
 void rmqr_channel_close(rmqr_channel *channel);

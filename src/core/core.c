@@ -162,10 +162,14 @@ void rmqr_core_replied(rmqr_channel *channel, uint32_t count) {
     heard(core);
     if (channel->state != RMQR_CHANNEL_OPEN || channel->awaited == 0 || --channel->awaited > 0)
         return;
-    if (channel == &core->suspects.channel)
-        rmqr_suspects_replied(core, count);
-    else
+    if (channel != &core->suspects.channel) {
         rmqr_subscription_replied(channel->inbox);
+    } else if (core->suspects.phase == RMQR_SUSPECTS_LENT) {
+        core->suspects.phase = RMQR_SUSPECTS_IDLE;
+        rmqr_evidence_replied(channel->inbox);
+    } else {
+        rmqr_suspects_replied(core, count);
+    }
 }
 
 void rmqr_core_closed(rmqr_channel *channel, const rmqr_error *cause) {
@@ -174,10 +178,12 @@ void rmqr_core_closed(rmqr_channel *channel, const rmqr_error *cause) {
     /* If the broker's close crosses ours, the reply to ours still comes, and ends the channel. */
     if (channel->state != (cause ? RMQR_CHANNEL_OPEN : RMQR_CHANNEL_CLOSING))
         return;
-    if (cause && channel == &core->suspects.channel)
-        rmqr_suspects_refused(core, cause);
-    else if (cause)
+    if (cause && channel != &core->suspects.channel)
         rmqr_subscription_refused(channel->inbox, cause);
+    else if (cause && core->suspects.phase == RMQR_SUSPECTS_LENT)
+        rmqr_evidence_refused(channel->inbox, cause);
+    else if (cause)
+        rmqr_suspects_refused(core, cause);
     rmqr_channel_lost(channel);
 }
 

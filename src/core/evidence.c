@@ -1,13 +1,22 @@
+/*
+ * Most evidence is a strike: a copy of the message with a higher count. A tally is kept apart from
+ * the messages, as up to three empty queues, its marks. Unlike a publish, a declare works in an
+ * alarm.
+ */
 #include "core/evidence.h"
 
+#include "core/channel.h"
 #include "core/inbox.h"
 #include "core/plan.h"
+#include "core/report.h"
+
+#include <string.h>
+
+/* With this many deaths before the last, the first message goes to the suspect queue. */
+#define MOST_MARKS 3
 
 /* Before this many deliveries, a message may do without a strike that cannot be stored. */
 #define MOST_DELIVERIES_UNSTRUCK 4
-
-/* It does so once the process has lived this long, so that a crash in an alarm repeats slowly. */
-#define UNSTRUCK_AFTER_MS 30000
 
 static void plan(rmqr_message *message, rmqr_remedy remedy) {
     if (remedy == RMQR_REMEDY_RENEW)
@@ -46,7 +55,9 @@ void rmqr_evidence_admit(rmqr_message *message) {
         remedy = rmqr_quarantine_admit(&inbox->quarantine, suspicion, &inbox->traits,
                                        only_one ? now_ms - inbox->progress_at_ms : 0, now_ms);
     }
-    if (remedy == RMQR_REMEDY_NONE)
+    if (remedy == RMQR_REMEDY_TALLY)
+        inbox->tally = (rmqr_tally){.phase = RMQR_TALLY_READING, .first_tag = message->tag};
+    if (remedy == RMQR_REMEDY_NONE || remedy == RMQR_REMEDY_TALLY)
         rmqr_inbox_wait(message);
     else
         store(message, remedy);
@@ -55,18 +66,101 @@ void rmqr_evidence_admit(rmqr_message *message) {
 void rmqr_evidence_not_stored(rmqr_message *message) {
     rmqr_inbox *inbox = message->inbox;
     rmqr_quarantine_free_slot(&inbox->quarantine, &message->suspicion);
-    if (message->plan.optional)
-        message->suspicion.not_before_ms = inbox->core->started_ms + UNSTRUCK_AFTER_MS;
+    message->suspicion.unstruck = true;
     rmqr_inbox_wait(message);
     if (!message->channel && !message->rescued)
         rmqr_inbox_forget(message);
 }
 
-void rmqr_evidence_step(rmqr_core *core) {
-    for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
-        if (inbox->quarantine.taken[RMQR_STRIKE_SLOT] > 0) {
-            rmqr_due(core, core->strikes.stuck_at_ms);
-            return;
+static void give_up_tally(rmqr_inbox *inbox, const char *cause) {
+    rmqr_report(inbox->context, RMQR_EVENT_WARNING,
+                "cannot count crashes for queue '%s', so its redelivered messages are copied and "
+                "lose their order: %s",
+                inbox->options->queue, cause);
+    inbox->tally.phase = RMQR_TALLY_IDLE;
+    inbox->quarantine.must_copy = true;
+    rmqr_list admitted;
+    rmqr_list_init(&admitted);
+    rmqr_list_splice(&admitted, &inbox->waiting);
+    RMQR_EACH(node, &admitted) {
+        rmqr_message *message = rmqr_message_at(node);
+        if (message->suspicion.in_place) {
+            message->suspicion.in_place = false;
+            rmqr_evidence_admit(message);
+        } else {
+            rmqr_inbox_wait(message);
         }
-    core->strikes = (rmqr_strikes){0};
+    }
+}
+
+void rmqr_evidence_replied(rmqr_inbox *inbox) {
+    rmqr_tally *tally = &inbox->tally;
+    if (tally->phase == RMQR_TALLY_WRITING)
+        tally->phase = RMQR_TALLY_WRITTEN;
+    if (tally->phase != RMQR_TALLY_READING || ++tally->marks < MOST_MARKS)
+        return;
+    tally->phase = RMQR_TALLY_WRITTEN;
+    RMQR_EACH(node, &inbox->waiting) {
+        if (rmqr_message_at(node)->suspicion.in_place &&
+            rmqr_message_at(node)->tag == tally->first_tag)
+            store(rmqr_message_at(node), RMQR_REMEDY_ISOLATE);
+    }
+}
+
+void rmqr_evidence_refused(rmqr_inbox *inbox, const rmqr_error *cause) {
+    if (inbox->tally.phase == RMQR_TALLY_READING && cause->status == RMQR_E_NOT_FOUND)
+        inbox->tally.phase = RMQR_TALLY_WRITING;
+    else if (rmqr_tally_ask(&inbox->tally).reason != RMQR_GO)
+        give_up_tally(inbox, cause->text);
+}
+
+static void request(rmqr_inbox *inbox, rmqr_action_kind kind, int mark) {
+    rmqr_suspects *suspects = &inbox->core->suspects;
+    suspects->phase = RMQR_SUSPECTS_LENT;
+    suspects->channel.inbox = inbox;
+    rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = kind, .mark = mark});
+}
+
+static bool is_settled(const rmqr_channel *channel, uint64_t tag) {
+    return channel->last_tag >= tag && (rmqr_list_empty(&channel->unacked) ||
+                                        rmqr_unacked_at(channel->unacked.next)->tag > tag);
+}
+
+static void keep_tally(rmqr_inbox *inbox) {
+    const rmqr_config *config = &inbox->context->config;
+    rmqr_tally *tally = &inbox->tally;
+    if (strlen(config->queues[rmqr_suspect_queue(config)]) + sizeof RMQR_MARK_INFIX >=
+        RMQR_NAME_SIZE) {
+        give_up_tally(inbox, "the name of its suspect queue is too long");
+    } else if (tally->phase == RMQR_TALLY_READING) {
+        request(inbox, RMQR_DO_FIND_MARK, tally->marks + 1);
+    } else if (tally->phase == RMQR_TALLY_WRITING) {
+        /* After a second death, the culprit must be the first message at the next. */
+        inbox->quarantine.one_by_one = tally->marks > 0;
+        request(inbox, RMQR_DO_SET_MARK, tally->marks + 1);
+    } else if (is_settled(&inbox->channel, tally->first_tag)) {
+        tally->phase = RMQR_TALLY_IDLE;
+        for (int mark = MOST_MARKS; mark > 0; mark--)
+            request(inbox, RMQR_DO_CLEAR_MARK, mark);
+    }
+}
+
+void rmqr_evidence_step(rmqr_core *core) {
+    bool striking = false;
+    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
+        bool out_of_room = core->input_paused && inbox->flow.full_at_ms == core->now_ms;
+        if (out_of_room && rmqr_tally_ask(&inbox->tally).reason != RMQR_GO)
+            give_up_tally(inbox, "its prefetch does not fit the memory budget");
+        if (inbox->tally.phase != RMQR_TALLY_IDLE && core->connected &&
+            core->suspects.phase == RMQR_SUSPECTS_IDLE &&
+            core->suspects.channel.state != RMQR_CHANNEL_CLOSING &&
+            core->suspects.channel.awaited == 0)
+            keep_tally(inbox);
+        if (inbox->quarantine.taken[RMQR_STRIKE_SLOT] > 0)
+            striking = true;
+    }
+    if (striking)
+        rmqr_due(core, core->strikes.stuck_at_ms);
+    else
+        core->strikes = (rmqr_strikes){0};
 }

@@ -8,6 +8,9 @@
 void rmqr_evidence_admit(rmqr_message *message);
 /* The broker could not take a strike that the message may do without, so it runs in place. */
 void rmqr_evidence_not_stored(rmqr_message *message);
+/* The answers to a request about a tally, on the channel for suspects. */
+void rmqr_evidence_replied(rmqr_inbox *inbox);
+void rmqr_evidence_refused(rmqr_inbox *inbox, const rmqr_error *cause);
 void rmqr_evidence_step(rmqr_core *core);
 
 #endif

@@ -16,6 +16,7 @@ static rmqr_hold ask_about_all(const rmqr_inbox *inbox) {
     const rmqr_core *core = inbox->core;
     rmqr_hold hold = rmqr_capacity_ask(&inbox->capacity);
     rmqr_hold_add(&hold, rmqr_pause_ask(&inbox->pause));
+    rmqr_hold_add(&hold, rmqr_tally_ask(&inbox->tally));
     rmqr_hold_add(&hold, rmqr_solitude_ask(&core->solitude));
     rmqr_hold_add(&hold, rmqr_stop_ask(&core->stop, inbox->flow.longest_ms, core->now_ms));
     /* A stop does not wait for the end of an outage. */
@@ -33,7 +34,9 @@ static rmqr_hold ask_about_one(const rmqr_inbox *inbox, const rmqr_message *mess
     if (rmqr_core_stopping(core) || inbox->pause.asked)
         return hold;
     rmqr_hold_add(&hold, rmqr_strikes_ask(&core->strikes, suspicion->redelivered, core->now_ms));
-    rmqr_hold_add(&hold, rmqr_quarantine_ask(&inbox->quarantine, suspicion, core->now_ms));
+    rmqr_hold_add(&hold, rmqr_quarantine_ask(&inbox->quarantine, suspicion));
+    if (suspicion->unstruck && inbox->context->counters[RMQR_COUNT_BLOCKED])
+        rmqr_hold_add(&hold, rmqr_strikes_ask_in_alarm(core->started_ms, core->now_ms));
     return hold;
 }
 
@@ -94,8 +97,9 @@ rmqr_gate_answer rmqr_gate_ask(const rmqr_inbox *inbox) {
         if (own.reason == RMQR_GO)
             return (rmqr_gate_answer){rmqr_message_at(node), own};
         rmqr_hold_add(&hold, own);
-        /* With one thread, no message overtakes one that only waits for its turn. */
-        if (own.reason == RMQR_HOLD_QUARANTINE && rmqr_capacity_most(&inbox->capacity) == 1)
+        /* Where the queue's order counts, no message overtakes one that waits for its turn. */
+        if (own.reason == RMQR_HOLD_QUARANTINE &&
+            (inbox->traits.single_active || rmqr_capacity_most(&inbox->capacity) == 1))
             break;
     }
     return (rmqr_gate_answer){NULL, hold};

@@ -58,7 +58,7 @@ static void tell_breaker(rmqr_inbox *inbox, rmqr_message *message) {
     if (message->probe)
         inbox->breaker.probing = false;
     if (message->result == RMQR_SUCCEEDED) {
-        rmqr_breaker_succeeded(&inbox->breaker, message->probe);
+        rmqr_breaker_succeeded(&inbox->breaker, message->probe, inbox->core->now_ms);
     } else if (!message->poison) {
         amqp_bytes_t id = message->history.failure_id;
         rmqr_breaker_failure failure = {

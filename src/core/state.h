@@ -10,9 +10,13 @@
 #include "guards/solitude.h"
 #include "guards/stop.h"
 #include "guards/strikes.h"
+#include "guards/tally.h"
 
 #define RMQR_OUT_OF_MEMORY_PAUSE_MS 100
 #define RMQR_BREAKDOWNS_OF_STALL 3
+
+/* The suspect queue's name, this and one digit make the name of a mark. */
+#define RMQR_MARK_INFIX ".death-"
 
 typedef struct rmqr_core rmqr_core;
 typedef struct rmqr_inbox rmqr_inbox;
@@ -38,6 +42,9 @@ typedef enum {
     RMQR_DO_SYNC,           /* any round trip: it proves that the broker has read the acks */
     RMQR_DO_COUNT_SUSPECTS, /* the reply carries their number */
     RMQR_DO_GET_SUSPECT,    /* the reply comes after the delivery, if there is one */
+    RMQR_DO_FIND_MARK,      /* a missing one closes the channel: see evidence.c */
+    RMQR_DO_SET_MARK,
+    RMQR_DO_CLEAR_MARK,
 
     RMQR_DO_CLOSE, /* answered with rmqr_core_closed */
     RMQR_DO_COPY,  /* give `message` to the outbox, and then to rmqr_core_copied */
@@ -51,6 +58,7 @@ typedef struct {
     rmqr_inbox *inbox;
     uint32_t consumer;
     int prefetch;
+    int mark; /* from 1 */
     uint64_t tag;
     bool multiple;
     rmqr_message *message;
@@ -102,6 +110,7 @@ typedef struct {
     rmqr_channel channel; /* its inbox is the one whose suspects are in hand */
     enum {
         RMQR_SUSPECTS_IDLE,
+        RMQR_SUSPECTS_LENT, /* the channel awaits a reply about a tally */
         RMQR_SUSPECTS_COUNTING,
         RMQR_SUSPECTS_DRAINING, /* from here on, no other handler starts */
         RMQR_SUSPECTS_FETCHING,
@@ -134,6 +143,7 @@ struct rmqr_inbox {
     rmqr_capacity capacity;
     rmqr_breaker breaker;
     rmqr_quarantine quarantine;
+    rmqr_tally tally;
     rmqr_copies copies;
 
     int64_t progress_at_ms;

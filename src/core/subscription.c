@@ -152,8 +152,6 @@ static void subscribe(rmqr_inbox *inbox) {
     if (inbox->core->own_loop || !inbox->described ||
         !rmqr_due(inbox->core, inbox->subscription.subscribe_at_ms))
         return;
-    if (inbox->channel.state == RMQR_CHANNEL_CLOSED)
-        rmqr_channel_do(&inbox->channel, (rmqr_action){.kind = RMQR_DO_OPEN});
     consume(inbox, rmqr_flow_prefetch(inbox, 0));
 }
 

@@ -92,8 +92,6 @@ static void count_next(rmqr_core *core) {
     next->count_suspects_at_ms = core->now_ms + COUNT_MS;
     suspects->channel.inbox = next;
     suspects->phase = RMQR_SUSPECTS_COUNTING;
-    if (suspects->channel.state == RMQR_CHANNEL_CLOSED)
-        rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_OPEN});
     rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_COUNT_SUSPECTS});
 }
 

@@ -10,6 +10,14 @@
 #define QUICK_PROBES 200
 #define QUICK_INTERVALS 25
 
+/*
+ * A breaker that one of those closes was wrong to open. It then asks for a run of failures this
+ * many times as long, until it has seen no such run for a while.
+ */
+#define WRONG_RUNS_TO_OPEN INT64_C(4)
+#define MOST_FAILURES_ASKED 1000
+#define WRONG_FOR_MS 60000
+
 uint64_t rmqr_breaker_identity(const void *failure_id, size_t length) {
     uint64_t hash = 0;
     for (size_t i = 0; i < length; i++)
@@ -29,10 +37,23 @@ bool rmqr_breaker_started(rmqr_breaker *breaker) {
     return breaker->probing;
 }
 
-void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe) {
+static int failures_to_open(const rmqr_breaker *breaker, int64_t now_ms) {
+    int64_t asked = now_ms < breaker->wrong_until_ms ? WRONG_RUNS_TO_OPEN * breaker->wrong_run : 0;
+    return (int)rmqr_max(breaker->policy.threshold, rmqr_min(asked, MOST_FAILURES_ASKED));
+}
+
+void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe, int64_t now_ms) {
     /* A call that began before the outage is no evidence that it is over. */
     if (breaker->open && !probe)
         return;
+    if (breaker->open) {
+        bool wrong = !rmqr_breaker_is_long_open(breaker, now_ms);
+        breaker->wrong_run = wrong ? breaker->failures + breaker->probes : 0;
+    } else if (now_ms >= breaker->wrong_until_ms) {
+        breaker->wrong_run = 0;
+    }
+    if (breaker->failures >= breaker->policy.threshold)
+        breaker->wrong_until_ms = now_ms + WRONG_FOR_MS;
     breaker->open = breaker->several = false;
     breaker->has_succeeded = true;
     breaker->failures = 0;
@@ -45,9 +66,10 @@ static void count(rmqr_breaker *breaker, const rmqr_breaker_failure *failure, in
         (breaker->failures == 0 && !failure->first && breaker->has_succeeded))
         return;
     breaker->several |= breaker->failures > 0 && failure->message != breaker->last;
-    breaker->failures += breaker->failures < INT32_MAX;
+    breaker->failures += breaker->failures < INT32_MAX - QUICK_PROBES;
     breaker->last = failure->message;
-    if (breaker->failures < policy->threshold || (!breaker->several && policy->threshold > 1))
+    if (breaker->failures < failures_to_open(breaker, now_ms) ||
+        (!breaker->several && policy->threshold > 1))
         return;
     breaker->open = true;
     breaker->probes = breaker->repeats = 0;

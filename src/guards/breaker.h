@@ -15,6 +15,8 @@ typedef struct {
     uint64_t last; /* the message that failed last */
     int probes;    /* that have failed */
     int repeats;   /* of those, the last in a row that were the same message again */
+    int wrong_run; /* the failures that last opened it although there was no outage, or 0 */
+    int64_t wrong_until_ms;
     int64_t opened_at_ms, probed_at_ms, not_before_ms;
 } rmqr_breaker;
 
@@ -35,7 +37,7 @@ rmqr_hold rmqr_breaker_ask(const rmqr_breaker *breaker, uint64_t message, int64_
 /* True if the message is a probe. Clear `probing` when it has ended. */
 bool rmqr_breaker_started(rmqr_breaker *breaker);
 
-void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe);
+void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe, int64_t now_ms);
 
 /* True if the outage is to blame, so that the failure spends no retry. */
 bool rmqr_breaker_failed(rmqr_breaker *breaker, const rmqr_breaker_failure *failure,

@@ -33,6 +33,7 @@ bool rmqr_quarantine_is_excused(rmqr_quarantine *quarantine, bool redelivered, i
 
 static void end_run(rmqr_quarantine *quarantine) {
     memset(quarantine->struck, 0, sizeof quarantine->struck);
+    quarantine->in_place = 0;
 }
 
 static rmqr_remedy strike(rmqr_quarantine *quarantine, int degree) {
@@ -60,6 +61,15 @@ static rmqr_remedy renew(rmqr_quarantine *quarantine, int degree, int64_t idle_m
     return remedy == RMQR_REMEDY_NONE ? RMQR_REMEDY_RENEW : remedy;
 }
 
+static rmqr_remedy suspect_in_place(rmqr_quarantine *quarantine, rmqr_suspicion *suspicion) {
+    if (quarantine->in_place == quarantine->slots[0])
+        return RMQR_REMEDY_NONE;
+    suspicion->in_place = true;
+    suspicion->degree = RMQR_DEGREES - 1;
+    quarantine->in_place++;
+    return quarantine->in_place == 1 ? RMQR_REMEDY_TALLY : RMQR_REMEDY_NONE;
+}
+
 rmqr_remedy rmqr_quarantine_admit(rmqr_quarantine *quarantine, rmqr_suspicion *suspicion,
                                   const rmqr_queue_traits *traits, int64_t idle_ms,
                                   int64_t now_ms) {
@@ -72,6 +82,8 @@ rmqr_remedy rmqr_quarantine_admit(rmqr_quarantine *quarantine, rmqr_suspicion *s
         return renew(quarantine, suspicion->degree, idle_ms, now_ms);
     if (excused)
         return RMQR_REMEDY_NONE;
+    if (traits->single_active && !quarantine->must_copy)
+        return suspect_in_place(quarantine, suspicion);
     /* A quorum queue's own count serves as the first strike, which then needs no copy. */
     if (suspicion->degree == 0 && traits->quorum) {
         suspicion->degree = 1;
@@ -81,12 +93,11 @@ rmqr_remedy rmqr_quarantine_admit(rmqr_quarantine *quarantine, rmqr_suspicion *s
     return strike(quarantine, suspicion->degree);
 }
 
-rmqr_hold rmqr_quarantine_ask(const rmqr_quarantine *quarantine, const rmqr_suspicion *suspicion,
-                              int64_t now_ms) {
+rmqr_hold rmqr_quarantine_ask(const rmqr_quarantine *quarantine, const rmqr_suspicion *suspicion) {
     int degree = suspicion->degree;
-    if (now_ms < suspicion->not_before_ms)
-        return (rmqr_hold){RMQR_HOLD_QUARANTINE, suspicion->not_before_ms};
-    return rmqr_hold_if(degree > 0 && quarantine->taken[degree] >= quarantine->slots[degree],
+    if (degree == 0 || (suspicion->in_place && !quarantine->one_by_one))
+        return rmqr_go();
+    return rmqr_hold_if(quarantine->taken[degree] >= quarantine->slots[degree],
                         RMQR_HOLD_QUARANTINE);
 }
 

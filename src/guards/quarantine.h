@@ -34,10 +34,11 @@ typedef struct {
     bool redelivered;
     int deliveries; /* before this one, as a quorum queue counts them */
     int degree;
+    bool in_place; /* it is suspected without a copy: see tally.h */
     bool has_slot;
     int slot;
-    int64_t not_before_ms;
-    bool accused; /* see core/suspects.c */
+    bool unstruck; /* its strike could not be stored */
+    bool accused;  /* see core/suspects.c */
 } rmqr_suspicion;
 
 typedef struct {
@@ -46,12 +47,16 @@ typedef struct {
     int taken[RMQR_DEGREES];  /* started, and not yet known to be acked */
     int acked[RMQR_DEGREES], syncing[RMQR_DEGREES];
     int64_t acked_at_ms;
+    int in_place;    /* messages suspected so, in this run of redeliveries */
+    bool one_by_one; /* they run so, because the last death was not the first */
+    bool must_copy;  /* there can be no tally */
     int64_t excuse_ms;
     int64_t excused_until_ms; /* 0 unless this process has lived through a lost channel */
 } rmqr_quarantine;
 
 typedef enum {
     RMQR_REMEDY_NONE,
+    RMQR_REMEDY_TALLY,   /* no copy: count the death */
     RMQR_REMEDY_STRIKE,  /* a copy with the next degree */
     RMQR_REMEDY_ISOLATE, /* a copy in the suspect queue */
     RMQR_REMEDY_RENEW    /* a copy with the same degree, and a new count of deliveries */
@@ -67,8 +72,7 @@ bool rmqr_quarantine_is_excused(rmqr_quarantine *quarantine, bool redelivered, i
 rmqr_remedy rmqr_quarantine_admit(rmqr_quarantine *quarantine, rmqr_suspicion *suspicion,
                                   const rmqr_queue_traits *traits, int64_t idle_ms, int64_t now_ms);
 
-rmqr_hold rmqr_quarantine_ask(const rmqr_quarantine *quarantine, const rmqr_suspicion *suspicion,
-                              int64_t now_ms);
+rmqr_hold rmqr_quarantine_ask(const rmqr_quarantine *quarantine, const rmqr_suspicion *suspicion);
 
 void rmqr_quarantine_take_slot(rmqr_quarantine *quarantine, rmqr_suspicion *suspicion, int slot);
 void rmqr_quarantine_free_slot(rmqr_quarantine *quarantine, rmqr_suspicion *suspicion);

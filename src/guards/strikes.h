@@ -10,6 +10,8 @@
 /* Copies that take longer than this are stuck, and the other messages go on. */
 #define RMQR_STRIKES_PATIENCE_MS 2000
 
+#define RMQR_UNSTRUCK_AFTER_MS 300000
+
 /* One for all of a worker's queues, since a crash ends them all. Zero while there are none. */
 typedef struct {
     int64_t stuck_at_ms;
@@ -39,6 +41,15 @@ static inline rmqr_hold rmqr_strikes_ask(const rmqr_strikes *strikes, bool redel
         return rmqr_hold_until(strikes->stuck_at_ms, now_ms, RMQR_HOLD_COPYING);
     return rmqr_hold_if(redelivered ? strikes->near_limit : strikes->at_limit,
                         RMQR_HOLD_DELIVERY_LIMIT);
+}
+
+/*
+ * For a message that may run without its strike. The alarm may need the queue to drain, so it does
+ * run in the end, but so late that a crash repeats only slowly. Nothing signals the alarm's end.
+ */
+static inline rmqr_hold rmqr_strikes_ask_in_alarm(int64_t started_ms, int64_t now_ms) {
+    int64_t until_ms = rmqr_min(started_ms + RMQR_UNSTRUCK_AFTER_MS, now_ms + 1000);
+    return rmqr_hold_until(until_ms, now_ms, RMQR_HOLD_QUARANTINE);
 }
 
 #endif

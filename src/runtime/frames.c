@@ -5,6 +5,12 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "message/wire.h"
+
+#include <stdio.h>
+
+/* A mark that nobody clears goes by itself, but outlasts a supervisor's longest pauses. */
+#define MARK_EXPIRES_MS 3600000
 
 /* So many messages in one read are a flood, if the prefetch is deep enough to bridge a pause. */
 enum { FLOOD_MESSAGES = 8, FLOOD_PREFETCH = 128, FLOOD_MS = 2 };
@@ -125,6 +131,23 @@ static void send_method(rmqr_consuming *consuming, const rmqr_action *action,
         rmqr_link_send(&consuming->link, &frame);
 }
 
+static void send_about_mark(rmqr_consuming *consuming, const rmqr_action *action,
+                            const char *suspects) {
+    char name[RMQR_NAME_SIZE + sizeof RMQR_MARK_INFIX + 16];
+    (void)snprintf(name, sizeof name, "%s" RMQR_MARK_INFIX "%d", suspects, action->mark);
+    amqp_table_entry_t arguments[] = {rmqr_entry("x-queue-type", rmqr_text_field("classic")),
+                                      rmqr_entry("x-expires", rmqr_int_field(MARK_EXPIRES_MS))};
+    if (action->kind == RMQR_DO_CLEAR_MARK)
+        send_method(consuming, action, AMQP_QUEUE_DELETE_METHOD,
+                    &(amqp_queue_delete_t){.queue = amqp_cstring_bytes(name), .if_empty = true});
+    else
+        send_method(consuming, action, AMQP_QUEUE_DECLARE_METHOD,
+                    &(amqp_queue_declare_t){.queue = amqp_cstring_bytes(name),
+                                            .passive = action->kind == RMQR_DO_FIND_MARK,
+                                            .durable = true,
+                                            .arguments = {2, arguments}});
+}
+
 static void send_action(rmqr_consuming *consuming, const rmqr_action *action) {
     const rmqr_config *config = &action->inbox->context->config;
     const char *suspects = config->queues[rmqr_suspect_queue(config)];
@@ -163,6 +186,11 @@ static void send_action(rmqr_consuming *consuming, const rmqr_action *action) {
     case RMQR_DO_GET_SUSPECT:
         send_method(consuming, action, AMQP_BASIC_GET_METHOD,
                     &(amqp_basic_get_t){.queue = amqp_cstring_bytes(suspects)});
+        break;
+    case RMQR_DO_FIND_MARK:
+    case RMQR_DO_SET_MARK:
+    case RMQR_DO_CLEAR_MARK:
+        send_about_mark(consuming, action, suspects);
         break;
     case RMQR_DO_CLOSE:
         send_method(consuming, action, AMQP_CHANNEL_CLOSE_METHOD,

@@ -200,6 +200,43 @@ static void without_the_quarantine_a_redelivered_message_runs_in_its_turn(void *
     assert_int_equal(journal_events(scene->journal, RMQR_EVENT_SUSPECTED), 0);
 }
 
+static int64_t depth_of_mark(test_scene *scene, int mark) {
+    return client_depth(scene->client, format_name("%s.death-%d", scene->suspects.text, mark).text);
+}
+
+static void die_as_the_single_active_consumer(test_scene *scene, int count) {
+    scene_redeclare(scene, TABLE(entry_bool("x-single-active-consumer", true)));
+    client_send_numbered(scene->client, scene->queue.text, count);
+    die_holding(scene, count);
+}
+
+static void a_death_is_marked_until_a_single_active_queue_moves_again(void **state) {
+    test_scene *scene = *state;
+    die_as_the_single_active_consumer(scene, 5);
+    scene->gate = 0;
+    scene_start(scene);
+    journal_await_call(scene->journal, "0", 1);
+    assert_int_equal(depth_of_mark(scene, 1), 0);
+    assert_int_equal(depth_of_mark(scene, 2), -1);
+    scene->gate = GATE_OPEN;
+    WAIT_UNTIL(depth_of_mark(scene, 1) == -1, PATIENCE_MS);
+    scene_expect_each_once(scene, 5);
+    assert_int_equal(scene_copies(scene), 0);
+}
+
+static void a_worker_that_may_not_mark_a_death_warns_and_copies(void **state) {
+    test_scene *scene = *state;
+    die_as_the_single_active_consumer(scene, 5);
+    const test_name all_but_marks = format_name("^(?!.*death-)");
+    scene_use_url(scene,
+                  user_grant(unique_name("unmarking").text, all_but_marks.text, ".*", ".*").text);
+    scene_start(scene);
+    assert_contains(scene_await_text(scene, RMQR_EVENT_WARNING, "cannot count crashes").text,
+                    "ACCESS_REFUSED");
+    scene_expect_each_once(scene, 5);
+    assert_int_equal(scene_copies(scene), 5);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         WORKER_TEST_BOTH(a_first_redelivery_is_copied_only_where_the_queue_does_not_count_it),
@@ -214,6 +251,8 @@ int main(void) {
         WORKER_TEST(a_crash_count_alone_convicts_no_message_that_was_never_run_alone),
         WORKER_TEST_BOTH(a_message_whose_strike_is_refused_waits_and_the_others_run),
         WORKER_TEST(without_the_quarantine_a_redelivered_message_runs_in_its_turn),
+        WORKER_TEST_BOTH(a_death_is_marked_until_a_single_active_queue_moves_again),
+        WORKER_TEST(a_worker_that_may_not_mark_a_death_warns_and_copies),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
