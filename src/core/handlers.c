@@ -52,13 +52,28 @@ static void report_breaker(rmqr_inbox *inbox) {
                     "the breaker is closed: a probe succeeded");
 }
 
+/* It then goes on at the pace of its last retry. */
+static void spare_in_an_outage(rmqr_message *message) {
+    const rmqr_inbox *inbox = message->inbox;
+    const rmqr_policy *policy = &inbox->options->policy;
+    int64_t failing_for_ms =
+        rmqr_context_unix_ms(inbox->context) - message->history.first_failed_at_ms;
+    if (!message->history.first_failed_at_ms ||
+        rmqr_breaker_blames_message(&inbox->breaker, failing_for_ms, inbox->core->now_ms))
+        return;
+    if (message->retry_after_ms == 0 && policy->retries > 0)
+        message->retry_after_ms = rmqr_policy_delay_ms(policy, policy->retries - 1);
+    rmqr_plan_deferral(message, "since nothing has succeeded after it first failed");
+}
+
 /* Poison says nothing of the dependency. */
 static void tell_breaker(rmqr_inbox *inbox, rmqr_message *message) {
     bool was_open = inbox->breaker.open;
     if (message->probe)
         inbox->breaker.probing = false;
     if (message->result == RMQR_SUCCEEDED) {
-        rmqr_breaker_succeeded(&inbox->breaker, message->probe, inbox->core->now_ms);
+        rmqr_breaker_succeeded(&inbox->breaker, message->probe, message->started_ms,
+                               inbox->core->now_ms);
     } else if (!message->poison) {
         amqp_bytes_t id = message->history.failure_id;
         rmqr_breaker_failure failure = {
@@ -70,6 +85,8 @@ static void tell_breaker(rmqr_inbox *inbox, rmqr_message *message) {
             .retry_after_ms = message->retry_after_ms};
         if (rmqr_breaker_failed(&inbox->breaker, &failure, inbox->core->now_ms))
             rmqr_plan_deferral(message, "while the breaker is open");
+        else if (message->plan.record.failure_class == RMQR_CLASS_EXHAUSTED)
+            spare_in_an_outage(message);
     }
     if (inbox->breaker.open != was_open)
         report_breaker(inbox);

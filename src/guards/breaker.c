@@ -1,5 +1,7 @@
 #include "guards/breaker.h"
 
+#include <stdlib.h>
+
 #define MAX_DOUBLINGS 5
 
 /*
@@ -42,7 +44,8 @@ static int failures_to_open(const rmqr_breaker *breaker, int64_t now_ms) {
     return (int)rmqr_max(breaker->policy.threshold, rmqr_min(asked, MOST_FAILURES_ASKED));
 }
 
-void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe, int64_t now_ms) {
+void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe, int64_t started_ms, int64_t now_ms) {
+    breaker->succeeded_at_ms = rmqr_max(breaker->succeeded_at_ms, started_ms);
     /* A call that began before the outage is no evidence that it is over. */
     if (breaker->open && !probe)
         return;
@@ -55,7 +58,6 @@ void rmqr_breaker_succeeded(rmqr_breaker *breaker, bool probe, int64_t now_ms) {
     if (breaker->failures >= breaker->policy.threshold)
         breaker->wrong_until_ms = now_ms + WRONG_FOR_MS;
     breaker->open = breaker->several = false;
-    breaker->has_succeeded = true;
     breaker->failures = 0;
 }
 
@@ -63,7 +65,7 @@ static void count(rmqr_breaker *breaker, const rmqr_breaker_failure *failure, in
     const rmqr_breaker_policy *policy = &breaker->policy;
     /* One that failed before, while others succeeded, is probably to blame itself. */
     if (policy->threshold == 0 ||
-        (breaker->failures == 0 && !failure->first && breaker->has_succeeded))
+        (breaker->failures == 0 && !failure->first && breaker->succeeded_at_ms))
         return;
     breaker->several |= breaker->failures > 0 && failure->message != breaker->last;
     breaker->failures += breaker->failures < INT32_MAX - QUICK_PROBES;
@@ -94,6 +96,18 @@ bool rmqr_breaker_failed(rmqr_breaker *breaker, const rmqr_breaker_failure *fail
     int64_t asked_ms = rmqr_min(failure->retry_after_ms, RMQR_MAX_PROBE_INTERVAL_MS);
     breaker->not_before_ms = rmqr_max(breaker->not_before_ms, now_ms + asked_ms);
     return spared;
+}
+
+bool rmqr_breaker_blames_message(const rmqr_breaker *breaker, int64_t failing_for_ms,
+                                 int64_t now_ms) {
+    const rmqr_breaker_policy *policy = &breaker->policy;
+    /* A time far in the future is nonsense, and must not keep the message going for ever. */
+    if (policy->threshold == 0 || llabs(failing_for_ms) >= policy->max_outage_ms)
+        return true;
+    /* An open breaker lets a message spend retries only once the longest outage has passed. */
+    if (breaker->open && now_ms - breaker->opened_at_ms >= policy->max_outage_ms)
+        return true;
+    return breaker->succeeded_at_ms && breaker->succeeded_at_ms >= now_ms - failing_for_ms;
 }
 
 bool rmqr_breaker_is_long_open(const rmqr_breaker *breaker, int64_t now_ms) {

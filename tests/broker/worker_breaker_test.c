@@ -109,7 +109,6 @@ static void a_message_that_always_fails_does_not_starve_the_others(void **state)
     await_probes(scene, 2);
     client_send_numbered(scene->client, scene->queue.text, 50);
     WAIT_UNTIL(scene_succeeded(scene, 50) == 50, PATIENCE_MS);
-
     scene_expect_dead(scene, "fail", "exhausted");
 }
 
@@ -131,6 +130,10 @@ static void one_message_does_not_open_it(void **state) {
     use_breaker(scene, 2);
     scene_send(scene, "fail");
     scene_start(scene);
+    /* Its retries are spent, but only a success shows that there is no outage. */
+    journal_await_event(scene->journal, RMQR_EVENT_DEFERRED, 2);
+    assert_int_equal(client_depth(scene->client, scene->dlq.text), 0);
+    scene_send(scene, "ok");
     scene_expect_dead(scene, "fail", "exhausted");
     assert_int_equal(journal_events(scene->journal, RMQR_EVENT_BREAKER_OPENED), 0);
 }

@@ -220,7 +220,7 @@ static void a_death_is_marked_until_a_single_active_queue_moves_again(void **sta
     assert_int_equal(depth_of_mark(scene, 2), -1);
     scene->gate = GATE_OPEN;
     WAIT_UNTIL(depth_of_mark(scene, 1) == -1, PATIENCE_MS);
-    scene_expect_each_once(scene, 5);
+    WAIT_UNTIL(scene_succeeded(scene, 5) == 5, PATIENCE_MS);
     assert_int_equal(scene_copies(scene), 0);
 }
 

@@ -33,7 +33,7 @@ static void only_failures_in_a_row_open_it(void **state) {
     rmqr_breaker breaker = closed;
     fail_first(&breaker, 7, 0);
     fail_first(&breaker, 8, 0);
-    rmqr_breaker_succeeded(&breaker, false, 0);
+    rmqr_breaker_succeeded(&breaker, false, 1, 1);
     breaker = opened_at(500, breaker);
     assert_int_equal(rmqr_breaker_probe_at_ms(&breaker, ANOTHER, 500), 1500);
 }
@@ -60,7 +60,7 @@ static void one_message_cannot_open_it_and_two_can(void **state) {
 static void retries_alone_open_it_only_if_nothing_has_succeeded(void **state) {
     (void)state;
     rmqr_breaker fresh = closed, proven = closed;
-    rmqr_breaker_succeeded(&proven, false, 0);
+    rmqr_breaker_succeeded(&proven, false, 1, 1);
     for (uint64_t message = 1; message <= 100; message++) {
         fail_again(&fresh, message);
         fail_again(&proven, message);
@@ -72,10 +72,10 @@ static void retries_alone_open_it_only_if_nothing_has_succeeded(void **state) {
 static void only_a_probes_success_closes_it(void **state) {
     (void)state;
     rmqr_breaker breaker = opened_at(0, closed);
-    rmqr_breaker_succeeded(&breaker, false, 0);
+    rmqr_breaker_succeeded(&breaker, false, 1, 1);
     assert_true(breaker.open);
     fail_probe(&breaker, LAST_TO_FAIL, 1000);
-    rmqr_breaker_succeeded(&breaker, true, 30000);
+    rmqr_breaker_succeeded(&breaker, true, 30000, 30000);
     breaker = opened_at(39000, breaker);
     assert_int_equal(rmqr_breaker_probe_at_ms(&breaker, LAST_TO_FAIL, 39000), 40000);
 }
@@ -91,14 +91,14 @@ static void after_a_wrong_opening_it_asks_for_more_failures_while_such_runs_last
     (void)state;
     rmqr_breaker breaker = opened_at(0, closed);
     fail_probe(&breaker, ANOTHER, 1000);
-    rmqr_breaker_succeeded(&breaker, true, 1050);
+    rmqr_breaker_succeeded(&breaker, true, 1050, 1050);
     assert_int_equal(failures_that_open(breaker, 61049), 4 * (3 + 1));
     assert_int_equal(failures_that_open(breaker, 61050), 3);
 
     for (uint64_t message = 1; message <= 3; message++)
         fail_first(&breaker, message, 50000);
-    rmqr_breaker_succeeded(&breaker, false, 50000);
-    rmqr_breaker_succeeded(&breaker, false, 100000);
+    rmqr_breaker_succeeded(&breaker, false, 50000, 50000);
+    rmqr_breaker_succeeded(&breaker, false, 100000, 100000);
     assert_int_equal(failures_that_open(breaker, 109999), 4 * (3 + 1));
     assert_int_equal(failures_that_open(breaker, 110000), 3);
 }
@@ -150,6 +150,22 @@ static void a_retry_after_puts_the_probe_off_by_up_to_a_minute(void **state) {
     }
 }
 
+static void a_message_is_blamed_only_after_another_succeeds_or_the_longest_outage(void **state) {
+    (void)state;
+    enum { NOW = 500000 };
+    rmqr_breaker breaker = closed;
+    assert_false(rmqr_breaker_blames_message(&breaker, 99999, NOW));
+    assert_true(rmqr_breaker_blames_message(&breaker, 100000, NOW));
+    assert_false(rmqr_breaker_blames_message(&breaker, -50, NOW));
+    assert_true(rmqr_breaker_blames_message(&breaker, -100000, NOW));
+    assert_true(rmqr_breaker_blames_message(&(rmqr_breaker){0}, 0, NOW));
+
+    /* It is the start of the run that counts. */
+    rmqr_breaker_succeeded(&breaker, false, NOW - 1000, NOW);
+    assert_false(rmqr_breaker_blames_message(&breaker, 999, NOW));
+    assert_true(rmqr_breaker_blames_message(&breaker, 1000, NOW));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_failures_in_a_row_open_it),
@@ -162,6 +178,7 @@ int main(void) {
         cmocka_unit_test(two_hundred_other_messages_are_tried_quickly_and_then_one_an_interval),
         cmocka_unit_test(failures_are_free_until_the_outage_has_lasted_too_long),
         cmocka_unit_test(a_retry_after_puts_the_probe_off_by_up_to_a_minute),
+        cmocka_unit_test(a_message_is_blamed_only_after_another_succeeds_or_the_longest_outage),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
