@@ -26,6 +26,9 @@
 #define LEAST_CALM_MS 10000
 #define MOST_CALM_MS 60000
 
+/* Other suspects pass one that is accused, but their crashes must not keep it from its calm. */
+#define MOST_DELIVERIES_PASSED 7
+
 /* A handler that runs much longer than others do is not waited for, be it the suspect's own. */
 #define RUNS_OF_PATIENCE 4
 #define LEAST_PATIENCE_MS 5000
@@ -89,6 +92,9 @@ static void count_next(rmqr_core *core) {
     if (!next || !rmqr_due(core, rmqr_max(next->count_suspects_at_ms, suspects->rest_until_ms)) ||
         !rmqr_due(core, core->started_ms + FIRST_COUNT_MS))
         return;
+    /* While suspected messages still run, the next crash is likely to be soon. */
+    if (rmqr_quarantine_awaits_acks(&next->quarantine) && !is_calm(core))
+        return;
     next->count_suspects_at_ms = core->now_ms + COUNT_MS;
     suspects->channel.inbox = next;
     suspects->phase = RMQR_SUSPECTS_COUNTING;
@@ -106,11 +112,14 @@ static void resume_others(rmqr_core *core) {
                 core->now_ms + REST_FACTOR * (core->now_ms - suspects->began_ms);
 }
 
-/* The one that was fetched last, unless that is accused. */
+/* The one that the next must wait for, or NULL. */
 static rmqr_message *suspect_in_hand(const rmqr_core *core) {
-    const rmqr_list *unacked = &core->suspects.channel.unacked;
-    rmqr_message *last = rmqr_list_empty(unacked) ? NULL : rmqr_unacked_at(unacked->prev);
-    return last && !last->suspicion.accused ? last : NULL;
+    RMQR_EACH(node, &core->suspects.channel.unacked) {
+        const rmqr_suspicion *suspicion = &rmqr_unacked_at(node)->suspicion;
+        if (!suspicion->accused || suspicion->deliveries >= MOST_DELIVERIES_PASSED)
+            return rmqr_unacked_at(node);
+    }
+    return NULL;
 }
 
 static void strike(rmqr_message *suspect, int strikes) {
@@ -164,6 +173,8 @@ static void await_suspect(rmqr_core *core) {
         suspects->phase = RMQR_SUSPECTS_SYNCING;
         core->solitude.until_ms = RMQR_NEVER;
         rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_SYNC});
+    } else if (suspect->suspicion.accused) {
+        resume_others(core);
     } else if (suspect->stage == RMQR_STAGE_WAITING) {
         /* It has no thread after all. */
         if (has_waited(core, suspects->fetched_ms + 2 * LEAST_PATIENCE_MS))

@@ -24,7 +24,9 @@ static void a_few_culprits_in_a_busy_queue_are_each_found_once(void **state) {
     supervisor workers = {*state, "threads=32", .work_ms = 20};
     supervisor_send(&workers, INNOCENTS, "abort", (int[]){40, 50, 400}, CULPRITS);
     assert_int_equal(supervisor_finish(&workers, INNOCENTS, "abort", CULPRITS), CULPRITS);
-    assert_in_range(workers.crashes, CULPRITS, CULPRITS * CRASHES_TO_CONVICT);
+    /* So many threads take one more step, and the others' crashes can give an accused one more run.
+     */
+    assert_in_range(workers.crashes, CULPRITS, CULPRITS * (CRASHES_TO_CONVICT + 2));
 }
 
 static void without_the_quarantine_a_crashing_message_stays_in_its_queue(void **state) {

@@ -244,6 +244,16 @@ static void read_suspects(channel *on, const frame *request) {
     answer(on, (frame){REPLY, .number = request->kind == COUNT ? count : 0});
 }
 
+static void keep_mark(channel *on, const frame *request) {
+    bool *exists = &request->queue->marks[request->number];
+    if (request->kind != FIND_MARK)
+        *exists = request->kind == SET_MARK;
+    if (request->kind == FIND_MARK && !*exists)
+        refuse(on, RMQR_E_NOT_FOUND);
+    else
+        answer(on, (frame){.kind = REPLY});
+}
+
 static void serve(channel *on, const frame *request) {
     if (on->state == IS_CLOSING) {
         world.late_acks += request->kind == ACK;
@@ -265,6 +275,11 @@ static void serve(channel *on, const frame *request) {
     case COUNT:
     case GET:
         read_suspects(on, request);
+        break;
+    case FIND_MARK:
+    case SET_MARK:
+    case CLEAR_MARK:
+        keep_mark(on, request);
         break;
     case PUBLISH:
         if (request->content->exchange.len > 0) /* the only one that exists is the default */

@@ -10,6 +10,7 @@ typedef struct queue {
     size_t index;
     rmqr_list ready, consumers;
     int64_t last_stored_ms, last_expiry_ms;
+    bool marks[10]; /* of a main queue */
 
     /* Faults. */
     bool missing;                   /* until a worker declares it */

@@ -16,7 +16,10 @@ static void act(rmqr_core *core, const rmqr_action *action) {
                                        [RMQR_DO_CLOSE] = CLOSE,
                                        [RMQR_DO_ACK] = ACK,
                                        [RMQR_DO_COUNT_SUSPECTS] = COUNT,
-                                       [RMQR_DO_GET_SUSPECT] = GET};
+                                       [RMQR_DO_GET_SUSPECT] = GET,
+                                       [RMQR_DO_FIND_MARK] = FIND_MARK,
+                                       [RMQR_DO_SET_MARK] = SET_MARK,
+                                       [RMQR_DO_CLEAR_MARK] = CLEAR_MARK};
     const rmqr_options *options = action->inbox->options;
     if (action->kind == RMQR_DO_CONSUME && !options->prefetch && !options->will_keep)
         require(action->prefetch <= rmqr_max(256, 2 * options->threads) + 150 * core->round_trip_ms,
@@ -24,7 +27,7 @@ static void act(rmqr_core *core, const rmqr_action *action) {
     process *self = (process *)core;
     engine *on = engine_of(action->inbox->context);
     if (action->kind == RMQR_DO_COPY) {
-        on->outbox.now_ms = world.now_ms;
+        action->message->plan.record.failed_at_ms = on->outbox.now_ms = world.now_ms;
         rmqr_outbox_add(&on->outbox, action->message);
         wake(&self->publisher, world.now_ms + between(0, 1));
         return;
@@ -34,7 +37,9 @@ static void act(rmqr_core *core, const rmqr_action *action) {
         return;
     frame sent = {kinds[action->kind], action->channel->number, action->tag,
                   action->consumer,    action->prefetch,        .multiple = action->multiple};
-    if (sent.kind == CONSUME)
+    if (action->mark)
+        sent.number = action->mark;
+    if (sent.kind == CONSUME || action->mark)
         sent.queue = on->service->queues;
     else if (sent.kind == COUNT || sent.kind == GET)
         sent.queue = &on->service->queues[rmqr_suspect_queue(&on->service->config)];

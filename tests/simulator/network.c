@@ -39,10 +39,10 @@ static void arrive(void *argument) {
 }
 
 static void trace_frame(const direction *way, const frame *sent) {
-    static const char *const names[] = {"open",  "consume", "cancel",    "sync",   "count",
-                                        "get",   "ack",     "publish",   "close",  "close-ok",
-                                        "reply", "deliver", "cancelled", "return", "confirm",
-                                        "nack",  "blocked", "unblocked"};
+    static const char *const names[] = {
+        "open",    "consume", "cancel",   "sync",      "count",     "get",       "ack",
+        "publish", "close",   "close-ok", "reply",     "deliver",   "cancelled", "return",
+        "confirm", "nack",    "blocked",  "unblocked", "find-mark", "set-mark",  "clear-mark"};
     char text[256] = "";
     FILE *line = fmemopen(text, sizeof text, "w");
     if (sent->content)

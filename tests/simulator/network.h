@@ -25,7 +25,11 @@ typedef enum {
     CONFIRM,
     NACK,
     BLOCKED,
-    UNBLOCKED
+    UNBLOCKED,
+    /* To the broker, about the empty queues that count deaths. */
+    FIND_MARK,
+    SET_MARK,
+    CLEAR_MARK
 } frame_kind;
 
 typedef struct {

@@ -24,6 +24,11 @@ static void notify(rmqr_context *context, rmqr_event_type type, const char *text
     trace("worker %d says: %s", engine_of(context)->process->index, text);
 }
 
+static int64_t read_wall_clock(const rmqr_context *context) {
+    (void)context;
+    return world.now_ms;
+}
+
 static void add_engine(process *self, service *served) {
     engine *added = self->engines[served->index] = allocate(sizeof *added);
     added->process = self;
@@ -32,6 +37,7 @@ static void add_engine(process *self, service *served) {
     added->context.random.state = rmqr_random_next(&world.dice);
     added->context.failed_by = "simulator:1";
     added->context.notify = notify;
+    added->context.unix_ms = read_wall_clock;
     rmqr_core_add(&self->core, &added->inbox, &added->context);
     added->inbox.channel.number = (amqp_channel_t)(1 + served->index);
     added->inbox.pause.asked = served->paused;

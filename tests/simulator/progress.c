@@ -145,9 +145,16 @@ static void play_bad_run(void) {
 }
 
 static void play_one_bad_message(void) {
-    produce((order){add_with_breaker(), FAILING, .run_ms = 2}, 0);
+    service *only = add_with_breaker();
+    const order *bad = produce((order){only, FAILING, .run_ms = 2}, 0);
+    /* Only another's success, or the longest outage, shows that the message is to blame. */
+    bool alone = one_in(2);
+    if (!alone)
+        produce((order){only, .run_ms = 2}, 2 * MINUTE);
     start_workers(1);
-    require_finished(MINUTE);
+    run_for(alone ? 59 * MINUTE : 2 * MINUTE);
+    require(bad->dead == 0, "it was dead-lettered in what may be an outage");
+    require_finished(2 * MINUTE);
     require(world.events[RMQR_EVENT_BREAKER_OPENED] == 0, "one message opened the breaker");
 }
 
