@@ -39,10 +39,13 @@ static int append(const char *path, amqp_bytes_t body) {
     FILE *file = fopen(path, "a");
     if (!file)
         return errno;
-    bool saved = (body.len == 0 || fwrite(body.bytes, body.len, 1, file) == 1) &&
-                 fputc('\n', file) != EOF && fflush(file) == 0 && fsync(fileno(file)) == 0;
+    bool written = body.len == 0 || fwrite(body.bytes, body.len, 1, file) == 1;
+    bool saved =
+        written && fputc('\n', file) != EOF && fflush(file) == 0 && fsync(fileno(file)) == 0;
     int code = saved ? 0 : errno;
-    return fclose(file) == 0 ? code : EIO;
+    if (fclose(file) != 0)
+        return EIO;
+    return code;
 }
 
 static amqp_connection_state_t subscribe(const char *url, const char *queue) {
@@ -64,10 +67,11 @@ static amqp_connection_state_t subscribe(const char *url, const char *queue) {
         &(amqp_table_t){1, &capabilities}, AMQP_SASL_METHOD_PLAIN, broker.user, broker.password);
     free(parts);
     require(login.reply_type == AMQP_RESPONSE_NORMAL, "cannot log in");
-    require(amqp_set_rpc_timeout(conn, &timeout) == 0 && amqp_channel_open(conn, CHANNEL) &&
-                amqp_basic_qos(conn, CHANNEL, 0, PREFETCH, false) &&
-                amqp_basic_consume(conn, CHANNEL, amqp_cstring_bytes(queue), amqp_empty_bytes,
-                                   false, /* no_ack */ false, false, amqp_empty_table),
+    require(amqp_set_rpc_timeout(conn, &timeout) == 0, "cannot set a timeout");
+    require(amqp_channel_open(conn, CHANNEL), "cannot open a channel");
+    require(amqp_basic_qos(conn, CHANNEL, 0, PREFETCH, false), "cannot set the prefetch");
+    require(amqp_basic_consume(conn, CHANNEL, amqp_cstring_bytes(queue), amqp_empty_bytes, false,
+                               /* no_ack */ false, false, amqp_empty_table),
             "cannot consume: does the queue exist?");
     return conn;
 }

@@ -16,12 +16,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#if __has_include(<rabbitmq-c/tcp_socket.h>)
-#include <rabbitmq-c/tcp_socket.h>
-#else
-#include <amqp_tcp_socket.h>
-#endif
-
 #define QUEUE "orders"
 #define DLQ "orders.dlq"
 
@@ -79,7 +73,8 @@ static void tell(const rmqr_message *message, const char *what) {
 static void finish(const rmqr_message *message, const char *fate) {
     order *finished = order_of(message);
     snprintf(finished->fate, sizeof finished->fate, "%s", fate);
-    if (--unfinished == 0)
+    unfinished--;
+    if (unfinished == 0)
         rmqr_worker_stop(worker);
 }
 
@@ -99,7 +94,8 @@ static int charge(rmqr_message *message, void *context) {
 }
 
 static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
-    (void)message, (void)context;
+    (void)message;
+    (void)context;
     return code == EINVAL ? RMQR_POISON : RMQR_TRANSIENT;
 }
 
@@ -144,33 +140,20 @@ static void work(const rmqr_options *options, int count) {
                  each->fate, each->attempts, each->expected_fate, each->expected_attempts);
 }
 
-/* An ordinary producer, which knows nothing of rmqretry. */
-static void publish_orders(const char *url) {
-    struct amqp_connection_info broker;
-    char *parts = strdup(url);
-    amqp_connection_state_t connection = amqp_new_connection();
-    amqp_socket_t *socket = connection ? amqp_tcp_socket_new(connection) : NULL;
-    if (!parts || !socket || amqp_parse_url(parts, &broker) != AMQP_STATUS_OK ||
-        amqp_socket_open(socket, broker.host, broker.port) != AMQP_STATUS_OK ||
-        amqp_login(connection, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, 0, AMQP_SASL_METHOD_PLAIN,
-                   broker.user, broker.password)
-                .reply_type != AMQP_RESPONSE_NORMAL ||
-        !amqp_channel_open(connection, 1))
-        errx(1, "the producer cannot connect");
+static void publish_orders(const rmqr_options *options) {
+    rmqr_error error;
+    rmqr_publisher *publisher = rmqr_publisher_new(options, &error);
+    if (!publisher)
+        errx(1, "%s", error.text);
     for (order *each = orders; each < orders + ORDERS; each++) {
-        amqp_basic_properties_t properties = {._flags = AMQP_BASIC_MESSAGE_ID_FLAG |
-                                                        AMQP_BASIC_DELIVERY_MODE_FLAG,
-                                              .message_id = amqp_cstring_bytes(each->id),
-                                              .delivery_mode = AMQP_DELIVERY_PERSISTENT};
-        if (amqp_basic_publish(connection, 1, amqp_empty_bytes, amqp_cstring_bytes(QUEUE), false,
-                               false, &properties, amqp_cstring_bytes(each->body)))
-            errx(1, "cannot publish %s", each->id);
+        amqp_basic_properties_t properties = {._flags = AMQP_BASIC_MESSAGE_ID_FLAG,
+                                              .message_id = amqp_cstring_bytes(each->id)};
+        amqp_bytes_t body = amqp_cstring_bytes(each->body);
+        if (rmqr_publish(publisher, "", QUEUE, &properties, body, 0, &error) != RMQR_OK)
+            errx(1, "%s", error.text);
         printf("  %s  %s\n", each->id, each->body);
     }
-    amqp_channel_close(connection, 1, AMQP_REPLY_SUCCESS);
-    amqp_connection_close(connection, AMQP_REPLY_SUCCESS);
-    amqp_destroy_connection(connection);
-    free(parts);
+    rmqr_publisher_close(publisher, -1);
 }
 
 /* Shows a command line, and runs it. */
@@ -229,7 +212,7 @@ int main(void) {
         errx(1, "%s", error.text);
 
     printf("\n1. A producer sends %d orders to the queue \"" QUEUE "\".\n\n", ORDERS);
-    publish_orders(url);
+    publish_orders(options);
 
     printf("\n2. The worker allows %d retries, after 0.5, 1 and 2 s plus jitter.\n\n", RETRIES);
     work(options, ORDERS);

@@ -33,11 +33,14 @@ static bool stopping;
 static int process(amqp_bytes_t body) {
     if (body.len == 0)
         return EINVAL;
-    return printf("got an order of %zu bytes\n", body.len) < 0 || fflush(stdout) != 0 ? EIO : 0;
+    if (printf("got an order of %zu bytes\n", body.len) < 0 || fflush(stdout) != 0)
+        return EIO;
+    return 0;
 }
 
 static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
-    (void)message, (void)context;
+    (void)message;
+    (void)context;
     return code == EINVAL ? RMQR_POISON : RMQR_TRANSIENT;
 }
 
@@ -75,7 +78,9 @@ static void on_copies_safe(uv_poll_t *watcher, int status, int events) {
     (void)events;
     check_uv(status);
     void *tag;
-    for (rmqr_message *message; (message = rmqr_poll(engine, &tag)); copies_pending--) {
+    rmqr_message *message;
+    while ((message = rmqr_poll(engine, &tag)) != NULL) {
+        copies_pending--;
         ack(*(uint64_t *)tag);
         free(tag);
         rmqr_message_free(message);
@@ -102,6 +107,8 @@ static void receive(uv_timer_t *timer) {
                 submit(&envelope, code);
         }
         amqp_destroy_envelope(&envelope);
+    } else if (reply.library_error == AMQP_STATUS_UNEXPECTED_STATE) {
+        errx(1, "cannot receive: the broker has cancelled the consumer or closed its channel");
     } else if (reply.library_error != AMQP_STATUS_TIMEOUT) {
         errx(1, "cannot receive from the broker: %s", amqp_error_string2(reply.library_error));
     }
@@ -144,14 +151,22 @@ static void subscribe(const char *url, const char *queue) {
     amqp_socket_t *socket = connection ? amqp_tcp_socket_new(connection) : NULL;
     if (!socket || amqp_socket_open_noblock(socket, broker.host, broker.port, &timeout) != 0)
         errx(1, "cannot reach the broker");
-    amqp_rpc_reply_t login =
-        amqp_login(connection, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, HEARTBEAT_S,
-                   AMQP_SASL_METHOD_PLAIN, broker.user, broker.password);
+    /* Without this capability, the consumer of a deleted queue is not told, and waits for ever. */
+    amqp_table_entry_t cancels = {amqp_cstring_bytes("consumer_cancel_notify"),
+                                  {AMQP_FIELD_KIND_BOOLEAN, {.boolean = true}}};
+    amqp_table_entry_t capabilities = {amqp_cstring_bytes("capabilities"),
+                                       {AMQP_FIELD_KIND_TABLE, {.table = {1, &cancels}}}};
+    amqp_rpc_reply_t login = amqp_login_with_properties(
+        connection, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, HEARTBEAT_S,
+        &(amqp_table_t){1, &capabilities}, AMQP_SASL_METHOD_PLAIN, broker.user, broker.password);
     free(parts);
-    if (login.reply_type != AMQP_RESPONSE_NORMAL || amqp_set_rpc_timeout(connection, &timeout) ||
+    if (login.reply_type != AMQP_RESPONSE_NORMAL)
+        errx(1, "cannot log in");
+    if (amqp_set_rpc_timeout(connection, &timeout) != AMQP_STATUS_OK ||
         !amqp_channel_open(connection, CHANNEL) ||
-        !amqp_basic_qos(connection, CHANNEL, 0, PREFETCH, false) ||
-        !amqp_basic_consume(connection, CHANNEL, amqp_cstring_bytes(queue), amqp_empty_bytes, false,
+        !amqp_basic_qos(connection, CHANNEL, 0, PREFETCH, false))
+        errx(1, "cannot open a channel");
+    if (!amqp_basic_consume(connection, CHANNEL, amqp_cstring_bytes(queue), amqp_empty_bytes, false,
                             /* no_ack */ false, false, amqp_empty_table))
         errx(1, "cannot consume from %s", queue);
 }
@@ -159,8 +174,10 @@ static void subscribe(const char *url, const char *queue) {
 static void run_loop(void) {
     uv_loop_t loop;
     uv_timer_t receiver;
-    uv_poll_t deliveries = {.data = &receiver}, copies;
-    uv_signal_t interrupt, terminate;
+    uv_poll_t deliveries = {.data = &receiver};
+    uv_poll_t copies;
+    uv_signal_t interrupt;
+    uv_signal_t terminate;
     check_uv(uv_loop_init(&loop));
     check_uv(uv_timer_init(&loop, &stop_deadline));
     check_uv(uv_timer_init(&loop, &receiver));

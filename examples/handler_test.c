@@ -39,7 +39,9 @@ static int handle_order(rmqr_message *message, void *context) {
 static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
     (void)message;
     (void)context;
-    return code == EINVAL || code == DECLINED ? RMQR_POISON : RMQR_TRANSIENT;
+    if (code == EINVAL || code == DECLINED)
+        return RMQR_POISON;
+    return RMQR_TRANSIENT;
 }
 
 static rmqr_options *order_options(const char *url, payment_gateway *gateway) {

@@ -114,7 +114,8 @@ static void write_batch(rmqr_message **batch, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (singly)
             commit(&batch[i], 1);
-        singly = singly && failure != DATABASE_TROUBLE;
+        if (failure == DATABASE_TROUBLE) /* the rest share this failure, without each waiting */
+            singly = false;
         int code = failure ? rmqr_fail(batch[i], failure, "%s", reason) : 0;
         rmqr_message_finish(batch[i], code);
     }

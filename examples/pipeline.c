@@ -1,7 +1,7 @@
 /*
  * One stage of a pipeline: each message goes on to the next queue in capitals, with the same
- * correlation_id. The input is acked only once the broker has the output. While OUT_QUEUE is
- * missing or full, the log says so and the inputs wait.
+ * correlation_id. The input is acked only once the broker has the output. While OUT_QUEUE is full,
+ * the inputs wait. If it stays missing, the outputs go to the DLQ, from where you can replay them.
  *
  *     cc pipeline.c $(pkg-config --cflags --libs rmqretry)
  *     RMQRETRY_URL=amqp://localhost ./a.out IN_QUEUE OUT_QUEUE
@@ -15,7 +15,11 @@
 #include <stdlib.h>
 
 static rmqr_worker *worker;
-static void stop(int signal_number) { (void)signal_number, rmqr_worker_stop(worker); }
+
+static void stop(int signal_number) {
+    (void)signal_number;
+    rmqr_worker_stop(worker);
+}
 
 static int handle(rmqr_message *message, void *out_queue) {
     amqp_bytes_t body = rmqr_message_body(message);
@@ -27,8 +31,11 @@ static int handle(rmqr_message *message, void *out_queue) {
 
     /* A fault can repeat an output, and the next stage can tell by this id. */
     const amqp_basic_properties_t *input = rmqr_message_properties(message);
-    amqp_basic_properties_t output = {._flags = input->_flags & AMQP_BASIC_CORRELATION_ID_FLAG,
-                                      .correlation_id = input->correlation_id};
+    amqp_basic_properties_t output = {0};
+    if (input->_flags & AMQP_BASIC_CORRELATION_ID_FLAG) {
+        output._flags = AMQP_BASIC_CORRELATION_ID_FLAG;
+        output.correlation_id = input->correlation_id;
+    }
     rmqr_emit(message, "", out_queue, &output, (amqp_bytes_t){body.len, capitals});
     free(capitals);
     return 0;
@@ -45,9 +52,11 @@ int main(int argc, char **argv) {
     rmqr_options_free(options);
     if (!worker)
         errx(1, "%s", error.text);
-    signal(SIGINT, stop), signal(SIGTERM, stop);
+    signal(SIGINT, stop);
+    signal(SIGTERM, stop);
     if (rmqr_worker_run(worker, &error) != RMQR_OK)
         errx(1, "%s", error.text);
-    signal(SIGINT, SIG_IGN), signal(SIGTERM, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
     rmqr_worker_free(worker);
 }

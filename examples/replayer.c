@@ -42,11 +42,17 @@ static void replay(void) {
         errx(1, "%s", error.text);
 }
 
+static _Noreturn void usage(void) {
+    errx(2, "usage: RMQRETRY_URL=amqp://HOST replayer QUEUE SECONDS (1 to %d)", MAX_INTERVAL_S);
+}
+
 int main(int argc, char **argv) {
-    char *end = NULL;
-    int64_t interval_s = argc == 3 ? strtol(argv[2], &end, 10) : 0;
-    if (interval_s < 1 || interval_s > MAX_INTERVAL_S || *end)
-        errx(2, "usage: RMQRETRY_URL=amqp://HOST replayer QUEUE SECONDS (1 to %d)", MAX_INTERVAL_S);
+    if (argc != 3)
+        usage();
+    char *end;
+    int64_t interval_s = strtol(argv[2], &end, 10);
+    if (*end != '\0' || interval_s < 1 || interval_s > MAX_INTERVAL_S)
+        usage();
 
     rmqr_options *options = rmqr_options_new(getenv("RMQRETRY_URL"), argv[1]);
     scan = rmqr_scan_new(options);

@@ -19,14 +19,26 @@
 
 enum { BAD_ORDER = 400, RATE_LIMITED = 429, UNAVAILABLE = 503 };
 
-static const char *api_url, *audit_path;
+static const char *api_url;
+static const char *audit_path;
 
 static json_t *parse(const rmqr_message *message) {
     amqp_bytes_t body = rmqr_message_body(message);
     return json_loadb(body.len ? body.bytes : "", body.len, JSON_REJECT_DUPLICATES, NULL);
 }
 
-/* Any step can run twice, so the API must take a repeat of an order's id as done. */
+static int code_of(long http_status) {
+    if (http_status == 429)
+        return RATE_LIMITED;
+    if (http_status == 422)
+        return BAD_ORDER;
+    return UNAVAILABLE;
+}
+
+/*
+ * Any step can run twice. The API must answer a repeat of an order's id with success, so that the
+ * step's follow-up is emitted again: the first may never have been sent.
+ */
 static int post(rmqr_message *message, const char *path) {
     char url[1024];
     long status = 0;
@@ -43,8 +55,9 @@ static int post(rmqr_message *message, const char *path) {
     curl_easy_cleanup(curl);
     if (result != CURLE_OK)
         return rmqr_fail(message, UNAVAILABLE, "%s: %s", path, curl_easy_strerror(result));
-    int code = status == 429 ? RATE_LIMITED : status == 422 ? BAD_ORDER : UNAVAILABLE;
-    return status / 100 == 2 ? 0 : rmqr_fail(message, code, "%s: HTTP %ld", path, status);
+    if (status / 100 == 2)
+        return 0;
+    return rmqr_fail(message, code_of(status), "%s: HTTP %ld", path, status);
 }
 
 /* Each follow-up is sent only if its handler succeeds. */
@@ -75,22 +88,35 @@ static int announce(rmqr_message *message, void *context) {
     return post(message, "emails");
 }
 
-/* One fsync covers the whole batch. An order that is not JSON is recorded as null. */
-static void audit(rmqr_message **batch, size_t count) {
+/* An order that is not JSON is recorded as null. */
+static bool write_line(FILE *file, const rmqr_message *message) {
+    amqp_bytes_t key = rmqr_message_routing_key(message);
+    json_t *line = json_pack("{s:o?, s:o?}", "step", json_stringn(key.bytes, key.len), "order",
+                             parse(message));
+    bool written = json_dumpf(line, file, 0) == 0 && fputc('\n', file) != EOF;
+    json_decref(line);
+    return written;
+}
+
+/* One fsync covers the whole batch. */
+static bool append_to_audit(rmqr_message **batch, size_t count) {
     FILE *file = fopen(audit_path, "a");
-    bool written = file != NULL;
-    for (size_t i = 0; written && i < count; i++) {
-        amqp_bytes_t key = rmqr_message_routing_key(batch[i]);
-        json_t *line = json_pack("{s:o?, s:o?}", "step", json_stringn(key.bytes, key.len), "order",
-                                 parse(batch[i]));
-        written = json_dumpf(line, file, 0) == 0 && fputc('\n', file) != EOF;
-        json_decref(line);
+    if (!file)
+        return false;
+    bool written = true;
+    for (size_t i = 0; written && i < count; i++)
+        written = write_line(file, batch[i]);
+    bool stored = written && fflush(file) == 0 && fsync(fileno(file)) == 0;
+    bool closed = fclose(file) == 0;
+    return stored && closed;
+}
+
+static void audit(rmqr_message **batch, size_t count) {
+    bool stored = append_to_audit(batch, count);
+    for (size_t i = 0; i < count; i++) {
+        int code = stored ? 0 : rmqr_fail(batch[i], UNAVAILABLE, "cannot audit it");
+        rmqr_message_finish(batch[i], code);
     }
-    written = written && fflush(file) == 0 && fsync(fileno(file)) == 0;
-    written = file && fclose(file) == 0 && written;
-    for (size_t i = 0; i < count; i++)
-        rmqr_message_finish(batch[i],
-                            written ? 0 : rmqr_fail(batch[i], UNAVAILABLE, "cannot audit it"));
 }
 
 /* ---- Everything else ---- */
@@ -99,10 +125,14 @@ static rmqr_worker *worker;
 static rmqr_error error;
 static int kept[2]; /* a pipe of pointers to kept messages: what one read finds is a batch */
 
-static void stop(int signal_number) { (void)signal_number, rmqr_worker_stop(worker); }
+static void stop(int signal_number) {
+    (void)signal_number;
+    rmqr_worker_stop(worker);
+}
 
 static int keep(rmqr_message *message, void *context) {
-    (void)context, rmqr_message_keep(message);
+    (void)context;
+    rmqr_message_keep(message);
     if (write(kept[1], &message, sizeof(void *)) < 0)
         rmqr_message_finish(message, UNAVAILABLE);
     return 0;
@@ -110,8 +140,10 @@ static int keep(rmqr_message *message, void *context) {
 
 static void *write_batches(void *unused) {
     rmqr_message *batch[256];
-    for (ssize_t size; (size = read(kept[0], batch, sizeof batch)) != 0;)
-        audit(batch, size > 0 ? (size_t)size / sizeof(void *) : 0);
+    ssize_t size;
+    while ((size = read(kept[0], batch, sizeof batch)) != 0)
+        if (size > 0)
+            audit(batch, (size_t)size / sizeof(void *));
     return unused;
 }
 
@@ -127,26 +159,32 @@ static void add(const char *queue, const char *variables, const char *key, rmqr_
     rmqr_options_set_breaker_failures(options, 10);
     rmqr_options_set_event_callback(options, rmqr_log_json, stderr);
     rmqr_options_read_environment(options, variables);
-    if (worker ? !rmqr_worker_add_queue(worker, options, &error)
-               : !(worker = rmqr_worker_new(options, &error)))
+    if (!worker)
+        worker = rmqr_worker_new(options, &error);
+    else if (!rmqr_worker_add_queue(worker, options, &error))
         errx(1, "%s", error.text);
     rmqr_options_free(options);
+    if (!worker)
+        errx(1, "%s", error.text);
 }
 
 int main(int argc, char **argv) {
     if (argc != 3)
         errx(2, "usage: RMQRETRY_URL=amqp://HOST service API_URL AUDIT_FILE");
-    api_url = argv[1], audit_path = argv[2];
+    api_url = argv[1];
+    audit_path = argv[2];
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        errx(1, "cannot start libcurl");
     pthread_t writer;
-    if (curl_global_init(CURL_GLOBAL_DEFAULT) || pipe(kept) ||
-        pthread_create(&writer, NULL, write_batches, NULL))
-        errx(1, "cannot set up libcurl and the audit's thread");
+    if (pipe(kept) != 0 || pthread_create(&writer, NULL, write_batches, NULL) != 0)
+        errx(1, "cannot start the audit's thread");
     add("shop.orders", "ORDERS_", "order.placed", check, "order.accepted", 1);
     add("shop.payments", "PAYMENTS_", "order.accepted", charge, "order.paid", 8);
     add("shop.shipping", "SHIPPING_", "order.paid", ship, "order.shipped", 4);
     add("shop.emails", "EMAILS_", "order.shipped", announce, NULL, 2);
     add("shop.audit", "AUDIT_", "order.*", keep, NULL, 1);
-    signal(SIGINT, stop), signal(SIGTERM, stop);
+    signal(SIGINT, stop);
+    signal(SIGTERM, stop);
     if (rmqr_worker_run(worker, &error) != RMQR_OK)
         errx(1, "%s", error.text);
 }

@@ -24,29 +24,37 @@ static void stop(int signal_number) {
 }
 
 static size_t discard(char *data, size_t size, size_t count, void *context) {
-    (void)data, (void)context;
+    (void)data;
+    (void)context;
     return size * count;
 }
 
 /*
  * A request can arrive twice, so the message id goes along for the receiver to drop repeats. It is
- * percent-encoded, since a line break in it would add headers. NULL if memory runs out.
+ * percent-encoded, since a line break in it would add headers.
  */
+static bool append_idempotency_key(CURL *curl, struct curl_slist *headers,
+                                   amqp_bytes_t message_id) {
+    char *id = curl_easy_escape(curl, message_id.bytes, (int)message_id.len);
+    if (!id)
+        return false;
+    char line[1024]; /* an id has at most 255 bytes */
+    snprintf(line, sizeof line, "Idempotency-Key: %s", id);
+    curl_free(id);
+    return curl_slist_append(headers, line) != NULL;
+}
+
+/* NULL if memory runs out. */
 static struct curl_slist *request_headers(CURL *curl, const amqp_basic_properties_t *properties) {
     struct curl_slist *headers = curl_slist_append(NULL, "Content-Type: application/json");
-    if (!headers || !(properties->_flags & AMQP_BASIC_MESSAGE_ID_FLAG) ||
-        properties->message_id.len == 0)
+    bool has_id =
+        (properties->_flags & AMQP_BASIC_MESSAGE_ID_FLAG) && properties->message_id.len > 0;
+    if (!headers || !has_id)
         return headers;
-    char line[1024]; /* an id has at most 255 bytes */
-    char *id =
-        curl_easy_escape(curl, properties->message_id.bytes, (int)properties->message_id.len);
-    if (!id || snprintf(line, sizeof line, "Idempotency-Key: %s", id) < 0 ||
-        !curl_slist_append(headers, line)) {
-        curl_slist_free_all(headers);
-        headers = NULL;
-    }
-    curl_free(id);
-    return headers;
+    if (append_idempotency_key(curl, headers, properties->message_id))
+        return headers;
+    curl_slist_free_all(headers);
+    return NULL;
 }
 
 static int post(rmqr_message *message, CURL *curl, const char *url, struct curl_slist *headers) {
@@ -68,16 +76,18 @@ static int post(rmqr_message *message, CURL *curl, const char *url, struct curl_
     curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &wait_s);
     if (status / 100 == 2)
         return 0;
+    if (wait_s > MAX_RETRY_AFTER_S)
+        wait_s = MAX_RETRY_AFTER_S;
     if (status == TOO_MANY_REQUESTS && wait_s > 0)
-        rmqr_retry_after_ms(message,
-                            1000 * (wait_s < MAX_RETRY_AFTER_S ? wait_s : MAX_RETRY_AFTER_S));
+        rmqr_retry_after_ms(message, 1000 * wait_s);
     return rmqr_fail(message, (int)status, "the receiver answered HTTP %ld", status);
 }
 
 static int handle(rmqr_message *message, void *url) {
     CURL *curl = curl_easy_init();
-    struct curl_slist *headers =
-        curl ? request_headers(curl, rmqr_message_properties(message)) : NULL;
+    if (!curl)
+        return rmqr_fail(message, NO_RESPONSE, "out of memory");
+    struct curl_slist *headers = request_headers(curl, rmqr_message_properties(message));
     int code = headers ? post(message, curl, url, headers)
                        : rmqr_fail(message, NO_RESPONSE, "out of memory");
     curl_easy_cleanup(curl);
@@ -86,8 +96,11 @@ static int handle(rmqr_message *message, void *url) {
 }
 
 static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
-    (void)message, (void)context;
-    return code / 100 == 4 && code != TOO_MANY_REQUESTS ? RMQR_POISON : RMQR_TRANSIENT;
+    (void)message;
+    (void)context;
+    if (code / 100 == 4 && code != TOO_MANY_REQUESTS)
+        return RMQR_POISON;
+    return RMQR_TRANSIENT;
 }
 
 static void log_event(const rmqr_event *event, void *log) {

@@ -7,7 +7,10 @@
 #include <stdlib.h>
 
 static rmqr_worker *worker;
-static void stop(int signal_number) { (void)signal_number, rmqr_worker_stop(worker); }
+static void stop(int signal_number) {
+    (void)signal_number;
+    rmqr_worker_stop(worker);
+}
 
 static int handle(rmqr_message *message, void *output) {
     amqp_bytes_t body = rmqr_message_body(message);
@@ -29,9 +32,11 @@ int main(int argc, char **argv) {
     rmqr_options_free(options);
     if (!worker)
         errx(1, "%s", error.text);
-    signal(SIGINT, stop), signal(SIGTERM, stop);
+    signal(SIGINT, stop);
+    signal(SIGTERM, stop);
     if (rmqr_worker_run(worker, &error) != RMQR_OK)
         errx(1, "%s", error.text);
-    signal(SIGINT, SIG_DFL), signal(SIGTERM, SIG_DFL);
+    signal(SIGINT, SIG_DFL);
+    signal(SIGTERM, SIG_DFL);
     rmqr_worker_free(worker);
 }

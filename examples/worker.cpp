@@ -26,14 +26,15 @@ int main(int argc, char **argv) try {
     options.set_handler([](rmqr::message message) {
         int quantity = std::stoi(std::string(message.body()));
         std::cout.clear();
-        if (!(std::cout << "got an order for " << quantity << std::endl))
+        std::cout << "got an order for " << quantity << std::endl;
+        if (!std::cout)
             throw std::runtime_error("cannot record the order");
     });
     /* No retry will make a number of that body. Anything else is retried with backoff. */
     options.set_classifier([](rmqr::message, const rmqr::failure &failure) {
-        return failure.is<std::invalid_argument>() || failure.is<std::out_of_range>()
-                   ? RMQR_POISON
-                   : RMQR_TRANSIENT;
+        if (failure.is<std::invalid_argument>() || failure.is<std::out_of_range>())
+            return RMQR_POISON;
+        return RMQR_TRANSIENT;
     });
     options.set_event_callback([](const rmqr_event &event) { std::clog << event.text << '\n'; });
 

@@ -53,5 +53,11 @@ class EventLoop(ExampleTest):
     def test_refuses_a_missing_queue(self):
         self.assert_fails(self.start("event_loop", f"{self.queue}-typo"), f"{self.queue}-typo")
 
+    def test_it_does_not_go_deaf_when_its_queue_is_deleted_and_declared_again(self):
+        loop = self.start_consumer("event_loop")
+        self.channel.queue_delete(self.queue)
+        self.channel.queue_declare(self.queue, durable=True)
+        self.assert_fails(loop, "cancelled the consumer")
+
 
 unittest.main()

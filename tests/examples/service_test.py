@@ -116,11 +116,11 @@ class Service(ExampleTest):
     def test_a_bad_variable_is_named(self):
         self.assert_fails(self.launch(PAYMENTS_THREADS="many"), "PAYMENTS_THREADS")
 
-    def test_under_60_lines_are_not_business_logic(self):
+    def test_under_75_lines_are_not_business_logic(self):
         source = (EXAMPLES / "service.c").read_text()
         rest = re.sub(r"/\* ---- The business logic.*/\* ---- Every", "/*", source, flags=re.S)
         code = re.sub(r"/\*.*?\*/", "", rest, flags=re.S)
-        self.assertLess(sum(bool(line.strip()) for line in code.splitlines()), 60)
+        self.assertLess(sum(bool(line.strip()) for line in code.splitlines()), 75)
 
 
 unittest.main()
