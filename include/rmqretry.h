@@ -419,7 +419,7 @@ RMQR_API void rmqr_options_set_retry_queue(rmqr_options *options, const char *na
 RMQR_API void rmqr_options_set_suspect_queue(rmqr_options *options, const char *name);
 /* Sends copies through this direct exchange, with each queue bound by its name. Default "". */
 RMQR_API void rmqr_options_set_copy_exchange(rmqr_options *options, const char *name);
-/* False: the library creates and binds nothing, and trusts your queues' set-up. Default true. */
+/* False: the library creates and binds nothing, and refuses no retry queue. Default true. */
 RMQR_API void rmqr_options_set_declare(rmqr_options *options, bool declare);
 /*
  * True: if the main queue is missing, a worker creates it as a quorum queue that dead-letters to

@@ -72,13 +72,25 @@ static rmqr_status create_sentinel(rmqr_expiry *expiry, const char *name, rmqr_l
                           error);
 }
 
-static void give_up_for_now(rmqr_expiry *expiry, rmqr_setup *setup, const rmqr_error *refusal) {
+static void begin_lead(rmqr_expiry *expiry, rmqr_setup *setup, rmqr_link *link) {
+    const char *sentinel = setup->config->sentinel;
+    rmqr_error refusal;
+    if (!create_sentinel(expiry, sentinel, link, &refusal)) {
+        enter(expiry, RMQR_EXPIRY_LEADING, LEAD_MS);
+        return;
+    }
+    /* Whatever was about to expire has been rescued, and the next try need not repeat that. */
+    expiry->was_settled = false;
+    if (!rmqr_link_ok(link)) {
+        enter(expiry, RMQR_EXPIRY_WATCHING, WATCH_EVERY_MS);
+        return;
+    }
     if (!expiry->warned_of_sentinel)
         rmqr_setup_tell(setup, RMQR_EVENT_WARNING,
                         "a policy with 'expires' would delete the retry queues and the DLQ "
                         "unnoticed, because queue '%s', which shows such a policy, cannot be "
                         "created: %s",
-                        setup->config->sentinel, refusal->text);
+                        sentinel, refusal.text);
     expiry->warned_of_sentinel = true;
     enter(expiry, RMQR_EXPIRY_WATCHING, RETRY_MS);
 }
@@ -104,15 +116,11 @@ static void take_charge(rmqr_expiry *expiry, rmqr_setup *setup, rmqr_link *link,
     amqp_exchange_delete_t unmark = {.exchange = amqp_cstring_bytes(sentinel)};
     if (marked)
         rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DELETE_METHOD, &unmark, NULL, NULL);
-    rmqr_error refusal;
-    if (create_sentinel(expiry, sentinel, link, &refusal)) {
-        if (rmqr_link_ok(link))
-            give_up_for_now(expiry, setup, &refusal);
-    } else if (marked || expiry->was_settled) {
+    if (marked || expiry->was_settled) {
         rmqr_setup_find_twins(setup, link);
         enter(expiry, RMQR_EXPIRY_RESCUING, 0);
     } else {
-        enter(expiry, RMQR_EXPIRY_LEADING, LEAD_MS);
+        begin_lead(expiry, setup, link);
     }
 }
 
@@ -154,9 +162,9 @@ static void renew_next(rmqr_expiry *expiry, rmqr_setup *setup, rmqr_link *link) 
     }
 }
 
-static void end_round(rmqr_expiry *expiry, const rmqr_setup *setup, rmqr_link *link) {
+static void end_round(rmqr_expiry *expiry, rmqr_setup *setup, rmqr_link *link) {
     if (expiry->phase == RMQR_EXPIRY_RESCUING) {
-        enter(expiry, RMQR_EXPIRY_LEADING, LEAD_MS);
+        begin_lead(expiry, setup, link);
         return;
     }
     if (expiry->phase == RMQR_EXPIRY_LEADING) {

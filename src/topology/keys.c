@@ -49,8 +49,8 @@ rmqr_config *rmqr_keyed_config_new(const rmqr_config *plain, rmqr_error *error) 
 }
 
 void rmqr_advise_on_key(const rmqr_options *options, char *advice, size_t size) {
-    static const char on_the_broker[] =
-        "give the queue a dead-letter routing key that leads to its DLQ, as a policy can";
+    static const char on_the_broker[] = "give the queue a dead-letter routing key that leads to "
+                                        "its DLQ, in its policy if it has one";
     if (rmqr_may_choose_to_keep_key(options))
         (void)snprintf(advice, size,
                        "Start the worker as a user with configure, write and read permission on "

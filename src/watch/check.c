@@ -70,8 +70,8 @@ static void check_policy(const rmqr_checker *checker) {
                           obstacle.text);
     } else if (limit < MOST_RETURNS) {
         finding.severity = RMQR_SEVERITY_LOSS;
-        finding.fix = "Narrow the policy's pattern, or give the library's queues a policy of their "
-                      "own with a higher priority";
+        finding.fix = "Run 'rmqretry doctor --api', which names the policy and prints the commands "
+                      "that lift it in a safe order";
         rmqr_check_report(
             checker, finding,
             "a policy gives quorum queues named like '%s' a delivery limit of %" PRId64

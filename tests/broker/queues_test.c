@@ -169,7 +169,23 @@ static void a_sites_retry_queue_with_no_way_back_is_refused(void **state) {
     test_name name = use_site_retry_queue(scene);
     client_declare(scene->client, name.text, QUEUE_CLASSIC,
                    TABLE(entry_int("x-message-ttl", 60), entry_text("x-dead-letter-exchange", "")));
-    scene_refused(scene, RMQR_E_CONFLICT, ARGS(name.text, "x-dead-letter-routing-key"));
+    rmqr_error error =
+        scene_refused(scene, RMQR_E_CONFLICT,
+                      ARGS(name.text, "x-dead-letter-routing-key", "Leave out option retry_queue"));
+    assert_lacks(error.text, "option declare");
+
+    /* That is no way round it, and a worker that may look says so. */
+    rmqr_options_set_declare(scene->options, false);
+    scene_start(scene);
+    assert_contains(scene_await_text(scene, RMQR_EVENT_WARNING, "might not come back").text,
+                    name.text);
+    scene_stop(scene);
+
+    scene_reset_options(scene, NULL);
+    scene_fixed_delay(scene, 1, 60);
+    scene_start(scene);
+    retry_then_dead_letter(scene);
+    client_delete(scene->client, name.text);
 }
 
 static void a_sites_retry_queue_with_another_ttl_is_refused(void **state) {

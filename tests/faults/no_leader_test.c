@@ -49,6 +49,9 @@ static void a_depth_that_cannot_be_read_is_never_zero(void **state) {
     declare_dlq_on(3, "refunds.dlq", 1);
     rmqr_options *options = rmqr_options_new(broker_url(), "orders");
     rmqr_options_set_retries(options, 1);
+    assert_int_equal(rmqr_queues_declare(options, NULL), RMQR_OK);
+    /* So that no renewal is under way when a node is killed. */
+    rmqr_options_set_declare(options, false);
     rmqr_engine *engine = rmqr_engine_new(options, NULL);
     assert_non_null(engine);
     WAIT_UNTIL(scrape_has(engine, DLQ_DEPTH " 1"), PATIENCE_MS);
