@@ -462,8 +462,9 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_options_get_login(const rmqr_options *op
 
 /*
  * A worker signs a retry with its login, and believes the sender only on one that has its own
- * signature. Add the logins of the queue's other workers here, and also your own if you use a token
- * or a connect hook. A name that ends in '*' covers all that start so. Up to 16.
+ * signature. Add the logins of the queue's other workers here. If you call rmqr_message_new and use
+ * a token or a connect hook, add your own first. A name that ends in '*' covers all that start so.
+ * Up to 16.
  */
 RMQR_API void rmqr_options_add_trusted_login(rmqr_options *options, const char *login);
 

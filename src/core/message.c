@@ -41,18 +41,27 @@ static void warn_of_stranger(rmqr_context *context, amqp_bytes_t login) {
  * A signature that we do not trust gives no sender at all. It may be another worker's, and to show
  * that would lend the worker's rights to whoever sent the message.
  */
-static void show_sender(rmqr_message *message) {
+void rmqr_message_check_signature(rmqr_message *message) {
     rmqr_context *context = message->context;
+    const rmqr_options *options = &context->config.options;
     amqp_bytes_t login = message->content->properties.user_id;
+    bool trusted = rmqr_options_trust(options, login);
+    /* This comes first, since another thread may learn the name at any moment. */
+    bool may_yet_be_ours = !trusted && rmqr_signer_need_name(context->signer);
     message->shown = message->content->properties;
-    if (rmqr_signer_is(context->signer, login) ||
-        rmqr_options_trust(&context->config.options, login)) {
+    if (trusted || rmqr_signer_is(context->signer, login)) {
         message->shown.user_id = message->history.signed_sender;
         return;
     }
     message->shown._flags &= ~(amqp_flags_t)AMQP_BASIC_USER_ID_FLAG;
     message->shown.user_id = amqp_empty_bytes;
-    warn_of_stranger(context, login);
+    /* A handler waits for the name, and the signature is then checked again. */
+    if (!may_yet_be_ours || !options->handler)
+        warn_of_stranger(context, login);
+}
+
+bool rmqr_message_doubts_signature(const rmqr_message *message) {
+    return message->history.signed_sender.len > 0 && message->shown.user_id.len == 0;
 }
 
 void rmqr_message_init(rmqr_message *message, rmqr_context *context, rmqr_content *content) {
@@ -67,7 +76,7 @@ void rmqr_message_init(rmqr_message *message, rmqr_context *context, rmqr_conten
     if (message->history.priority && content->properties.priority != message->history.priority)
         content->properties.priority = message->history.priority;
     if (message->history.signed_sender.len > 0)
-        show_sender(message);
+        rmqr_message_check_signature(message);
     start_deadline(message);
     message->immediate_retries = config->options.policy.immediate_retries;
     message->retries_left = rmqr_message_spent(message).by_policy < config->options.policy.retries;
@@ -128,13 +137,13 @@ void rmqr_message_drop_copies(rmqr_message *message) {
 
 bool rmqr_message_begin_copying(rmqr_message *message) {
     const rmqr_plan *plan = &message->plan;
-    if (plan->purpose != RMQR_FOR_FOLLOW_UPS && plan->purpose != RMQR_FOR_DISCARD) {
-        rmqr_copy *copy = rmqr_message_add_copy(message, rmqr_content_retain(message->content));
-        if (!copy)
-            return false;
-        /* The broker tells us our name by closing the channel, which others must not be on. */
-        copy->alone = rmqr_record_asks_for_login(&plan->record);
-    }
+    bool has_own_copy = plan->purpose != RMQR_FOR_FOLLOW_UPS && plan->purpose != RMQR_FOR_DISCARD;
+    if (has_own_copy && !rmqr_message_add_copy(message, rmqr_content_retain(message->content)))
+        return false;
+    const rmqr_record *record = &plan->record;
+    if (has_own_copy && record->failure_class == RMQR_ALIVE && record->sender.len > 0 &&
+        !record->likely_login)
+        rmqr_signer_need_name(message->context->signer);
     message->stage = RMQR_STAGE_COPYING;
     message->outcome = RMQR_PENDING;
     rmqr_count(message->context, RMQR_COUNT_COPIES_IN_FLIGHT, 1);

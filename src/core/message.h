@@ -101,6 +101,9 @@ rmqr_message *rmqr_message_create(rmqr_context *context, rmqr_content *content);
 void rmqr_message_destroy(rmqr_message *message);
 
 rmqr_spent rmqr_message_spent(const rmqr_message *message);
+/* For a signed copy: fills in `shown`. It may be repeated until a handler has the message. */
+void rmqr_message_check_signature(rmqr_message *message);
+bool rmqr_message_doubts_signature(const rmqr_message *message);
 /* True if the producer's deadline counts, and passes by the end of this delay. */
 bool rmqr_message_expires_within(const rmqr_message *message, int64_t delay_ms);
 /* Before this one, as a quorum queue counts them. */

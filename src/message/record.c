@@ -66,11 +66,6 @@ static void note_route(amqp_field_value_t *values, const rmqr_content *content) 
     values[RMQR_H_ROUTING_KEY] = rmqr_bytes_field(routing_key);
 }
 
-bool rmqr_record_asks_for_login(const rmqr_record *record) {
-    return record->failure_class == RMQR_ALIVE && record->sender.len > 0 && !record->likely_login &&
-           rmqr_signer_is_nameless(record->signer);
-}
-
 static rmqr_draft_result draft_alive(rmqr_draft *draft, const amqp_basic_properties_t *properties,
                                      const rmqr_headers *ours, const rmqr_record *record,
                                      size_t room) {
@@ -132,6 +127,9 @@ rmqr_draft_result rmqr_record_draft(rmqr_draft *draft, const rmqr_content *conte
     amqp_basic_properties_t properties = rmqr_properties_tidy(&content->properties);
     if (!mend(draft, &properties, &ours))
         return RMQR_DRAFT_NO_MEMORY;
+    /* We may have learned only since the delivery that its signature is our own. */
+    if (record->sender.len == 0 && rmqr_signer_is(record->signer, properties.user_id))
+        record->sender = rmqr_signed_sender(&ours, &content->properties);
     /* Only the sender that we believe is signed for, whatever the header said before. */
     if (record->sender.len > 0) {
         values[RMQR_H_USER_ID] = rmqr_bytes_field(record->sender);

@@ -34,9 +34,6 @@ typedef struct {
     amqp_bytes_t tried_since; /* the story of attempts that failed with no copy */
 } rmqr_record;
 
-/* True if the copy will be refused, so that we learn the name to sign it with. */
-bool rmqr_record_asks_for_login(const rmqr_record *record);
-
 /*
  * Drafts the copy of `content` for a connection with that `frame_max`. A dead letter always fits:
  * if the broker would refuse even the producer's headers alone, so that some must be left out,

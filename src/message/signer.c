@@ -4,9 +4,6 @@
 
 #include <sched.h>
 
-/* It shows in the refusal that it provokes, in our log and in the broker's. */
-#define QUESTION "(rmqretry asks for its own name)"
-
 /* The broker cuts its text at 255 bytes, so only the start of a long name is sure to be in it. */
 #define SURELY_QUOTED 64
 
@@ -67,7 +64,7 @@ amqp_bytes_t rmqr_signer_signature(const rmqr_signer *signer, const char *guess)
         return amqp_empty_bytes;
     if (*signer->name)
         return amqp_cstring_bytes(signer->name);
-    return amqp_cstring_bytes(guess ? guess : QUESTION);
+    return amqp_cstring_bytes(guess ? guess : RMQR_SIGNER_QUESTION);
 }
 
 static bool is_named(rmqr_signer *signer, amqp_bytes_t name) {
@@ -83,4 +80,10 @@ bool rmqr_signer_is(rmqr_signer *signer, amqp_bytes_t login) {
     return login.len > 0 && is_named(signer, login);
 }
 
-bool rmqr_signer_is_nameless(rmqr_signer *signer) { return is_named(signer, amqp_empty_bytes); }
+bool rmqr_signer_need_name(rmqr_signer *signer) {
+    if (!is_named(signer, amqp_empty_bytes))
+        return false;
+    rmqr_question first = RMQR_NOT_ASKED;
+    atomic_compare_exchange_strong(&signer->question, &first, RMQR_ASKING);
+    return rmqr_signer_is_asking(signer);
+}

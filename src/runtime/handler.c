@@ -1,7 +1,7 @@
 #include "runtime/handler.h"
 
 #include "base/clock.h"
-#include "runtime/engine.h"
+#include "runtime/login_name.h"
 
 #include <poll.h>
 #include <sys/stat.h>
@@ -25,6 +25,7 @@ int64_t rmqr_run_handler(rmqr_message *message) {
     const rmqr_options *options = &message->context->config.options;
     if (rmqr_judge_expired(message))
         return rmqr_now_ms();
+    rmqr_login_name_await(message);
     for (;;) {
         int64_t started_ns = rmqr_now_ns();
         int code = options->handler(message, options->handler_context);

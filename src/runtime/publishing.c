@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "runtime/login_name.h"
 #include "runtime/publisher.h"
 
 #define START_AGAIN_MS 1000
@@ -171,6 +172,8 @@ static int64_t serve(rmqr_publishing *publishing) {
     RMQR_EACH_ENGINE(engine, publishing) {
         publishing->needs_room |= !link->blocked && !rmqr_publisher_continue(&engine->publisher);
     }
+    if (rmqr_signer_is_asking(&publishing->signer) && can_ask(publishing))
+        rmqr_login_name_ask(publishing);
     int64_t enough_at_ms = rmqr_now_ms() + UPKEEP_AT_ONCE_MS;
     RMQR_EACH_ENGINE(engine, publishing) {
         bool urgent = !engine->channel_open || engine->outbox.needs_repair;

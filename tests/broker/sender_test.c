@@ -141,6 +141,14 @@ static amqp_connection_state_t connect_as_blue(const amqp_table_t *properties, r
     return connection;
 }
 
+static void take_and_give_back(test_scene *scene) {
+    WAIT_UNTIL(scene_depth(scene) == 1, PATIENCE_MS);
+    amqp_connection_state_t connection = plain_connect(NULL);
+    amqp_basic_get(connection, CLIENT_CHANNEL, amqp_cstring_bytes(scene->queue.text), false);
+    plain_close(connection);
+    WAIT_UNTIL(scene_depth(scene) == 1, PATIENCE_MS);
+}
+
 static void log_in_by_hook(test_scene *scene) {
     rmqr_options_free(scene->options);
     scene->options = rmqr_options_new(NULL, scene->queue.text);
@@ -149,7 +157,7 @@ static void log_in_by_hook(test_scene *scene) {
     scene->handler = fail_with_sender;
 }
 
-static void a_login_that_does_not_tell_its_name_costs_one_refusal(void **state) {
+static void a_login_that_does_not_tell_its_name_learns_it_before_it_signs(void **state) {
     enum { COUNT = 50 };
     test_scene *scene = *state;
     log_in_by_hook(scene);
@@ -157,12 +165,37 @@ static void a_login_that_does_not_tell_its_name_costs_one_refusal(void **state) 
     scene_start(scene);
     for (int i = 0; i < COUNT; i++)
         expect_last_attempt_saw(scene, ann.text);
-    assert_int_equal(scene_count(scene, RMQR_COUNT_REFUSALS), 1);
+    assert_int_equal(scene_count(scene, RMQR_COUNT_REFUSALS), 0);
     scene_finish(scene);
     assert_int_equal(journal_calls(scene->journal, NULL), 3 * COUNT);
 }
 
-static void a_trusted_login_spares_that_refusal_and_a_wrong_one_does_no_harm(void **state) {
+/* A redelivered one may be copied again before any handler sees it. */
+static void such_a_login_knows_its_own_retries_after_a_restart(void **state) {
+    test_scene *scene = *state;
+    amqp_table_entry_t entries[3];
+    for (int redeliveries = 0; redeliveries <= 2; redeliveries += 2) {
+        send_as(scene, blue_url.text, blue.text, signed_for_ann(scene, entries), 1);
+        for (int i = 0; i < redeliveries; i++)
+            take_and_give_back(scene);
+        log_in_by_hook(scene);
+        scene_start(scene);
+        expect_last_attempt_saw(scene, ann.text);
+        scene_finish(scene);
+    }
+    for (int i = 1; i <= journal_events(scene->journal, RMQR_EVENT_WARNING); i++)
+        assert_lacks(journal_await_event(scene->journal, RMQR_EVENT_WARNING, i).text.text,
+                     "signed");
+    assert_int_equal(journal_calls(scene->journal, NULL), 2 * 2);
+
+    send_as(scene, green_url.text, green.text, signed_for_ann(scene, entries), 1);
+    scene_start(scene);
+    expect_last_attempt_saw(scene, "nobody");
+    scene_await_text(scene, RMQR_EVENT_WARNING, green.text);
+    scene_finish(scene);
+}
+
+static void a_signature_that_the_broker_refuses_is_corrected(void **state) {
     test_scene *scene = *state;
     const char *guesses[] = {blue.text, green.text};
     for (int wrong = 0; wrong < 2; wrong++) {
@@ -238,9 +271,11 @@ int main(void) {
         LOOP_TEST(your_own_loop_sees_the_sender),
         ONE_WAY(a_worker_with_another_login_believes_it_if_told_to, WAY_WORKER),
         ONE_WAY(the_command_gives_the_sender_to_its_program, WAY_WORKER),
-        ONE_WAY(a_login_that_does_not_tell_its_name_costs_one_refusal, WAY_WORKER),
-        ONE_WAY(a_login_that_does_not_tell_its_name_costs_one_refusal, WAY_SUBMIT),
-        ONE_WAY(a_trusted_login_spares_that_refusal_and_a_wrong_one_does_no_harm, WAY_WORKER),
+        ONE_WAY(a_login_that_does_not_tell_its_name_learns_it_before_it_signs, WAY_WORKER),
+        ONE_WAY(a_login_that_does_not_tell_its_name_learns_it_before_it_signs, WAY_SUBMIT),
+        ONE_WAY(such_a_login_knows_its_own_retries_after_a_restart, WAY_WORKER),
+        ONE_WAY(such_a_login_knows_its_own_retries_after_a_restart, WAY_DISPATCH),
+        ONE_WAY(a_signature_that_the_broker_refuses_is_corrected, WAY_WORKER),
         ONE_WAY(a_replay_has_no_sender, WAY_WORKER),
         ONE_WAY(retry_now_keeps_only_its_own_logins_signature, WAY_WORKER),
         ONE_WAY(a_follow_up_takes_neither_the_sender_nor_the_past, WAY_WORKER),

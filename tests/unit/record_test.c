@@ -283,8 +283,30 @@ static void the_history_is_the_first_to_be_shed(void **state) {
     rmqr_draft_release(&draft);
 }
 
+/* As when a restarted worker copies a suspect before it has learned its login's name. */
+static void a_copy_with_our_signature_is_signed_again_and_a_strangers_is_not(void **state) {
+    (void)state;
+    rmqr_signer signer = {0};
+    rmqr_signer_logged_in(&signer, "blue");
+    rmqr_content content =
+        with_headers(TABLE(entry_text("x-original-queue", "orders"), entry_int("x-retry-count", 1),
+                           entry_text("x-original-user-id", "ann")));
+    content.properties._flags |= AMQP_BASIC_USER_ID_FLAG;
+    rmqr_record record = retry;
+    record.signer = &signer;
+    rmqr_draft draft = {0};
+    for (int stranger = 0; stranger < 2; stranger++) {
+        content.properties.user_id = amqp_cstring_bytes(stranger ? "eve" : "blue");
+        assert_has_entries(draft_whole(&draft, &content, record),
+                           TABLE(entry_text("x-original-user-id", "ann")));
+        assert_int_equal(!(draft.properties._flags & AMQP_BASIC_USER_ID_FLAG), stranger);
+    }
+    rmqr_draft_release(&draft);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_copy_with_our_signature_is_signed_again_and_a_strangers_is_not),
         cmocka_unit_test(the_history_is_bounded_and_keeps_the_latest_attempts),
         cmocka_unit_test(a_history_that_is_nonsense_does_not_spoil_the_next_attempts),
         cmocka_unit_test(the_history_is_the_first_to_be_shed),

@@ -35,7 +35,9 @@ static void a_refusal_that_names_nobody_ends_the_signing(void **state) {
 static void a_learned_name_outlasts_a_reconnect_and_a_guess_is_not_trusted(void **state) {
     (void)state;
     rmqr_signer signer = {0};
-    assert_true(rmqr_signer_is_nameless(&signer));
+    assert_true(rmqr_signer_need_name(&signer));
+    rmqr_signer_stop_asking(&signer);
+    assert_false(rmqr_signer_need_name(&signer));
     assert_false(rmqr_signer_is(&signer, rmqr_signer_signature(&signer, NULL)));
     assert_false(rmqr_signer_is(&signer, amqp_empty_bytes));
     rmqr_signer_hear_close(&signer, amqp_cstring_bytes(SET_TO "guess" BUT_WAS "orders'"));
