@@ -14,6 +14,19 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { TIMEOUT_MS = 3600000 };
+
+/* As if from: run orders --metrics 127.0.0.1:0 --timeout 1h */
+static const cli_args args = {
+    .operands = (const char *[]){"orders", NULL},
+    .flags = (const cli_flag *[]){&(cli_flag){.name = "json"}},
+    .flag_count = 1,
+    .values = (cli_value[]){{&(cli_flag){.name = "metrics"}, .text = "127.0.0.1:0"},
+                            {&(cli_flag){.name = "timeout"}, .number = TIMEOUT_MS}},
+    .value_count = 2};
+static run_handler handler = {.args = &args};
+static run_queue queue = {.handler = &handler, .name = "orders"};
+
 static run_metrics server;
 static int port;
 static _Atomic rmqr_state queue_state;
@@ -32,28 +45,16 @@ char *fake_rmqr_worker_metrics(const rmqr_worker *worker, rmqr_error *error) {
 }
 
 rmqr_state fake_rmqr_worker_state(const rmqr_worker *worker,
-                                  const char *queue) __asm__("__wrap_rmqr_worker_state");
-rmqr_state fake_rmqr_worker_state(const rmqr_worker *worker, const char *queue) {
+                                  const char *name) __asm__("__wrap_rmqr_worker_state");
+rmqr_state fake_rmqr_worker_state(const rmqr_worker *worker, const char *name) {
     (void)worker;
-    (void)queue;
+    (void)name;
     return queue_state;
 }
 
 static int start_server(void **state) {
     (void)state;
-    static const char *operands[] = {"orders", NULL};
-    static const cli_flag metrics = {.name = "metrics"};
-    static const cli_flag json = {.name = "json"};
-    static const cli_flag timeout = {.name = "timeout"};
-    static const cli_flag *flags[] = {&json, &timeout};
-    static cli_value address = {.flag = &metrics, .text = "127.0.0.1:0"};
-    static const cli_args args = {.operands = operands,
-                                  .flags = flags,
-                                  .flag_count = 2,
-                                  .values = &address,
-                                  .value_count = 1};
-    static run_handler handler = {.args = &args};
-    static const run_queue queue = {.handler = &handler, .name = "orders"};
+    queue.running = 0;
     queue_state = RMQR_STATE_CONSUMING;
     scrapes_begun = 0;
     assert_int_equal(run_metrics_listen(&server, &args), CLI_OK);
@@ -117,6 +118,16 @@ static void only_a_stall_fails_healthz_and_only_consuming_passes_readyz(void **s
     }
 }
 
+static void a_timeout_excuses_a_slow_program_only_until_it_has_passed(void **state) {
+    (void)state;
+    queue_state = RMQR_STATE_STALLED;
+    queue.running = 1;
+    queue.started_ms = run_now_ms() - TIMEOUT_MS / 2;
+    expect_probes_to_pass();
+    queue.started_ms -= TIMEOUT_MS;
+    assert_contains(http_request(port, "GET /healthz"), " 503 ");
+}
+
 #define SERVER_TEST(test, text)                                                                    \
     cmocka_unit_test_prestate_setup_teardown(test, start_server, stop_server, text)
 
@@ -126,6 +137,7 @@ int main(void) {
         SERVER_TEST(slow_clients_do_not_shut_out_a_probe, ""),
         SERVER_TEST(slow_clients_do_not_shut_out_a_probe, "GET /healthz HTTP/1.1\r\nHo"),
         SERVER_TEST(slow_clients_do_not_shut_out_a_probe, "GET /metrics HTTP/1.0\r\n\r\n"),
+        SERVER_TEST(a_timeout_excuses_a_slow_program_only_until_it_has_passed, NULL),
         SERVER_TEST(only_a_stall_fails_healthz_and_only_consuming_passes_readyz, NULL),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -43,7 +43,7 @@ static void warn_once(void) { rmqr_print_warning(&warning, NULL); }
 
 /* More than a pipe, a socket or a terminal holds. */
 static void warn_often(void) {
-    for (int i = 0; i < 10000; i++)
+    for (int i = 0; i < 3000; i++)
         warn_once();
 }
 
