@@ -1,9 +1,7 @@
+/* The outbox's lists: which copy goes next, and when a message is safe. */
 #include "core/outbox_parts.h"
 
 #include "base/numbers.h"
-#include "message/wire.h"
-
-#include <string.h>
 
 #define SWEEP_MS 50
 #define REPAIR_MS 1000
@@ -114,111 +112,6 @@ void rmqr_outbox_repaired(rmqr_outbox *outbox) {
     outbox->repair_due = outbox->needs_repair = false;
 }
 
-static rmqr_route route_of(rmqr_outbox *outbox, const rmqr_message *message) {
-    return outbox->driver->route(outbox, message->plan.queue, message->content->properties.priority,
-                                 message->history.routing_key);
-}
-
-static rmqr_draft_result draft_as_planned(rmqr_outbox *outbox, rmqr_message *message) {
-    rmqr_record *record = &message->plan.record;
-    record->lanes_have_priorities = route_of(outbox, message).lowers_priority;
-    return rmqr_record_draft(&outbox->draft, message->content, record, outbox->frame_max);
-}
-
-/* Changes the plan if the message's headers leave no room for it. */
-static rmqr_draft_result draft(rmqr_outbox *outbox, rmqr_message *message) {
-    const rmqr_config *config = &outbox->context->config;
-    rmqr_plan *plan = &message->plan;
-    rmqr_draft_result result = draft_as_planned(outbox, message);
-    /* It has not failed, so it does not belong in the DLQ; and the suspect queue has more room. */
-    if (result == RMQR_DRAFT_TOO_BIG && plan->purpose != RMQR_FOR_FAILURE &&
-        config->options.crash_quarantine) {
-        plan->queue = rmqr_suspect_queue(config);
-        plan->record.delay_ms = 0;
-        result = draft_as_planned(outbox, message);
-    }
-    if (result != RMQR_DRAFT_TOO_BIG || message->may_run_unstruck)
-        return result;
-    plan->queue = RMQR_DLQ;
-    plan->record.failure_class = RMQR_CLASS_OVERSIZE;
-    plan->record.retry_count = message->history.retry_count;
-    plan->record.rule_counts = NULL;
-    plan->record.delay_ms = 0;
-    if (!plan->record.reason)
-        plan->record.reason = "its headers leave no room for a trip through a retry queue";
-    return draft_as_planned(outbox, message);
-}
-
-/* Our own queues have been checked, so only what the user addresses goes on trial. */
-static const rmqr_content *on_trial(const rmqr_copy *copy) {
-    return copy->follow_up ? copy->content : NULL;
-}
-
-/* The copy is the first that waits. False if it still is. */
-static bool publish(rmqr_outbox *outbox, rmqr_copy *copy, amqp_bytes_t exchange, amqp_bytes_t key,
-                    const amqp_basic_properties_t *properties) {
-    copy->publication.exchange = exchange;
-    copy->publication.routing_key = key;
-    copy->publication.body = copy->content->body;
-    copy->publication.message_id = copy->content->properties.message_id;
-    rmqr_list_remove(&copy->publication.node);
-    if (!outbox->driver->publish(outbox, &copy->publication, properties)) {
-        rmqr_list_append(outbox->waiting.next, &copy->publication.node);
-        return false;
-    }
-    outbox->alone = copy->alone;
-    outbox->added_at_last_send = outbox->added;
-    rmqr_trials_sent(&outbox->trials, on_trial(copy), outbox->now_ms);
-    return true;
-}
-
-/* RabbitMQ returns such a reply as unroutable even when it has delivered it. */
-static bool is_direct_reply(const rmqr_content *content) {
-    static const char prefix[] = "amq.rabbitmq.reply-to.";
-    return content->exchange.len == 0 && content->routing_key.len >= sizeof prefix &&
-           memcmp(content->routing_key.bytes, prefix, sizeof prefix - 1) == 0;
-}
-
-static bool send_follow_up(rmqr_outbox *outbox, rmqr_copy *copy) {
-    const rmqr_content *content = copy->content;
-    if (is_direct_reply(content))
-        copy->publication.needs_no_queue = true;
-    if (rmqr_properties_size(&content->properties) + RMQR_HEADER_FRAME_OVERHEAD <=
-        outbox->frame_max)
-        return publish(outbox, copy, content->exchange, content->routing_key, &content->properties);
-    rmqr_list_remove(&copy->publication.node);
-    const char *cause = "its properties do not fit the broker's frame_max";
-    if (copy->parcel)
-        rmqr_parcel_fail(outbox, copy->parcel, RMQR_E_REFUSED, cause);
-    else
-        rmqr_outbox_refuse(outbox, copy, cause);
-    return true;
-}
-
-static bool send_copy(rmqr_outbox *outbox, rmqr_copy *copy) {
-    rmqr_message *message = copy->letter ? copy->letter : copy->message;
-    copy->publication.needs_no_queue = false;
-    if (route_of(outbox, message).repair_first) {
-        outbox->repair_due = true;
-        outbox->repair_at_ms = 0;
-        return true;
-    }
-    rmqr_draft_result result = draft(outbox, message);
-    rmqr_route route = route_of(outbox, message);
-    copy->queue = message->plan.queue;
-    message->plan.target = route.queue;
-    if (result == RMQR_DRAFT_WHOLE && !route.fault)
-        return publish(outbox, copy, route.exchange, route.routing_key, &outbox->draft.properties);
-
-    rmqr_list_remove(&copy->publication.node);
-    outbox->repair_due |= route.fault != NULL;
-    if (result == RMQR_DRAFT_TOO_BIG)
-        rmqr_outbox_finish(outbox, copy, false);
-    else
-        rmqr_outbox_refuse(outbox, copy, route.fault ? route.fault : "out of memory");
-    return true;
-}
-
 static bool is_abandoned(const rmqr_copy *copy) {
     if (copy->parcel)
         return copy->parcel->abandoned;
@@ -237,7 +130,7 @@ static bool is_unwanted(const rmqr_outbox *outbox, const rmqr_copy *copy) {
 
 static bool needs_empty_wire(const rmqr_outbox *outbox, const rmqr_copy *copy) {
     return outbox->alone || copy->alone ||
-           rmqr_trials_delay(&outbox->trials, on_trial(copy), outbox->now_ms);
+           rmqr_trials_delay(&outbox->trials, rmqr_copy_on_trial(copy), outbox->now_ms);
 }
 
 static void send_waiting(rmqr_outbox *outbox) {
@@ -259,7 +152,7 @@ static void send_waiting(rmqr_outbox *outbox) {
             outbox->needs_repair = true;
             return;
         }
-        going = copy->follow_up ? send_follow_up(outbox, copy) : send_copy(outbox, copy);
+        going = rmqr_outbox_send(outbox, copy);
     }
 }
 

@@ -8,6 +8,9 @@
 /* What is left for its properties of the frame that RabbitMQ allows by default. */
 #define RMQR_OUTGOING_BUDGET (131072 - RMQR_HEADER_FRAME_OVERHEAD - RMQR_QUEUE_MARGIN)
 
+/* What the header BCC is called while an unroutable follow-up is in the DLQ. */
+#define RMQR_KEPT_BCC "x-original-bcc"
+
 /* It borrows the arguments, and is persistent unless `properties`, which may be NULL, say not. */
 rmqr_content rmqr_outgoing(const char *exchange, const char *routing_key,
                            const amqp_basic_properties_t *properties, amqp_bytes_t body);

@@ -9,8 +9,17 @@
 /* outbox.c */
 void rmqr_outbox_finish(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed);
 
+/* outbox_send.c */
+
+/* Unlike the others, it takes the first copy that waits. False if there is no room for it yet. */
+bool rmqr_outbox_send(rmqr_outbox *outbox, rmqr_copy *copy);
+/* Its content if it can need a trial, and else NULL. */
+const rmqr_content *rmqr_copy_on_trial(const rmqr_copy *copy);
+
 /* outbox_answers.c */
-void rmqr_outbox_hear(void *outbox, rmqr_publication *publication, rmqr_confirm confirm);
+
+/* The callback of the confirms, whose context is the outbox. */
+void rmqr_outbox_hear(void *context, rmqr_publication *publication, rmqr_confirm confirm);
 /* Reports that the copy was not taken, and tries it again after a pause. */
 void rmqr_outbox_refuse(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause);
 

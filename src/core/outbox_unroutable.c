@@ -8,6 +8,7 @@
 #include "core/outbox_parts.h"
 
 #include "base/text.h"
+#include "core/outbox_outgoing.h"
 #include "core/plan.h"
 #include "message/wire.h"
 
@@ -56,6 +57,14 @@ static rmqr_message *make_letter(rmqr_outbox *outbox, const rmqr_copy *copy, con
     return letter;
 }
 
+/* A copy leaves out BCC, but here that header is a part of the route which a replay needs. */
+static void keep_blind_keys(rmqr_content *follow_up) {
+    const amqp_table_t *headers = &follow_up->properties.headers;
+    for (int i = 0; i < headers->num_entries; i++)
+        if (rmqr_bytes_equal(headers->entries[i].key, amqp_cstring_bytes("BCC")))
+            headers->entries[i].key = amqp_cstring_bytes(RMQR_KEPT_BCC);
+}
+
 bool rmqr_unroutable_store(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause) {
     if (!copy->message || has_grace(outbox, copy) ||
         rmqr_properties_size(&copy->content->properties) + RECORD_SIZE > outbox->frame_max)
@@ -66,6 +75,7 @@ bool rmqr_unroutable_store(rmqr_outbox *outbox, rmqr_copy *copy, const char *cau
     if (copy->grace_ends_at_ms || outbox->now_ms < outbox->no_grace_until_ms)
         outbox->no_grace_until_ms = outbox->now_ms + NO_GRACE_MS;
     end_grace(outbox, copy);
+    keep_blind_keys(copy->content);
     copy->follow_up = false;
     copy->queue = RMQR_DLQ;
     copy->refusals = 0;
@@ -82,8 +92,7 @@ void rmqr_unroutable_end(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
         rmqr_message_destroy(letter);
         return;
     }
-    /* It is handed back like any dead letter, for its event. Nobody owns it, so it is then freed.
-     */
+    /* It is handed back for its event, as any dead letter is. With no owner, it is then freed. */
     rmqr_count(outbox->context, RMQR_COUNT_DEAD_UNROUTABLE, 1);
     letter->outcome = RMQR_DEAD;
     letter->abandoned = true;

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "core/outbox_outgoing.h"
 #include "message/wire.h"
 #include "topology/bindings.h"
 
@@ -47,6 +48,9 @@ rmqr_status rmqr_sender_draft_follow_up(rmqr_sender *sender, const rmqr_reading 
     int kept = 0;
     for (int i = 0; i < table->num_entries; i++) {
         amqp_bytes_t name = table->entries[i].key;
+        if (rmqr_bytes_equal(name, amqp_cstring_bytes(RMQR_KEPT_BCC)) &&
+            table->entries[i].value.kind == AMQP_FIELD_KIND_ARRAY)
+            table->entries[i].key = amqp_cstring_bytes("BCC");
         if (rmqr_header_named(name) == RMQR_HEADER_COUNT &&
             !rmqr_bytes_equal(name, amqp_cstring_bytes(RMQR_MARK_HEADER)))
             table->entries[kept++] = table->entries[i];

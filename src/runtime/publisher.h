@@ -49,8 +49,8 @@ struct rmqr_publisher {
 
 /* publisher_results.c */
 
-/* The callback thread. */
-void *rmqr_publisher_call_back(void *publisher);
+/* The callback thread, whose argument is the publisher. */
+void *rmqr_publisher_call_back(void *argument);
 /* Waits for a ticket that has no callback, and is done with it. */
 rmqr_status rmqr_publisher_await(rmqr_publisher *publisher, rmqr_ticket *ticket, rmqr_error *error);
 /* Under the lock: takes back what the outbox has ended, and gives it what is posted. */

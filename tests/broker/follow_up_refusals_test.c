@@ -99,6 +99,41 @@ static void an_import_sends_an_unroutable_follow_up_on(void **state) {
     finish(scene);
 }
 
+/* On its retry it reuses the delivery's headers, which name the delivery's own exchange and key. */
+static int pass_on_with_more_keys(rmqr_message *message, void *context) {
+    (void)context;
+    if (rmqr_message_attempt(message) == 1)
+        return TRANSIENT_CODE;
+    amqp_basic_properties_t properties = *rmqr_message_properties(message);
+    amqp_table_entry_t entries[64];
+    const int count = properties.headers.num_entries;
+    memcpy(entries, properties.headers.entries, (size_t)count * sizeof *entries);
+    amqp_field_value_t keys[] = {entry_text("", "seen").value, entry_text("", "blind").value};
+    entries[count] =
+        entry_value("CC", (amqp_field_value_t){AMQP_FIELD_KIND_ARRAY, {.array = {1, &keys[0]}}});
+    entries[count + 1] =
+        entry_value("BCC", (amqp_field_value_t){AMQP_FIELD_KIND_ARRAY, {.array = {1, &keys[1]}}});
+    properties.headers = (amqp_table_t){count + 2, entries};
+    rmqr_emit(message, exchange.text, "lost", &properties, rmqr_message_body(message));
+    return 0;
+}
+
+static void a_replay_takes_the_whole_route_of_the_follow_up(void **state) {
+    test_scene *scene = *state;
+    prepare(scene, "direct", pass_on_with_more_keys);
+    scene_fixed_delay(scene, 1, SCENE_DELAY_MS);
+    scene_start(scene);
+    scene_send(scene, "0");
+    journal_await_event(scene->journal, RMQR_EVENT_DEAD_LETTERED, 1);
+    client_declare(scene->client, full.text, QUEUE_CLASSIC, amqp_empty_table);
+    client_bind(scene->client, good.text, exchange.text, "seen");
+    client_bind(scene->client, full.text, exchange.text, "blind");
+    assert_int_equal(replay(scene).done, 1);
+    assert_int_equal(client_depth(scene->client, good.text), 1);
+    assert_int_equal(client_depth(scene->client, full.text), 1);
+    finish(scene);
+}
+
 enum { MANY = 2000, PREFETCH = 20 };
 
 static void run_many(test_scene *scene) {
@@ -249,6 +284,7 @@ int main(void) {
         ONE_WAY(an_unroutable_follow_up_is_a_dead_letter_that_a_replay_sends_on, WAY_WORKER),
         ONE_WAY(an_unroutable_follow_up_is_a_dead_letter_that_a_replay_sends_on, WAY_DISPATCH),
         ONE_WAY(an_import_sends_an_unroutable_follow_up_on, WAY_DISPATCH),
+        ONE_WAY(a_replay_takes_the_whole_route_of_the_follow_up, WAY_DISPATCH),
         ONE_WAY(unroutable_follow_ups_that_outnumber_the_prefetch_hold_up_no_others, WAY_WORKER),
         ONE_WAY(a_missing_exchange_neither_holds_up_nor_repeats_the_others, WAY_WORKER),
         ONE_WAY(an_unroutable_follow_up_waits_for_a_full_dlq, WAY_WORKER),

@@ -201,8 +201,9 @@ static int run_publish(const cli_args *args) {
         .exchange = cli_has(args, "exchange") ? cli_text(args, "exchange") : "",
         .message_id = cli_text(args, "message-id"),
         .rate = cli_number(args, "rate", 0),
-        .input = {by_lines, (size_t)cli_integer(args, "max-size", DEFAULT_MAX_MIB) << 20},
-        .tally = {by_lines, .lock = PTHREAD_MUTEX_INITIALIZER}};
+        .input = {.by_lines = by_lines,
+                  .max_size = (size_t)cli_integer(args, "max-size", DEFAULT_MAX_MIB) << 20},
+        .tally = {.by_lines = by_lines, .lock = PTHREAD_MUTEX_INITIALIZER}};
     int exit_code = publish_properties_read(&job.properties, args);
     if (exit_code == CLI_OK)
         exit_code = publish_all(&job);

@@ -26,8 +26,8 @@ typedef struct {
 void publish_tally_result(const rmqr_error *result, void *context);
 void *publish_tally_context(publish_tally *tally, uint64_t line);
 
-/* An event callback. */
-void publish_tally_event(const rmqr_event *event, void *tally);
+/* An event callback, whose context is the tally. */
+void publish_tally_event(const rmqr_event *event, void *context);
 
 /* Prints the failures since the last call, with the lines of each cause together. */
 void publish_tally_print_failures(publish_tally *tally);

@@ -1,0 +1,114 @@
+/* Putting one copy on the wire, with its route and its properties. */
+#include "core/outbox_parts.h"
+
+#include "message/wire.h"
+
+#include <string.h>
+
+static rmqr_route route_of(rmqr_outbox *outbox, const rmqr_message *message) {
+    return outbox->driver->route(outbox, message->plan.queue, message->content->properties.priority,
+                                 message->history.routing_key);
+}
+
+static rmqr_draft_result draft_as_planned(rmqr_outbox *outbox, rmqr_message *message) {
+    rmqr_record *record = &message->plan.record;
+    record->lanes_have_priorities = route_of(outbox, message).lowers_priority;
+    return rmqr_record_draft(&outbox->draft, message->content, record, outbox->frame_max);
+}
+
+/* Changes the plan if the message's headers leave no room for it. */
+static rmqr_draft_result draft(rmqr_outbox *outbox, rmqr_message *message) {
+    const rmqr_config *config = &outbox->context->config;
+    rmqr_plan *plan = &message->plan;
+    rmqr_draft_result result = draft_as_planned(outbox, message);
+    /* It has not failed, so it does not belong in the DLQ; and the suspect queue has more room. */
+    if (result == RMQR_DRAFT_TOO_BIG && plan->purpose != RMQR_FOR_FAILURE &&
+        config->options.crash_quarantine) {
+        plan->queue = rmqr_suspect_queue(config);
+        plan->record.delay_ms = 0;
+        result = draft_as_planned(outbox, message);
+    }
+    if (result != RMQR_DRAFT_TOO_BIG || message->may_run_unstruck)
+        return result;
+    plan->queue = RMQR_DLQ;
+    plan->record.failure_class = RMQR_CLASS_OVERSIZE;
+    plan->record.retry_count = message->history.retry_count;
+    plan->record.rule_counts = NULL;
+    plan->record.delay_ms = 0;
+    if (!plan->record.reason)
+        plan->record.reason = "its headers leave no room for a trip through a retry queue";
+    return draft_as_planned(outbox, message);
+}
+
+/* Our own queues have been checked, so only what the user addresses goes on trial. */
+const rmqr_content *rmqr_copy_on_trial(const rmqr_copy *copy) {
+    return copy->follow_up ? copy->content : NULL;
+}
+
+static bool publish(rmqr_outbox *outbox, rmqr_copy *copy, amqp_bytes_t exchange, amqp_bytes_t key,
+                    const amqp_basic_properties_t *properties) {
+    copy->publication.exchange = exchange;
+    copy->publication.routing_key = key;
+    copy->publication.body = copy->content->body;
+    copy->publication.message_id = copy->content->properties.message_id;
+    rmqr_list_remove(&copy->publication.node);
+    if (!outbox->driver->publish(outbox, &copy->publication, properties)) {
+        rmqr_list_append(outbox->waiting.next, &copy->publication.node);
+        return false;
+    }
+    outbox->alone = copy->alone;
+    outbox->added_at_last_send = outbox->added;
+    rmqr_trials_sent(&outbox->trials, rmqr_copy_on_trial(copy), outbox->now_ms);
+    return true;
+}
+
+/* RabbitMQ returns such a reply as unroutable even when it has delivered it. */
+static bool is_direct_reply(const rmqr_content *content) {
+    static const char prefix[] = "amq.rabbitmq.reply-to.";
+    return content->exchange.len == 0 && content->routing_key.len >= sizeof prefix &&
+           memcmp(content->routing_key.bytes, prefix, sizeof prefix - 1) == 0;
+}
+
+static bool send_follow_up(rmqr_outbox *outbox, rmqr_copy *copy) {
+    const rmqr_content *content = copy->content;
+    if (is_direct_reply(content))
+        copy->publication.needs_no_queue = true;
+    if (rmqr_properties_size(&content->properties) + RMQR_HEADER_FRAME_OVERHEAD <=
+        outbox->frame_max)
+        return publish(outbox, copy, content->exchange, content->routing_key, &content->properties);
+    rmqr_list_remove(&copy->publication.node);
+    const char *cause = "its properties do not fit the broker's frame_max";
+    if (copy->parcel)
+        rmqr_parcel_fail(outbox, copy->parcel, RMQR_E_REFUSED, cause);
+    else
+        rmqr_outbox_refuse(outbox, copy, cause);
+    return true;
+}
+
+static bool send_copy(rmqr_outbox *outbox, rmqr_copy *copy) {
+    rmqr_message *message = copy->letter ? copy->letter : copy->message;
+    copy->publication.needs_no_queue = false;
+    if (route_of(outbox, message).repair_first) {
+        outbox->repair_due = true;
+        outbox->repair_at_ms = 0;
+        return true;
+    }
+    rmqr_draft_result result = draft(outbox, message);
+    rmqr_route route = route_of(outbox, message);
+    copy->queue = message->plan.queue;
+    message->plan.target = route.queue;
+    if (result == RMQR_DRAFT_WHOLE && !route.fault)
+        return publish(outbox, copy, route.exchange, route.routing_key, &outbox->draft.properties);
+
+    rmqr_list_remove(&copy->publication.node);
+    outbox->repair_due |= route.fault != NULL;
+    if (result == RMQR_DRAFT_TOO_BIG)
+        rmqr_outbox_finish(outbox, copy, false);
+    else
+        rmqr_outbox_refuse(outbox, copy, route.fault ? route.fault : "out of memory");
+    return true;
+}
+
+bool rmqr_outbox_send(rmqr_outbox *outbox, rmqr_copy *copy) {
+    return copy->follow_up ? send_follow_up(outbox, copy) : send_copy(outbox, copy);
+}
