@@ -219,7 +219,10 @@ static rmqr_status judge_dlq(rmqr_link *link, const rmqr_subject *subject, const
     bool hides = measure(link->options, subject, traits, 2 * SPARE_RETURNS);
     /* A slow broker is no reason to read unprotected: the next try may well succeed. */
     if (traits->warning.status == RMQR_E_TIMEOUT)
-        return rmqr_error_copy(error, &traits->warning);
+        return rmqr_error_set(error, RMQR_E_TIMEOUT,
+                              "could not read queue '%s': the check for a delivery limit, which "
+                              "uses a scratch queue, timed out. Try again",
+                              subject->name);
     if ((hides || (delay && strcmp(delay, "disabled") != 0)) && !subject->force)
         return refuse_hiding(link, subject->name, error);
     if (traits->limit != RMQR_NO_LIMIT && traits->may_publish && !subject->force)

@@ -10,6 +10,9 @@
 #define FIRST_WINDOW 16
 #define WINDOW_GROWTH 16
 
+/* A quorum queue's channel fetches a whole window before it delivers, or answers a call. */
+#define WINDOW_LETTERS 10000
+
 /*
  * On RabbitMQ 3.10 a quorum queue takes a channel's letters back in the order of their consumers'
  * tags, if there are no more than 32. So tags have one length, and windows stretch to keep their
@@ -93,7 +96,7 @@ static uint32_t next_prefetch(const rmqr_reader *reader) {
     if (last->arrivals == 0)
         return FIRST_WINDOW;
     uint64_t size = last->bytes / last->arrivals;
-    int64_t usual = (int64_t)(WINDOW_BYTES / size);
+    int64_t usual = rmqr_min((int64_t)(WINDOW_BYTES / size), WINDOW_LETTERS);
     int64_t windows_left =
         reader->traits.classic ? INT64_MAX : ORDERED_WINDOWS - (int64_t)pass->windows;
     if (reader->link.queue_channels > 1) {

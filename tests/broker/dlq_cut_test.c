@@ -103,7 +103,6 @@ static void a_failed_run_counts_only_what_the_broker_confirmed(void **state) {
     dlq_rig *rig = *state;
     dlq_fill(rig, rig->queue, 0, MANY, 0);
     read_by_proxy(rig);
-    rmqr_options_set_network_timeout_ms(rig->scene->options, 4000);
     int reviews = 0;
     rmqr_scan_set_review_callback(dlq_scan(rig), cut_for_good, &reviews);
     assert_int_not_equal(rmqr_scan_replay(rig->scan, &rig->error), RMQR_OK);

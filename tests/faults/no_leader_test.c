@@ -38,6 +38,10 @@ static void expect_unreadable(const char *queue) {
     assert_null(rmqr_queues_metrics(options, NULL));
     rmqr_options_free(options);
     command_expect(ARGS("status", queue, "--max-dead", "0"), 1, "could not read");
+    test_name dlq = format_name("%s.dlq", queue);
+    command_expect(ARGS("list", dlq.text, "--network-timeout", "3s"), 1, "could not read");
+    command_expect(ARGS("export", dlq.text, "-", "--network-timeout", "3s"), 1, "could not read");
+    command_expect(ARGS("replay", dlq.text, "--network-timeout", "3s"), 1, "could not read");
 }
 
 static void a_depth_that_cannot_be_read_is_never_zero(void **state) {
