@@ -240,6 +240,22 @@ static void a_fanout_with_one_full_queue_nacks_and_still_feeds_the_others(void *
     amqp_exchange_delete(connection, CLIENT_CHANNEL, amqp_cstring_bytes(full.text), false);
 }
 
+static void a_passive_declare_of_a_missing_queue_closes_the_channel(void **state) {
+    (void)state;
+    request(the.consumer, AMQP_QUEUE_DECLARE_METHOD,
+            &(amqp_queue_declare_t){.queue = amqp_cstring_bytes(the.queue.text), .passive = true});
+    const amqp_channel_close_t *close = await(the.consumer, AMQP_CHANNEL_CLOSE_METHOD);
+    assert_int_equal(close->reply_code, AMQP_NOT_FOUND);
+}
+
+static void deleting_a_missing_queue_succeeds(void **state) {
+    (void)state;
+    request(the.consumer, AMQP_QUEUE_DELETE_METHOD,
+            &(amqp_queue_delete_t){.queue = amqp_cstring_bytes(the.queue.text), .if_empty = true});
+    assert_int_equal(client_next_frame(the.consumer).payload.method.id,
+                     AMQP_QUEUE_DELETE_OK_METHOD);
+}
+
 static void a_message_is_deleted_once_it_passes_the_delivery_limit(void **state) {
     (void)state;
     fill(TABLE(entry_int("x-delivery-limit", 2)), 2);
@@ -320,6 +336,8 @@ int main(void) {
         ON(classic, consumers_that_have_room_take_turns),
         ON(quorum, consumers_that_have_room_take_turns),
         ON(classic, a_fanout_with_one_full_queue_nacks_and_still_feeds_the_others),
+        ON(classic, a_passive_declare_of_a_missing_queue_closes_the_channel),
+        ON(classic, deleting_a_missing_queue_succeeds),
         ON(quorum, a_message_is_deleted_once_it_passes_the_delivery_limit),
         ON(classic, each_unroutable_twin_is_returned_before_it_is_acked),
         ON(classic, a_retry_queue_with_no_way_back_confirms_and_loses),

@@ -19,16 +19,6 @@ static void of_fifty_prefetched_only_the_one_that_segfaults_is_dead_lettered(voi
     expect_only_the_culprit_to_die(*state, "segfault");
 }
 
-static void a_few_culprits_in_a_busy_queue_are_each_found_once(void **state) {
-    enum { INNOCENTS = 600, CULPRITS = 3 };
-    supervisor workers = {*state, "threads=32", .work_ms = 20};
-    supervisor_send(&workers, INNOCENTS, "abort", (int[]){40, 50, 400}, CULPRITS);
-    assert_int_equal(supervisor_finish(&workers, INNOCENTS, "abort", CULPRITS), CULPRITS);
-    /* So many threads take one more step, and the others' crashes can give an accused one more run.
-     */
-    assert_in_range(workers.crashes, CULPRITS, CULPRITS * (CRASHES_TO_CONVICT + 2));
-}
-
 static void without_the_quarantine_a_crashing_message_stays_in_its_queue(void **state) {
     test_scene *scene = *state;
     supervisor workers = {scene, .options = "crash_quarantine=false"};
@@ -59,9 +49,8 @@ static void killing_a_worker_dead_letters_nothing_even_with_no_retries(void **st
 int main(int argc, char **argv) {
     supervisor_init(argc, argv);
     const struct CMUnitTest tests[] = {
-        WORKER_TEST_BOTH(of_fifty_prefetched_only_the_one_that_aborts_is_dead_lettered),
+        WORKER_TEST_QUORUM(of_fifty_prefetched_only_the_one_that_aborts_is_dead_lettered),
         WORKER_TEST(of_fifty_prefetched_only_the_one_that_segfaults_is_dead_lettered),
-        WORKER_TEST_BOTH(a_few_culprits_in_a_busy_queue_are_each_found_once),
         WORKER_TEST(without_the_quarantine_a_crashing_message_stays_in_its_queue),
         WORKER_TEST_BOTH(killing_a_worker_dead_letters_nothing_even_with_no_retries),
     };

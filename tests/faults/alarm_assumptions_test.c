@@ -44,8 +44,9 @@ static void what_a_dead_process_published_in_an_alarm_is_stored_only_afterwards(
     (void)state;
     const test_name queue = unique_name("assumed");
     test_client *client = client_connect(NULL);
-    client_declare(client, queue.text, QUEUE_QUORUM, amqp_empty_table);
     broker_memory_alarm(1, true);
+    /* A connection that has not published can still declare. */
+    client_declare(client, queue.text, QUEUE_CLASSIC, amqp_empty_table);
     publish_and_die(queue.text);
     publish_and_die(queue.text);
     const int64_t stored_meanwhile = client_depth(client, queue.text);

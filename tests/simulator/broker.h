@@ -41,7 +41,7 @@ typedef struct {
 
     /* The ledger's. */
     const struct process *holder; /* the last that it was delivered to */
-    int runs_before;              /* of its order, when that process first got it */
+    int turns_before;             /* of its order, when that process first got it */
     bool unaccounted;             /* it was redelivered for a reason that the holder cannot know */
 } item;
 

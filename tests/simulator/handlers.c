@@ -22,6 +22,8 @@ static void begin(run *self);
 static int code_of(const order *one) {
     if (one->nature == POISON)
         return CODE_POISON;
+    if (one->nature == UNWANTED)
+        return CODE_UNWANTED;
     if (one->nature == RATE_LIMITED && one->runs <= one->bad_runs)
         return CODE_RATE_LIMITED;
     return one->nature == FAILING || one->nature == UNSENDABLE ||
@@ -91,6 +93,7 @@ static void end(void *argument) {
     one->failures += code != 0 && !late;
     if (code == 0 && !late)
         note_success(one);
+    one->discards += code == CODE_UNWANTED && !late;
     if (one->nature == UNSENDABLE)
         code = 0;
     owner->longest_run_ms = rmqr_max(owner->longest_run_ms, world.now_ms - self->began_ms);
@@ -139,13 +142,16 @@ static void begin(run *self) {
     order *one = self->order;
     service *served = one->service;
     world.runs++;
+    if (one->runs == 0)
+        one->first_run_at_ms = world.now_ms;
+    one->last_run_at_ms = world.now_ms;
     world.overtakings += one->runs++ == 0 && one->id < served->last_started;
     served->last_started = (int)rmqr_max(served->last_started, one->id);
     int64_t run_ms = one->nature == SLOW && one->runs <= one->bad_runs ? one->slow_ms : one->run_ms;
     trace("worker %d: order %d runs for %" PRId64 " ms", self->engine->process->index, one->id,
           run_ms);
     one->failures += run_ms >= rmqr_message_time_left_ms(self->message);
-    self->began_ms = self->engine->excused_at_ms = world.now_ms;
+    self->began_ms = world.now_ms;
     if (served->batch_size > 0)
         join_batch(self);
     else
@@ -172,7 +178,12 @@ void handlers_start(engine *on) {
                       .on_thread = true};
         rmqr_list_append(&owner->runs, &self->node);
         on->busy_threads++;
-        begin(self);
+        on->excused_at_ms = world.now_ms;
+        self->order->turns++;
+        if (rmqr_judge_expired(message))
+            after(0, leave_thread, self);
+        else
+            begin(self);
         wake(&owner->loop, world.now_ms + between(0, LINGER_MS));
     }
 }

@@ -41,6 +41,12 @@ static void publish(void *argument) {
     rmqr_content parts = {
         .properties = {._flags = AMQP_BASIC_MESSAGE_ID_FLAG, .message_id = amqp_cstring_bytes(id)},
         .body = {.len = made->size}};
+    char expiration[24];
+    if (made->expiration_ms) {
+        (void)snprintf(expiration, sizeof expiration, "%" PRId64, made->expiration_ms);
+        parts.properties._flags |= AMQP_BASIC_EXPIRATION_FLAG;
+        parts.properties.expiration = amqp_cstring_bytes(expiration);
+    }
     world.unfinished--;
     queue_store(made->service->queues, hold(clone_but_body(parts)));
 }
@@ -81,7 +87,8 @@ void ledger_stored(const queue *target, const rmqr_content *content) {
 }
 
 static bool is_done(const order *one) {
-    return one->successes > 0 && one->follow_ups_stored == (1U << one->follow_ups) - 1;
+    return one->discards > 0 ||
+           (one->successes > 0 && one->follow_ups_stored == (1U << one->follow_ups) - 1);
 }
 
 void ledger_removed(const rmqr_content *content, const char *how) {
@@ -95,11 +102,14 @@ void ledger_removed(const rmqr_content *content, const char *how) {
 }
 
 void ledger_delivered(item *delivered, const struct process *to) {
+    order *one = order_of(delivered->content);
+    if (!one->first_delivered_at_ms)
+        one->first_delivered_at_ms = world.now_ms;
     if (delivered->holder == to)
         return;
     delivered->unaccounted |= delivered->holder != NULL;
     delivered->holder = to;
-    delivered->runs_before = order_of(delivered->content)->runs;
+    delivered->turns_before = one->turns;
 }
 
 void ledger_redelivered(item *marked, bool held) {
@@ -108,7 +118,9 @@ void ledger_redelivered(item *marked, bool held) {
     order_of(marked->content)->redeliveries++;
 }
 
-bool ledger_has_run(const item *held) { return order_of(held->content)->runs > held->runs_before; }
+bool ledger_has_run(const item *held) {
+    return order_of(held->content)->turns > held->turns_before;
+}
 
 /*
  * A message that was acked without a run has been replaced by a copy, which takes evidence: it may
@@ -119,7 +131,7 @@ bool ledger_has_run(const item *held) { return order_of(held->content)->runs > h
 static void require_evidence(const item *acked) {
     const order *one = order_of(acked->content);
     require(ledger_has_run(acked) || acked->unaccounted || acked->returns > 0 ||
-                (acked->redelivered && one->runs > 0),
+                (acked->redelivered && one->turns > 0),
             "order %d was replaced by a copy without a run, and with no evidence against it",
             one->id);
 }
@@ -127,7 +139,7 @@ static void require_evidence(const item *acked) {
 void ledger_acked(const item *acked) {
     order *one = order_of(acked->content);
     ledger_removed(acked->content, "acked");
-    require(++one->acks <= one->successes + one->copies,
+    require(++one->acks <= one->successes + one->discards + one->copies,
             "order %d is lost but for a duplicate: it has more acks than successes and copies",
             one->id);
     require_evidence(acked);
@@ -172,11 +184,21 @@ static void store_unroutable(const rmqr_content *letter) {
     one->unroutable++;
 }
 
+/* Its next retry may be what is too late. */
+static bool has_expired(const order *one) {
+    const rmqr_lanes *lanes = &one->service->config.lanes;
+    int64_t longest_delay_ms = one->failures > 0 ? lanes->ttl_ms[lanes->count - 1] : 0;
+    return one->expiration_ms &&
+           world.now_ms + longest_delay_ms >= one->first_delivered_at_ms + one->expiration_ms;
+}
+
 void ledger_dead_letter(const rmqr_content *content) {
     order *one = order_of(content);
     amqp_bytes_t class = amqp_empty_bytes;
     rmqr_field_text(rmqr_table_find(&content->properties.headers, "x-failure-class"), &class);
     one->dead_at_ms = world.now_ms;
+    require(!(content->properties._flags & AMQP_BASIC_EXPIRATION_FLAG),
+            "order %d is lost: its dead letter would expire", one->id);
     if (is_text(class, "unroutable")) {
         store_unroutable(content);
         return;
@@ -186,6 +208,7 @@ void ledger_dead_letter(const rmqr_content *content) {
     bool deserved =
         is_text(class, "poison")      ? one->nature == POISON
         : is_text(class, "exhausted") ? one->failures > one->service->config.options.policy.retries
+        : is_text(class, "expired")   ? has_expired(one)
         : is_text(class, "crash")     ? one->nature == CRASHING || one->interrupted_alone >= 2
                                       : false;
     require(deserved, "order %d was dead-lettered as '%.*s' after %d runs and %d failures", one->id,

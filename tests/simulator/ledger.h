@@ -27,7 +27,7 @@ void ledger_follow_up(const rmqr_content *content);
 void ledger_follow_up_returned(const rmqr_content *content);
 void ledger_interrupted_alone(const rmqr_content *content);
 
-/* Whether its order has run since the process that holds it first got it. */
+/* Whether a thread has taken its order since the process that holds it first got it. */
 bool ledger_has_run(const item *held);
 
 /* Runs until only dead letters and follow-ups are left, which must be within the limit. */

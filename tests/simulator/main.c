@@ -1,4 +1,4 @@
-/* usage: simulate [SCENARIO=NAME] [SEED=N] [SEEDS=N | SECONDS=N] [TRACE=1] [UNMET=1] */
+/* usage: simulate [SCENARIO=NAME] [SEED=N] [SEEDS=N | SECONDS=N] [TRACE=1] */
 #include "simulator/scenarios.h"
 
 #include "base/clock.h"
@@ -23,7 +23,7 @@ static struct range {
 } figures[MOST_FIGURES];
 
 static const char *only;
-static int64_t first_seed, seeds, seconds, tracing, unmet;
+static int64_t first_seed, seeds, seconds, tracing;
 static char replay[128];
 
 void figure(const char *name, double value) {
@@ -52,8 +52,7 @@ static void name_the_seed(int signal_number) {
 
 static bool play(const scenario *chosen, int64_t seed) {
     (void)snprintf(replay, sizeof replay,
-                   "    make simulate SCENARIO=%s SEED=%" PRId64 " TRACE=1%s\n", chosen->name, seed,
-                   unmet ? " UNMET=1" : "");
+                   "    make simulate SCENARIO=%s SEED=%" PRId64 " TRACE=1\n", chosen->name, seed);
     long blocks = allocations_live();
     world.tracing = tracing;
     world_begin((uint64_t)seed);
@@ -66,9 +65,9 @@ static bool play(const scenario *chosen, int64_t seed) {
 
 /* Returns how many seeds failed, or -1 if the scenario was not asked for. */
 static int play_seeds(const scenario *chosen, int64_t round) {
-    if (only ? strcmp(only, chosen->name) != 0 : chosen->seeds == UNMET && !unmet)
+    if (only && strcmp(only, chosen->name) != 0)
         return -1;
-    int64_t count = seeds ? seeds : first_seed && !seconds ? 1 : abs(chosen->seeds);
+    int64_t count = seeds ? seeds : first_seed && !seconds ? 1 : chosen->seeds;
     int64_t from = rmqr_max(1, first_seed) + round * count;
     int64_t seed = from;
     int failures = 0;
@@ -112,7 +111,6 @@ int main(int argc, char **argv) {
         else if (!read_number(argv[i], "SEED=", &first_seed) &&
                  !read_number(argv[i], "SEEDS=", &seeds) &&
                  !read_number(argv[i], "SECONDS=", &seconds) &&
-                 !read_number(argv[i], "UNMET=", &unmet) &&
                  !read_number(argv[i], "TRACE=", &tracing))
             return usage(argv[i]);
     }

@@ -365,6 +365,27 @@ static void play_flapping(void) {
     require_only_dead(GOOD);
 }
 
+/* A retry may be in time when it is scheduled, and too late once it has waited behind a backlog. */
+static void play_deadlines(void) {
+    enum { EXPIRING = 100 };
+    service *only = add_plain(one_in(2) ? "" : "immediate_retries=2");
+    for (int i = 0; i < EXPIRING; i++)
+        produce((order){only, FLAKY, (int)between(0, 4), .run_ms = 20,
+                        .expiration_ms = i % 2 ? between(1, 20 * SECOND) : 60 * MINUTE},
+                0);
+    produce_many((int)between(0, 1000), (order){only, .run_ms = 20});
+    start_workers((int)between(1, 2));
+    require_finished(5 * MINUTE);
+    int dead = 0;
+    for (int i = 0; i < EXPIRING; i++) {
+        const order *one = world.orders[i];
+        dead += one->dead;
+        require(one->runs > 0 && one->last_run_at_ms <= one->first_run_at_ms + one->expiration_ms,
+                "order %d never ran, or ran after its deadline", i);
+    }
+    require(dead > 0, "the scenario let nothing expire");
+}
+
 /* Neither a pause, nor a change of prefetch, nor an open breaker may cancel the only consumer. */
 static void play_auto_delete(void) {
     rmqr_queue_traits traits = plain_queue(false);
@@ -414,6 +435,7 @@ const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"no-copies", play_no_copies, 10},
                                        {"bystander", play_bystander, 20},
                                        {"full-memory", play_full_memory, 10},
+                                       {"deadlines", play_deadlines, 10},
                                        {"flapping", play_flapping, 10},
                                        {"auto-delete", play_auto_delete, 10},
                                        {"deleted-queue", play_deleted_queue, 10},

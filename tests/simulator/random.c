@@ -80,6 +80,7 @@ static int64_t produce_some(int count, int rarity) {
         like.follow_ups = emitting ? some(0, 3) : 0;
         like.route =
             rarity && one_in(4 * rarity) ? (routing)between(NO_QUEUE, NO_EXCHANGE) : ROUTED;
+        like.expiration_ms = rarity && one_in(4) ? between(1, 10 * SECOND) : 0;
         like.run_ms = between(0, most_run_ms);
         like.slow_ms = any_slow_ms(options);
         like.size = large ? LARGE_BODY : (size_t)between(0, 1);

@@ -35,6 +35,7 @@ service *add_service(rmqr_queue_traits traits, const char *format, ...) {
     rmqr_options *options = rmqr_options_new("amqp://localhost", names[added->index]);
     rmqr_options_set_event_callback(options, ignore, NULL);
     rmqr_options_add_poison_code(options, CODE_POISON);
+    rmqr_options_add_discard_code(options, CODE_UNWANTED);
     rmqr_options_add_rule(options, CODE_RATE_LIMITED, 5, (int64_t[]){1000}, 1);
     for (char *rest = text, *name; !error.status && (name = strsep(&rest, " "));) {
         char *value = name;

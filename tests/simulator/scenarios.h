@@ -11,10 +11,6 @@ typedef struct {
     int seeds; /* how many are run unless more or fewer are asked for */
 } scenario;
 
-/* The seeds of a scenario that the core does not pass yet. It runs only by name, or with UNMET=1.
- */
-enum { UNMET = -20 };
-
 /* Each ends with one that has no name. */
 extern const scenario random_scenarios[], progress_scenarios[], protection_scenarios[],
     follow_up_scenarios[];

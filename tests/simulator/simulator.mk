@@ -6,7 +6,7 @@ SIMULATOR_OBJ := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/simulator/*.c) tes
 SIMULATED := $(BUILD)/tests/simulator/libcore.a
 SIMULATOR_LIBS = $(SIMULATED) $(ALLOCATION_LDFLAGS) $(LIB_LDLIBS)
 # Other targets have defaults for some of these names.
-SIMULATION = $(foreach name,SCENARIO SEED SEEDS SECONDS TRACE UNMET,\
+SIMULATION = $(foreach name,SCENARIO SEED SEEDS SECONDS TRACE,\
 	$(if $(findstring command,$(origin $(name))),'$(name)=$($(name))'))
 
 .PHONY: simulate test-mutations

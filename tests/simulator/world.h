@@ -40,6 +40,7 @@ typedef enum {
     SLOW,         /* its first `bad_runs` take `slow_ms` */
     FAILING,
     POISON,
+    UNWANTED,   /* the program discards it */
     UNSENDABLE, /* it returns success, but emits a follow-up that cannot be sent */
     CRASHING,
     UNDELIVERABLE /* it breaks the connection that it is sent on */
@@ -47,7 +48,7 @@ typedef enum {
 
 typedef enum { ROUTED, NO_QUEUE, NO_EXCHANGE } routing;
 
-enum { CODE_TRANSIENT = 1, CODE_RATE_LIMITED, CODE_POISON };
+enum { CODE_TRANSIENT = 1, CODE_RATE_LIMITED, CODE_POISON, CODE_UNWANTED };
 
 /* A producer's message, however many copies of it there are. */
 typedef struct {
@@ -55,21 +56,23 @@ typedef struct {
     nature nature;
     int bad_runs, follow_ups;
     int64_t run_ms, slow_ms;
+    int64_t expiration_ms;  /* 0 for none */
     size_t size;            /* bodies of one size are identical */
     int earlier_deliveries; /* by a quorum queue, before the run began */
     routing route;          /* of its follow-ups */
 
     /* The ledger's. */
     int id;
-    int runs, successes, failures, crashes;
+    int runs, successes, failures, crashes, discards;
     int stored, copies, acks, dead, interrupted_alone;
+    int turns; /* times that a thread took it: to run it, or to find it expired */
     int redeliveries;
     unsigned follow_ups_stored; /* a bit for each */
     bool follow_up_returned;
     int unroutable; /* dead letters of its follow-ups */
     bool deleted;   /* with its queue */
     bool worn;      /* cancels have caught it on its way so often that it needs a copy */
-    int64_t succeeded_at_ms, dead_at_ms;
+    int64_t first_delivered_at_ms, first_run_at_ms, last_run_at_ms, succeeded_at_ms, dead_at_ms;
 } order;
 
 enum { MOST_EVENT_TYPES = 32 };
