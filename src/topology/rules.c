@@ -26,9 +26,9 @@ typedef struct {
 /* Stopping the workers would delete an auto-delete queue, and a delete loses what is on its way. */
 const char *rmqr_advice_to_replace(rmqr_role role) {
     if (role == RMQR_ROLE_MAIN)
-        return "Declare a new queue without this, start workers on it, and move the bindings and "
-               "producers to it. Keep this queue and its workers until it and its retry queues are "
-               "empty";
+        return "Declare a new queue without this, start workers on it, and bind it before you "
+               "unbind this one. Keep this queue and its workers until no producer uses it, and it "
+               "and its retry queues are empty";
     if (role == RMQR_ROLE_RETRY)
         return "Let the workers use the library's own retry queues, under other names. Keep this "
                "queue until 'rmqretry status --api' shows that it holds nothing";

@@ -46,6 +46,18 @@ static char *page_of_queues(struct MHD_Connection *connection, bool figures, boo
     return text;
 }
 
+/* Two of three nodes have gone, and the statistics are from before that. */
+static char *page_with_no_leader(struct MHD_Connection *connection) {
+    bool fresh = MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "disable_stats");
+    return strdup(format_name("{\"total_count\": 1, \"page_count\": 1, \"items\": [{"
+                              "\"name\": \"orders\", \"type\": \"quorum\", \"state\": \"running\", "
+                              "\"messages\": 0, \"messages_ready\": 0, \"consumers\": 0, "
+                              "\"messages_unacknowledged\": 0, \"members\": [\"a\", \"b\", \"c\"], "
+                              "\"online\": [\"a\"%s]}]}",
+                              fresh ? "" : ", \"b\", \"c\"")
+                      .text);
+}
+
 /* The first segment of the path says how to behave. */
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
                               const char *method, const char *version, const char *upload,
@@ -57,6 +69,7 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     unsigned status = strstr(path, "/forbidden/") ? 403 : strstr(path, "/moved/") ? 302 : 200;
     char *body =
         status != 200 || strstr(path, "/website/") ? strdup("<html>\x1b[2J</html>")
+        : strstr(path, "/no-leader/")              ? page_with_no_leader(connection)
         : strstr(path, "/other-json/")
             ? strdup("{}")
             : page_of_queues(connection, !strstr(path, "/no-figures/"), strstr(path, "/shrinks/"));
@@ -104,6 +117,16 @@ static void missing_figures_are_unknown_and_not_zero(void **state) {
     child_free(status);
 }
 
+static void the_last_figures_of_a_queue_with_no_leader_are_not_shown(void **state) {
+    (void)state;
+    test_child *status =
+        command_run(ARGS("status", "orders", "--prometheus", address("no-leader").text), 1);
+    assert_lacks(child_stdout(status), "rmqretry_queue_messages{");
+    assert_contains(child_stdout(status), "rmqretry_depths_up{queue=\"orders\"} 0\n");
+    assert_contains(child_stderr(status), "could not read queue 'orders'");
+    child_free(status);
+}
+
 static void each_failure_names_its_cause(void **state) {
     (void)state;
     const char *const cases[][3] = {{"forbidden", "refused user 'user' (HTTP 403)", "30s"},
@@ -130,6 +153,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ten_thousand_queues_are_read_page_by_page),
         cmocka_unit_test(missing_figures_are_unknown_and_not_zero),
+        cmocka_unit_test(the_last_figures_of_a_queue_with_no_leader_are_not_shown),
         cmocka_unit_test(each_failure_names_its_cause),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -138,6 +138,46 @@ static void the_bindings_must_match_each_routing_key(void **state) {
     assert_contains(child_stdout(desk->last), "dead-letter-route");
 }
 
+static void a_key_that_workers_keep_unasked_needs_no_binding_by_name(void **state) {
+    test_desk *desk = *state;
+    /* These retry queues are as a worker leaves them that does not keep the key. */
+    declare(desk, "orders");
+    client_delete(desk->client, "orders");
+    client_declare_exchange(desk->client, "shop", "topic");
+    client_declare_exchange(desk->client, "dlx", "topic");
+    client_declare(
+        desk->client, "orders", QUEUE_CLASSIC,
+        TABLE(entry_text("x-dead-letter-exchange", "dlx"), entry_int("x-message-ttl", 0)));
+    client_bind(desk->client, "orders", "shop", "order.*");
+    client_bind(desk->client, "orders.dlq", "dlx", "order.#");
+    doctor_expect(desk, "orders", "loss:dead-letter-routing-key ");
+    declare(desk, "orders");
+    doctor_expect_with(desk, ARGS("doctor", "orders", "--json", POLICY), "");
+    assert_lacks(child_stdout(desk->last), "dead-letter-route");
+    client_publish(desk->client, "orders.retry.keyed.100", "order.paid", NULL, amqp_empty_bytes);
+    desk_expect_depth(desk, "orders.dlq", 1);
+}
+
+static void a_sites_retry_queue_returns_by_the_keys_that_it_is_bound_with(void **state) {
+    test_desk *desk = *state;
+    declare(desk, "orders");
+    client_declare_exchange(desk->client, "shop", "direct");
+    client_declare_exchange(desk->client, "later", "direct");
+    client_declare(desk->client, "retry-orders", QUEUE_QUORUM,
+                   TABLE(entry_text("x-dead-letter-exchange", "shop"),
+                         entry_int("x-message-ttl", 1),
+                         entry_text("x-dead-letter-strategy", "at-least-once"),
+                         entry_text("x-overflow", "reject-publish")));
+    client_bind(desk->client, "orders", "shop", "paid");
+    client_bind(desk->client, "retry-orders", "later", "paid");
+    doctor_expect(desk, "orders", "");
+    client_bind(desk->client, "retry-orders", "later", "refunded");
+    doctor_expect(desk, "orders", "loss:way-back ");
+    doctor_mend(desk, "orders");
+    client_publish(desk->client, "later", "refunded", NULL, amqp_empty_bytes);
+    desk_expect_depth(desk, "orders", 1);
+}
+
 static void a_fanout_exchange_that_duplicates_is_reported(void **state) {
     test_desk *desk = *state;
     client_declare_exchange(desk->client, "dlx", "fanout");
@@ -204,6 +244,8 @@ int main(void) {
         DESK_TEST_IN_VHOST(the_sentinel_is_the_last_to_be_taken_from_expires),
         DESK_TEST_IN_VHOST(the_policy_of_a_missing_queue_is_not_guessed),
         DESK_TEST_IN_VHOST(the_bindings_must_match_each_routing_key),
+        DESK_TEST_IN_VHOST(a_key_that_workers_keep_unasked_needs_no_binding_by_name),
+        DESK_TEST_IN_VHOST(a_sites_retry_queue_returns_by_the_keys_that_it_is_bound_with),
         DESK_TEST_IN_VHOST(a_fanout_exchange_that_duplicates_is_reported),
         DESK_TEST_IN_VHOST(the_type_and_the_lifetime_are_checked),
         DESK_TEST_IN_VHOST(permissions_and_limits_are_advice_and_their_commands_let_a_worker_start),

@@ -22,7 +22,15 @@ int64_t cli_ttl_ms_of(const json_t *queue) {
     return cli_count_at(cli_arguments_of(queue), "x-message-ttl");
 }
 
+bool cli_lacks_majority(const json_t *queue) {
+    const json_t *online = json_object_get(queue, "online");
+    return cli_string_is(queue, "type", "quorum") && json_is_array(online) &&
+           2 * json_array_size(online) <= json_array_size(json_object_get(queue, "members"));
+}
+
 cli_figures cli_figures_of(const json_t *queue) {
+    if (cli_lacks_majority(queue))
+        return (cli_figures){CLI_UNKNOWN, CLI_UNKNOWN, CLI_UNKNOWN, CLI_UNKNOWN};
     cli_figures figures = {cli_count_at(queue, "messages_ready"),
                            cli_count_at(queue, "messages_unacknowledged"),
                            cli_count_at(queue, "consumers"), CLI_UNKNOWN};
@@ -64,6 +72,25 @@ bool cli_vhost_load_routes(cli_vhost *vhost) {
             append_under(vhost->feeders, cli_string_at(binding, "destination"), binding);
     }
     json_decref(list);
+    return true;
+}
+
+bool cli_vhost_ask_who_is_online(cli_vhost *vhost) {
+    json_t *fresh = NULL;
+    const char *name = NULL;
+    json_t *queue = NULL;
+    json_object_foreach(vhost->queues, name, queue) {
+        if (!cli_string_is(queue, "type", "quorum"))
+            continue;
+        if (!fresh)
+            fresh = cli_api_pages(vhost->api, "queues/@?disable_stats=true&columns=name,online");
+        if (!fresh)
+            return false;
+        json_t *online = json_object_get(json_object_get(fresh, name), "online");
+        if (online)
+            json_object_set(queue, "online", online);
+    }
+    json_decref(fresh);
     return true;
 }
 

@@ -26,6 +26,15 @@ void cli_vhost_close(cli_vhost *vhost);
 /* False if the API failed. */
 bool cli_vhost_load_routes(cli_vhost *vhost);
 
+/*
+ * A queue that is down keeps its last statistics, and they say that it is running. This asks which
+ * replicas of the quorum queues are online now. False if the API failed.
+ */
+bool cli_vhost_ask_who_is_online(cli_vhost *vhost);
+
+/* Whether it is a quorum queue with too few replicas online to have a leader. */
+bool cli_lacks_majority(const json_t *queue);
+
 /* The queue named `stem` followed by `ending`, or NULL. */
 json_t *cli_vhost_queue(const cli_vhost *vhost, const char *stem, const char *ending);
 
@@ -37,7 +46,7 @@ bool cli_group_has(const cli_flag_group *group, const char *flag);
 /* Whether any flag was given that decides the names of the retry queues. */
 bool cli_names_retry_queues(const cli_args *args);
 
-/* These lag by some seconds. Each is CLI_UNKNOWN while the broker has no figure. */
+/* These lag by some seconds. Each is CLI_UNKNOWN while the broker has no figure, or no leader. */
 typedef struct {
     int64_t ready, unacked, consumers;
     int64_t held; /* neither of the first two: due but not yet taken by its target, or delayed */

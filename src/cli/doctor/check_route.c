@@ -42,26 +42,6 @@ static const json_t *main_argument(const cli_exam *exam, const char *key) {
     return json_object_get(cli_arguments_of(exam->subjects[ROLE_MAIN].queue), key);
 }
 
-bool cli_keeps_routing_key(const cli_exam *exam) {
-    bool any_plain = false;
-    bool any_keyed = false;
-    for (const cli_subject *one = exam->subjects; one < exam->subjects + exam->count; one++) {
-        if (one->role != ROLE_RETRY || !one->exists)
-            continue;
-        if (json_object_get(cli_arguments_of(one->queue), "x-dead-letter-routing-key"))
-            any_plain = true;
-        else
-            any_keyed = true;
-    }
-    if (cli_has(exam->args, "keep-routing-key"))
-        return true;
-    /* A worker keeps it unasked where the arguments show the need, if it may set up the queues. */
-    if (main_argument(exam, "x-dead-letter-exchange") && !cli_has(exam->args, "no-declare") &&
-        !cli_has(exam->args, "retry-queue"))
-        return any_keyed || !any_plain;
-    return any_keyed && !any_plain;
-}
-
 /* Gives the dead letters a way to the DLQ, and returns that in words, or NULL if there is none. */
 static const char *lead_to_dlq(cli_exam *exam, json_t *finding, const cli_fate *fate) {
     cli_subject *queue = &exam->subjects[ROLE_MAIN];
@@ -92,12 +72,12 @@ static const char *lead_to_dlq(cli_exam *exam, json_t *finding, const cli_fate *
 }
 
 static void report_loss(cli_exam *exam, const cli_fate *fate, const char *check, char *text) {
-    json_t *finding = cli_report(
-        exam, &exam->subjects[ROLE_MAIN], RMQR_SEVERITY_LOSS, check,
-        "Its arguments cannot be changed. Declare a new queue that dead-letters to the "
-        "DLQ, and move the bindings and producers to it. Keep this queue and its workers "
-        "until it and its retry queues are empty",
-        text);
+    json_t *finding =
+        cli_report(exam, &exam->subjects[ROLE_MAIN], RMQR_SEVERITY_LOSS, check,
+                   "Its arguments cannot be changed. Declare a new queue that dead-letters to the "
+                   "DLQ, start workers on it, and bind it before you unbind this one. Keep this "
+                   "queue and its workers until it and its retry queues are empty",
+                   text);
     const char *fix = lead_to_dlq(exam, finding, fate);
     if (fix)
         json_object_set_new(finding, "fix", json_string(fix));
@@ -142,8 +122,8 @@ static void check_fate(cli_exam *exam, const cli_fate *fate) {
     size_t copies = json_object_size(fate->kept_in);
     if (fate->only_some_keys || (copies == 0 && fate->uncertain))
         cli_report(exam, queue, RMQR_SEVERITY_UNCHECKED, "dead-letter-route",
-                   "Publish a test message as each producer does, with an expiration of 0, and see "
-                   "that it arrives. No consumer may be waiting for it",
+                   "See that the exchange's bindings match every message that the producers send, "
+                   "or give it an alternate exchange that leads to the DLQ",
                    cli_format("whether exchange '%s' routes a dead letter with the key '%s' "
                               "depends on the message",
                               fate->exchange, fate->key));
@@ -167,9 +147,10 @@ void cli_check_dead_letters(cli_exam *exam) {
 
 /* ---- From a retry queue ---- */
 
-static void report_no_way_back(cli_exam *exam, const cli_subject *retry_queue, const char *exchange,
-                               const char *key) {
+static void report_no_way_back(cli_exam *exam, const cli_subject *retry_queue,
+                               const cli_fate *way) {
     const char *queue = exam->subjects[ROLE_MAIN].name;
+    const char *exchange = way->exchange;
     json_t *finding = cli_report(
         exam, retry_queue, RMQR_SEVERITY_LOSS, "way-back",
         *exchange
@@ -179,27 +160,33 @@ static void report_no_way_back(cli_exam *exam, const cli_subject *retry_queue, c
         cli_format("it dead-letters to exchange '%s', which does not lead to '%s', so its retries "
                    "do not come back",
                    exchange, queue));
-    if (*exchange)
-        cli_add_import(finding,
-                       json_pack("{so* so}", "exchanges",
-                                 cli_exchange_type(&exam->vhost, exchange)
-                                     ? NULL
-                                     : exchange_list(exam, exchange, key ? "direct" : "fanout"),
-                                 "bindings", binding_list(exam, exchange, queue, key ? key : "")));
+    if (!*exchange)
+        return;
+    const char *type = way->is_own_key ? "fanout" : "direct";
+    cli_add_import(finding, json_pack("{so* so}", "exchanges",
+                                      way->type ? NULL : exchange_list(exam, exchange, type),
+                                      "bindings", binding_list(exam, exchange, queue, way->key)));
+}
+
+static void check_way(cli_exam *exam, const cli_subject *retry_queue, const cli_fate *way) {
+    /* Only the producers know which of a pattern's keys they use. */
+    if (way->is_pattern && way->type && strcmp(way->type, "fanout") != 0)
+        return;
+    cli_route route = cli_route_of(&exam->vhost, way->exchange, way->key);
+    if (!json_object_get(route.queues, exam->subjects[ROLE_MAIN].name) && !route.uncertain)
+        report_no_way_back(exam, retry_queue, way);
+    else if (json_object_size(route.queues) > 1)
+        report_duplicates(exam, retry_queue, way->exchange, route.queues,
+                          "each retry is also delivered where it did not fail");
+    json_decref(route.queues);
 }
 
 void cli_check_way_back(cli_exam *exam, const cli_subject *retry_queue) {
-    const char *exchange =
-        json_string_value(cli_in_force(exam, retry_queue, "dead-letter-exchange").value);
-    const char *key =
-        json_string_value(cli_in_force(exam, retry_queue, "dead-letter-routing-key").value);
-    if (!exchange || !retry_queue->exists)
+    if (!retry_queue->exists)
         return;
-    cli_route route = cli_route_of(&exam->vhost, exchange, key ? key : "");
-    if (!json_object_get(route.queues, exam->subjects[ROLE_MAIN].name) && !route.uncertain)
-        report_no_way_back(exam, retry_queue, exchange, key);
-    else if (json_object_size(route.queues) > 1)
-        report_duplicates(exam, retry_queue, exchange, route.queues,
-                          "each retry is also delivered where it did not fail");
-    json_decref(route.queues);
+    /* A worker sends its copies by the retry queue's name. A site's consumers use its bindings. */
+    cli_fates ways = cli_fates_of(&exam->vhost, retry_queue->queue, retry_queue->bindings);
+    for (size_t i = 0; i < ways.count; i++)
+        check_way(exam, retry_queue, &ways.each[i]);
+    cli_fates_free(&ways);
 }

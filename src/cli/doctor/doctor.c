@@ -1,4 +1,5 @@
 /* rmqretry doctor */
+#include "cli/api/routing.h"
 #include "cli/api/same_broker.h"
 #include "cli/doctor/exam.h"
 #include "cli/flags/policy.h"
@@ -75,9 +76,43 @@ static void add_planned(const rmqr_queue *queue, void *context) {
     add_subject(exam, found ? json_incref(found) : as_created(queue), role, bindings);
 }
 
-static int find_subjects(cli_exam *exam, const rmqr_options *options) {
+/* As a worker does, where the main queue's arguments show that its dead letters need the key. */
+static bool chooses_to_keep_key(const cli_exam *exam) {
+    const json_t *arguments =
+        cli_arguments_of(json_object_get(exam->vhost.queues, exam->args->operands[0]));
+    const char *exchange = json_string_value(json_object_get(arguments, "x-dead-letter-exchange"));
+    if (!exchange || json_object_get(arguments, "x-dead-letter-routing-key") ||
+        cli_has(exam->args, "no-declare") || cli_has(exam->args, "retry-queue"))
+        return false;
+    const char *type = cli_exchange_type(&exam->vhost, exchange);
+    return !type || strcmp(type, "fanout") != 0;
+}
+
+/* If only plain retry queues exist, the workers are older, or may not create the others. */
+static bool keeps_routing_key(const cli_exam *exam) {
+    bool any_plain = false;
+    bool any_keyed = false;
+    for (const cli_subject *one = exam->subjects; one < exam->subjects + exam->count; one++) {
+        if (one->role != ROLE_RETRY || !one->exists)
+            continue;
+        if (json_object_get(cli_arguments_of(one->queue), "x-dead-letter-routing-key"))
+            any_plain = true;
+        else
+            any_keyed = true;
+    }
+    if (cli_has(exam->args, "keep-routing-key"))
+        return true;
+    return chooses_to_keep_key(exam) ? any_keyed || !any_plain : any_keyed && !any_plain;
+}
+
+static int find_subjects(cli_exam *exam) {
+    rmqr_options *options = cli_worker_options_new(exam->args);
+    if (chooses_to_keep_key(exam))
+        rmqr_options_set_keep_routing_key(options, true);
     rmqr_error error;
-    if (rmqr_queues_describe(options, add_planned, exam, &error))
+    rmqr_status status = rmqr_queues_describe(options, add_planned, exam, &error);
+    rmqr_options_free(options);
+    if (status)
         return cli_library_error(exam->args, &error);
     const json_t *others = json_object_get(exam->vhost.retry_queues, exam->args->operands[0]);
     for (size_t i = 0; i < json_array_size(others); i++)
@@ -85,7 +120,7 @@ static int find_subjects(cli_exam *exam, const rmqr_options *options) {
             add_subject(exam, json_incref(json_array_get(others, i)), ROLE_RETRY, NULL);
 
     exam->fates =
-        cli_fates_of(&exam->vhost, exam->subjects[ROLE_MAIN].queue, !cli_keeps_routing_key(exam));
+        cli_fates_of(&exam->vhost, exam->subjects[ROLE_MAIN].queue, !keeps_routing_key(exam));
     const char *name = NULL;
     json_t *unused = NULL;
     json_object_foreach(exam->fates.kept_in, name, unused) {
@@ -162,7 +197,7 @@ static int check_same_broker(cli_exam *exam) {
     return exit_code;
 }
 
-static int gather_facts(cli_exam *exam, const rmqr_options *options) {
+static int gather_facts(cli_exam *exam) {
     const cli_args *args = exam->args;
     cli_vhost *vhost = &exam->vhost;
     int exit_code = cli_vhost_open(vhost, args, cli_text(args, "retry-queue"));
@@ -170,10 +205,10 @@ static int gather_facts(cli_exam *exam, const rmqr_options *options) {
         exit_code = cli_vhost_check_queue(vhost, args->operands[0]);
     if (exit_code)
         return exit_code;
-    if (!cli_vhost_load_routes(vhost) ||
+    if (!cli_vhost_load_routes(vhost) || !cli_vhost_ask_who_is_online(vhost) ||
         !cli_policies_ask(&vhost->policies, vhost->api, vhost->queues))
         return cli_api_fail(vhost->api);
-    exit_code = find_subjects(exam, options);
+    exit_code = find_subjects(exam);
     json_t *existing = json_array();
     for (size_t i = 0; i < exam->count; i++)
         if (exam->subjects[i].exists)
@@ -184,8 +219,8 @@ static int gather_facts(cli_exam *exam, const rmqr_options *options) {
     return exit_code;
 }
 
-static int check_by_api(cli_exam *exam, const rmqr_options *options) {
-    int exit_code = gather_facts(exam, options);
+static int check_by_api(cli_exam *exam) {
+    int exit_code = gather_facts(exam);
     if (exit_code)
         return exit_code;
     cli_check_dead_letters(exam);
@@ -205,7 +240,7 @@ static int check_by_api(cli_exam *exam, const rmqr_options *options) {
 static int examine(cli_exam *exam, const rmqr_options *options) {
     const cli_args *args = exam->args;
     /* The API's findings come first, since a declare may need their permissions and limits. */
-    int exit_code = cli_api_given(args) ? check_by_api(exam, options) : CLI_OK;
+    int exit_code = cli_api_given(args) ? check_by_api(exam) : CLI_OK;
     if (exit_code)
         return exit_code;
     rmqr_error error;

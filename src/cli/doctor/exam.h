@@ -58,10 +58,6 @@ void cli_check_replicas(cli_exam *exam);
 void cli_check_permissions(cli_exam *exam);
 void cli_check_limits(cli_exam *exam);
 
-/* Whether retries reach the main queue with the producer's routing key, and not the queue's name.
- */
-bool cli_keeps_routing_key(const cli_exam *exam);
-
 /* ---- Mending ---- */
 
 /* Adds the command that declares the queues for these flags. */

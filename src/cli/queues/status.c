@@ -215,7 +215,12 @@ static int show_family(const cli_args *args, const cli_vhost *vhost) {
     if (!family.members[CLI_MAIN].queue)
         exit_code = cli_fail("there is no queue '%s', only retry queues that lead to it",
                              args->operands[0]);
-    else if (cli_has(args, "max-dead"))
+    for (size_t i = 0; !exit_code && i < family.count; i++)
+        if (cli_lacks_majority(family.members[i].queue))
+            exit_code = cli_fail("could not read queue '%s': it has no leader, because too few of "
+                                 "its replicas are online",
+                                 family.members[i].name);
+    if (!exit_code && cli_has(args, "max-dead"))
         exit_code = check_dead_by_api(args, vhost, &family);
     cli_family_free(&family);
     return exit_code;
@@ -233,6 +238,8 @@ static void show_vhost(const cli_args *args, const cli_vhost *vhost) {
 static int ask_api(const cli_args *args) {
     cli_vhost vhost;
     int exit_code = cli_vhost_open(&vhost, args, cli_text(args, "retry-queue"));
+    if (!exit_code && !cli_vhost_ask_who_is_online(&vhost))
+        exit_code = cli_api_fail(vhost.api);
     if (!exit_code && args->operands[0])
         exit_code = show_family(args, &vhost);
     else if (!exit_code)
