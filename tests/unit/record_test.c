@@ -218,7 +218,8 @@ static void an_oversize_letter_loses_its_largest_header_only(void **state) {
 static void the_history_is_bounded_and_keeps_the_latest_attempts(void **state) {
     (void)state;
     char *longest = filler(RMQR_MAX_REASON);
-    memcpy(longest, "a\tb\nc", 5);
+    longest[1] = '\t';
+    longest[3] = '\n';
     const char *texts[] = {longest, ""};
     for (size_t text = 0; text < 2; text++) {
         rmqr_draft drafts[2] = {0};
@@ -240,7 +241,7 @@ static void the_history_is_bounded_and_keeps_the_latest_attempts(void **state) {
         for (int i = 0; i < count; i++)
             assert_int_equal(attempts[i].number, record.attempt - (count - 1 - i));
         assert_int_equal(attempts[0].code, record.code);
-        assert_int_equal(strncmp(attempts[0].reason, "a b c", 5) == 0, text == 0);
+        assert_int_equal(strncmp(attempts[0].reason, "x x x", 5) == 0, text == 0);
         rmqr_draft_release(&drafts[0]);
         rmqr_draft_release(&drafts[1]);
     }
