@@ -519,12 +519,13 @@ RMQR_API void rmqr_options_set_crash_quarantine(rmqr_options *options, bool enab
 /*
  * The circuit breaker opens after this many transient failures in a row. The worker then tries only
  * one message at a time, a "probe", until one succeeds. Failures use up no retries meanwhile.
- * Default 0: no breaker.
+ * Also, a message runs out of retries only once another has succeeded since it first failed, or the
+ * longest outage has passed. Default 0: no breaker.
  */
 RMQR_API void rmqr_options_set_breaker_failures(rmqr_options *options, int failures);
 /* The wait before the first probe, and between those of a long outage: 1 to 60000. Default 1000. */
 RMQR_API void rmqr_options_set_breaker_probe_ms(rmqr_options *options, int64_t interval_ms);
-/* Once the breaker has been open this long, failed probes use up retries. Default 3600000. */
+/* The longest outage: after this, failures use up retries and reach the DLQ. Default 3600000. */
 RMQR_API void rmqr_options_set_breaker_max_outage_ms(rmqr_options *options, int64_t max_ms);
 
 /* ---- The engine ----------------------------------------------------------------------------- */
@@ -623,7 +624,7 @@ typedef enum {
     RMQR_STATE_BREAKER_OPEN = 2,
     RMQR_STATE_BLOCKED = 3,      /* the broker takes no copies: an alarm, or a full queue */
     RMQR_STATE_RECONNECTING = 4, /* a connection or the queue is missing; also before the run */
-    RMQR_STATE_STALLED = 5,      /* every handler hangs, or a message cannot be delivered */
+    RMQR_STATE_STALLED = 5,      /* the work cannot go on by itself, and an event says why */
     RMQR_STATE_STOPPING = 6,     /* also once it has stopped */
     RMQR_STATE_UNKNOWN = 7       /* the worker has no queue of that name */
 } rmqr_state;

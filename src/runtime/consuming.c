@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/thread.h"
+#include "runtime/engine_start.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -20,7 +21,8 @@ static void destroy(rmqr_consuming *consuming) {
     rmqr_engine_destroy(rmqr_engine_of(consuming->core.inboxes->context));
     for (rmqr_inbox *inbox = consuming->core.inboxes, *next; inbox; inbox = next) {
         next = inbox->next;
-        rmqr_pool_destroy(rmqr_pool_of(inbox));
+        pthread_cond_destroy(&rmqr_pool_of(inbox)->work);
+        free(rmqr_pool_of(inbox)->threads);
         free(inbox);
     }
     pthread_mutex_destroy(&consuming->lock);
@@ -103,7 +105,7 @@ rmqr_engine *rmqr_consuming_add(rmqr_consuming *consuming, const rmqr_options *o
     engine->inbox = &served->inbox;
     if (!first)
         consuming->publishing = engine->publishing;
-    rmqr_pool_init(&served->pool);
+    rmqr_cond_init(&served->pool.work);
     rmqr_consuming_enter(consuming, rmqr_now_ms());
     rmqr_core_add(&consuming->core, &served->inbox, &engine->context);
     served->inbox.channel.number =
@@ -148,8 +150,6 @@ static void take_copied(rmqr_consuming *consuming) {
 void rmqr_consuming_free(rmqr_consuming *consuming) {
     rmqr_engine *first = rmqr_engine_of(consuming->core.inboxes->context);
     consuming->core.ended = true;
-    for (rmqr_inbox *inbox = consuming->core.inboxes; inbox; inbox = inbox->next)
-        rmqr_pool_stop(inbox);
     rmqr_engine_stop(first);
     rmqr_consuming_enter(consuming, rmqr_now_ms());
     take_copied(consuming);

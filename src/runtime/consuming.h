@@ -7,7 +7,22 @@
 
 #include "core/core.h"
 #include "runtime/engine.h"
-#include "runtime/pool.h"
+
+typedef struct {
+    rmqr_inbox *inbox;
+    pthread_t thread;
+    enum { RMQR_THREAD_NONE, RMQR_THREAD_LIVE, RMQR_THREAD_ENDED } state;
+    rmqr_message *message; /* the one that it is running */
+} rmqr_pool_thread;
+
+/* One queue's handler threads: see pool.c. */
+typedef struct {
+    pthread_cond_t work;
+    rmqr_pool_thread *threads; /* a thread's place here is its number */
+    int live, sleeping;
+    bool stopping;
+    bool due_wakeup; /* the loop's: it signals once it has let the lock go */
+} rmqr_pool;
 
 typedef struct {
     rmqr_inbox inbox; /* first, so that an inbox leads to its pool */
@@ -55,7 +70,7 @@ static inline rmqr_consuming *rmqr_consuming_of(rmqr_core *core) { return (rmqr_
 void *rmqr_consuming_new(size_t size, const rmqr_options *options, rmqr_use use, rmqr_error *error);
 rmqr_engine *rmqr_consuming_add(rmqr_consuming *consuming, const rmqr_options *options,
                                 rmqr_use use, rmqr_error *error);
-/* The link must be closed. */
+/* The link must be closed, and the pools stopped. */
 void rmqr_consuming_free(rmqr_consuming *consuming);
 
 /* Takes the lock, and brings the core's clock up to `now_ms`. */

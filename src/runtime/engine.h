@@ -9,8 +9,8 @@
 #include "amqp/publisher.h"
 #include "core/outbox.h"
 #include "message/lost_count.h"
-#include "runtime/events.h"
-#include "runtime/handler.h"
+#include "runtime/histogram.h"
+#include "runtime/notices.h"
 #include "topology/claim.h"
 #include "topology/upkeep.h"
 
@@ -86,15 +86,6 @@ static inline bool rmqr_is_mistake(rmqr_status status) {
     return status != RMQR_OK && status != RMQR_E_CONNECTION && status != RMQR_E_TIMEOUT &&
            status != RMQR_E_NOT_FOUND;
 }
-
-/* engine.c */
-
-/* Blocks until its queues are set up. It joins `first`, unless that is NULL. */
-rmqr_engine *rmqr_engine_start(const rmqr_options *options, rmqr_use use, rmqr_engine *first,
-                               rmqr_error *error);
-/* Both take the first engine, and cover those that joined it. Stop hands every message back. */
-void rmqr_engine_stop(rmqr_engine *first);
-void rmqr_engine_destroy(rmqr_engine *first);
 
 /* mailbox.c */
 

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "runtime/engine.h"
 
 #include <stdio.h>
 

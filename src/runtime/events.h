@@ -2,33 +2,14 @@
 #ifndef RMQR_RUNTIME_EVENTS_H
 #define RMQR_RUNTIME_EVENTS_H
 
-#include "amqp/link.h"
-#include "core/report.h"
-
-enum { RMQR_MAX_NOTICES = 128 };
-
-struct rmqr_publishing;
-
-/* Under the publishing lock. */
-typedef struct {
-    pthread_t thread;
-    pthread_cond_t work;
-    bool running, busy, closing;
-    rmqr_list messages; /* that go back to their owners once the program has heard of them */
-    size_t first, count, dropped;
-    struct rmqr_notice {
-        rmqr_context *context;
-        rmqr_event_type type;
-        char text[RMQR_EVENT_TEXT_SIZE];
-    } notices[RMQR_MAX_NOTICES];
-} rmqr_events;
+#include "runtime/engine.h"
 
 /* Does nothing if the thread runs already. */
-rmqr_status rmqr_events_start(struct rmqr_publishing *publishing, rmqr_error *error);
+rmqr_status rmqr_events_start(rmqr_publishing *publishing, rmqr_error *error);
 /* Waits until the program has heard of everything so far, or until the deadline. */
-void rmqr_events_flush(struct rmqr_publishing *publishing, int64_t deadline_ms);
+void rmqr_events_flush(rmqr_publishing *publishing, int64_t deadline_ms);
 /* Tells the rest, and ends the thread. */
-void rmqr_events_stop(struct rmqr_publishing *publishing);
+void rmqr_events_stop(rmqr_publishing *publishing);
 
 /* For rmqr_context.notify. Not under the lock. */
 void rmqr_events_notify(rmqr_context *context, rmqr_event_type type, const char *text);

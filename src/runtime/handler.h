@@ -4,17 +4,6 @@
 
 #include "core/message.h"
 
-#define RMQR_TIME_BOUND_COUNT 14
-
-/* The upper bounds of the buckets. One more bucket takes the rest. */
-extern const int64_t rmqr_time_bounds_ns[RMQR_TIME_BOUND_COUNT];
-
-/* Any thread may write or read it. */
-typedef struct {
-    _Atomic uint64_t runs[RMQR_TIME_BOUND_COUNT + 1]; /* not cumulative */
-    _Atomic uint64_t total_ns;
-} rmqr_histogram;
-
 /*
  * Runs the handler, with any immediate retries, and judges its result, unless it kept the message
  * or is past its deadline. Returns the time at which it ended.

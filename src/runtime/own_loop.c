@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "message/wire.h"
 #include "runtime/consuming.h"
+#include "runtime/handler.h"
 #include "runtime/no_ack.h"
 
 #include <inttypes.h>

@@ -3,16 +3,9 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/thread.h"
-#include "runtime/consuming.h"
+#include "runtime/handler.h"
 
 #include <stdlib.h>
-
-void rmqr_pool_init(rmqr_pool *pool) { rmqr_cond_init(&pool->work); }
-
-void rmqr_pool_destroy(rmqr_pool *pool) {
-    pthread_cond_destroy(&pool->work);
-    free(pool->threads);
-}
 
 static int threads_wanted(const rmqr_inbox *inbox) {
     return inbox->options->threads +

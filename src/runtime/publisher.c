@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "core/outbox_outgoing.h"
+#include "runtime/engine_start.h"
 
 #include <stdlib.h>
 

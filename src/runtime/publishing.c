@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "runtime/events.h"
 #include "runtime/login_name.h"
 #include "runtime/publisher.h"
 

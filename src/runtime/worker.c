@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "runtime/consuming.h"
+#include "runtime/events.h"
+#include "runtime/pool.h"
 
 #include <string.h>
 
@@ -284,5 +286,8 @@ void rmqr_worker_free(rmqr_worker *worker) {
     worker->stop_at_ms = 0;
     rmqr_wakeup_close(worker->stop_fd);
     rmqr_wakeup_close(worker->finished_fd);
+    worker->consuming.core.ended = true;
+    for (rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next)
+        rmqr_pool_stop(inbox);
     rmqr_consuming_free(&worker->consuming);
 }

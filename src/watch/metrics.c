@@ -25,6 +25,7 @@ typedef struct {
     bool surveyed;
     /* If the library consumes for it. */
     rmqr_state state;
+    const char *hold;
     int64_t oldest_handler_ms, progress_unix_ms;
 } subject;
 
@@ -177,6 +178,13 @@ static void write_health(page *text) {
             write_label(text, ',', "state", rmqr_state_name(state));
             end_sample(text, state == of->state);
         }
+    begin_family(text, "hold", "gauge", "1 for the reason why no further message starts.");
+    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
+        if (of->hold) {
+            begin_sample(text, of, "");
+            write_label(text, ',', "reason", of->hold);
+            end_sample(text, 1);
+        }
     begin_family(text, "oldest_handler_seconds", "gauge",
                  "How long the oldest running handler has had its message.");
     for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
@@ -280,6 +288,7 @@ static void read_health(subject *of) {
     rmqr_consuming *consuming = rmqr_consuming_of(inbox->core);
     rmqr_consuming_enter(consuming, rmqr_now_ms());
     of->state = rmqr_core_state(inbox);
+    of->hold = rmqr_core_hold_name(inbox);
     of->oldest_handler_ms = rmqr_core_oldest_handler_ms(inbox);
     of->progress_unix_ms = rmqr_unix_ms() - (inbox->core->now_ms - inbox->progress_at_ms);
     rmqr_consuming_leave(consuming);

@@ -108,6 +108,11 @@ static void expect_bound(service_rig *service, test_scene *scene, int bound) {
     client_send_numbered(scene->client, scene->queue.text, bound + 10);
     service_start(service);
     expect_kept_to_stay(bound, other);
+    char *metrics = rmqr_worker_metrics(service->worker, NULL);
+    assert_contains(
+        metrics,
+        format_name("rmqretry_hold{queue=\"%s\",reason=\"max_kept\"} 1", scene->queue.text).text);
+    free(metrics);
     rmqr_message_finish(kept[0], 0);
     expect_kept_to_stay(bound + 1, other);
     for (int i = 1; i < bound + 10; i++)

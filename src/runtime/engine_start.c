@@ -1,11 +1,12 @@
 /* Starting and stopping engines. */
-#include "runtime/engine.h"
+#include "runtime/engine_start.h"
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/warning.h"
+#include "runtime/events.h"
 
 #include <stdio.h>
 #include <stdlib.h>
