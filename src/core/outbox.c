@@ -1,7 +1,8 @@
-/* The outbox's lists: which copy goes next, and when a message is safe. */
-#include "core/outbox_parts.h"
+/* The outbox's lists: which copy goes next, and which is no longer wanted. */
+#include "core/outbox.h"
 
 #include "base/numbers.h"
+#include "core/outbox_parts.h"
 
 #define SWEEP_MS 50
 #define REPAIR_MS 1000
@@ -11,50 +12,6 @@
 
 /* Handlers wait while a strike is on its way, so after this the message runs in place. */
 #define OPTIONAL_PATIENCE_MS 5000
-
-static rmqr_counter counter_of(const rmqr_plan *plan) {
-    static const rmqr_counter alive[] = {[RMQR_FOR_FAILURE] = RMQR_COUNT_RETRIED,
-                                         [RMQR_FOR_DEFERRAL] = RMQR_COUNT_DEFERRED,
-                                         [RMQR_FOR_STRIKE] = RMQR_COUNT_SUSPECTED,
-                                         [RMQR_FOR_FOLLOW_UPS] = RMQR_COUNT_FOLLOW_UPS};
-    static const rmqr_counter dead[] = {[RMQR_CLASS_POISON] = RMQR_COUNT_DEAD_POISON,
-                                        [RMQR_CLASS_EXHAUSTED] = RMQR_COUNT_DEAD_EXHAUSTED,
-                                        [RMQR_CLASS_CRASH] = RMQR_COUNT_DEAD_CRASH,
-                                        [RMQR_CLASS_OVERSIZE] = RMQR_COUNT_DEAD_OVERSIZE,
-                                        [RMQR_CLASS_EXPIRED] = RMQR_COUNT_DEAD_EXPIRED};
-    rmqr_class failure_class = plan->record.failure_class;
-    return failure_class == RMQR_ALIVE ? alive[plan->purpose] : dead[failure_class];
-}
-
-/* A message is safe only if the broker has confirmed every one of its copies. */
-static void detach(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
-    rmqr_message *message = copy->message;
-    if (!message)
-        return;
-    copy->message = NULL;
-    if (!copy->letter)
-        rmqr_count(outbox->context, counter_of(&message->plan), confirmed);
-    message->copy_given_up |= !confirmed;
-    if (--message->copies_left > 0)
-        return;
-    message->outcome = message->copy_given_up                         ? RMQR_UNSETTLED
-                       : message->plan.purpose == RMQR_FOR_FOLLOW_UPS ? RMQR_DONE
-                       : message->plan.queue == RMQR_DLQ              ? RMQR_DEAD
-                                                                      : RMQR_RETRIED;
-    rmqr_count(outbox->context, RMQR_COUNT_COPIES_IN_FLIGHT, -1);
-    rmqr_list_append(&outbox->finished, &message->node);
-}
-
-void rmqr_outbox_finish(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
-    if (copy->parcel) {
-        rmqr_parcel_end(outbox, copy->parcel, confirmed);
-        return;
-    }
-    rmqr_jams_leave(copy, confirmed);
-    rmqr_unroutable_end(outbox, copy, confirmed);
-    detach(outbox, copy, confirmed);
-    rmqr_copy_free(copy);
-}
 
 static void give_up(rmqr_outbox *outbox, rmqr_list *copies) {
     for (rmqr_list *node; (node = rmqr_list_pop(copies));)
@@ -173,7 +130,7 @@ static void sweep(rmqr_outbox *outbox) {
     }
     RMQR_EACH(node, &outbox->confirms->unconfirmed) {
         if (is_unwanted(outbox, rmqr_copy_at(node)))
-            detach(outbox, rmqr_copy_at(node), false);
+            rmqr_outbox_detach(outbox, rmqr_copy_at(node), false);
     }
     outbox->sweep_at_ms = outbox->now_ms + SWEEP_MS;
 }

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "core/outbox.h"
 #include "core/report.h"
 
 #define FIRST_RESEND_MS 100

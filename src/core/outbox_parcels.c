@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "core/outbox.h"
 
 void rmqr_outbox_add_parcels(rmqr_outbox *outbox, rmqr_list *parcels) {
     RMQR_EACH(node, parcels) {

@@ -2,12 +2,14 @@
 #ifndef RMQR_CORE_OUTBOX_PARTS_H
 #define RMQR_CORE_OUTBOX_PARTS_H
 
-#include "core/outbox.h"
+#include "core/outbox_state.h"
 
 /* Each function that takes a copy wants one that is in no list, and finds it a place or an end. */
 
-/* outbox.c */
+/* outbox_finish.c */
 void rmqr_outbox_finish(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed);
+/* Only lets its message go on. The copy may be on the wire, and stays where it is. */
+void rmqr_outbox_detach(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed);
 
 /* outbox_send.c */
 

@@ -36,7 +36,7 @@ void rmqr_act_on_confirm(void *context, rmqr_publication *copy, rmqr_confirm con
     settle(run, item, RMQR_LETTER_STUCK,
            confirm == RMQR_UNCONFIRMED
                ? "its copy was not confirmed, and may have arrived too"
-               : rmqr_publisher_explain(&run->sender.publisher, copy, confirm));
+               : rmqr_pipeline_explain(&run->sender.pipeline, copy, confirm));
 }
 
 static bool is_turn(const rmqr_run *run) { return rmqr_now_ns() >= run->next_turn_ns; }

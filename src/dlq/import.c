@@ -45,7 +45,7 @@ static void hear_confirm(void *context, rmqr_publication *publication, rmqr_conf
         rmqr_error_set(&why, import->broken ? import->sender.link.error.status : RMQR_E_REFUSED,
                        "%s queue '%s': %s", import->broken ? "may or may not be in" : "not in",
                        sent->bytes,
-                       rmqr_publisher_explain(&import->sender.publisher, publication, confirm));
+                       rmqr_pipeline_explain(&import->sender.pipeline, publication, confirm));
         if (import->unsafe++ == 0)
             import->first_refusal = why;
     }

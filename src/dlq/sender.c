@@ -17,7 +17,7 @@
 #define MISSING_MS 1000
 
 static void hear_message(void *context, const rmqr_arrival *arrival) {
-    rmqr_publisher_hear_message(&((rmqr_sender *)context)->publisher, arrival);
+    rmqr_pipeline_hear_message(&((rmqr_sender *)context)->pipeline, arrival);
     rmqr_content_release(arrival->content);
 }
 
@@ -25,7 +25,7 @@ static void hear_notice(void *context, const amqp_method_t *method) {
     rmqr_sender *sender = context;
     if (method->id == AMQP_CONNECTION_BLOCKED_METHOD)
         sender->blocked_at_ms = rmqr_now_ms();
-    rmqr_publisher_hear_notice(&sender->publisher, method);
+    rmqr_pipeline_hear_notice(&sender->pipeline, method);
 }
 
 static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
@@ -42,7 +42,7 @@ void rmqr_sender_init(rmqr_sender *sender, const rmqr_options *options, const ch
     init_amqp_pool(&sender->pool, POOL_PAGE);
     rmqr_link_init(&sender->link, options, purpose,
                    (rmqr_listener){hear_message, hear_notice, sender});
-    rmqr_publisher_init(&sender->publisher, &sender->link, hear_confirm, sender);
+    rmqr_pipeline_init(&sender->pipeline, &sender->link, hear_confirm, sender);
 }
 
 void rmqr_sender_destroy(rmqr_sender *sender) {
@@ -50,7 +50,7 @@ void rmqr_sender_destroy(rmqr_sender *sender) {
     if (sender->unconfirmed > 0)
         rmqr_error_set(rmqr_link_failure(&sender->link), RMQR_E_CONNECTION,
                        "the connection was closed before the broker's confirm");
-    rmqr_publisher_abandon(&sender->publisher);
+    rmqr_pipeline_abandon(&sender->pipeline);
     rmqr_link_destroy(&sender->link);
     rmqr_draft_release(&sender->draft);
     rmqr_replacement_release(&sender->replacement);
@@ -80,7 +80,7 @@ static rmqr_status check_exchange(rmqr_link *link, rmqr_error *error) {
 rmqr_status rmqr_sender_open(rmqr_sender *sender, rmqr_error *error) {
     rmqr_link *link = &sender->link;
     rmqr_link_close(link);
-    if (rmqr_link_open(link) || rmqr_publisher_start(&sender->publisher))
+    if (rmqr_link_open(link) || rmqr_pipeline_start(&sender->pipeline))
         return rmqr_error_copy(error, &link->error);
     return *link->options->exchange ? check_exchange(link, error) : RMQR_OK;
 }
@@ -120,29 +120,29 @@ bool rmqr_sender_send(rmqr_sender *sender, rmqr_publication *publication) {
     if (rmqr_sender_is_full(sender))
         return false;
     sender->found_no_room =
-        !rmqr_publisher_ready(&sender->publisher, (size_t)rmqr_properties_size(properties));
+        !rmqr_pipeline_ready(&sender->pipeline, (size_t)rmqr_properties_size(properties));
     if (sender->found_no_room)
         return false;
     sender->unconfirmed++;
     sender->unconfirmed_bytes += publication->body.len;
-    rmqr_publisher_send(&sender->publisher, publication, properties);
+    rmqr_pipeline_send(&sender->pipeline, publication, properties);
     return true;
 }
 
 bool rmqr_sender_awaits_room(const rmqr_sender *sender) {
-    return sender->found_no_room || sender->publisher.unsent.len > 0;
+    return sender->found_no_room || sender->pipeline.unsent.len > 0;
 }
 
 void rmqr_sender_wait(rmqr_sender *sender, int64_t deadline_ms) {
     rmqr_link *link = &sender->link;
     rmqr_link_wait(link, -1, rmqr_sender_awaits_room(sender), deadline_ms);
     sender->found_no_room = false;
-    rmqr_publisher_continue(&sender->publisher);
-    rmqr_publisher_check(&sender->publisher);
+    rmqr_pipeline_continue(&sender->pipeline);
+    rmqr_pipeline_check(&sender->pipeline);
     if (link->blocked &&
         rmqr_now_ms() - sender->blocked_at_ms > 3 * link->options->network_timeout_ms)
         rmqr_error_set(rmqr_link_failure(link), RMQR_E_TIMEOUT,
                        "a memory or disk alarm on the broker has stopped publishing");
     if (!rmqr_link_ok(link))
-        rmqr_publisher_abandon(&sender->publisher);
+        rmqr_pipeline_abandon(&sender->pipeline);
 }

@@ -2,7 +2,7 @@
 #ifndef RMQR_DLQ_SENDER_H
 #define RMQR_DLQ_SENDER_H
 
-#include "amqp/publisher.h"
+#include "amqp/pipeline.h"
 #include "config/config.h"
 #include "dlq/letter.h"
 #include "dlq/signature.h"
@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct {
     rmqr_link link;
-    rmqr_pipeline publisher;
+    rmqr_pipeline pipeline;
     rmqr_confirm_callback on_confirm;
     void *context;
 

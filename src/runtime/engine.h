@@ -6,7 +6,7 @@
 #ifndef RMQR_RUNTIME_ENGINE_H
 #define RMQR_RUNTIME_ENGINE_H
 
-#include "amqp/publisher.h"
+#include "amqp/pipeline.h"
 #include "core/outbox.h"
 #include "message/lost_count.h"
 #include "runtime/histogram.h"
@@ -30,7 +30,7 @@ struct rmqr_engine {
     rmqr_engine *next;
     rmqr_setup setup;
     rmqr_upkeep upkeep;
-    rmqr_pipeline publisher;
+    rmqr_pipeline pipeline;
     rmqr_outbox outbox;
     bool channel_open, started;
     rmqr_error start_error;
@@ -39,9 +39,9 @@ struct rmqr_engine {
     /* Under the lock. */
     bool joined;
     rmqr_list posted;
-    rmqr_publisher *door; /* NULL unless it is a publisher's */
-    rmqr_error trouble;   /* why it has not started, or why copies are held up */
-    bool described;       /* it has started, and `traits` says what its main queue is like */
+    rmqr_publisher *publisher; /* NULL unless the engine is one's */
+    rmqr_error trouble;        /* why it has not started, or why copies are held up */
+    bool described;            /* it has started, and `traits` says what its main queue is like */
     rmqr_queue_traits traits;
     bool repair_asked;
 };

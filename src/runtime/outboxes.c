@@ -8,15 +8,15 @@
 
 static rmqr_route route(rmqr_outbox *outbox, size_t queue, uint8_t priority, amqp_bytes_t key) {
     rmqr_engine *engine = rmqr_engine_of(outbox->context);
-    return rmqr_setup_route(&engine->setup, engine->publisher.link, queue, priority, key);
+    return rmqr_setup_route(&engine->setup, engine->pipeline.link, queue, priority, key);
 }
 
 static bool publish(rmqr_outbox *outbox, rmqr_publication *publication,
                     const amqp_basic_properties_t *properties) {
     rmqr_engine *engine = rmqr_engine_of(outbox->context);
-    bool ready = rmqr_publisher_ready(&engine->publisher, (size_t)rmqr_properties_size(properties));
+    bool ready = rmqr_pipeline_ready(&engine->pipeline, (size_t)rmqr_properties_size(properties));
     if (ready)
-        rmqr_publisher_send(&engine->publisher, publication, properties);
+        rmqr_pipeline_send(&engine->pipeline, publication, properties);
     engine->publishing->needs_room |= !ready;
     return ready;
 }
@@ -25,7 +25,7 @@ const rmqr_outbox_driver rmqr_link_outbox_driver = {route, publish};
 
 static rmqr_engine *engine_on(rmqr_publishing *publishing, amqp_channel_t channel) {
     rmqr_engine *engine = publishing->engines;
-    while (engine && engine->publisher.channel != channel)
+    while (engine && engine->pipeline.channel != channel)
         engine = engine->next;
     return engine;
 }
@@ -33,13 +33,13 @@ static rmqr_engine *engine_on(rmqr_publishing *publishing, amqp_channel_t channe
 static void hear_message(void *context, const rmqr_arrival *arrival) {
     rmqr_engine *engine = engine_on(context, arrival->channel);
     if (engine)
-        rmqr_publisher_hear_message(&engine->publisher, arrival);
+        rmqr_pipeline_hear_message(&engine->pipeline, arrival);
     rmqr_content_release(arrival->content);
 }
 
 static void forget_channel(rmqr_engine *engine) {
     engine->channel_open = false;
-    engine->publisher.unsent.len = 0;
+    engine->pipeline.unsent.len = 0;
     engine->outbox.now_ms = rmqr_now_ms();
 }
 
@@ -60,7 +60,7 @@ static void hear_queue_method(void *context, amqp_channel_t channel, const amqp_
         rmqr_outbox_closed(&engine->outbox, &cause);
     } else if (engine) {
         engine->outbox.now_ms = rmqr_now_ms();
-        rmqr_publisher_hear_notice(&engine->publisher, method);
+        rmqr_pipeline_hear_notice(&engine->pipeline, method);
     }
 }
 
@@ -70,7 +70,7 @@ static void hear_notice(void *context, const amqp_method_t *method) {
         method->id != AMQP_CONNECTION_UNBLOCKED_METHOD)
         return;
     RMQR_EACH_ENGINE(engine, publishing) {
-        rmqr_publisher_hear_notice(&engine->publisher, method);
+        rmqr_pipeline_hear_notice(&engine->pipeline, method);
         rmqr_gauge(&engine->context, RMQR_COUNT_BLOCKED, publishing->link.blocked);
     }
     const amqp_connection_blocked_t *blocked = method->decoded;

@@ -30,7 +30,7 @@ static rmqr_status start(rmqr_publisher *publisher, const rmqr_options *options,
     publisher->options = &engine->context.config.options;
     publisher->lock = &engine->publishing->lock;
     pthread_mutex_lock(publisher->lock);
-    engine->door = publisher;
+    engine->publisher = publisher;
     rmqr_status status = rmqr_thread_start(&publisher->callback_thread, RMQR_HANDLER_STACK,
                                            rmqr_publisher_call_back, publisher, error);
     pthread_mutex_unlock(publisher->lock);

@@ -33,7 +33,7 @@ static void describe(rmqr_engine *engine) {
 static void start(rmqr_engine *engine) {
     rmqr_error *error = &engine->start_error;
     engine->started =
-        !rmqr_has_queues(engine) || !rmqr_setup_start(&engine->setup, engine->publisher.link,
+        !rmqr_has_queues(engine) || !rmqr_setup_start(&engine->setup, engine->pipeline.link,
                                                       engine->use == RMQR_FOR_WORKER, error);
     if (engine->started)
         error->status = RMQR_OK;
@@ -44,17 +44,17 @@ static void start(rmqr_engine *engine) {
 }
 
 static void repair(rmqr_engine *engine) {
-    rmqr_setup_repair(&engine->setup, engine->publisher.link);
+    rmqr_setup_repair(&engine->setup, engine->pipeline.link);
     engine->outbox.now_ms = rmqr_now_ms();
     rmqr_outbox_repaired(&engine->outbox);
     describe(engine);
 }
 
 static void open_channel(rmqr_engine *engine) {
-    rmqr_pipeline *publisher = &engine->publisher;
-    rmqr_link_call(publisher->link, publisher->channel, AMQP_CHANNEL_OPEN_METHOD,
+    rmqr_pipeline *pipeline = &engine->pipeline;
+    rmqr_link_call(pipeline->link, pipeline->channel, AMQP_CHANNEL_OPEN_METHOD,
                    &(amqp_channel_open_t){amqp_empty_bytes}, NULL, NULL);
-    engine->channel_open = !rmqr_publisher_start(publisher);
+    engine->channel_open = !rmqr_pipeline_start(pipeline);
 }
 
 static void hear_opened(rmqr_publishing *publishing) {
@@ -63,7 +63,7 @@ static void hear_opened(rmqr_publishing *publishing) {
     publishing->outage.status = RMQR_OK;
     rmqr_signer_logged_in(&publishing->signer, link->address.user);
     RMQR_EACH_ENGINE(engine, publishing) {
-        engine->channel_open = !rmqr_publisher_start(&engine->publisher);
+        engine->channel_open = !rmqr_pipeline_start(&engine->pipeline);
         if (engine->started && rmqr_has_queues(engine))
             repair(engine);
     }
@@ -100,11 +100,11 @@ static void enlist(rmqr_publishing *publishing, rmqr_engine *engine) {
     rmqr_link *link = &publishing->link;
     rmqr_setup_init(&engine->setup, &engine->context.config, hear_setup, &engine->context);
     engine->setup.signer = &publishing->signer;
-    rmqr_publisher_init(&engine->publisher, link, NULL, NULL);
+    rmqr_pipeline_init(&engine->pipeline, link, NULL, NULL);
     rmqr_outbox_init(&engine->outbox, &rmqr_link_outbox_driver, &engine->context,
-                     &engine->publisher.confirms);
+                     &engine->pipeline.confirms);
     engine->outbox.trials.patience_ms = link->options->network_timeout_ms / 2;
-    engine->publisher.channel = (amqp_channel_t)(RMQR_FIRST_QUEUE_CHANNEL + link->queue_channels++);
+    engine->pipeline.channel = (amqp_channel_t)(RMQR_FIRST_QUEUE_CHANNEL + link->queue_channels++);
     *place_of(publishing, NULL) = engine;
     if (rmqr_has_queues(engine))
         rmqr_claim_add(&publishing->claim, &engine->context.config);
@@ -121,7 +121,7 @@ static void admit(rmqr_publishing *publishing, rmqr_engine *engine) {
     bool joined = engine->started || (waits && !rmqr_is_mistake(engine->start_error.status));
     if (!joined) {
         if (engine->channel_open)
-            rmqr_link_call(link, engine->publisher.channel, AMQP_CHANNEL_CLOSE_METHOD,
+            rmqr_link_call(link, engine->pipeline.channel, AMQP_CHANNEL_CLOSE_METHOD,
                            &(amqp_channel_close_t){.reply_code = AMQP_REPLY_SUCCESS}, NULL, NULL);
         *place_of(publishing, engine) = NULL;
         rmqr_setup_release(&engine->setup);
@@ -161,7 +161,7 @@ static int64_t look_after(rmqr_engine *engine) {
     if (engine->outbox.needs_repair)
         repair(engine);
     return engine->started
-               ? rmqr_upkeep_tend(&engine->upkeep, &engine->setup, engine->publisher.link)
+               ? rmqr_upkeep_tend(&engine->upkeep, &engine->setup, engine->pipeline.link)
                : engine->start_at_ms;
 }
 
@@ -171,7 +171,7 @@ static int64_t serve(rmqr_publishing *publishing) {
     int64_t wake_at_ms = RMQR_NEVER;
     publishing->needs_room = false;
     RMQR_EACH_ENGINE(engine, publishing) {
-        publishing->needs_room |= !link->blocked && !rmqr_publisher_continue(&engine->publisher);
+        publishing->needs_room |= !link->blocked && !rmqr_pipeline_continue(&engine->pipeline);
     }
     if (rmqr_signer_is_asking(&publishing->signer) && can_ask(publishing))
         rmqr_login_name_ask(publishing);
@@ -189,8 +189,8 @@ static int64_t serve(rmqr_publishing *publishing) {
         outbox->open = engine->channel_open && rmqr_link_ok(link) && !link->blocked;
         outbox->frame_max = link->frame_max;
         wake_at_ms = rmqr_min(wake_at_ms, rmqr_outbox_step(outbox));
-        publishing->needs_room |= outbox->open && engine->publisher.unsent.len > 0;
-        rmqr_publisher_check(&engine->publisher);
+        publishing->needs_room |= outbox->open && engine->pipeline.unsent.len > 0;
+        rmqr_pipeline_check(&engine->pipeline);
         if (!rmqr_list_empty(&outbox->finished) || !rmqr_list_empty(&outbox->ended) ||
             ((outbox->needs_repair || needs_channel(engine)) && can_ask(publishing)))
             wake_at_ms = 0;
@@ -225,8 +225,8 @@ static requests exchange(rmqr_publishing *publishing) {
         outbox->now_ms = now_ms;
         for (rmqr_list *node; (node = rmqr_list_pop(&engine->posted));)
             rmqr_outbox_add(outbox, rmqr_message_at(node));
-        if (engine->door)
-            rmqr_publisher_exchange(engine->door, outbox);
+        if (engine->publisher)
+            rmqr_publisher_exchange(engine->publisher, outbox);
         idle &= rmqr_confirms_idle(outbox->confirms);
         if (engine->repair_asked && rmqr_confirms_idle(outbox->confirms)) {
             engine->repair_asked = false;
@@ -246,7 +246,7 @@ static requests exchange(rmqr_publishing *publishing) {
 static void give_everything_back(rmqr_publishing *publishing) {
     RMQR_EACH_ENGINE(engine, publishing) {
         /* Half a message is on the wire, so no goodbye can follow it. */
-        if (engine->publisher.unsent.len > 0)
+        if (engine->pipeline.unsent.len > 0)
             rmqr_link_abort(&publishing->link);
     }
     rmqr_link_close(&publishing->link);

@@ -1,6 +1,6 @@
 #include "topology/limit.h"
 
-#include "amqp/publisher.h"
+#include "amqp/pipeline.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "message/wire.h"
@@ -15,7 +15,7 @@
 
 typedef struct {
     rmqr_link link;
-    rmqr_pipeline publisher;
+    rmqr_pipeline pipeline;
     char name[RMQR_NAME_SIZE];
     rmqr_confirm confirm;
     uint64_t tag; /* of the delivery at hand, or 0 */
@@ -23,13 +23,13 @@ typedef struct {
 
 static void hear_message(void *context, const rmqr_arrival *arrival) {
     experiment *trial = context;
-    rmqr_publisher_hear_message(&trial->publisher, arrival);
+    rmqr_pipeline_hear_message(&trial->pipeline, arrival);
     trial->tag = arrival->tag;
     rmqr_content_release(arrival->content);
 }
 
 static void hear_notice(void *context, const amqp_method_t *method) {
-    rmqr_publisher_hear_notice(&((experiment *)context)->publisher, method);
+    rmqr_pipeline_hear_notice(&((experiment *)context)->pipeline, method);
 }
 
 static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
@@ -79,14 +79,14 @@ static uint32_t purge(experiment *trial) {
 static void send_message(experiment *trial) {
     rmqr_link *link = &trial->link;
     rmqr_publication message = {.routing_key = amqp_cstring_bytes(trial->name)};
-    if (rmqr_publisher_start(&trial->publisher))
+    if (rmqr_pipeline_start(&trial->pipeline))
         return;
-    rmqr_publisher_send(&trial->publisher, &message, &(amqp_basic_properties_t){0});
-    while (rmqr_link_ok(link) && !link->blocked && !rmqr_publisher_idle(&trial->publisher)) {
+    rmqr_pipeline_send(&trial->pipeline, &message, &(amqp_basic_properties_t){0});
+    while (rmqr_link_ok(link) && !link->blocked && !rmqr_pipeline_idle(&trial->pipeline)) {
         rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS);
-        rmqr_publisher_check(&trial->publisher);
+        rmqr_pipeline_check(&trial->pipeline);
     }
-    rmqr_publisher_abandon(&trial->publisher);
+    rmqr_pipeline_abandon(&trial->pipeline);
     if (trial->confirm != RMQR_CONFIRMED)
         rmqr_error_set(rmqr_link_failure(link), RMQR_E_REFUSED, "%s",
                        link->blocked ? "an alarm on the broker has stopped publishing"
@@ -150,7 +150,7 @@ rmqr_status rmqr_limit_measure(const rmqr_options *options, const char *queue, b
         return rmqr_error_set(error, RMQR_E_INVALID, "its name is too long for a scratch queue");
     rmqr_link_init(&trial.link, options, "measuring",
                    (rmqr_listener){hear_message, hear_notice, &trial});
-    rmqr_publisher_init(&trial.publisher, &trial.link, hear_confirm, &trial);
+    rmqr_pipeline_init(&trial.pipeline, &trial.link, hear_confirm, &trial);
     rmqr_status status = measure(&trial, has_argument, most, found, error);
     rmqr_link_destroy(&trial.link);
     return status;

@@ -5,7 +5,7 @@
  */
 #include "topology/renew.h"
 
-#include "amqp/publisher.h"
+#include "amqp/pipeline.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "message/wire.h"
@@ -29,7 +29,7 @@ typedef struct {
     size_t queue;
     rmqr_arrival taken; /* its content is NULL if there is none */
     rmqr_replacement replacement;
-    rmqr_pipeline publisher;
+    rmqr_pipeline pipeline;
     bool confirming; /* the side channel is in confirm mode */
     rmqr_confirm confirm;
 } renewal;
@@ -58,12 +58,12 @@ static void hear_message(void *context, const rmqr_arrival *arrival) {
         run->taken = *arrival;
         return;
     }
-    rmqr_publisher_hear_message(&run->publisher, arrival);
+    rmqr_pipeline_hear_message(&run->pipeline, arrival);
     rmqr_content_release(arrival->content);
 }
 
 static void hear_notice(void *context, const amqp_method_t *method) {
-    rmqr_publisher_hear_notice(&((renewal *)context)->publisher, method);
+    rmqr_pipeline_hear_notice(&((renewal *)context)->pipeline, method);
 }
 
 static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
@@ -75,19 +75,18 @@ static void hear_confirm(void *context, rmqr_publication *publication, rmqr_conf
 static rmqr_confirm publish(renewal *run, rmqr_publication *publication,
                             const amqp_basic_properties_t *properties) {
     rmqr_link *link = run->link;
-    rmqr_pipeline *publisher = &run->publisher;
+    rmqr_pipeline *pipeline = &run->pipeline;
     if (!run->confirming)
-        rmqr_publisher_start(publisher);
+        rmqr_pipeline_start(pipeline);
     run->confirming = true;
     run->confirm = RMQR_UNCONFIRMED;
     int64_t deadline_ms = rmqr_now_ms() + link->options->network_timeout_ms;
     bool sent = false;
     while (rmqr_link_ok(link) && !link->blocked && link->side_channel_open &&
-           !(sent && rmqr_publisher_idle(publisher))) {
-        bool has_room =
-            rmqr_publisher_ready(publisher, sent ? 0 : rmqr_properties_size(properties));
+           !(sent && rmqr_pipeline_idle(pipeline))) {
+        bool has_room = rmqr_pipeline_ready(pipeline, sent ? 0 : rmqr_properties_size(properties));
         if (has_room && !sent) {
-            rmqr_publisher_send(publisher, publication, properties);
+            rmqr_pipeline_send(pipeline, publication, properties);
             sent = true;
         } else if (rmqr_now_ms() < deadline_ms) {
             rmqr_link_wait(link, -1, !has_room, deadline_ms);
@@ -95,8 +94,8 @@ static rmqr_confirm publish(renewal *run, rmqr_publication *publication,
             rmqr_error_set(&link->error, RMQR_E_TIMEOUT, "the broker did not confirm a message");
         }
     }
-    if (!rmqr_publisher_idle(publisher))
-        rmqr_publisher_abandon(publisher);
+    if (!rmqr_pipeline_idle(pipeline))
+        rmqr_pipeline_abandon(pipeline);
     return run->confirm;
 }
 
@@ -206,8 +205,8 @@ rmqr_status rmqr_renew(rmqr_setup *setup, rmqr_link *link, size_t queue, bool ma
         return RMQR_OK;
 
     renewal run = {.config = setup->config, .signer = setup->signer, .link = link, .queue = queue};
-    rmqr_publisher_init(&run.publisher, link, hear_confirm, &run);
-    run.publisher.channel = RMQR_SIDE_CHANNEL;
+    rmqr_pipeline_init(&run.pipeline, link, hear_confirm, &run);
+    run.pipeline.channel = RMQR_SIDE_CHANNEL;
     link->side_listener = (rmqr_listener){hear_message, hear_notice, &run};
     /* A message can come to an empty queue at any moment, and is then replaced too. */
     rmqr_error cause;
