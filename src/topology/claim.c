@@ -2,8 +2,6 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "topology/depth.h"
-#include "topology/lock.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -32,7 +30,8 @@ static bool is_marked(rmqr_link *link, const char *queue, const rmqr_depth *dept
            (depth->consumers > RMQR_PRUNE_CONSUMERS && !rmqr_scan_is_locked(link, queue));
 }
 
-rmqr_status rmqr_claim_await_prune(rmqr_link *link, const char *queue, rmqr_error *error) {
+/* RMQR_E_NOT_FOUND if the queue is gone. */
+static rmqr_status await_prune(rmqr_link *link, const char *queue, rmqr_error *error) {
     int64_t deadline_ms = rmqr_now_ms() + LONGEST_PRUNE_MS;
     for (; rmqr_now_ms() < deadline_ms; rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS)) {
         rmqr_depth depth = {0, 0};
@@ -48,4 +47,16 @@ rmqr_status rmqr_claim_await_prune(rmqr_link *link, const char *queue, rmqr_erro
                           "retry queue '%s' is being pruned: let 'rmqretry prune' end, or stop the "
                           "queue's consumers",
                           queue);
+}
+
+/* A retry queue is declared before it is looked at, since a look at a missing one is logged. */
+rmqr_status rmqr_claim_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
+                              bool we_consume, rmqr_ensured *ensured, rmqr_error *error) {
+    rmqr_status status = rmqr_queue_ensure(link, config, queue, we_consume, ensured, error);
+    if (status || rmqr_ttl_of(config, queue) == 0)
+        return status;
+    status = await_prune(link, config->queues[queue], error);
+    if (status == RMQR_E_NOT_FOUND && rmqr_link_ok(link))
+        return rmqr_queue_ensure(link, config, queue, we_consume, ensured, error);
+    return status;
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "topology/bindings.h"
+#include "topology/claim.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,6 +47,22 @@ rmqr_config *rmqr_keyed_config_new(const rmqr_config *plain, rmqr_error *error) 
         return keyed;
     free(keyed);
     return NULL;
+}
+
+/*
+ * The broker refuses a binding for the lack of permission first and of its exchange second, so
+ * nothing is created that could not be used.
+ */
+rmqr_status rmqr_keyed_route_open(rmqr_link *link, const rmqr_config *keyed,
+                                  const rmqr_shape *main_shape, rmqr_error *error) {
+    rmqr_status status =
+        rmqr_queue_bind(link, keyed->options.queue, keyed->return_exchange, "", error);
+    if (status == RMQR_E_NOT_FOUND && rmqr_shape_needs_routing_key(link, main_shape))
+        status = rmqr_return_route_ensure(link, keyed->options.queue, error);
+    rmqr_ensured ensured;
+    for (size_t lane = RMQR_FIRST_LANE; !status && rmqr_is_lane(keyed, lane); lane++)
+        status = rmqr_claim_ensure(link, keyed, lane, false, &ensured, error);
+    return status;
 }
 
 void rmqr_advise_on_key(const rmqr_options *options, char *advice, size_t size) {

@@ -28,6 +28,10 @@ static inline bool rmqr_may_choose_to_keep_key(const rmqr_options *options) {
 /* The config that keeps the key, for the caller to free. NULL, with an error, if there is none. */
 rmqr_config *rmqr_keyed_config_new(const rmqr_config *plain, rmqr_error *error);
 
+/* Declares its retry queues and exchanges. RMQR_E_NOT_FOUND if the key is not needed after all. */
+rmqr_status rmqr_keyed_route_open(rmqr_link *link, const rmqr_config *keyed,
+                                  const rmqr_shape *main_shape, rmqr_error *error);
+
 /* What to do about a main queue that needs the key, and does not get it. */
 void rmqr_advise_on_key(const rmqr_options *options, char *advice, size_t size);
 

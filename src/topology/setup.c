@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "message/record.h"
-#include "topology/bindings.h"
 #include "topology/checks.h"
 #include "topology/claim.h"
 #include "topology/keys.h"
@@ -76,23 +75,11 @@ void rmqr_setup_find_twins(rmqr_setup *setup, rmqr_link *link) {
     }
 }
 
-/* A retry queue is declared before it is looked at, since a look at a missing one is logged. */
-static rmqr_status ensure_unpruned(rmqr_link *link, const rmqr_config *config, size_t queue,
-                                   bool we_consume, rmqr_ensured *ensured, rmqr_error *error) {
-    rmqr_status status = rmqr_queue_ensure(link, config, queue, we_consume, ensured, error);
-    if (status || rmqr_ttl_of(config, queue) == 0)
-        return status;
-    status = rmqr_claim_await_prune(link, config->queues[queue], error);
-    if (status == RMQR_E_NOT_FOUND && rmqr_link_ok(link))
-        return rmqr_queue_ensure(link, config, queue, we_consume, ensured, error);
-    return status;
-}
-
-/* The same, and puts it on the roster. With option declare off, it may be missing. */
+/* Makes sure of a queue, and puts it on the roster. With option declare off, it may be missing. */
 static rmqr_status ensure(rmqr_setup *setup, rmqr_link *link, size_t queue, bool we_consume,
                           rmqr_ensured *ensured, rmqr_error *error) {
     const rmqr_config *config = setup->config;
-    rmqr_status status = ensure_unpruned(link, config, queue, we_consume, ensured, error);
+    rmqr_status status = rmqr_claim_ensure(link, config, queue, we_consume, ensured, error);
     if (status)
         return status;
     rmqr_setup_misses(setup, link, queue);
@@ -124,22 +111,6 @@ static rmqr_status check(rmqr_setup *setup, rmqr_link *link, size_t queue, const
     return status == RMQR_E_NOT_FOUND || status == RMQR_E_BUSY ? RMQR_OK : status;
 }
 
-/*
- * RMQR_E_NOT_FOUND if the key is not needed after all. The broker refuses a binding for the lack of
- * permission first and of its exchange second, so nothing is created that could not be used.
- */
-static rmqr_status open_keyed_route(rmqr_link *link, const rmqr_config *keyed,
-                                    const rmqr_shape *main_shape, rmqr_error *error) {
-    rmqr_status status =
-        rmqr_queue_bind(link, keyed->options.queue, keyed->return_exchange, "", error);
-    if (status == RMQR_E_NOT_FOUND && rmqr_shape_needs_routing_key(link, main_shape))
-        status = rmqr_return_route_ensure(link, keyed->options.queue, error);
-    rmqr_ensured ensured;
-    for (size_t lane = RMQR_FIRST_LANE; !status && rmqr_is_lane(keyed, lane); lane++)
-        status = ensure_unpruned(link, keyed, lane, false, &ensured, error);
-    return status;
-}
-
 /* If that cannot be done, the check of the main queue warns of it. */
 static void keep_key_if_needed(rmqr_setup *setup, rmqr_link *link) {
     if (setup->keyed_config || !rmqr_may_choose_to_keep_key(&setup->config->options) ||
@@ -148,8 +119,8 @@ static void keep_key_if_needed(rmqr_setup *setup, rmqr_link *link) {
     rmqr_error obstacle;
     rmqr_config *keyed = rmqr_keyed_config_new(setup->config, &obstacle);
     rmqr_status status =
-        keyed ? open_keyed_route(link, keyed, &setup->main_shape, &obstacle) : obstacle.status;
-    if (status) {
+        keyed ? rmqr_keyed_route_open(link, keyed, &setup->main_shape, &obstacle) : obstacle.status;
+    if (!keyed || status) {
         free(keyed);
         if (rmqr_link_ok(link) && status != RMQR_E_NOT_FOUND && status != RMQR_E_ACCESS)
             rmqr_setup_tell(setup, RMQR_EVENT_WARNING,

@@ -10,8 +10,10 @@
 /* What the library has sent, over all of its connections. */
 static atomic_int looks, writes, scratch_queues, witnesses_bound;
 
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
 int __real_amqp_send_frame(amqp_connection_state_t connection, const amqp_frame_t *frame);
 int __wrap_amqp_send_frame(amqp_connection_state_t connection, const amqp_frame_t *frame);
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 static void count_method(amqp_method_t method) {
     const amqp_queue_declare_t *queue = method.decoded;

@@ -327,4 +327,17 @@ class SharedQueue(CommandTest):
         self.assertLessEqual({("OLD", "NEW"), ("NEW", "OLD")}, handovers)
 
 
+class SharedQueueThatNeedsItsKey(SharedQueue):
+    """Only the new worker keeps the routing key, so the two have different retry queues."""
+
+    def setUp(self):
+        super().setUp()
+        self.channel.queue_delete(self.queue)
+        arguments = {"x-dead-letter-exchange": "amq.topic"}
+        self.channel.queue_declare(self.queue, durable=True, arguments=arguments)
+
+    def tearDown(self):
+        self.channel.exchange_declare(f"{self.queue}.return", passive=True)
+
+
 unittest.main()
