@@ -35,6 +35,10 @@ lint-layers:
 	@headers=$$($(CC) -MM $(BASE_CFLAGS) -Isrc $(call pkg,--cflags $(CLI_PKGS)) $(CLI_SRC)) && \
 	! printf '%s\n' $$headers | grep '\.h$$' | xargs realpath --relative-base=. | sort -u | \
 		grep -vE '^(/|include/|src/cli/)' | sed 's|^|src/cli must not include |' | grep .
+	@! grep -H '^.include "core/' src/guards/* # a guard knows nothing of the inbox
+	@# A source file and its header count as one. tsort names any that include each other in a circle.
+	@grep -H '^.include "' $(wildcard src/core/* src/guards/* src/policy/* src/runtime/*) | \
+		sed -E 's|^src/(.*)\.[ch]:.include "(.*)\.h".*|\1 \2|' | tsort >/dev/null
 
 lint-shell:
 	shellcheck -x $(SHELL_SCRIPTS)
