@@ -1,30 +1,15 @@
 #include "topology/checks.h"
 
 #include "base/error.h"
-#include "base/text.h"
 #include "topology/bindings.h"
 #include "topology/keys.h"
-#include "topology/rules.h"
 #include "topology/topology.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
+#include <string.h>
 
 #define DLX "x-dead-letter-exchange"
 #define DLX_KEY "x-dead-letter-routing-key"
-
-void rmqr_check_report(const rmqr_checker *checker, rmqr_finding finding, const char *format, ...) {
-    char raw[1280] = "";
-    char text[sizeof raw - 8];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(raw, sizeof raw, format, arguments);
-    va_end(arguments);
-    rmqr_text_line(text, sizeof text, amqp_cstring_bytes(raw));
-    finding.text = text;
-    checker->on_finding(&finding, checker->context);
-}
 
 static rmqr_finding loss(const char *check, const char *queue, const char *fix) {
     return (rmqr_finding){

@@ -5,6 +5,7 @@
 #include "message/wire.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,18 @@ typedef struct {
     const rmqr_shape *shape;   /* it has a policy's keys as if they were arguments */
     const amqp_table_t *given; /* it has them under their own names; NULL if policies are unknown */
 } subject;
+
+void rmqr_check_report(const rmqr_checker *checker, rmqr_finding finding, const char *format, ...) {
+    char raw[1280] = "";
+    char text[sizeof raw - 8];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(raw, sizeof raw, format, arguments);
+    va_end(arguments);
+    rmqr_text_line(text, sizeof text, amqp_cstring_bytes(raw));
+    finding.text = text;
+    checker->on_finding(&finding, checker->context);
+}
 
 /* Stopping the workers would delete an auto-delete queue, and a delete loses what is on its way. */
 const char *rmqr_advice_to_replace(rmqr_role role) {

@@ -152,6 +152,7 @@ static void a_key_that_workers_keep_unasked_needs_no_binding_by_name(void **stat
     client_bind(desk->client, "orders.dlq", "dlx", "order.#");
     doctor_expect(desk, "orders", "loss:dead-letter-routing-key ");
     declare(desk, "orders");
+    assert_contains(child_stdout(desk->last), "orders.retry.keyed.100\n");
     doctor_expect_with(desk, ARGS("doctor", "orders", "--json", POLICY), "");
     assert_lacks(child_stdout(desk->last), "dead-letter-route");
     client_publish(desk->client, "orders.retry.keyed.100", "order.paid", NULL, amqp_empty_bytes);

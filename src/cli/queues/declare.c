@@ -117,7 +117,10 @@ static void print_name(const rmqr_queue *queue, void *unused) {
 static int declare_queues(const cli_args *args, rmqr_options *options) {
     rmqr_options_set_event_callback(options, print_warning, NULL);
     rmqr_error error;
-    if (rmqr_queues_declare(options, &error) ||
+    if (rmqr_queues_declare(options, &error))
+        return cli_library_error(args, &error);
+    /* Only the broker shows the retry queues that keep the key unasked, and it may refuse to. */
+    if (rmqr_queues_inspect(options, print_name, NULL, NULL) &&
         rmqr_queues_describe(options, print_name, NULL, &error))
         return cli_library_error(args, &error);
     return CLI_OK;
