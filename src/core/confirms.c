@@ -1,6 +1,7 @@
 #include "core/confirms.h"
 
 #include "base/text.h"
+#include "message/fingerprint.h"
 
 static rmqr_publication *publication_at(rmqr_list *node) {
     return RMQR_ITEM(node, rmqr_publication, node);
@@ -35,6 +36,23 @@ void rmqr_confirms_settle(rmqr_confirms *confirms, uint64_t sequence, bool multi
     }
 }
 
+/* The broker removes BCC, and can be set up to write the others. */
+static bool broker_may_change(amqp_bytes_t name) {
+    return rmqr_bytes_equal(name, amqp_cstring_bytes("BCC")) ||
+           rmqr_bytes_equal(name, amqp_cstring_bytes("timestamp_in_ms")) ||
+           (name.len >= 2 && memcmp(name.bytes, "x-", 2) == 0);
+}
+
+uint64_t rmqr_routing_headers(const amqp_basic_properties_t *properties) {
+    const amqp_table_t *headers = &properties->headers;
+    uint64_t sum = 0;
+    for (int i = 0; i < headers->num_entries; i++)
+        if (!broker_may_change(headers->entries[i].key))
+            sum +=
+                rmqr_fingerprint(&(rmqr_content){.properties.headers = {1, &headers->entries[i]}});
+    return sum;
+}
+
 static bool could_be(const rmqr_publication *publication, const rmqr_content *returned) {
     amqp_bytes_t id = returned->properties.message_id;
     if (id.len > 0 && publication->message_id.len > 0 &&
@@ -46,15 +64,28 @@ static bool could_be(const rmqr_publication *publication, const rmqr_content *re
            rmqr_bytes_equal(publication->body, returned->body);
 }
 
+static bool has_exact_match(rmqr_confirms *confirms, const rmqr_content *returned,
+                            uint64_t headers) {
+    RMQR_EACH(node, &confirms->unconfirmed) {
+        if (publication_at(node)->headers == headers && could_be(publication_at(node), returned))
+            return true;
+    }
+    return false;
+}
+
 /*
  * A return has no sequence number, so every publication that it could be is marked. Marking one too
- * many costs a duplicate; one too few would cost a message.
+ * many costs a duplicate; one too few would cost a message. So headers count only if they match
+ * some publication's, since a plugin may have changed them.
  */
 void rmqr_confirms_return(rmqr_confirms *confirms, const rmqr_content *returned) {
+    uint64_t headers = rmqr_routing_headers(&returned->properties);
+    bool by_headers = has_exact_match(confirms, returned, headers);
     RMQR_EACH(node, &confirms->unconfirmed) {
         rmqr_publication *publication = publication_at(node);
-        if (!publication->returned && could_be(publication, returned))
-            publication->returned = true;
+        if (publication->returned || (by_headers && publication->headers != headers))
+            continue;
+        publication->returned = could_be(publication, returned);
     }
 }
 

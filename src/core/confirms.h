@@ -12,6 +12,7 @@ typedef struct {
     amqp_bytes_t routing_key;
     amqp_bytes_t body;
     amqp_bytes_t message_id; /* optional: it tells apart returns that have one body */
+    uint64_t headers;        /* optional too: what rmqr_routing_headers gives */
     uint64_t sequence;
     bool needs_no_queue; /* so it is not mandatory */
     bool returned;
@@ -36,6 +37,9 @@ typedef struct {
 } rmqr_confirms;
 
 void rmqr_confirms_init(rmqr_confirms *confirms, rmqr_confirm_callback callback, void *context);
+
+/* A hash of the headers that an exchange may route by, and that the broker returns unchanged. */
+uint64_t rmqr_routing_headers(const amqp_basic_properties_t *properties);
 
 /* For each publication, as it is sent. */
 void rmqr_confirms_expect(rmqr_confirms *confirms, rmqr_publication *publication);

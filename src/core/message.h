@@ -69,8 +69,9 @@ struct rmqr_message {
     /* The outbox's, while it is copying. */
     int copies_left;
     bool copy_given_up;
-    rmqr_outcome outcome;  /* RMQR_PENDING until the outbox hands it back */
-    atomic_bool abandoned; /* its owner no longer waits: whoever gets it back frees it */
+    bool stored_for_follow_up; /* it goes to the DLQ in place of a follow-up that is too large */
+    rmqr_outcome outcome;      /* RMQR_PENDING until the outbox hands it back */
+    atomic_bool abandoned;     /* its owner no longer waits: whoever gets it back frees it */
 
     /* The runtime's. */
     struct {

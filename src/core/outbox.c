@@ -53,6 +53,7 @@ void rmqr_outbox_add(rmqr_outbox *outbox, rmqr_message *message) {
         return;
     }
     message->copy_given_up = false;
+    message->stored_for_follow_up = false;
     RMQR_EACH(node, &message->copies) {
         rmqr_copy *copy = rmqr_copy_at(node);
         copy->message = message;

@@ -53,8 +53,8 @@ void rmqr_outbox_refuse(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause)
         rest(outbox, copy);
 }
 
-/* For a copy that the broker has returned, or has closed the channel over. */
-static void turn_away(rmqr_outbox *outbox, rmqr_copy *copy, rmqr_status status, const char *cause) {
+void rmqr_outbox_turn_away(rmqr_outbox *outbox, rmqr_copy *copy, rmqr_status status,
+                           const char *cause) {
     if (copy->parcel) {
         rmqr_parcel_fail(outbox, copy->parcel, status, cause);
         return;
@@ -67,10 +67,8 @@ static void turn_away(rmqr_outbox *outbox, rmqr_copy *copy, rmqr_status status, 
 }
 
 static void hear_nack(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause) {
-    rmqr_parcel *parcel = copy->parcel;
-    if (parcel) /* an earlier try of it may be what has filled the queue */
-        rmqr_parcel_fail(outbox, parcel,
-                         parcel->may_have_arrived ? RMQR_E_UNCONFIRMED : RMQR_E_REFUSED, cause);
+    if (copy->parcel)
+        rmqr_parcel_fail(outbox, copy->parcel, RMQR_E_REFUSED, cause);
     else if (note_refusal(outbox, copy, cause) &&
              !rmqr_jams_take_refused(&outbox->jams, copy, outbox->now_ms))
         rest(outbox, copy);
@@ -88,7 +86,7 @@ void rmqr_outbox_hear(void *context, rmqr_publication *publication, rmqr_confirm
     case RMQR_RETURNED:
         if (!copy->follow_up)
             outbox->repair_due = true;
-        turn_away(outbox, copy, RMQR_E_UNROUTABLE, cause);
+        rmqr_outbox_turn_away(outbox, copy, RMQR_E_UNROUTABLE, cause);
         break;
     case RMQR_NACKED:
         hear_nack(outbox, copy, cause);
@@ -156,6 +154,8 @@ static void blame(rmqr_outbox *outbox, const rmqr_error *cause) {
     rmqr_list *guilty = &outbox->unanswered;
     const rmqr_copy *culprit = rmqr_copy_at(guilty->next);
     rmqr_trials_failed(&outbox->trials, culprit->content);
+    if (culprit->parcel)
+        rmqr_parcel_closed_channel(outbox, culprit->parcel, cause->status);
     RMQR_EACH(node, &outbox->waiting) {
         rmqr_copy *copy = rmqr_copy_at(node);
         if (copy->serial <= outbox->added_at_last_send &&
@@ -168,7 +168,7 @@ static void blame(rmqr_outbox *outbox, const rmqr_error *cause) {
     }
     for (rmqr_list *node; (node = rmqr_list_pop(guilty));) {
         rmqr_copy_at(node)->alone = true;
-        turn_away(outbox, rmqr_copy_at(node), RMQR_E_REFUSED, cause->text);
+        rmqr_outbox_turn_away(outbox, rmqr_copy_at(node), RMQR_E_REFUSED, cause->text);
     }
 }
 

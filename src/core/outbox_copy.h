@@ -15,7 +15,7 @@ typedef struct {
 
     /* The rest is the outbox's. */
     uint64_t serial;      /* its place in the order in which copies were added */
-    rmqr_message *letter; /* the dead letter that a follow-up has become, or NULL */
+    rmqr_message *letter; /* the dead letter that it has become, if it was a follow-up */
     struct rmqr_jam *jam; /* the one that has let it through, until the broker answers */
     int refusals;
     int losses; /* connections that ended while it was on them */
@@ -34,14 +34,6 @@ typedef struct rmqr_parcel {
 
 static inline rmqr_copy *rmqr_copy_at(rmqr_list *node) {
     return RMQR_ITEM(node, rmqr_copy, publication.node);
-}
-
-/* For a list that is in the order of serials. It is quick if the copy belongs near the end. */
-static inline void rmqr_copy_insert(rmqr_list *list, rmqr_copy *copy) {
-    rmqr_list *before = list->prev;
-    while (before != list && rmqr_copy_at(before)->serial > copy->serial)
-        before = before->prev;
-    rmqr_list_append(before->next, &copy->publication.node);
 }
 
 #endif

@@ -10,7 +10,8 @@ static rmqr_counter counter_of(const rmqr_plan *plan) {
                                         [RMQR_CLASS_EXHAUSTED] = RMQR_COUNT_DEAD_EXHAUSTED,
                                         [RMQR_CLASS_CRASH] = RMQR_COUNT_DEAD_CRASH,
                                         [RMQR_CLASS_OVERSIZE] = RMQR_COUNT_DEAD_OVERSIZE,
-                                        [RMQR_CLASS_EXPIRED] = RMQR_COUNT_DEAD_EXPIRED};
+                                        [RMQR_CLASS_EXPIRED] = RMQR_COUNT_DEAD_EXPIRED,
+                                        [RMQR_CLASS_UNROUTABLE] = RMQR_COUNT_DEAD_UNROUTABLE};
     rmqr_class failure_class = plan->record.failure_class;
     return failure_class == RMQR_ALIVE ? alive[plan->purpose] : dead[failure_class];
 }
@@ -21,8 +22,6 @@ void rmqr_outbox_detach(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
     if (!message)
         return;
     copy->message = NULL;
-    if (!copy->letter)
-        rmqr_count(outbox->context, counter_of(&message->plan), confirmed);
     message->copy_given_up |= !confirmed;
     if (--message->copies_left > 0)
         return;
@@ -39,6 +38,9 @@ void rmqr_outbox_finish(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
         rmqr_parcel_end(outbox, copy->parcel, confirmed);
         return;
     }
+    const rmqr_message *subject = copy->letter ? copy->letter : copy->message;
+    if (subject && confirmed)
+        rmqr_count(outbox->context, counter_of(&subject->plan), 1);
     rmqr_jams_leave(copy, confirmed);
     rmqr_unroutable_end(outbox, copy, confirmed);
     rmqr_outbox_detach(outbox, copy, confirmed);

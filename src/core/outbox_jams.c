@@ -77,12 +77,20 @@ static void end(rmqr_jams *jams, rmqr_jam *jam) {
         rmqr_jams_init(jams);
 }
 
+/* Keeps the order of serials. It is quick if the copy belongs near the end. */
+static void insert(rmqr_list *list, rmqr_copy *copy) {
+    rmqr_list *before = list->prev;
+    while (before != list && rmqr_copy_at(before)->serial > copy->serial)
+        before = before->prev;
+    rmqr_list_append(before->next, &copy->publication.node);
+}
+
 bool rmqr_jams_hold(rmqr_jams *jams, rmqr_copy *copy) {
     rmqr_jam *jam = copy->jam ? NULL : find(jams, copy);
     if (!jam)
         return false;
     rmqr_list_remove(&copy->publication.node);
-    rmqr_copy_insert(&jam->held, copy);
+    insert(&jam->held, copy);
     return true;
 }
 
@@ -109,7 +117,7 @@ bool rmqr_jams_take_refused(rmqr_jams *jams, rmqr_copy *copy, int64_t now_ms) {
     if (!jam)
         return false;
     jam->confirms = 0;
-    rmqr_copy_insert(&jam->held, copy);
+    insert(&jam->held, copy);
     /* Another jam has the next turn. */
     rmqr_list_remove(&jam->node);
     rmqr_list_append(&jams->all, &jam->node);

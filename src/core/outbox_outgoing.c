@@ -20,7 +20,7 @@ rmqr_content rmqr_outgoing(const char *exchange, const char *routing_key,
     return parts;
 }
 
-static bool is_expiration(amqp_bytes_t text) {
+bool rmqr_is_expiration(amqp_bytes_t text) {
     const char *digits = text.bytes;
     int64_t value_ms = 0;
     for (size_t i = 0; i < text.len; i++) {
@@ -30,7 +30,7 @@ static bool is_expiration(amqp_bytes_t text) {
         if (value_ms > LONGEST_EXPIRATION_MS)
             return false;
     }
-    return text.len > 0;
+    return text.len > 0 && text.len <= UINT8_MAX;
 }
 
 static bool is_absent_or_array(const amqp_table_t *headers, const char *name) {
@@ -53,7 +53,8 @@ const char *rmqr_outgoing_fault(const rmqr_content *outgoing) {
     if (size > RMQR_OUTGOING_BUDGET)
         return "its properties do not fit a frame of 128 KiB";
     /* The broker would close the channel over these, and the messages beside it would go twice. */
-    if (properties->_flags & AMQP_BASIC_EXPIRATION_FLAG && !is_expiration(properties->expiration))
+    if (properties->_flags & AMQP_BASIC_EXPIRATION_FLAG &&
+        !rmqr_is_expiration(properties->expiration))
         return "its expiration is not a number of milliseconds, up to ten years";
     if (!is_absent_or_array(&properties->headers, "CC") ||
         !is_absent_or_array(&properties->headers, "BCC"))

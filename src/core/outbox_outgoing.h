@@ -15,6 +15,8 @@
 rmqr_content rmqr_outgoing(const char *exchange, const char *routing_key,
                            const amqp_basic_properties_t *properties, amqp_bytes_t body);
 
+bool rmqr_is_expiration(amqp_bytes_t text);
+
 /* Why no broker would ever take it, or NULL. */
 const char *rmqr_outgoing_fault(const rmqr_content *outgoing);
 

@@ -26,14 +26,35 @@ void rmqr_parcel_end(rmqr_outbox *outbox, rmqr_parcel *parcel, bool confirmed) {
     rmqr_list_append(&outbox->ended, &parcel->copy.publication.node);
 }
 
+static bool has_neighbour_in_doubt(rmqr_outbox *outbox, amqp_bytes_t exchange) {
+    RMQR_EACH(node, &outbox->waiting) {
+        const rmqr_copy *other = rmqr_copy_at(node);
+        if (other->parcel->may_have_arrived && rmqr_bytes_equal(other->content->exchange, exchange))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Its earlier tries were on channels that closed, and it was the cause then too. That is not
+ * certain if its exchange may have been deleted or forbidden between this parcel and a later one.
+ */
+void rmqr_parcel_closed_channel(rmqr_outbox *outbox, rmqr_parcel *parcel, rmqr_status fault) {
+    if (!parcel->may_have_arrived || parcel->copy.losses > 0)
+        return;
+    bool may_be_recent = fault == RMQR_E_NOT_FOUND || fault == RMQR_E_ACCESS;
+    parcel->may_have_arrived =
+        may_be_recent && has_neighbour_in_doubt(outbox, parcel->copy.content->exchange);
+}
+
 void rmqr_parcel_fail(rmqr_outbox *outbox, rmqr_parcel *parcel, rmqr_status status,
                       const char *cause) {
     const rmqr_content *content = parcel->copy.content;
-    rmqr_error_set(&parcel->result, status, "%s exchange '%.*s' with routing key '%.*s': %s",
-                   status == RMQR_E_UNROUTABLE    ? "no route from"
-                   : status == RMQR_E_UNCONFIRMED ? "an earlier try may have arrived, but the last "
-                                                    "was refused by"
-                                                  : "refused by",
+    bool in_doubt = parcel->may_have_arrived;
+    rmqr_error_set(&parcel->result, in_doubt ? RMQR_E_UNCONFIRMED : status,
+                   "%s%s exchange '%.*s' with routing key '%.*s': %s",
+                   in_doubt ? "an earlier try may have arrived; the last: " : "",
+                   status == RMQR_E_UNROUTABLE ? "no route from" : "refused by",
                    RMQR_BYTES_ARGS(content->exchange), RMQR_BYTES_ARGS(content->routing_key),
                    cause);
     rmqr_parcel_end(outbox, parcel, false);

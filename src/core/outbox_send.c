@@ -51,6 +51,7 @@ static bool publish(rmqr_outbox *outbox, rmqr_copy *copy, amqp_bytes_t exchange,
     copy->publication.routing_key = key;
     copy->publication.body = copy->content->body;
     copy->publication.message_id = copy->content->properties.message_id;
+    copy->publication.headers = rmqr_routing_headers(properties);
     rmqr_list_remove(&copy->publication.node);
     if (!outbox->driver->publish(outbox, &copy->publication, properties)) {
         rmqr_list_append(outbox->waiting.next, &copy->publication.node);
@@ -77,11 +78,8 @@ static bool send_follow_up(rmqr_outbox *outbox, rmqr_copy *copy) {
         outbox->frame_max)
         return publish(outbox, copy, content->exchange, content->routing_key, &content->properties);
     rmqr_list_remove(&copy->publication.node);
-    const char *cause = "its properties do not fit the broker's frame_max";
-    if (copy->parcel)
-        rmqr_parcel_fail(outbox, copy->parcel, RMQR_E_REFUSED, cause);
-    else
-        rmqr_outbox_refuse(outbox, copy, cause);
+    rmqr_outbox_turn_away(outbox, copy, RMQR_E_REFUSED,
+                          "its properties do not fit the broker's frame_max");
     return true;
 }
 

@@ -13,8 +13,7 @@
 #define RMQR_MAX_KINDS 32
 
 typedef struct {
-    /* The longest wait, since a queue that never answers must not stop the others. 0 for no trials.
-     */
+    /* The longest wait, since a silent queue must not stop the others. 0 for no trials. */
     int64_t patience_ms;
     uint64_t tried[RMQR_MAX_KINDS];
     size_t count;

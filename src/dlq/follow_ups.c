@@ -27,6 +27,16 @@ static rmqr_status find_exchange(rmqr_sender *sender, amqp_bytes_t exchange, rmq
     return RMQR_OK;
 }
 
+/* It counts from the replay. The broker would close the channel over one that is no number. */
+static void restore_expiration(amqp_basic_properties_t *properties,
+                               const amqp_field_value_t *kept) {
+    amqp_bytes_t text;
+    if (!rmqr_field_text(kept, &text) || !rmqr_is_expiration(text))
+        return;
+    properties->_flags |= AMQP_BASIC_EXPIRATION_FLAG;
+    properties->expiration = text;
+}
+
 rmqr_status rmqr_sender_draft_follow_up(rmqr_sender *sender, const rmqr_reading *reading,
                                         bool edited, rmqr_error *error) {
     const rmqr_letter *letter = &reading->letter;
@@ -58,5 +68,6 @@ rmqr_status rmqr_sender_draft_follow_up(rmqr_sender *sender, const rmqr_reading 
     if (reading->headers.values[RMQR_H_CC].kind == AMQP_FIELD_KIND_ARRAY)
         table->entries[kept++] = rmqr_entry("CC", reading->headers.values[RMQR_H_CC]);
     table->num_entries = kept;
+    restore_expiration(&sender->draft.properties, &reading->headers.values[RMQR_H_EXPIRATION]);
     return RMQR_OK;
 }

@@ -142,8 +142,7 @@ static rmqr_status accept_ticket(rmqr_publisher *publisher, rmqr_ticket *ticket,
     publisher->held++;
     publisher->held_bytes += ticket->size;
     ticket->number = ++publisher->accepted;
-    /* With a callback the time starts here, which keeps those deadlines in the order of the list.
-     */
+    /* With a callback the time starts here, so those deadlines are in the order of the list. */
     ticket->deadline_ms = waits_for_result ? deadline_ms : rmqr_now_ms() + timeout_ms;
     ticket->in_outbox = true;
     rmqr_list_append(&publisher->untold, &ticket->untold);

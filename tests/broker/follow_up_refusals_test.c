@@ -1,4 +1,5 @@
 /* Follow-ups that the broker does not take: unroutable ones, and those for a full queue. */
+#include "harness/fields.h"
 #include "harness/scene.h"
 
 #include <stdlib.h>
@@ -32,10 +33,11 @@ static int lose_even(rmqr_message *message, void *context) {
     (void)context;
     const amqp_bytes_t body = rmqr_message_body(message);
     const bool lost = number_of(body) % 2 == 0;
-    const amqp_basic_properties_t properties = {._flags = AMQP_BASIC_HEADERS_FLAG |
-                                                          AMQP_BASIC_MESSAGE_ID_FLAG,
-                                                .message_id = body,
-                                                .headers = TABLE(entry_text("note", "kept"))};
+    const amqp_basic_properties_t properties = {
+        ._flags = AMQP_BASIC_HEADERS_FLAG | AMQP_BASIC_MESSAGE_ID_FLAG | AMQP_BASIC_EXPIRATION_FLAG,
+        .expiration = amqp_cstring_bytes("3600000"),
+        .message_id = body,
+        .headers = TABLE(entry_text("note", "kept"))};
     rmqr_emit(message, lost ? lost_exchange.text : exchange.text, lost ? "lost" : "good",
               &properties, body);
     return 0;
@@ -73,6 +75,8 @@ static void an_unroutable_follow_up_is_a_dead_letter_that_a_replay_sends_on(void
     assert_string_equal(sent->routing_key, "lost");
     assert_string_equal(sent->body.bytes, "0");
     assert_true(bytes_are(sent->properties.message_id, "0"));
+    assert_true(sent->properties._flags & AMQP_BASIC_EXPIRATION_FLAG);
+    assert_true(bytes_are(sent->properties.expiration, "3600000"));
     assert_string_equal(received_text(sent, "note"), "kept");
     assert_int_equal(sent->headers.num_entries, 3); /* with who replayed it, and when */
     received_free(sent);
@@ -131,6 +135,28 @@ static void a_replay_takes_the_whole_route_of_the_follow_up(void **state) {
     assert_int_equal(replay(scene).done, 1);
     assert_int_equal(client_depth(scene->client, good.text), 1);
     assert_int_equal(client_depth(scene->client, full.text), 1);
+    finish(scene);
+}
+
+static int emit_with_full_headers(rmqr_message *message, void *context) {
+    (void)context;
+    char *text = filler(129000);
+    const amqp_basic_properties_t properties = {._flags = AMQP_BASIC_HEADERS_FLAG,
+                                                .headers = TABLE(entry_text("large", text))};
+    rmqr_emit(message, exchange.text, "lost", &properties, amqp_cstring_bytes("follow-up"));
+    free(text);
+    return 0;
+}
+
+static void a_message_is_stored_in_place_of_a_follow_up_with_no_room_for_its_route(void **state) {
+    test_scene *scene = *state;
+    prepare(scene, "direct", emit_with_full_headers);
+    scene_start(scene);
+    scene_send(scene, "0");
+    received *letter = scene_dead_letter(scene, "poison", 0);
+    assert_string_equal(letter->body.bytes, "0");
+    assert_contains(received_text(letter, "x-failure-reason"), "routing key 'lost'");
+    received_free(letter);
     finish(scene);
 }
 
@@ -285,6 +311,8 @@ int main(void) {
         ONE_WAY(an_unroutable_follow_up_is_a_dead_letter_that_a_replay_sends_on, WAY_DISPATCH),
         ONE_WAY(an_import_sends_an_unroutable_follow_up_on, WAY_DISPATCH),
         ONE_WAY(a_replay_takes_the_whole_route_of_the_follow_up, WAY_DISPATCH),
+        ONE_WAY(a_message_is_stored_in_place_of_a_follow_up_with_no_room_for_its_route,
+                WAY_DISPATCH),
         ONE_WAY(unroutable_follow_ups_that_outnumber_the_prefetch_hold_up_no_others, WAY_WORKER),
         ONE_WAY(a_missing_exchange_neither_holds_up_nor_repeats_the_others, WAY_WORKER),
         ONE_WAY(an_unroutable_follow_up_waits_for_a_full_dlq, WAY_WORKER),

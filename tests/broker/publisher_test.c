@@ -153,8 +153,7 @@ static void an_exchange_that_is_deleted_fails_only_its_own_messages(void **state
     assert_in_range(publisher_drain(rig, GOOD), 0, GOOD / 2);
 }
 
-static void a_return_is_not_taken_for_a_twin_that_was_routed(void **state) {
-    publisher_rig *rig = *state;
+static void check_twins(publisher_rig *rig, const char *message_id) {
     const test_name exchange = unique_name("by-header");
     client_declare_exchange(rig->client, exchange.text, "headers");
     assert_non_null(amqp_queue_bind(
@@ -162,7 +161,9 @@ static void a_return_is_not_taken_for_a_twin_that_was_routed(void **state) {
         amqp_cstring_bytes(exchange.text), amqp_empty_bytes, TABLE(entry_int("odd", 1))));
     publisher_start(rig);
     for (int number = 0; number < GOOD; number++) {
-        const amqp_basic_properties_t properties = {._flags = AMQP_BASIC_HEADERS_FLAG,
+        const amqp_basic_properties_t properties = {._flags = AMQP_BASIC_HEADERS_FLAG |
+                                                              AMQP_BASIC_MESSAGE_ID_FLAG,
+                                                    .message_id = amqp_cstring_bytes(message_id),
                                                     .headers = TABLE(entry_int("odd", number % 2))};
         assert_int_equal(rmqr_publish_async(rig->publisher, exchange.text, "", &properties,
                                             amqp_empty_bytes, 0, publisher_record,
@@ -172,6 +173,14 @@ static void a_return_is_not_taken_for_a_twin_that_was_routed(void **state) {
     assert_int_equal(publisher_close(rig, -1), 0);
     for (int number = 0; number < GOOD; number++)
         publisher_expect(number, 1, number % 2 ? RMQR_OK : RMQR_E_UNROUTABLE);
+}
+
+static void a_return_is_not_taken_for_a_twin_that_was_routed(void **state) {
+    check_twins(*state, "");
+}
+
+static void twins_that_share_an_id_are_told_apart_by_their_headers(void **state) {
+    check_twins(*state, "order-7");
 }
 
 enum { THREADS = 32, EACH = 100 };
@@ -226,6 +235,21 @@ static void a_lost_confirm_repeats_the_message_with_its_id_and_in_order(void **s
     publisher_expect(0, COUNT, RMQR_OK);
     assert_int_equal(publisher_drain(rig, COUNT), 2048);
     assert_int_equal(journal_events(rig->journal, RMQR_EVENT_RECONNECTED), 1);
+}
+
+static void a_message_that_arrived_is_not_called_unroutable_when_its_resend_is(void **state) {
+    publisher_rig *rig = *state;
+    publisher_use_proxy(rig);
+    publisher_start(rig);
+    proxy_stall_at_confirm(rig->proxy);
+    publisher_send(rig, 0, 1);
+    received_free(client_get(rig->client, rig->queue.text, PATIENCE_MS));
+    client_delete(rig->client, rig->queue.text);
+    proxy_cut(rig->proxy);
+    proxy_resume(rig->proxy);
+    assert_int_equal(rmqr_publisher_flush(rig->publisher, -1), 0);
+    publisher_expect(0, 1, RMQR_E_UNCONFIRMED);
+    assert_contains(publisher_last_failure().text, "the queue does not exist");
 }
 
 static void go_down(publisher_rig *rig) {
@@ -391,6 +415,8 @@ int main(void) {
         CLASSIC(an_unroutable_message_fails_alone),
         CLASSIC(an_exchange_that_is_deleted_fails_only_its_own_messages),
         QUORUM(a_return_is_not_taken_for_a_twin_that_was_routed),
+        QUORUM(twins_that_share_an_id_are_told_apart_by_their_headers),
+        CLASSIC(a_message_that_arrived_is_not_called_unroutable_when_its_resend_is),
         QUORUM(many_threads_share_a_publisher_that_is_often_full),
         CLASSIC(a_lost_confirm_repeats_the_message_with_its_id_and_in_order),
         CLASSIC(in_an_outage_it_fills_up_and_then_goes_on),

@@ -54,9 +54,49 @@ static void a_published_body_that_is_too_large_fails_alone(void **state) {
     assert_int_equal(publisher_drain(rig, GOOD), 0);
 }
 
+static test_name next_queue;
+
+/* Each message has a small follow-up. The one called "large" has two more, which are too large. */
+static int emit_large(rmqr_message *message, void *context) {
+    (void)context;
+    const amqp_bytes_t body = rmqr_message_body(message);
+    char *large = filler(200000);
+    for (int i = 0; i < 2 && bytes_are(body, "large"); i++)
+        rmqr_emit(message, "", next_queue.text, NULL, amqp_cstring_bytes(large));
+    rmqr_emit(message, "", next_queue.text, NULL, body);
+    free(large);
+    return 0;
+}
+
+static void a_message_with_follow_ups_that_are_too_large_is_one_dead_letter(void **state) {
+    enum { OTHERS = 20 };
+    test_scene *scene = *state;
+    next_queue = unique_name("next");
+    client_declare(scene->client, next_queue.text, QUEUE_CLASSIC, amqp_empty_table);
+    scene->handler = emit_large;
+    /* On a busy machine, a shorter one could end a trial early, and repeat follow-ups. */
+    rmqr_options_set_network_timeout_ms(scene->options, (int64_t)4 * PATIENCE_MS);
+    scene_start(scene);
+    scene_send(scene, "large");
+    for (int i = 0; i < OTHERS; i++)
+        scene_send(scene, "small");
+    received *letter = scene_dead_letter(scene, "poison", 0);
+    assert_string_equal(letter->body.bytes, "large");
+    assert_contains(received_text(letter, "x-failure-reason"), "message size 200000");
+    received_free(letter);
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_FOLLOW_UPS) == OTHERS + 1, PATIENCE_MS);
+    WAIT_UNTIL(scene_count(scene, RMQR_COUNT_COPIES_IN_FLIGHT) == 0, PATIENCE_MS);
+    assert_int_equal(scene_count(scene, RMQR_COUNT_DEAD_POISON), 1);
+    assert_int_equal(client_depth(scene->client, next_queue.text), OTHERS + 1);
+    assert_int_equal(journal_calls(scene->journal, NULL), OTHERS + 1);
+    scene_finish(scene);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ONE_WAY(a_body_that_is_too_large_stays_pending_and_blocks_no_other_copy, WAY_SUBMIT),
+        ONE_WAY(a_message_with_follow_ups_that_are_too_large_is_one_dead_letter, WAY_WORKER),
+        ONE_WAY(a_message_with_follow_ups_that_are_too_large_is_one_dead_letter, WAY_DISPATCH),
         PUBLISHER_TEST(a_published_body_that_is_too_large_fails_alone, QUEUE_CLASSIC),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
