@@ -246,6 +246,10 @@ static void read_suspects(channel *on, const frame *request) {
 
 static void keep_mark(channel *on, const frame *request) {
     bool *exists = &request->queue->marks[request->number];
+    if (request->kind != FIND_MARK && request->queue->forbids_marks) {
+        refuse(on, RMQR_E_ACCESS);
+        return;
+    }
     if (request->kind != FIND_MARK)
         *exists = request->kind == SET_MARK;
     if (request->kind == FIND_MARK && !*exists)

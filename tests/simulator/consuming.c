@@ -198,7 +198,7 @@ void consuming_turn(process *self) {
     if (core->own_loop && self->engines[0]->busy_threads > 0)
         return;
     core->now_ms = world.now_ms;
-    allocations_fail(world.now_ms < world.short_of_memory_until_ms ? between(1, 8) : 0);
+    allocations_fail(world.now_ms < self->short_of_memory_until_ms ? between(1, 8) : 0);
     step(self);
     allocations_restore();
     if (!core->own_loop && rmqr_core_unanswered(core)) {

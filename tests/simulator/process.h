@@ -36,6 +36,7 @@ typedef struct process {
     connection *consuming, *publishing;
     alarm_clock loop, publisher;
     bool blocked;
+    int64_t short_of_memory_until_ms;
     int64_t longest_run_ms; /* of those that have ended */
     rmqr_list runs, copied, bodies;
 } process;

@@ -127,7 +127,7 @@ void publishing_turn(process *self) {
         outbox->frame_max = AMQP_DEFAULT_FRAME_SIZE;
         if (outbox->needs_repair && outbox->open)
             repair(on);
-        allocations_fail(world.now_ms < world.short_of_memory_until_ms ? between(1, 4) : 0);
+        allocations_fail(world.now_ms < self->short_of_memory_until_ms ? between(1, 4) : 0);
         int64_t wake_at_ms = rmqr_outbox_step(outbox);
         allocations_restore();
         wake(&self->publisher,

@@ -32,6 +32,7 @@ static void add_random_service(bool gentle) {
         one_in(4) ? "breaker_failures=3 breaker_max_outage=1m" : "",
         worker && one_in(3) ? "handler_timeout=2s" : "",
         !gentle && one_in(4) ? "memory_budget_bytes=1048576" : "");
+    added->queues->forbids_marks = traits.single_active && one_in(4);
     added->keeps = one_in(4);
     /* A quorum queue takes back what is published just as a stop cancels the consumer. A worker
      * that cannot tell what the queue is must copy that message. */
@@ -153,7 +154,7 @@ static void cause_fault(void) {
         break;
     case 7:
         trace("allocations begin to fail");
-        world.short_of_memory_until_ms = world.now_ms + between(1, 200);
+        any_worker()->short_of_memory_until_ms = world.now_ms + between(1, 200);
         break;
     case 8:
         stop_or_pause(false);

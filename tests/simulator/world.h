@@ -90,7 +90,7 @@ extern struct world {
     bool timeout_cancels;  /* as from RabbitMQ 4.3; before, it closes the channel */
     int own_loop_prefetch; /* 0 unless the workers are programs with their own loop */
     bool shares_channel;   /* such a program has another consumer on the same channel */
-    int64_t down_until_ms, alarm_until_ms, short_of_memory_until_ms;
+    int64_t down_until_ms, alarm_until_ms;
 
     service *services[MOST_SERVICES];
     int service_count;
