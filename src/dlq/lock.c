@@ -63,8 +63,10 @@ rmqr_status rmqr_lock_take(rmqr_lock *lock, rmqr_link *link, const char *queue, 
     rmqr_status status = lock->queue ? RMQR_OK : rmqr_scan_lock(link, queue);
     if (!status)
         lock->queue = queue;
+    /* A cluster that has lost its majority may not answer a declare. */
     if (!rmqr_link_ok(link))
-        return rmqr_error_copy(error, &link->error);
+        return rmqr_error_set(error, link->error.status, "could not read queue '%s': %s", queue,
+                              link->error.text);
     if (status != RMQR_E_BUSY)
         return RMQR_OK;
     return error ? refuse(link, queue, error) : status;
