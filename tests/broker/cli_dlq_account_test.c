@@ -26,6 +26,17 @@ static void an_edit_is_previewed_and_then_replayed(void **state) {
     desk_expect_depth(desk, desk->dlq.text, 0);
 }
 
+static void
+a_preview_shows_a_change_at_the_end_of_a_long_body_and_says_if_there_is_none(void **state) {
+    test_desk *desk = *state;
+    desk_script(desk,
+                "{ seq 3000; echo EURO; } | rmqretry publish $DLQ && "
+                "rmqretry replay $DLQ --to $Q --edit 'sed s/EURO/EUR/' --dry-run | grep ^After",
+                0, "3000\\nEUR\\n\n");
+    desk_script(desk, "rmqretry replay $DLQ --to $Q --edit cat --dry-run", 0,
+                "After:  (unchanged)");
+}
+
 static void a_letter_whose_edit_fails_stays_as_it_was(void **state) {
     test_desk *desk = *state;
     desk_bury(desk, "a", "poison", "bad");
@@ -59,7 +70,7 @@ static void packed_bodies_are_edited_and_packed_in_the_same_way(void **state) {
     static const struct {
         const char *encoding;
         int window_bits;
-    } ways[] = {{"gzip", 31}, {"deflate", 15}, {"deflate", -15}, {"gzip:UTF-8", 31}};
+    } ways[] = {{"gzip", 31}, {"deflate", 15}, {"deflate", -15}, {"gzip:UTF-8", 31}, {"gzip", 15}};
     enum { WAYS = sizeof ways / sizeof *ways };
     Bytef buffer[100];
     for (size_t i = 0; i < WAYS; i++) {
@@ -72,7 +83,7 @@ static void packed_bodies_are_edited_and_packed_in_the_same_way(void **state) {
         bury_encoded(desk, ways[i].encoding, (amqp_bytes_t){stream.total_out, buffer});
         deflateEnd(&stream);
     }
-    bury_encoded(desk, "gzip", amqp_cstring_bytes("EURO"));
+    bury_encoded(desk, "gzip", amqp_cstring_bytes("\037\213EURO"));
     desk_script(desk, "rmqretry replay $DLQ --edit 'sed s/EURO/EUR/'", 1, "is not packed as");
     for (size_t i = 0; i < WAYS; i++) {
         received *copy = client_get(desk->client, desk->queue.text, PATIENCE_MS);
@@ -122,6 +133,15 @@ static void purge_prints_what_it_deletes_and_import_reads_that(void **state) {
     desk_script(desk, "rmqretry import kept", 0, "");
     expect_message(desk, "a", false);
     expect_message(desk, "c", false);
+}
+
+static void a_purge_onto_a_full_disk_leaves_only_whole_records(void **state) {
+    test_desk *desk = *state;
+    client_send_numbered(desk->client, desk->dlq.text, 100);
+    desk_script(desk, "ulimit -f 4; rmqretry purge $DLQ --json --yes >>kept", 1, "letters stay");
+    desk_script(desk,
+                "rmqretry purge $DLQ --json --yes >>kept; jq -r .body kept | cmp - <(seq 0 99)", 0,
+                "");
 }
 
 /* Nobody reads the pipe until the purge has been killed, so that is in the middle. */
@@ -176,10 +196,12 @@ static void colleagues_can_read_while_a_canary_waits(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         AT_DESK(an_edit_is_previewed_and_then_replayed, QUEUE_QUORUM),
+        DESK_TEST(a_preview_shows_a_change_at_the_end_of_a_long_body_and_says_if_there_is_none),
         DESK_TEST(a_letter_whose_edit_fails_stays_as_it_was),
         DESK_TEST(packed_bodies_are_edited_and_packed_in_the_same_way),
         DESK_TEST(show_tells_of_the_last_replay),
         DESK_TEST(purge_prints_what_it_deletes_and_import_reads_that),
+        DESK_TEST(a_purge_onto_a_full_disk_leaves_only_whole_records),
         DESK_TEST(a_killed_purge_has_printed_all_that_it_deleted),
         DESK_TEST(a_second_command_is_told_who_holds_the_dlq),
         ON_EACH_DLQ(colleagues_can_read_while_a_canary_waits),

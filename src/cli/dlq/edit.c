@@ -147,10 +147,22 @@ static bool run(dlq_editor *editor, amqp_bytes_t body) {
     return edited;
 }
 
-static void print_preview(const char *label, amqp_bytes_t text) {
-    char *safe = cli_safe_text(text, PREVIEW_COLUMNS);
-    printf("%-8s%s\n", label, safe);
+static void print_preview(const char *label, amqp_bytes_t text, size_t from) {
+    amqp_bytes_t part =
+        from > 0 ? (amqp_bytes_t){text.len - from, (char *)text.bytes + from} : text;
+    char *safe = cli_safe_text(part, PREVIEW_COLUMNS);
+    printf("%-8s%s%s\n", label, from > 0 ? "..." : "", safe);
     free(safe);
+}
+
+/* Where the preview of a long body must begin, for the first change to be in it. */
+static size_t preview_start(amqp_bytes_t before, amqp_bytes_t after) {
+    enum { MOST_LEAD = PREVIEW_COLUMNS / 5 };
+    size_t same = 0;
+    while (same < before.len && same < after.len &&
+           ((const char *)before.bytes)[same] == ((const char *)after.bytes)[same])
+        same++;
+    return same > MOST_LEAD ? same - MOST_LEAD : 0;
 }
 
 /* `plain` is the letter's body, unpacked. */
@@ -161,14 +173,16 @@ static void edit_plain(dlq_editor *editor, const rmqr_letter *letter, amqp_bytes
         return;
     }
     amqp_bytes_t edited = editor->body;
+    bool changed = edited.len != plain.len || memcmp(edited.bytes, plain.bytes, plain.len) != 0;
     if (editor->previews > 0) {
         editor->previews--;
-        print_preview("Id:", amqp_cstring_bytes(letter->id));
-        print_preview("Before:", plain);
-        print_preview("After:", edited);
+        size_t from = changed ? preview_start(plain, edited) : 0;
+        print_preview("Id:", amqp_cstring_bytes(letter->id), 0);
+        print_preview("Before:", plain, from);
+        print_preview("After:", changed ? edited : amqp_cstring_bytes("(unchanged)"), from);
         putchar('\n');
     }
-    if (edited.len == plain.len && memcmp(edited.bytes, plain.bytes, plain.len) == 0)
+    if (!changed)
         return;
     dlq_packing packing = dlq_packing_of(letter);
     if (packing != DLQ_PLAIN) {
@@ -185,13 +199,11 @@ void dlq_edit(dlq_editor *editor, const rmqr_letter *letter, rmqr_review *review
     if (review->pass_over)
         return;
     dlq_editor_release(editor);
-    dlq_packing packing = dlq_packing_of(letter);
-    amqp_bytes_t unpacked = amqp_empty_bytes;
-    if (packing != DLQ_PLAIN)
-        review->objection = dlq_unpack(packing, letter->body, &unpacked);
-    if (!review->objection)
-        edit_plain(editor, letter, packing == DLQ_PLAIN ? letter->body : unpacked, review);
-    free(unpacked.bytes);
+    dlq_plain_body body = dlq_plain_body_of(letter);
+    review->objection = body.problem;
+    if (!body.problem)
+        edit_plain(editor, letter, body.text, review);
+    free(body.unpacked);
 }
 
 bool dlq_editor_gave_up(const dlq_editor *editor) { return editor->hangs >= MOST_HANGS; }

@@ -60,9 +60,8 @@ static dlq_group *group_new(const char *queue, const char *failure_class, const 
     return group;
 }
 
-bool dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_class,
-                    const char *reason, int64_t failed_at_ms) {
-    dlq_group *fresh = group_new(queue, failure_class, reason);
+/* Takes `fresh`, which may be NULL. */
+static bool add(dlq_groups *groups, dlq_group *fresh, int64_t failed_at_ms) {
     dlq_group **found = fresh ? tsearch(fresh, &groups->index, compare_keys) : NULL;
     if (!found) {
         free(fresh);
@@ -71,7 +70,7 @@ bool dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_c
     dlq_group *group = *found;
     merge(&group->tally, (dlq_tally){1, failed_at_ms, failed_at_ms});
     if (group != fresh) {
-        group->varied |= strcmp(group->example, reason) != 0;
+        group->varied |= strcmp(group->example, fresh->example) != 0;
         free(fresh);
         return true;
     }
@@ -79,4 +78,16 @@ bool dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_c
         dlq_groups_keep(groups, DLQ_MAX_GROUPS / 2);
     groups->list[groups->count++] = group;
     return true;
+}
+
+bool dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_class,
+                    const char *reason, int64_t failed_at_ms) {
+    return add(groups, group_new(queue, failure_class, reason), failed_at_ms);
+}
+
+bool dlq_groups_add_value(dlq_groups *groups, const char *value, int64_t failed_at_ms) {
+    dlq_group *fresh = group_new("", "", value);
+    if (fresh)
+        fresh->pattern = fresh->example;
+    return add(groups, fresh, failed_at_ms);
 }

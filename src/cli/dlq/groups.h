@@ -1,4 +1,4 @@
-/* Counts dead letters by queue, class and reason, in bounded memory. */
+/* Counts dead letters by queue, class and reason, or by a value, in bounded memory. */
 #ifndef CLI_DLQ_GROUPS_H
 #define CLI_DLQ_GROUPS_H
 
@@ -36,6 +36,10 @@ typedef struct {
 /* False if out of memory. */
 bool dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_class,
                     const char *reason, int64_t failed_at_ms);
+
+/* The same for a group that is one exact text. That is its pattern, and it has no queue or class.
+ */
+bool dlq_groups_add_value(dlq_groups *groups, const char *value, int64_t failed_at_ms);
 
 /* Sorts the largest first, and moves those past `most` to `other`. With 0 it frees them all. */
 void dlq_groups_keep(dlq_groups *groups, size_t most);

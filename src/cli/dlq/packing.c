@@ -21,13 +21,21 @@ static bool has_zlib_header(amqp_bytes_t body) {
     return body.len >= 2 && start[0] % 16 == Z_DEFLATED && (start[0] * 256 + start[1]) % 31 == 0;
 }
 
+static bool has_gzip_header(amqp_bytes_t body) {
+    return body.len >= 2 && memcmp(body.bytes, "\x1f\x8b", 2) == 0;
+}
+
+/* Producers mix the two names up, and a client may unpack a body and leave its content_encoding. */
 dlq_packing dlq_packing_of(const rmqr_letter *letter) {
     amqp_bytes_t encoding = letter->properties->content_encoding;
-    if (names(encoding, "gzip") || names(encoding, "x-gzip"))
-        return DLQ_GZIP;
-    if (!names(encoding, "deflate"))
+    bool says_deflate = names(encoding, "deflate");
+    if (!says_deflate && !names(encoding, "gzip") && !names(encoding, "x-gzip"))
         return DLQ_PLAIN;
-    return has_zlib_header(letter->body) ? DLQ_ZLIB : DLQ_RAW_DEFLATE;
+    if (has_gzip_header(letter->body))
+        return DLQ_GZIP;
+    if (has_zlib_header(letter->body))
+        return DLQ_ZLIB;
+    return says_deflate ? DLQ_RAW_DEFLATE : DLQ_PLAIN;
 }
 
 /* This is how zlib is told which wrapper to use. */
@@ -37,7 +45,8 @@ static int window_bits(dlq_packing packing) {
     return packing == DLQ_ZLIB ? MAX_WBITS : -MAX_WBITS;
 }
 
-const char *dlq_unpack(dlq_packing packing, amqp_bytes_t body, amqp_bytes_t *out) {
+/* Returns why it cannot, or NULL. Either way you free `out->bytes`. */
+static const char *unpack(dlq_packing packing, amqp_bytes_t body, amqp_bytes_t *out) {
     z_stream stream = {.next_in = body.bytes, .avail_in = (uInt)body.len};
     cli_must(inflateInit2(&stream, window_bits(packing)) == Z_OK ? &stream : NULL);
     *out = amqp_empty_bytes;
@@ -60,6 +69,18 @@ const char *dlq_unpack(dlq_packing packing, amqp_bytes_t body, amqp_bytes_t *out
     if (out->len > DLQ_MAX_UNPACKED)
         return "it unpacks to more than 64 MiB";
     return result == Z_STREAM_END ? NULL : "it is not packed as its content_encoding says";
+}
+
+dlq_plain_body dlq_plain_body_of(const rmqr_letter *letter) {
+    dlq_packing packing = dlq_packing_of(letter);
+    if (packing == DLQ_PLAIN)
+        return (dlq_plain_body){.text = letter->body};
+    amqp_bytes_t unpacked;
+    const char *problem = unpack(packing, letter->body, &unpacked);
+    if (!problem)
+        return (dlq_plain_body){.text = unpacked, .unpacked = unpacked.bytes};
+    free(unpacked.bytes);
+    return (dlq_plain_body){.text = letter->body, .problem = problem};
 }
 
 amqp_bytes_t dlq_pack(dlq_packing packing, amqp_bytes_t body) {

@@ -13,8 +13,14 @@ typedef enum { DLQ_PLAIN, DLQ_GZIP, DLQ_ZLIB, DLQ_RAW_DEFLATE } dlq_packing;
 
 dlq_packing dlq_packing_of(const rmqr_letter *letter);
 
-/* Returns why it cannot, or NULL. Either way you free `out->bytes`. Not for DLQ_PLAIN. */
-const char *dlq_unpack(dlq_packing packing, amqp_bytes_t body, amqp_bytes_t *out);
+/* A body for reading. */
+typedef struct {
+    amqp_bytes_t text;   /* as it is stored, unless it could be unpacked */
+    void *unpacked;      /* NULL, or the bytes of `text`, which you free */
+    const char *problem; /* why it could not be unpacked, or NULL */
+} dlq_plain_body;
+
+dlq_plain_body dlq_plain_body_of(const rmqr_letter *letter);
 
 /* At most DLQ_MAX_UNPACKED bytes. You free the result's. Not for DLQ_PLAIN. */
 amqp_bytes_t dlq_pack(dlq_packing packing, amqp_bytes_t body);

@@ -4,8 +4,10 @@
 #include "cli/output/output.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const cli_flag_group purge_flags = {
@@ -68,6 +70,18 @@ static bool user_agrees(const char *dlq, rmqr_scan_totals totals) {
     return false;
 }
 
+/* Half a record on a full disk would spoil the line that the next run appends to the file. */
+static bool write_record(const rmqr_letter *letter) {
+    struct stat before;
+    bool is_file = fstat(STDOUT_FILENO, &before) == 0 && S_ISREG(before.st_mode);
+    cli_print_json(stdout, dlq_letter_record(letter));
+    if (fflush(stdout) == 0 && cli_stdout_ok())
+        return true;
+    if (is_file && ftruncate(STDOUT_FILENO, before.st_size) == 0)
+        lseek(STDOUT_FILENO, 0, SEEK_END);
+    return false;
+}
+
 /* The record is written first, so that no letter is lost with it if this process is killed. */
 static void review_letter(const rmqr_letter *letter, rmqr_review *review, void *context) {
     purging *purge = context;
@@ -75,8 +89,7 @@ static void review_letter(const rmqr_letter *letter, rmqr_review *review, void *
     if (review->pass_over || letter->outcome != RMQR_LETTER_DELETED ||
         !cli_has(purge->args, "json"))
         return;
-    cli_print_json(stdout, dlq_letter_record(letter));
-    if (fflush(stdout) != 0 || !cli_stdout_ok())
+    if (!write_record(letter))
         review->objection = "its record could not be written";
 }
 
@@ -108,6 +121,7 @@ static int delete_letters(purging *purge) {
                      .limit = shown,
                      .listed = purge->listed,
                      .any_age = shown > 0};
+    signal(SIGXFSZ, SIG_IGN);
     int exit_code = dlq_scan_prepare(&scan);
     if (exit_code == CLI_OK)
         exit_code = dlq_scan_run(&scan, DLQ_DELETE);

@@ -30,7 +30,12 @@ static const cli_flag filter_flags[] = {
     {"queue", CLI_TEXTS, "NAME", "it failed in this queue", .option = NULL},
     {"header", CLI_TEXTS, "K=V", "it has this header with this value; each K must match",
      .option = NULL},
-    {"body", CLI_TEXTS, "TEXT", "the body contains this", .option = NULL},
+    {"body", CLI_TEXTS, "TEXT", "the body contains this, once a gzip or deflate body is unpacked",
+     .option = NULL},
+    {"field", CLI_TEXTS, "PATH=VALUE",
+     "the body is JSON and has this value, as in customer.id=42, or items.sku=A7 for any element "
+     "of an array; each PATH must match",
+     .option = NULL},
     {"older-than", CLI_DURATION, "D", "it last failed more than this long ago", 1, 50 * CLI_YEAR_MS,
      NULL},
     {"newer-than", CLI_DURATION, "D", "it last failed less than this long ago", 1, 50 * CLI_YEAR_MS,
@@ -112,10 +117,6 @@ void dlq_progress_clear(void) {
     progress_shown = false;
 }
 
-static void match_body(rmqr_scan *scan, const char *part) {
-    rmqr_scan_match_body(scan, amqp_cstring_bytes(part));
-}
-
 static void match_header(rmqr_scan *scan, const char *pair) {
     size_t length = strcspn(pair, "=");
     char *name = cli_must(strndup(pair, length));
@@ -125,6 +126,10 @@ static void match_header(rmqr_scan *scan, const char *pair) {
 
 static void on_letter(const rmqr_letter *letter, void *context) {
     dlq_scan *scan = context;
+    if (!scan->reviews && !dlq_body_filter_matches(&scan->bodies, letter)) {
+        scan->unselected++;
+        return;
+    }
     dlq_names_meet(&scan->ids, letter->id);
     dlq_names_meet(&scan->classes, letter->failure_class);
     if (scan->on_letter && !scan->on_letter(letter, scan->context))
@@ -134,7 +139,8 @@ static void on_letter(const rmqr_letter *letter, void *context) {
 /* An identical letter that came after the list was made has the same id, and is behind. */
 static void on_review(const rmqr_letter *letter, rmqr_review *review, void *context) {
     dlq_scan *scan = context;
-    review->pass_over = scan->listed && !dlq_names_meet_one(scan->listed, letter->id);
+    review->pass_over = !dlq_body_filter_matches(&scan->bodies, letter) ||
+                        (scan->listed && !dlq_names_meet_one(scan->listed, letter->id));
     if (scan->on_review && !review->pass_over)
         scan->on_review(letter, review, scan->context);
 }
@@ -142,7 +148,7 @@ static void on_review(const rmqr_letter *letter, rmqr_review *review, void *cont
 static void on_progress(const rmqr_scan_totals *totals, void *context) {
     const dlq_scan *scan = context;
     dlq_progress("%s %" PRIu64 "; examined %" PRIu64 " of %" PRIu64 "%s", scan->progress,
-                 totals->done, totals->examined, totals->depth,
+                 totals->done - scan->unselected, totals->examined, totals->depth,
                  interrupted        ? "; stopping"
                  : totals->watching ? "; watching for returns"
                                     : "");
@@ -200,8 +206,7 @@ static int apply_filters(dlq_scan *scan) {
                    {"message-id", rmqr_scan_match_message_id},
                    {"correlation-id", rmqr_scan_match_correlation_id},
                    {"queue", rmqr_scan_match_queue},
-                   {"header", match_header},
-                   {"body", match_body}};
+                   {"header", match_header}};
     const cli_args *args = scan->args;
     const char *value = NULL;
     for (size_t i = 0; (value = cli_text_at(args, "header", i)); i++)
@@ -218,7 +223,9 @@ static int apply_filters(dlq_scan *scan) {
     if (scan->limit == 0)
         scan->limit = (uint64_t)cli_integer(args, "limit", INT64_MAX);
     rmqr_scan_set_limit(scan->scan, scan->limit < most ? scan->limit : most);
-    int exit_code = match_times(scan);
+    int exit_code = dlq_body_filter_init(&scan->bodies, args);
+    if (exit_code == CLI_OK)
+        exit_code = match_times(scan);
     return exit_code == CLI_OK ? match_ids(scan) : exit_code;
 }
 
@@ -227,6 +234,7 @@ static void release(dlq_scan *scan) {
     scan->scan = NULL;
     dlq_names_release(&scan->ids);
     dlq_names_release(&scan->classes);
+    dlq_body_filter_release(&scan->bodies);
 }
 
 int dlq_scan_prepare(dlq_scan *scan) {
@@ -244,8 +252,6 @@ int dlq_scan_prepare(dlq_scan *scan) {
         rmqr_scan_add_retry_queue(scan->scan, retry_queues->list[i].text);
     rmqr_scan_set_force(scan->scan, cli_has(args, "force"));
     rmqr_scan_set_callback(scan->scan, on_letter, scan);
-    if (scan->listed || scan->on_review)
-        rmqr_scan_set_review_callback(scan->scan, on_review, scan);
     rmqr_scan_set_progress_callback(scan->scan, scan->progress ? on_progress : NULL, scan);
 
     int exit_code = scan->unfiltered ? CLI_OK : apply_filters(scan);
@@ -285,17 +291,30 @@ static int report_unmet(const dlq_scan *scan) {
     return exit_code;
 }
 
+/* The scan waits for each review, which a read of all letters has no need to. */
+static bool needs_reviews(const dlq_scan *scan, dlq_action action) {
+    if (scan->listed || scan->on_review)
+        return true;
+    return scan->bodies.args && (action != DLQ_LOOK || scan->limit < INT64_MAX);
+}
+
 int dlq_scan_run(dlq_scan *scan, dlq_action action) {
     const char *dlq = scan->args->operands[0];
     rmqr_error error;
+    scan->reviews = needs_reviews(scan, action);
+    if (scan->reviews)
+        rmqr_scan_set_review_callback(scan->scan, on_review, scan);
     dlq_catch_signals(scan->scan);
     rmqr_status status = action == DLQ_LOOK     ? rmqr_scan_look(scan->scan, &error)
                          : action == DLQ_REPLAY ? rmqr_scan_replay(scan->scan, &error)
                                                 : rmqr_scan_delete(scan->scan, dlq, &error);
     dlq_release_signals();
     dlq_progress_clear();
-    rmqr_scan_totals totals = scan->totals = *rmqr_scan_get_totals(scan->scan);
+    rmqr_scan_totals totals = *rmqr_scan_get_totals(scan->scan);
+    totals.done -= scan->unselected;
+    scan->totals = totals;
     scan->started = status == RMQR_OK || totals.examined > 0;
+    dlq_body_filter_report(&scan->bodies, dlq);
     if (totals.vanished > 0)
         cli_message(
             "warning: %" PRIu64

@@ -3,6 +3,7 @@
 #define CLI_DLQ_SCAN_H
 
 #include "cli/api/api.h"
+#include "cli/dlq/body_filter.h"
 #include "cli/dlq/names.h"
 #include "cli/flags/command.h"
 
@@ -40,6 +41,9 @@ typedef struct {
 
     rmqr_scan *scan;
     dlq_names ids, classes;
+    dlq_body_filter bodies;
+    bool reviews;        /* else `bodies` judges each letter as it is reported */
+    uint64_t unselected; /* those that it has turned down then, which the library counts as done */
 } dlq_scan;
 
 /* Applies the filters to `scan->scan`, which takes further setters. Returns the exit code. */

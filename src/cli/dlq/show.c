@@ -1,5 +1,7 @@
 /* rmqretry show. */
+#include "cli/dlq/packing.h"
 #include "cli/dlq/print.h"
+#include "cli/export/format.h"
 #include "cli/output/output.h"
 
 #include <stdlib.h>
@@ -58,8 +60,18 @@ static void print_hex(amqp_bytes_t body) {
         printf("... and %zu more; --json has them all\n", body.len - HEX_MOST);
 }
 
-static void print_body(amqp_bytes_t body, bool is_text) {
-    printf("\nBody (%zu byte%s%s):\n", body.len, dlq_plural(body.len), is_text ? "" : ", binary");
+static void print_body(const rmqr_letter *letter) {
+    dlq_plain_body plain = dlq_plain_body_of(letter);
+    amqp_bytes_t body = plain.text;
+    json_t *exported = cli_must(dlq_bytes_to_json(body));
+    bool is_text = json_is_string(exported);
+    json_decref(exported);
+    printf("\nBody (%zu byte%s%s", body.len, dlq_plural(body.len), is_text ? "" : ", binary");
+    if (plain.unpacked)
+        printf(", unpacked from %zu", letter->body.len);
+    if (plain.problem)
+        printf("; as stored, because %s", plain.problem);
+    puts("):");
     if (!is_text) {
         print_hex(body);
     } else if (body.len) {
@@ -67,6 +79,7 @@ static void print_body(amqp_bytes_t body, bool is_text) {
         if (((const char *)body.bytes)[body.len - 1] != '\n')
             putchar('\n');
     }
+    free(plain.unpacked);
 }
 
 /* What the last replay has recorded, if there was one. */
@@ -139,7 +152,7 @@ static void print_letter(const rmqr_letter *letter, json_t *record) {
     if (json_array_size(headers))
         puts("\nHeaders:");
     print_fields(headers, 2);
-    print_body(letter->body, json_is_string(json_object_get(record, "body")));
+    print_body(letter);
 }
 
 typedef struct {
@@ -179,7 +192,8 @@ const cli_command cli_show = {
     .description =
         "Shows a letter's failure, attempts, properties, headers and body, and leaves it in the "
         "DLQ. Duplicates share an id, and all are shown. Control characters appear as "
-        "escapes such as \\x1b, and a binary body in hex.",
+        "escapes such as \\x1b, and a binary body in hex. A gzip or deflate body is unpacked, but "
+        "--json has it as it is stored.",
     .example = "rmqretry show orders.dlq \"$id\"\n"
                "rmqretry show orders.dlq \"$id\" --json | jq -j .body",
     .groups = {&(const cli_flag_group){
