@@ -12,7 +12,7 @@ only = $(or $(filter tests/$(1)/% %/$(1) %/$(1)_test,$(ALL_TESTS)),$(error no te
 CHOSEN_TESTS = $(if $(ONLY),$(sort $(foreach o,$(ONLY),$(call only,$(o)))),$(ALL_TESTS))
 # These take longest, so they start first and the run does not end with one of them alone.
 LONG_TESTS := $(patsubst %,tests/broker/%_test,worker_killed worker_busy_crash worker_crash \
-	dlq_look cli_metrics upkeep cli_doctor dlq_limit \
+	dlq_look cli_metrics upkeep cli_doctor dlq_limit incident \
 	worker_reconnect worker_order worker_quarantine worker_breaker worker_memory worker_stop \
 	worker_timeout service_queues permissions cli_doctor_route cli_doctor_store)
 TESTS = $(addprefix $(BUILD)/,$(filter $(CHOSEN_TESTS),$(LONG_TESTS)) \

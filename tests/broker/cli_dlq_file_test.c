@@ -51,14 +51,13 @@ static void a_mended_letter_goes_to_its_queue_and_the_dlq_is_untouched(void **st
 
 /* Runs the section's first block. */
 static void follow_runbook(test_desk *desk, const char *section, int exit_code, const char *text) {
-    desk_script(
-        desk,
-        format_name("rm -f *.jsonl; sed -n '/^#* %s$/,/^```$/p' \"$ROOT/docs/runbook.md\" | "
-                    "sed \"1,/^...sh$/d; \\$d; s/orders.dlq/$DLQ/; s/rmqretry purge/& --yes/\""
-                    " >recipe && . ./recipe",
-                    section)
-            .text,
-        exit_code, text);
+    desk_script(desk,
+                format_name("sed -n '/^#* %s$/,/^```$/p' \"$ROOT/docs/runbook.md\" | "
+                            "sed \"1,/^...sh$/d; \\$d; s/orders.dlq/$DLQ/\""
+                            " >recipe && . ./recipe",
+                            section)
+                    .text,
+                exit_code, text);
 }
 
 static void bury_order(test_desk *desk, const char *id, const char *body) {
@@ -73,7 +72,8 @@ static void the_runbooks_recipes_delete_only_what_they_have_saved(void **state) 
     desk_bury(desk, "old", "poison", "unknown currency");
     bury_order(desk, "a", "{\"currency\": \"EURO\"}");
     follow_runbook(desk, "Mend a payload", 1, "1 stuck");
-    follow_runbook(desk, "Purge", 0, "Deleted 1 of 1");
+    desk_script(desk, "rmqretry purge $DLQ --older-than 30d --json --yes >>deleted.jsonl", 0,
+                "Deleted 1 of 1");
     desk_script(desk, "jq -r .id deleted.jsonl", 0, "old\n");
     desk_expect_depth(desk, desk->dlq.text, 0);
 

@@ -10,11 +10,10 @@
     "if [ -e down ]; then echo HTTP 503 from billing for order $$ >&2; exit 75; fi; "              \
     "echo \"$body\" >>handled"
 
-/* One file for each section that has commands. Nobody is there to answer, or to wait for minutes.
- */
+/* One file for each section that has commands. Nobody is there to answer. */
 #define EXTRACT                                                                                    \
-    "mkdir steps && sed -E 's/^ *rmqretry (purge|prune)/& --yes/; s/-wait 2m/-wait 1s/' "          \
-    "\"$ROOT/docs/runbook.md\" | awk '/^#+ /{sub(/^#+ /, \"\"); file = \"steps/\" $0} "            \
+    "mkdir steps && sed -E 's/^rmqretry prune/& --yes/' "                                          \
+    "\"$ROOT/docs/runbook.md\" | awk '/^##+ /{sub(/^#+ /, \"\"); file = \"steps/\" $0} "           \
     "/^```$/{kind = \"\"} kind == \"```cron\"{sub(/.*\\* /, \"\")} kind{print >file} "             \
     "/^```(sh|cron)$/{kind = $0}'"
 
@@ -51,14 +50,13 @@ static void send_order(test_client *client, int number, const char *currency) {
     client_publish(client, "", "orders", &properties, amqp_cstring_bytes(body.text));
 }
 
-/* Leaves 12 exhausted orders, 2 poison ones and an old one in the DLQ, and 3 retries waiting. */
+/* Leaves 12 exhausted orders and 2 poison ones in the DLQ, and 3 retries waiting. */
 static test_child *have_an_outage(test_desk *desk, test_client *client) {
     desk_script(desk, "touch down handled", 0, "");
     test_child *worker = start_worker(desk, client, "10ms");
     for (int number = 1; number <= 14; number++)
         send_order(client, number, number > 12 ? "EURO" : "EUR");
-    client_send(client, "orders.dlq", "", TABLE(entry_text("x-failed-at", "2020-01-02T03:04:05Z")));
-    WAIT_UNTIL(client_depth(client, "orders.dlq") == 15, PATIENCE_MS);
+    WAIT_UNTIL(client_depth(client, "orders.dlq") == 14, PATIENCE_MS);
     stop_worker(worker);
     worker = start_worker(desk, client, "1h");
     for (int number = 4710; number <= 4712; number++)
@@ -77,17 +75,15 @@ static void an_incident_ends_with_every_order_handled_once(void **state) {
     test_child *worker = have_an_outage(desk, client);
     desk_script(desk, EXTRACT, 0, "");
 
-    follow(desk, "See which queues are in trouble", ARGS("orders.retry.3600000", "orders.dlq"));
-    follow(desk, "Find the cause", ARGS("HTTP 503 from billing for order #", "\"EURO\""));
+    /* incident_test.c follows the first screen. */
+    desk_script(desk, "rm 'steps/From the alert to an empty DLQ'", 0, "");
+    follow(desk, "Find the cause", ARGS("orders", "unknown currency", "\"EURO\""));
     follow(desk, "Find one order", ARGS("  4711  ", "HTTP 503"));
     desk_script(desk, "rm down", 0, "");
     follow(desk, "Retry now", ARGS("Would send back 3 of 3", "Sent back 3 of 3"));
-    follow(desk, "Replay", ARGS("Would replay 12 of 15", "Replayed 12 of 15 letters."));
-    follow(desk, "Mend a payload", ARGS("Would replay 2 of 3", "Replayed 2 of 3"));
-    follow(desk, "Purge", ARGS(""));
-    desk_script(desk, "jq -r .failed_at deleted.jsonl", 0, "2020-01-02");
-    follow(desk, "Close the incident", ARGS("orders.dlq"));
-    follow(desk, "Remove old retry queues", ARGS("orders.retry.10"));
+    follow(desk, "Mend a payload", ARGS("Replayed 2 of 14"));
+    desk_script(desk, "rmqretry replay orders.dlq --reason 'HTTP 503'", 0, "Replayed 12 of 12");
+    follow(desk, "Afterwards", ARGS("orders.retry.10"));
     assert_int_equal(client_depth(client, "orders.retry.10"), -1);
     assert_int_equal(client_depth(client, "orders.retry.3600000"), 0);
     WAIT_UNTIL(client_depth(client, "orders") == 0, PATIENCE_MS);
@@ -98,9 +94,8 @@ static void an_incident_ends_with_every_order_handled_once(void **state) {
         client_send(client, "orders.dlq", "",
                     TABLE(entry_text("x-failed-at", "2020-01-02T03:04:05Z"),
                           entry_text("x-failure-class", i ? "poison" : "exhausted")));
-    follow(desk, "Replay on a schedule", ARGS(""));
+    follow(desk, "On a schedule", ARGS(""));
     assert_int_equal(client_depth(client, "orders"), 1);
-    follow(desk, "Retention", ARGS(""));
     assert_int_equal(client_depth(client, "orders.dlq"), 0);
     /* It fails if the page has commands that were not run. */
     desk_script(desk, "rmdir steps", 0, "");
