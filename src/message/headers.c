@@ -29,6 +29,7 @@ const amqp_bytes_t rmqr_header_names[RMQR_HEADER_COUNT] = {
     [RMQR_H_FAILED_AT] = NAME("x-failed-at"),
     [RMQR_H_REASON] = NAME("x-failure-reason"),
     [RMQR_H_FIRST_FAILED_AT] = NAME("x-first-failed-at"),
+    [RMQR_H_FAILED_AGAIN_AT] = NAME("x-failed-again-at"),
     [RMQR_H_FAILED_BY] = NAME("x-failed-by"),
     [RMQR_H_FIRST_REASON] = NAME("x-first-failure-reason"),
     [RMQR_H_HISTORY] = NAME("x-failure-history"),
@@ -99,6 +100,7 @@ void rmqr_headers_replay(rmqr_headers *headers) {
     headers->values[RMQR_H_RULE_COUNTS].kind = 0;
     headers->values[RMQR_H_CRASH_COUNT].kind = 0;
     headers->values[RMQR_H_DEADLINE].kind = 0;
+    headers->values[RMQR_H_FAILED_AGAIN_AT].kind = 0;
 }
 
 int rmqr_headers_count(const rmqr_headers *headers, rmqr_header header) {
@@ -137,11 +139,14 @@ rmqr_history rmqr_history_of(const rmqr_content *content, amqp_bytes_t queue) {
     rmqr_field_text(&headers.values[RMQR_H_EXCHANGE], &history.exchange);
     rmqr_field_text(&headers.values[RMQR_H_ROUTING_KEY], &history.routing_key);
     amqp_bytes_t first_failed_at = amqp_empty_bytes;
-    rmqr_field_text(&headers.values[RMQR_H_FIRST_FAILED_AT], &first_failed_at);
+    if (!rmqr_field_text(&headers.values[RMQR_H_FAILED_AGAIN_AT], &first_failed_at))
+        rmqr_field_text(&headers.values[RMQR_H_FIRST_FAILED_AT], &first_failed_at);
     history.first_failed_at_ms = rmqr_moment_read(first_failed_at);
     history.is_copy = rmqr_headers_are_a_copys(&headers);
     history.signed_sender = rmqr_signed_sender(&headers, &content->properties);
-    if (history.is_copy)
+    /* An earlier release passes a deadline on as if it were the producer's header: through a
+     * replay, and to the copies of another queue, which then have no expiration of their own. */
+    if (history.is_copy && !history.replayed && headers.values[RMQR_H_EXPIRATION].kind)
         rmqr_field_ms(&headers.values[RMQR_H_DEADLINE], &history.expires_at_ms);
     return history;
 }

@@ -33,6 +33,7 @@ typedef enum {
     RMQR_H_FAILED_AT,
     RMQR_H_REASON,
     RMQR_H_FIRST_FAILED_AT,
+    RMQR_H_FAILED_AGAIN_AT,
     RMQR_H_FAILED_BY,
     RMQR_H_FIRST_REASON,
     RMQR_H_HISTORY,
@@ -76,7 +77,7 @@ typedef struct {
     int retry_count;
     amqp_bytes_t rule_counts;   /* the retries that each rule has spent, as in "75=2,9=1" */
     amqp_bytes_t failure_id;    /* empty if it has never failed */
-    int64_t first_failed_at_ms; /* since 1970; 0 if it has never failed */
+    int64_t first_failed_at_ms; /* since 1970, and after any replay; 0 for none */
     int crash_count;
     bool replayed;
     uint8_t priority;      /* the producer's, if a lane lowered it; else 0 */

@@ -19,6 +19,11 @@ static void note_failure(amqp_field_value_t *values, const rmqr_record *record,
         values[RMQR_H_ID] = rmqr_text_field(record->new_id);
     if (!rmqr_field_text(&values[RMQR_H_FIRST_FAILED_AT], &text))
         values[RMQR_H_FIRST_FAILED_AT] = rmqr_text_field(failed_at);
+    /* The breaker needs to know when a replay began to spend its fresh retries. */
+    if (record->failure_class != RMQR_ALIVE || !values[RMQR_H_REPLAY_COUNT].kind)
+        values[RMQR_H_FAILED_AGAIN_AT].kind = 0;
+    else if (!rmqr_field_text(&values[RMQR_H_FAILED_AGAIN_AT], &text))
+        values[RMQR_H_FAILED_AGAIN_AT] = rmqr_text_field(failed_at);
     values[RMQR_H_FAILED_AT] = rmqr_text_field(failed_at);
     values[RMQR_H_FAILED_BY] = rmqr_text_field(record->failed_by);
     values[RMQR_H_CODE] = rmqr_int_field(record->code);
