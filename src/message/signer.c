@@ -26,6 +26,9 @@ static void set_name(rmqr_signer *signer, amqp_bytes_t name) {
 void rmqr_signer_logged_in(rmqr_signer *signer, const char *user) {
     set_name(signer, amqp_cstring_bytes(user));
     signer->gave_up = false;
+    /* It may have been the lack of a connection that left the question unanswered. */
+    rmqr_question asked = RMQR_ASKED;
+    atomic_compare_exchange_strong(&signer->question, &asked, RMQR_NOT_ASKED);
 }
 
 static bool mentions(amqp_bytes_t text, const char *words, size_t length) {
