@@ -52,6 +52,8 @@ void rmqr_evidence_admit(rmqr_message *message) {
     if (inbox->options->crash_quarantine) {
         bool only_one = inbox->channel.unacked.next == &message->unacked;
         suspicion->degree = (int)rmqr_min(message->history.crash_count, RMQR_DEGREES - 1);
+        if (rmqr_strikes_are_stuck(&inbox->core->strikes, now_ms))
+            rmqr_quarantine_strikes_stuck(&inbox->quarantine, &inbox->context->random);
         remedy = rmqr_quarantine_admit(&inbox->quarantine, suspicion, &inbox->traits,
                                        only_one ? now_ms - inbox->progress_at_ms : 0, now_ms);
     }

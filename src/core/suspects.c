@@ -20,10 +20,11 @@
 /*
  * A process that is being killed from outside would take innocent suspects with it. So one whose
  * run was cut short is only accused. It stays in hand, and gets its strike and its last run once a
- * process has lived for this long, which shows that it does not die whatever it runs.
+ * process has lived for so long that it plainly does not die whatever it runs. Each process that
+ * dies with the accused in hand, and not running, is a sign that they do.
  */
 #define RUNS_OF_CALM 12
-#define LEAST_CALM_MS 10000
+#define CALM_FOR_EACH_DEATH_MS INT64_C(10000)
 #define MOST_CALM_MS 60000
 
 /* Other suspects pass one that is accused, but their crashes must not keep it from its calm. */
@@ -46,8 +47,9 @@ static int64_t longest_run_ms(const rmqr_core *core) {
     return longest_ms;
 }
 
-static bool is_calm(rmqr_core *core) {
-    int64_t calm_ms = rmqr_max(LEAST_CALM_MS, RUNS_OF_CALM * longest_run_ms(core));
+static bool is_calm(rmqr_core *core, int deaths) {
+    int64_t calm_ms =
+        rmqr_max(CALM_FOR_EACH_DEATH_MS * rmqr_max(1, deaths), RUNS_OF_CALM * longest_run_ms(core));
     return rmqr_due(core, core->started_ms + rmqr_min(calm_ms, MOST_CALM_MS));
 }
 
@@ -93,7 +95,7 @@ static void count_next(rmqr_core *core) {
         !rmqr_due(core, core->started_ms + FIRST_COUNT_MS))
         return;
     /* While suspected messages still run, the next crash is likely to be soon. */
-    if (rmqr_quarantine_awaits_acks(&next->quarantine) && !is_calm(core))
+    if (rmqr_quarantine_awaits_acks(&next->quarantine) && !is_calm(core, 1))
         return;
     next->count_suspects_at_ms = core->now_ms + COUNT_MS;
     suspects->channel.inbox = next;
@@ -145,9 +147,14 @@ void rmqr_suspects_admit(rmqr_message *suspect) {
         suspect->suspicion.accused = true;
 }
 
+/* All at once, or the first one's last run would cost the others their calm. */
 static void strike_the_accused(rmqr_core *core) {
+    int deaths = 0;
     RMQR_EACH(node, &core->suspects.channel.unacked) {
-        if (rmqr_unacked_at(node)->suspicion.accused && is_calm(core))
+        deaths = (int)rmqr_max(deaths, rmqr_unacked_at(node)->suspicion.deliveries);
+    }
+    RMQR_EACH(node, &core->suspects.channel.unacked) {
+        if (rmqr_unacked_at(node)->suspicion.accused && is_calm(core, deaths))
             strike(rmqr_unacked_at(node), RMQR_STRIKES_OF_SUSPECT + 1);
     }
 }

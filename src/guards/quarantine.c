@@ -33,11 +33,21 @@ bool rmqr_quarantine_is_excused(rmqr_quarantine *quarantine, bool redelivered, i
 
 static void end_run(rmqr_quarantine *quarantine) {
     memset(quarantine->struck, 0, sizeof quarantine->struck);
-    quarantine->in_place = 0;
+    quarantine->in_place = quarantine->further = 0;
+}
+
+/*
+ * While strikes cannot be stored, the same messages stay at the front, and a culprit just behind
+ * them would crash every process. If each goes further by chance, one soon holds it back too.
+ */
+void rmqr_quarantine_strikes_stuck(rmqr_quarantine *quarantine, rmqr_random *random) {
+    if (quarantine->further == 0)
+        quarantine->further = 1 + (int)(rmqr_random_fraction(random) * quarantine->slots[0]);
 }
 
 static rmqr_remedy strike(rmqr_quarantine *quarantine, int degree) {
-    if (quarantine->struck[degree] == quarantine->slots[degree])
+    int further = degree == 0 ? quarantine->further : 0;
+    if (quarantine->struck[degree] >= quarantine->slots[degree] + further)
         return RMQR_REMEDY_NONE;
     quarantine->struck[degree]++;
     return degree > 0 && quarantine->slots[degree] == 1 ? RMQR_REMEDY_ISOLATE : RMQR_REMEDY_STRIKE;

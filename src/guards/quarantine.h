@@ -18,6 +18,7 @@
 #ifndef RMQR_GUARDS_QUARANTINE_H
 #define RMQR_GUARDS_QUARANTINE_H
 
+#include "base/random.h"
 #include "config/options.h"
 #include "config/traits.h"
 #include "guards/hold.h"
@@ -44,6 +45,7 @@ typedef struct {
 typedef struct {
     int slots[RMQR_DEGREES];
     int struck[RMQR_DEGREES]; /* in this run of redeliveries */
+    int further;              /* how many more first strikes this run gets */
     int taken[RMQR_DEGREES];  /* started, and not yet known to be acked */
     int acked[RMQR_DEGREES], syncing[RMQR_DEGREES];
     int64_t acked_at_ms;
@@ -68,6 +70,8 @@ void rmqr_quarantine_init(rmqr_quarantine *quarantine, const rmqr_options *optio
 void rmqr_quarantine_excuse(rmqr_quarantine *quarantine);
 /* For each arrival: true if a redelivery is no sign of a crash. */
 bool rmqr_quarantine_is_excused(rmqr_quarantine *quarantine, bool redelivered, int64_t now_ms);
+/* For each arrival while the broker does not take the strikes. */
+void rmqr_quarantine_strikes_stuck(rmqr_quarantine *quarantine, rmqr_random *random);
 /* For each arrival from the main queue. `idle_ms` is how long no other message has been held. */
 rmqr_remedy rmqr_quarantine_admit(rmqr_quarantine *quarantine, rmqr_suspicion *suspicion,
                                   const rmqr_queue_traits *traits, int64_t idle_ms, int64_t now_ms);
