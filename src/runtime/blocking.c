@@ -99,10 +99,10 @@ static rmqr_outcome submit(settlement *call, rmqr_message *judged) {
 
 /* A healthy message is handled where it lies, with no allocation. */
 static void borrow(settlement *call, rmqr_message *message, rmqr_content *content) {
-    content->properties = call->envelope->message.properties;
-    content->body = call->envelope->message.body;
-    content->exchange = call->envelope->exchange;
-    content->routing_key = call->envelope->routing_key;
+    *content = (rmqr_content){.properties = call->envelope->message.properties,
+                              .body = call->envelope->message.body,
+                              .exchange = call->envelope->exchange,
+                              .routing_key = call->envelope->routing_key};
     rmqr_message_init(message, &call->engine->context, content);
     message->runtime.heartbeat = &call->heartbeat;
 }

@@ -23,6 +23,7 @@ static void send_overdue(test_scene *scene) {
     client_send(scene->client, scene->queue.text, "ok",
                 TABLE(entry_text("x-original-queue", scene->queue.text),
                       entry_int("x-retry-count", 1), entry_text("x-failure-reason", "timeout"),
+                      entry_text("x-original-expiration", "1000"),
                       entry_value("x-retry-deadline", FIELD(I64, i64, 1000))));
 }
 

@@ -104,6 +104,33 @@ static void a_pending_copy_is_resumed_with_no_second_call_or_copy(void **state) 
     assert_int_equal(unacked(host), 0);
 }
 
+/* As the program's earlier calls would. */
+__attribute__((noinline)) static void leave_numbers_on_the_stack(void) {
+    volatile int64_t numbers[8192];
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+        numbers[i] = 1;
+}
+
+static void a_deadline_counts_from_its_own_delivery(void **state) {
+    test_host *host = *state;
+    amqp_basic_properties_t properties = {._flags = AMQP_BASIC_EXPIRATION_FLAG,
+                                          .expiration = amqp_cstring_bytes("86400000")};
+    for (int settles = 0; settles < 2; settles++) {
+        client_publish(host->scene->client, "", host->scene->queue.text, &properties,
+                       amqp_cstring_bytes("doomed"));
+        receive(host, "doomed");
+        leave_numbers_on_the_stack();
+        rmqr_outcome outcome = settles
+                                   ? rmqr_settle(host->engine, host->connection, &host->envelope,
+                                                 TRANSIENT_CODE, NULL, &host->pending, &host->error)
+                                   : dispatch(host);
+        if (outcome == RMQR_PENDING)
+            dispatch_until(host, RMQR_RETRIED);
+        else
+            assert_int_equal(outcome, RMQR_RETRIED);
+    }
+}
+
 static void an_abandoned_delivery_comes_back_and_later_acks_do_not_cover_it(void **state) {
     test_host *host = *state;
     deliver(host, "poison");
@@ -229,6 +256,7 @@ static void a_long_wait_holds_the_connection_too(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         HOST_TEST(a_pending_copy_is_resumed_with_no_second_call_or_copy),
+        HOST_TEST(a_deadline_counts_from_its_own_delivery),
         HOST_TEST(an_abandoned_delivery_comes_back_and_later_acks_do_not_cover_it),
         HOST_TEST(a_handle_does_not_ack_another_delivery),
         HOST_TEST(a_handle_does_not_ack_the_same_tag_on_a_new_connection),

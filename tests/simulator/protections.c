@@ -100,6 +100,7 @@ static void play_alarm_backlog(void) {
     const order *culprit = produce_backlog_with_culprit();
     broker_kill(0);
     sit_out_an_alarm();
+    require(culprit->crashes <= 10, "%d crashes in the alarm", culprit->crashes);
     require_quick_conviction(culprit);
 }
 
@@ -123,6 +124,24 @@ static void play_killed_often(void) {
     }
     require_finished(20 * MINUTE);
     figure("dead letters", count_dead());
+    require_only_dead(GOOD);
+}
+
+/* One process dies while no handler runs, and the next ones each live long enough to look sound. */
+static void play_killed_seldom(void) {
+    const order *slow = produce((order){add_plain(""), .run_ms = 3 * SECOND}, 0);
+    start_workers(1);
+    while (slow->interrupted_alone == 0 && slow->successes == 0 && !world.failed) {
+        run_for(2500);
+        process_kill(world.workers[0]);
+    }
+    require(slow->successes == 0, "the message has escaped the kills");
+    run_for(5 * SECOND);
+    for (int kills = 0; kills < 5; kills++) {
+        process_kill(world.workers[0]);
+        run_for(12 * SECOND);
+    }
+    require_finished(5 * MINUTE);
     require_only_dead(GOOD);
 }
 
@@ -296,6 +315,7 @@ const scenario protection_scenarios[] = {{"held-copy", play_held_copy, 20},
                                          {"alarm-own-loop", play_alarm_own_loop, 20},
                                          {"many-crashers", play_many_crashers, 20},
                                          {"killed-often", play_killed_often, 20},
+                                         {"killed-seldom", play_killed_seldom, 5},
                                          {"single-active-kills", play_single_active_kills, 20},
                                          {"single-active-crash", play_single_active_crash, 20},
                                          {"busy-crashes", play_busy_crashes, 10},

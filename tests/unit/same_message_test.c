@@ -221,6 +221,23 @@ static void an_open_breaker_puts_nothing_off_past_its_deadline(void **state) {
     assert_in_range(dead->at_ms, 10000, 120000);
 }
 
+static void a_replay_has_the_longest_outage_ahead_of_it_again(void **state) {
+    (void)state;
+    enum { LONGEST_OUTAGE_MS = 600000 };
+    rmqr_options_set_breaker_failures(the.options, 5);
+    rmqr_options_set_breaker_max_outage_ms(the.options, LONGEST_OUTAGE_MS);
+    the.failures_left = 9999;
+    publish(NULL, NULL,
+            TABLE(entry_text("x-original-queue", "orders"), entry_int("x-replay-count", 1),
+                  entry_text("x-first-failed-at", "1999-01-01T00:00:00.000Z")));
+    const rmqr_kit_result *dead = last_result();
+    assert_string_equal(dead->failure_class, "exhausted");
+    assert_in_range(dead->at_ms, LONGEST_OUTAGE_MS, 2 * LONGEST_OUTAGE_MS);
+    assert_has_entries(headers_of(dead->message),
+                       TABLE(entry_text("x-first-failed-at", "1999-01-01T00:00:00.000Z")));
+    assert_null(rmqr_message_header(dead->message, "x-failed-again-at"));
+}
+
 static void on_expiry_can_discard(void **state) {
     (void)state;
     assert_int_equal(rmqr_options_set(the.options, "on_expiry", "discard", NULL), RMQR_OK);
@@ -246,19 +263,22 @@ static void these_have_no_deadline(void **state) {
     const amqp_table_entry_t queue = entry_text("x-original-queue", "orders");
     const amqp_table_entry_t count = entry_int("x-retry-count", 1);
     const amqp_table_entry_t long_ago = entry_value("x-retry-deadline", FIELD(I64, i64, 1));
+    const amqp_table_entry_t life = entry_text("x-original-expiration", "1");
     const struct {
         const char *what, *expiration;
         amqp_table_t headers;
     } cases[] = {
-        {"an earlier release's copy", NULL,
-         TABLE(queue, count, entry_text("x-original-expiration", "1"))},
+        {"an earlier release's copy", NULL, TABLE(queue, count, life)},
         {"a copy that a shovel took from its retry queue", "1", TABLE(queue, count)},
-        {"an earlier release's replay", NULL, TABLE(queue, long_ago)},
+        {"an earlier release's replay", NULL, TABLE(queue, life, long_ago)},
         {"a letter that was moved back", NULL,
-         TABLE(queue, count, long_ago, entry_text("x-failure-class", "expired"))},
+         TABLE(queue, count, life, long_ago, entry_text("x-failure-class", "expired"))},
         {"another queue's deadline", NULL,
-         TABLE(entry_text("x-original-queue", "upstream"), count, long_ago)},
-        {"nonsense", NULL, TABLE(queue, count, entry_text("x-retry-deadline", "soon"))},
+         TABLE(entry_text("x-original-queue", "upstream"), count, life, long_ago)},
+        {"another queue's, on an earlier release's copy", NULL, TABLE(queue, count, long_ago)},
+        {"an earlier release's copy of its replay", NULL,
+         TABLE(queue, count, life, long_ago, entry_int("x-replay-count", 1))},
+        {"nonsense", NULL, TABLE(queue, count, life, entry_text("x-retry-deadline", "soon"))},
         {"an expiration past all bounds", "99999999999999999999999", amqp_empty_table},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
@@ -456,6 +476,7 @@ int main(void) {
         TEST(a_first_delivery_always_runs_and_immediate_retries_stop_in_time),
         TEST(the_deadline_counts_from_the_delivery_when_a_handler_times_out),
         TEST(an_open_breaker_puts_nothing_off_past_its_deadline),
+        TEST(a_replay_has_the_longest_outage_ahead_of_it_again),
         TEST(on_expiry_can_discard),
         TEST(on_expiry_can_run),
         TEST(these_have_no_deadline),
