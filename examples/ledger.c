@@ -35,13 +35,17 @@ static void stop(int signal_number) {
     rmqr_worker_stop(worker);
 }
 
-/* The PG* variables say where. The ack follows the commit, so the commit must be on disk. */
+/*
+ * The PG* variables say where. The ack follows the commit, so the commit must be on disk. If this
+ * host dies in a transaction, the server must end that, or its locks would stop the other ledgers.
+ */
 static void connect_if_needed(void) {
     if (PQstatus(db) == CONNECTION_OK)
         return;
     PQfinish(db);
     db = PQconnectdb("connect_timeout=10 keepalives_idle=10 tcp_user_timeout=30000 "
-                     "options='-c synchronous_commit=on -c statement_timeout=10s'");
+                     "options='-c synchronous_commit=on -c statement_timeout=10s "
+                     "-c idle_in_transaction_session_timeout=5s'");
 }
 
 /*

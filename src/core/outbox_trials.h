@@ -10,7 +10,7 @@
 #include "message/content.h"
 
 /* Further kinds get no trial, which costs only duplicates if one of them closes the channel. */
-#define RMQR_MAX_KINDS 32
+#define RMQR_MAX_KINDS 256
 
 typedef struct {
     /* The longest wait, since a silent queue must not stop the others. 0 for no trials. */

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import unittest
 
@@ -134,6 +135,25 @@ class Ledger(ExampleTest):
         self.wait_for(lambda: self.db.count("inbox") == 1000, "every payment")
         self.assertEqual(sum(self.db.balances().values()), 1000)
         self.assertNotIn("deadlock", ledgers[0].log() + ledgers[1].log())
+
+    def test_a_ledger_that_freezes_in_a_transaction_holds_up_no_other(self):
+        release = self.db.hold_commits()
+        self.db.run("""CREATE TRIGGER early BEFORE INSERT ON inbox
+                       FOR EACH STATEMENT EXECUTE FUNCTION hold()""")
+        frozen = self.start_ledger()
+        self.publish(payment("A"))
+        self.wait_for(self.db.has_held_commit, "the insert")
+        frozen.process.send_signal(signal.SIGSTOP)
+        release()
+        # The frozen ledger still takes deliveries, so the other has a queue of its own.
+        other = f"{self.queue}-other"
+        self.channel.queue_declare(other, durable=True)
+        self.start("ledger", other, self.receipts, env=self.db.env)
+        self.publish(payment("B", 20), queue=other)
+        self.assertEqual(self.receipt()["payment"], "B")
+        frozen.process.send_signal(signal.SIGCONT)
+        self.assertEqual(self.receipt()["payment"], "A")
+        self.assertEqual(self.db.balances(), {ZOE: 120})
 
     def test_a_replayed_payment_is_applied_once(self):
         self.fail_inserts("A", "disk_full")

@@ -1,4 +1,4 @@
-/* A publisher's message is called refused only if no try of it can have arrived. */
+/* A publisher's messages and closed channels: which may have arrived, and which goes on trial. */
 #include "core/outbox.h"
 #include "core/outbox_outgoing.h"
 #include "support/test.h"
@@ -96,12 +96,25 @@ static void one_may_have_arrived_on_a_connection_that_was_lost(void **state) {
     expect(RMQR_E_UNCONFIRMED, RMQR_OK, RMQR_OK);
 }
 
+static void a_new_exchange_goes_on_trial_after_many_others(void **state) {
+    (void)state;
+    rmqr_trials trials = {.patience_ms = 1000};
+    for (int number = 0; number < 200; number++) {
+        const rmqr_content content = {.exchange = {sizeof number, &number}};
+        assert_true(rmqr_trials_delay(&trials, &content, 0));
+        rmqr_trials_sent(&trials, &content, 0);
+        rmqr_trials_sent(&trials, &content, 0);
+        assert_false(rmqr_trials_delay(&trials, &content, 0));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_only_one_for_a_missing_exchange_is_refused),
         cmocka_unit_test(one_may_have_arrived_just_before_its_exchange_was_deleted),
         cmocka_unit_test(one_that_is_too_large_was_so_before),
         cmocka_unit_test(one_may_have_arrived_on_a_connection_that_was_lost),
+        cmocka_unit_test(a_new_exchange_goes_on_trial_after_many_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
