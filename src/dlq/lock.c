@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "dlq/signature.h"
 #include "message/wire.h"
+#include "topology/depth.h"
 #include "topology/lock.h"
 
 #include <stdio.h>
@@ -59,8 +60,9 @@ static rmqr_status refuse(rmqr_link *link, const char *queue, rmqr_error *error)
                           queue, holder + strlen(lead));
 }
 
-rmqr_status rmqr_lock_take(rmqr_lock *lock, rmqr_link *link, const char *queue, rmqr_error *error) {
-    rmqr_status status = lock->queue ? RMQR_OK : rmqr_scan_lock(link, queue);
+rmqr_status rmqr_lock_take(rmqr_lock *lock, rmqr_link *link, const char *queue, int64_t patience_ms,
+                           rmqr_error *error) {
+    rmqr_status status = lock->queue ? RMQR_OK : rmqr_scan_lock(link, queue, patience_ms);
     if (!status)
         lock->queue = queue;
     /* A cluster that has lost its majority may not answer a declare. */
@@ -70,11 +72,6 @@ rmqr_status rmqr_lock_take(rmqr_lock *lock, rmqr_link *link, const char *queue, 
     if (status != RMQR_E_BUSY)
         return RMQR_OK;
     return error ? refuse(link, queue, error) : status;
-}
-
-static void delete_queue(rmqr_link *link, const char *name) {
-    amqp_queue_delete_t method = {.queue = amqp_cstring_bytes(name)};
-    rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DELETE_METHOD, &method, NULL, NULL);
 }
 
 void rmqr_lock_sign(rmqr_lock *lock, rmqr_link *link) {
@@ -89,7 +86,7 @@ void rmqr_lock_sign(rmqr_lock *lock, rmqr_link *link) {
     rmqr_status status = declare_nameplate(link, name, text, false, NULL);
     /* That of a scan which has just died. */
     if (status == RMQR_E_CONFLICT) {
-        delete_queue(link, name);
+        rmqr_queue_delete(link, name, NULL);
         status = declare_nameplate(link, name, text, false, NULL);
     }
     if (status)
@@ -103,7 +100,7 @@ void rmqr_lock_sign(rmqr_lock *lock, rmqr_link *link) {
 void rmqr_lock_release(rmqr_lock *lock, rmqr_link *link) {
     char name[RMQR_NAME_SIZE];
     if (lock->has_nameplate && name_nameplate(name, lock->queue))
-        delete_queue(link, name);
+        rmqr_queue_delete(link, name, NULL);
     if (lock->queue)
         rmqr_scan_unlock(link, lock->queue);
     *lock = (rmqr_lock){0};

@@ -14,10 +14,11 @@ typedef struct {
 } rmqr_lock;
 
 /*
- * RMQR_E_BUSY if another scan has `queue`. A scan that may not make the lock goes on without it,
- * and others see it as a consumer.
+ * RMQR_E_BUSY if another scan still has `queue` after `patience_ms`. A scan that may not make the
+ * lock goes on without it, and others see it as a consumer.
  */
-rmqr_status rmqr_lock_take(rmqr_lock *lock, rmqr_link *link, const char *queue, rmqr_error *error);
+rmqr_status rmqr_lock_take(rmqr_lock *lock, rmqr_link *link, const char *queue, int64_t patience_ms,
+                           rmqr_error *error);
 
 /* Tells others who has the lock, and since when, if the permissions allow. */
 void rmqr_lock_sign(rmqr_lock *lock, rmqr_link *link);

@@ -12,8 +12,7 @@
 #define POLL_MS 10
 #define HURRY_MS 2000
 
-/* Each try at a lock that is taken is an error in the broker's log. */
-#define LOCK_POLL_MS 500
+#define RECONNECT_POLL_MS 500
 
 /* A worker's upkeep has the lock for a moment. */
 #define LOCK_PATIENCE_MS 2000
@@ -77,31 +76,38 @@ static void pause_ms(rmqr_reader *reader, int64_t length_ms) {
     rmqr_link_wait(&reader->link, -1, false, rmqr_now_ms() + length_ms);
 }
 
-static rmqr_status await_lock(rmqr_reader *reader, int64_t patience_ms, rmqr_error *error) {
-    int64_t deadline_ms = rmqr_now_ms() + patience_ms;
-    for (; rmqr_now_ms() < deadline_ms && rmqr_link_ok(&reader->link);
-         pause_ms(reader, LOCK_POLL_MS))
-        if (!rmqr_lock_take(&reader->lock, &reader->link, reader->subject.name, NULL))
-            return RMQR_OK;
-    return rmqr_lock_take(&reader->lock, &reader->link, reader->subject.name, error);
+/* Takes the lock, and counts the letters once nobody else holds any. */
+static rmqr_status claim(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *error) {
+    const char *name = reader->subject.name;
+    rmqr_status status =
+        rmqr_lock_take(&reader->lock, &reader->link, name, LOCK_PATIENCE_MS, error);
+    if (!status)
+        status = look(reader, depth, error);
+    if (!status)
+        status = prove(reader, depth, error);
+    if (!status && depth->consumers > 0)
+        status = rmqr_queue_count_settled(&reader->link, name, depth, error);
+    if (status || depth->consumers == 0)
+        return status;
+    return rmqr_error_set(error, RMQR_E_BUSY,
+                          "queue '%s' has consumers (%" PRIu32
+                          "), whose letters a scan cannot see: check that it is the DLQ, "
+                          "and stop them, unless it is auto-delete: that would delete it",
+                          name, depth->consumers);
 }
 
 /*
  * The channels open before any letter is taken, because a broker that limits them, for a user or a
- * node, does not say so in advance: it closes the connection.
+ * node, does not say so in advance: it closes the connection. So this gives up the lock.
  */
-static rmqr_status open_channels(rmqr_reader *reader, rmqr_error *error) {
+static rmqr_status reopen_with_channels(rmqr_reader *reader, uint32_t letters, rmqr_error *error) {
     enum { SMALL_WINDOWS = 3, FEWER = 4 };
     rmqr_link *link = &reader->link;
-    rmqr_depth depth = {0, 0};
-    if (reader->subject.removes)
-        rmqr_queue_look(link, reader->subject.name, &depth, NULL);
-    if (depth.messages <= RMQR_CHANNEL_LETTERS)
-        return RMQR_OK;
     int agreed = amqp_get_channel_max(link->connection);
     int64_t most = agreed > 0 ? agreed - RMQR_SIDE_CHANNEL : RMQR_MAX_SCAN_CHANNELS;
-    int64_t wanted = rmqr_min(depth.messages / RMQR_CHANNEL_LETTERS + SMALL_WINDOWS,
+    int64_t wanted = rmqr_min(letters / RMQR_CHANNEL_LETTERS + SMALL_WINDOWS,
                               rmqr_min(most, RMQR_MAX_SCAN_CHANNELS));
+    rmqr_lock_release(&reader->lock, link);
     rmqr_link_close(link);
     for (;; wanted /= FEWER) {
         link->queue_channels = (int)rmqr_max(wanted, 1);
@@ -131,21 +137,12 @@ rmqr_status rmqr_reader_open(rmqr_reader *reader, rmqr_error *error) {
     if (!status && !reader->subject.returns_to)
         status = refuse_main_queue(reader, error);
     if (!status)
-        status = open_channels(reader, error);
-    if (!status)
-        status = await_lock(reader, LOCK_PATIENCE_MS, error);
-    if (!status)
-        status = look(reader, &depth, error);
-    if (!status)
-        status = prove(reader, &depth, error);
-    if (!status && depth.consumers > 0)
-        status = rmqr_queue_count_settled(&reader->link, reader->subject.name, &depth, error);
-    if (!status && depth.consumers > 0)
-        status = rmqr_error_set(error, RMQR_E_BUSY,
-                                "queue '%s' has consumers (%" PRIu32
-                                "), whose letters a scan cannot see: check that it is the DLQ, "
-                                "and stop them, unless it is auto-delete: that would delete it",
-                                reader->subject.name, depth.consumers);
+        status = claim(reader, &depth, error);
+    if (!status && reader->subject.removes && depth.messages > RMQR_CHANNEL_LETTERS) {
+        status = reopen_with_channels(reader, depth.messages, error);
+        if (!status)
+            status = claim(reader, &depth, error);
+    }
     if (!status)
         status = depth.messages > 0
                      ? rmqr_probe(&reader->link, &reader->subject, &reader->traits, error)
@@ -284,7 +281,7 @@ static rmqr_status reconnect(rmqr_reader *reader, rmqr_error *error) {
     while (rmqr_link_reconnect(link) != RMQR_LINK_OPENED) {
         if (rmqr_now_ms() >= deadline_ms || link->error.status == RMQR_E_NO_MEMORY)
             return rmqr_error_copy(error, &link->error);
-        pause_ms(reader, LOCK_POLL_MS);
+        pause_ms(reader, RECONNECT_POLL_MS);
     }
     return RMQR_OK;
 }
@@ -296,7 +293,8 @@ static rmqr_status recover(rmqr_reader *reader, rmqr_error *error) {
     rmqr_status status = rmqr_link_ok(link) ? RMQR_OK : reconnect(reader, error);
     /* The old connection's lock takes a moment to go. */
     if (!status)
-        status = await_lock(reader, link->options->network_timeout_ms, error);
+        status = rmqr_lock_take(&reader->lock, link, reader->subject.name,
+                                link->options->network_timeout_ms, error);
     uint64_t due = reader->unarrived + reader->ledger.expected;
     uint64_t found = UNCOUNTED;
     if (!status)
@@ -340,7 +338,7 @@ static rmqr_status resume_released(rmqr_reader *reader, rmqr_error *error) {
                               "towards its delivery limit. Lift that, or replay in steps with %s",
                               reader->subject.name, RMQR_OPTION(link->options, "limit"));
     rmqr_status status = rmqr_link_ok(link) ? RMQR_OK : reconnect(reader, error);
-    if (status || rmqr_lock_take(&reader->lock, link, reader->subject.name, NULL))
+    if (status || rmqr_lock_take(&reader->lock, link, reader->subject.name, 0, NULL))
         return status;
     rmqr_lock_sign(&reader->lock, link);
     reader->released = false;

@@ -131,8 +131,11 @@ static bool measure(const rmqr_options *options, const rmqr_subject *subject, rm
                     int64_t most) {
     rmqr_measurement found;
     rmqr_error cause;
+    int64_t cleared = traits->cleared;
     traits->cleared = RMQR_NO_LIMIT;
     if (rmqr_limit_measure(options, subject->name, traits->has_argument, most, &found, &cause)) {
+        /* The limit may lie just past what an earlier measurement has cleared. */
+        traits->limit = rmqr_min(traits->limit, cleared);
         if (!subject->force && subject->limit == RMQR_UNSET)
             rmqr_error_set(&traits->warning, cause.status,
                            "cannot tell whether a policy gives '%s' a delivery limit, under which "
@@ -255,8 +258,10 @@ rmqr_status rmqr_probe(rmqr_link *link, const rmqr_subject *subject, rmqr_traits
     rmqr_status status = learn(link, subject, &shape, error);
     if (status)
         return status;
+    rmqr_queue_traits declared = rmqr_shape_traits(&shape);
     *traits = (rmqr_traits){.classic = shape.type == RMQR_TYPE_CLASSIC,
-                            .limit = unless_harmless(rmqr_shape_traits(&shape).delivery_limit),
+                            .serves_all = declared.known && !declared.single_active,
+                            .limit = unless_harmless(declared.delivery_limit),
                             .cleared = RMQR_NO_LIMIT,
                             .has_argument = rmqr_shape_has(&shape, "x-delivery-limit")};
     rmqr_shape_number(&shape, "x-message-ttl", &traits->ttl_ms);

@@ -26,6 +26,7 @@ typedef enum {
 typedef struct {
     rmqr_return_key return_key;
     bool classic;    /* for certain */
+    bool serves_all; /* for certain, it has no single active consumer */
     int64_t ttl_ms;  /* its x-message-ttl, or 0 */
     int64_t limit;   /* the lowest delivery limit found so far, or RMQR_NO_LIMIT */
     int64_t cleared; /* no policy is known to set a limit below this */

@@ -70,6 +70,7 @@ typedef struct {
     uint64_t newcomers;      /* letters that came after the start, and are held */
     uint64_t wanted;         /* more of those that a skim is to take */
     bool skimmed;
+    bool anchored;    /* an earlier window has been left open */
     bool closing;     /* arrivals are only held */
     bool redelivered; /* the last arrival was */
     bool progressed;

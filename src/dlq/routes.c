@@ -17,12 +17,8 @@ static rmqr_status ensure_bound(rmqr_sender *sender, rmqr_known_queue *queue, rm
     const char *exchange = link->options->exchange;
     if (!*exchange || !link->options->declare || queue->bound)
         return RMQR_OK;
-    amqp_queue_bind_t method = {.queue = amqp_cstring_bytes(queue->name),
-                                .exchange = amqp_cstring_bytes(exchange),
-                                .routing_key = amqp_cstring_bytes(queue->name)};
     rmqr_error cause;
-    rmqr_status status =
-        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_BIND_METHOD, &method, NULL, &cause);
+    rmqr_status status = rmqr_queue_bind(link, queue->name, exchange, queue->name, &cause);
     if (status == RMQR_E_NOT_FOUND || !rmqr_link_ok(link))
         return rmqr_error_set(error, status, "cannot bind queue '%s' to exchange '%s': %s",
                               queue->name, exchange, cause.text);

@@ -177,6 +177,17 @@ static void open_window(rmqr_reader *reader, int64_t prefetch) {
         call(reader, last, AMQP_BASIC_QOS_METHOD, &qos);
 }
 
+/*
+ * A consumer is how a scrape knows that the depth reads too low, and a classic queue forgets one
+ * that is cancelled. So the first window that is full of held letters, and can get no more, stays
+ * until its channel closes.
+ */
+static bool becomes_anchor(const rmqr_reader *reader) {
+    const rmqr_pass *pass = &reader->pass;
+    return reader->traits.classic && reader->traits.serves_all && !reader->subject.returns_to &&
+           !pass->anchored && pass->window.held == pass->window.prefetch;
+}
+
 void rmqr_window_close(rmqr_reader *reader) {
     rmqr_pass *pass = &reader->pass;
     if (!pass->window.active)
@@ -185,6 +196,10 @@ void rmqr_window_close(rmqr_reader *reader) {
     amqp_basic_cancel_t cancel = {.consumer_tag = window_tag(pass, tag)};
     pass->window.active = false;
     pass->window.acks_at_cancel = pass->acks;
+    if (becomes_anchor(reader)) {
+        pass->anchored = true;
+        return;
+    }
     if (call(reader, pass->channel, AMQP_BASIC_CANCEL_METHOD, &cancel) && rmqr_reader_ok(reader) &&
         pass->confirmed_acks < pass->window.acks_at_open)
         pass->confirmed_acks = pass->window.acks_at_open;

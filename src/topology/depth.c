@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "topology/courier.h"
 
 #include <string.h>
 
@@ -52,57 +53,35 @@ rmqr_status rmqr_queue_count_settled(rmqr_link *link, const char *name, rmqr_dep
     }
 }
 
-void rmqr_side_channel_reset(rmqr_link *link) {
-    amqp_channel_close_t close = {.reply_code = AMQP_REPLY_SUCCESS};
-    amqp_channel_open_t open = {amqp_empty_bytes};
-    rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_CHANNEL_CLOSE_METHOD, &close, NULL, NULL);
-    rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL);
-}
-
-static void note_tag(void *tag, const rmqr_arrival *arrival) {
-    *(uint64_t *)tag = arrival->tag;
-    rmqr_content_release(arrival->content);
-}
-
-/* On RabbitMQ 3 only a closed channel keeps the order. From 4 on, that marks a failed delivery. */
-static void put_back(rmqr_link *link, uint64_t tag) {
-    if (link->major_version >= 4)
-        rmqr_link_send_method(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_NACK_METHOD,
-                              &(amqp_basic_nack_t){.delivery_tag = tag, .requeue = true});
-    rmqr_side_channel_reset(link);
-}
-
 rmqr_status rmqr_queue_prove_depth(rmqr_link *link, const char *name, rmqr_depth *depth,
                                    rmqr_error *error) {
     if (shows_life(depth))
         return RMQR_OK;
-    uint64_t tag = 0;
-    amqp_basic_get_t get = {.queue = amqp_cstring_bytes(name)};
-    link->side_listener = (rmqr_listener){.on_message = note_tag, .context = &tag};
-    rmqr_status status =
-        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_GET_METHOD, &get, NULL, error);
-    link->side_listener = (rmqr_listener){0};
-    if (!rmqr_link_ok(link))
-        return rmqr_error_set(error, status,
-                              "it does not answer, as when a quorum queue has no leader: check "
-                              "that most of its nodes are running (%s)",
-                              link->error.text);
-    if (tag) {
+    rmqr_courier courier;
+    rmqr_courier_begin(&courier, link);
+    rmqr_status status = rmqr_courier_get(&courier, name, error);
+    if (!rmqr_link_ok(link)) {
+        rmqr_error_set(error, status,
+                       "it does not answer, as when a quorum queue has no leader: check that most "
+                       "of its nodes are running (%s)",
+                       link->error.text);
+    } else if (status == RMQR_E_BUSY) {
+        /* Only its leader knows that a queue has a single active consumer, and refuses for that. */
+        status = RMQR_OK;
+    } else if (courier.taken.content) {
         status = rmqr_queue_look(link, name, depth, error);
         *depth = (rmqr_depth){.messages = depth->messages + 1};
-        put_back(link, tag);
+        /* On RabbitMQ 3 only a closed channel keeps the order. From 4 on, that marks a failure. */
+        if (!status && link->major_version >= 4)
+            rmqr_courier_nack(&courier);
     }
-    /* Only its leader knows that a queue has a single active consumer, and refuses for that. */
-    return status == RMQR_E_BUSY ? RMQR_OK : status;
+    rmqr_courier_end(&courier);
+    return status;
 }
 
-rmqr_status rmqr_queue_count_proven(rmqr_link *link, const char *name, rmqr_depth *depth,
-                                    rmqr_error *error) {
-    rmqr_status status = rmqr_queue_count(link, name, depth, error);
-    if (status)
-        return status;
-    status = rmqr_queue_prove_depth(link, name, depth, error);
-    return status == RMQR_E_ACCESS && rmqr_link_ok(link) ? RMQR_OK : status;
+rmqr_status rmqr_queue_delete(rmqr_link *link, const char *name, rmqr_error *error) {
+    amqp_queue_delete_t method = {.queue = amqp_cstring_bytes(name)};
+    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DELETE_METHOD, &method, NULL, error);
 }
 
 bool rmqr_says_deleted(rmqr_status status, const rmqr_error *refusal) {

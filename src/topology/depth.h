@@ -11,7 +11,8 @@ typedef struct {
 
 /*
  * Creates nothing. RMQR_E_BUSY for another connection's exclusive queue. Each refusal, also that of
- * a missing queue, is an error in the broker's log. `depth` may be NULL.
+ * a missing queue, is an error in the broker's log. `depth` may be NULL. A busy quorum queue is
+ * called empty.
  */
 rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth,
                             rmqr_error *error);
@@ -41,14 +42,10 @@ rmqr_status rmqr_queue_count_settled(rmqr_link *link, const char *name, rmqr_dep
 rmqr_status rmqr_queue_prove_depth(rmqr_link *link, const char *name, rmqr_depth *depth,
                                    rmqr_error *error);
 
-/* Counts, and proves the count if the user may. */
-rmqr_status rmqr_queue_count_proven(rmqr_link *link, const char *name, rmqr_depth *depth,
-                                    rmqr_error *error);
+/* With whatever it holds. */
+rmqr_status rmqr_queue_delete(rmqr_link *link, const char *name, rmqr_error *error);
 
 /* The broker also says "not found" of a queue whose node is down. */
 bool rmqr_says_deleted(rmqr_status status, const rmqr_error *refusal);
-
-/* Closes the side channel and opens it again. The broker takes back what was delivered on it. */
-void rmqr_side_channel_reset(rmqr_link *link);
 
 #endif

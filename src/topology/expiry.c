@@ -45,7 +45,7 @@ static bool lock(rmqr_expiry *expiry, const rmqr_config *config, rmqr_link *link
         digest = rmqr_digest(digest, config->queues[queue]);
     bool named = snprintf(expiry->lock, sizeof expiry->lock, "%s.%08" PRIx32, config->sentinel,
                           digest) < (int)sizeof expiry->lock;
-    rmqr_status status = named ? rmqr_scan_lock(link, expiry->lock) : RMQR_E_INVALID;
+    rmqr_status status = named ? rmqr_scan_lock(link, expiry->lock, 0) : RMQR_E_INVALID;
     if (status)
         *expiry->lock = '\0';
     return status != RMQR_E_BUSY;

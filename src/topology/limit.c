@@ -1,9 +1,9 @@
 #include "topology/limit.h"
 
-#include "amqp/pipeline.h"
-#include "base/clock.h"
 #include "base/error.h"
 #include "message/wire.h"
+#include "topology/courier.h"
+#include "topology/depth.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -11,31 +11,15 @@
 
 /* So that the scratch queue goes even if this process is killed. */
 #define EXPIRES_MS 60000
-#define POLL_MS 10
+
+/* A new quorum queue waits for the broker's disk, which may have a flood of messages to write. */
+#define TIMEOUTS_TO_WAIT 3
 
 typedef struct {
     rmqr_link link;
-    rmqr_pipeline pipeline;
+    rmqr_courier courier;
     char name[RMQR_NAME_SIZE];
-    rmqr_confirm confirm;
-    uint64_t tag; /* of the delivery at hand, or 0 */
 } experiment;
-
-static void hear_message(void *context, const rmqr_arrival *arrival) {
-    experiment *trial = context;
-    rmqr_pipeline_hear_message(&trial->pipeline, arrival);
-    trial->tag = arrival->tag;
-    rmqr_content_release(arrival->content);
-}
-
-static void hear_notice(void *context, const amqp_method_t *method) {
-    rmqr_pipeline_hear_notice(&((experiment *)context)->pipeline, method);
-}
-
-static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
-    (void)publication;
-    ((experiment *)context)->confirm = confirm;
-}
 
 /*
  * For "orders.dlq" it is "orders.dlq.probe.dlq", so that a pattern for the start or the end of the
@@ -79,26 +63,24 @@ static uint32_t purge(experiment *trial) {
 static void send_message(experiment *trial) {
     rmqr_link *link = &trial->link;
     rmqr_publication message = {.routing_key = amqp_cstring_bytes(trial->name)};
-    if (rmqr_pipeline_start(&trial->pipeline))
-        return;
-    rmqr_pipeline_send(&trial->pipeline, &message, &(amqp_basic_properties_t){0});
-    while (rmqr_link_ok(link) && !link->blocked && !rmqr_pipeline_idle(&trial->pipeline)) {
-        rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS);
-        rmqr_pipeline_check(&trial->pipeline);
-    }
-    rmqr_pipeline_abandon(&trial->pipeline);
-    if (trial->confirm != RMQR_CONFIRMED)
-        rmqr_error_set(rmqr_link_failure(link), RMQR_E_REFUSED, "%s",
-                       link->blocked ? "an alarm on the broker has stopped publishing"
-                                     : "it refused a message");
+    rmqr_confirm confirm =
+        rmqr_courier_publish(&trial->courier, &message, &(amqp_basic_properties_t){0});
+    if (link->blocked)
+        rmqr_error_set(rmqr_link_failure(link), RMQR_E_REFUSED,
+                       "an alarm on the broker has stopped publishing");
+    else if (confirm == RMQR_UNCONFIRMED)
+        rmqr_error_set(rmqr_link_failure(link), RMQR_E_ACCESS,
+                       "this user may not write to 'amq.default'");
+    else if (confirm != RMQR_CONFIRMED)
+        rmqr_error_set(rmqr_link_failure(link), RMQR_E_REFUSED, "it refused a message");
 }
 
+/* A refusal fails the link, so that it cannot pass for the limit. */
 static bool get_message(experiment *trial) {
-    rmqr_link *link = &trial->link;
-    amqp_basic_get_t get = {.queue = amqp_cstring_bytes(trial->name)};
-    trial->tag = 0;
-    rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_BASIC_GET_METHOD, &get, NULL, NULL);
-    return trial->tag != 0;
+    rmqr_error refusal;
+    if (rmqr_courier_get(&trial->courier, trial->name, &refusal))
+        rmqr_error_copy(rmqr_link_failure(&trial->link), &refusal);
+    return trial->courier.taken.content;
 }
 
 static int64_t count_returns(experiment *trial, int64_t most) {
@@ -107,8 +89,7 @@ static int64_t count_returns(experiment *trial, int64_t most) {
         rmqr_error_set(rmqr_link_failure(&trial->link), RMQR_E_REFUSED, "it dropped a message");
     for (; survived < most; survived++) {
         /* From RabbitMQ 4.3 a nack does not count. A reject does, like a channel that closes. */
-        amqp_basic_reject_t reject = {.delivery_tag = trial->tag, .requeue = true};
-        rmqr_link_send_method(&trial->link, RMQR_MAIN_CHANNEL, AMQP_BASIC_REJECT_METHOD, &reject);
+        rmqr_courier_reject(&trial->courier);
         if (!get_message(trial))
             break;
     }
@@ -116,8 +97,7 @@ static int64_t count_returns(experiment *trial, int64_t most) {
 }
 
 static bool survives_nack(experiment *trial) {
-    amqp_basic_nack_t nack = {.delivery_tag = trial->tag, .requeue = true};
-    rmqr_link_send_method(&trial->link, RMQR_MAIN_CHANNEL, AMQP_BASIC_NACK_METHOD, &nack);
+    rmqr_courier_nack(&trial->courier);
     return get_message(trial);
 }
 
@@ -138,20 +118,21 @@ static rmqr_status measure(experiment *trial, bool has_argument, int64_t most,
     if (!rmqr_link_ok(link))
         return rmqr_error_set(error, link->error.status, "scratch queue '%s': %s", trial->name,
                               link->error.text);
-    amqp_queue_delete_t remove = {.queue = amqp_cstring_bytes(trial->name)};
-    rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DELETE_METHOD, &remove, NULL, NULL);
+    rmqr_queue_delete(link, trial->name, NULL);
     return RMQR_OK;
 }
 
 rmqr_status rmqr_limit_measure(const rmqr_options *options, const char *queue, bool has_argument,
                                int64_t most, rmqr_measurement *found, rmqr_error *error) {
-    experiment trial = {.confirm = RMQR_UNCONFIRMED};
+    experiment trial = {0};
     if (!name_scratch_queue(trial.name, queue))
         return rmqr_error_set(error, RMQR_E_INVALID, "its name is too long for a scratch queue");
-    rmqr_link_init(&trial.link, options, "measuring",
-                   (rmqr_listener){hear_message, hear_notice, &trial});
-    rmqr_pipeline_init(&trial.pipeline, &trial.link, hear_confirm, &trial);
+    rmqr_options patient = *options;
+    patient.network_timeout_ms *= TIMEOUTS_TO_WAIT;
+    rmqr_link_init(&trial.link, &patient, "measuring", (rmqr_listener){0});
+    rmqr_courier_begin(&trial.courier, &trial.link);
     rmqr_status status = measure(&trial, has_argument, most, found, error);
+    rmqr_courier_end(&trial.courier);
     rmqr_link_destroy(&trial.link);
     return status;
 }

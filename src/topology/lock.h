@@ -10,8 +10,11 @@
 /* A lock is named as its queue, plus this. */
 #define RMQR_SCAN_SUFFIX ".scan"
 
-/* RMQR_E_BUSY if another connection has it. After any other failure, nobody is known to have it. */
-rmqr_status rmqr_scan_lock(rmqr_link *link, const char *queue);
+/*
+ * RMQR_E_BUSY if another connection still has it after `patience_ms`. After any other failure,
+ * nobody is known to have it.
+ */
+rmqr_status rmqr_scan_lock(rmqr_link *link, const char *queue, int64_t patience_ms);
 /* Only after rmqr_scan_lock has succeeded. */
 void rmqr_scan_unlock(rmqr_link *link, const char *queue);
 

@@ -5,10 +5,10 @@
  */
 #include "topology/renew.h"
 
-#include "amqp/pipeline.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "message/wire.h"
+#include "topology/courier.h"
 #include "topology/replacement.h"
 
 #define CONSUMER "rmqretry-upkeep"
@@ -27,11 +27,8 @@ typedef struct {
     rmqr_signer *signer;
     rmqr_link *link;
     size_t queue;
-    rmqr_arrival taken; /* its content is NULL if there is none */
+    rmqr_courier courier;
     rmqr_replacement replacement;
-    rmqr_pipeline pipeline;
-    bool confirming; /* the side channel is in confirm mode */
-    rmqr_confirm confirm;
 } renewal;
 
 static rmqr_status call(rmqr_link *link, amqp_method_number_t id, void *method, rmqr_error *error) {
@@ -52,59 +49,13 @@ static rmqr_status consume_nothing(rmqr_link *link, const char *queue, rmqr_erro
     return status ? status : call(link, AMQP_BASIC_CANCEL_METHOD, &cancel, error);
 }
 
-static void hear_message(void *context, const rmqr_arrival *arrival) {
-    renewal *run = context;
-    if (arrival->method == AMQP_BASIC_GET_OK_METHOD) {
-        run->taken = *arrival;
-        return;
-    }
-    rmqr_pipeline_hear_message(&run->pipeline, arrival);
-    rmqr_content_release(arrival->content);
-}
-
-static void hear_notice(void *context, const amqp_method_t *method) {
-    rmqr_pipeline_hear_notice(&((renewal *)context)->pipeline, method);
-}
-
-static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
-    (void)publication;
-    ((renewal *)context)->confirm = confirm;
-}
-
-/* RMQR_UNCONFIRMED if the link fails or is blocked, or the broker closes the channel. */
-static rmqr_confirm publish(renewal *run, rmqr_publication *publication,
-                            const amqp_basic_properties_t *properties) {
-    rmqr_link *link = run->link;
-    rmqr_pipeline *pipeline = &run->pipeline;
-    if (!run->confirming)
-        rmqr_pipeline_start(pipeline);
-    run->confirming = true;
-    run->confirm = RMQR_UNCONFIRMED;
-    int64_t deadline_ms = rmqr_now_ms() + link->options->network_timeout_ms;
-    bool sent = false;
-    while (rmqr_link_ok(link) && !link->blocked && link->side_channel_open &&
-           !(sent && rmqr_pipeline_idle(pipeline))) {
-        bool has_room = rmqr_pipeline_ready(pipeline, sent ? 0 : rmqr_properties_size(properties));
-        if (has_room && !sent) {
-            rmqr_pipeline_send(pipeline, publication, properties);
-            sent = true;
-        } else if (rmqr_now_ms() < deadline_ms) {
-            rmqr_link_wait(link, -1, !has_room, deadline_ms);
-        } else {
-            rmqr_error_set(&link->error, RMQR_E_TIMEOUT, "the broker did not confirm a message");
-        }
-    }
-    if (!rmqr_pipeline_idle(pipeline))
-        rmqr_pipeline_abandon(pipeline);
-    return run->confirm;
-}
-
 /* A message that no queue takes shows an alarm or a missing permission, before anything is held. */
 static rmqr_status try_publishing(renewal *run, rmqr_error *error) {
     rmqr_publication nothing = {.exchange = amqp_cstring_bytes(run->config->options.exchange),
                                 .routing_key = amqp_cstring_bytes("amq.rmqretry.none")};
-    rmqr_side_channel_reset(run->link);
-    if (publish(run, &nothing, &(amqp_basic_properties_t){0}) != RMQR_UNCONFIRMED &&
+    rmqr_courier_reset(&run->courier);
+    if (rmqr_courier_publish(&run->courier, &nothing, &(amqp_basic_properties_t){0}) !=
+            RMQR_UNCONFIRMED &&
         !run->link->blocked)
         return RMQR_OK;
     return rmqr_error_set(error, RMQR_E_REFUSED, "the broker does not let this user publish");
@@ -123,7 +74,7 @@ static size_t choose_target(renewal *run) {
 
 static rmqr_status replace_taken(renewal *run, size_t *target, rmqr_error *error) {
     rmqr_link *link = run->link;
-    const rmqr_content *content = run->taken.content;
+    const rmqr_content *content = run->courier.taken.content;
     const amqp_basic_properties_t *properties = &run->replacement.properties;
     if (!rmqr_replacement_draft(&run->replacement, content))
         return rmqr_error_no_memory(error);
@@ -137,7 +88,7 @@ static rmqr_status replace_taken(renewal *run, size_t *target, rmqr_error *error
     rmqr_route route = rmqr_route_to(run->config, *target, content->routing_key);
     rmqr_publication copy = {
         .exchange = route.exchange, .routing_key = route.routing_key, .body = content->body};
-    rmqr_confirm confirm = publish(run, &copy, properties);
+    rmqr_confirm confirm = rmqr_courier_publish(&run->courier, &copy, properties);
     /* A blocked connection can neither ack nor close a channel, and may have half a body sent. */
     if (link->blocked)
         rmqr_error_set(rmqr_link_failure(link), RMQR_E_REFUSED,
@@ -146,25 +97,28 @@ static rmqr_status replace_taken(renewal *run, size_t *target, rmqr_error *error
         return rmqr_error_set(error, RMQR_E_REFUSED, "its copy failed: %s",
                               confirm == RMQR_UNCONFIRMED ? "the broker closed the channel"
                                                           : rmqr_confirm_explain(&copy, confirm));
-    rmqr_link_send_method(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_ACK_METHOD,
-                          &(amqp_basic_ack_t){.delivery_tag = run->taken.tag});
+    rmqr_courier_ack(&run->courier);
     return RMQR_OK;
 }
 
 /* Goes on while the copies join the same queue. */
 static rmqr_status replace(renewal *run, uint32_t most, rmqr_error *error) {
-    amqp_basic_get_t get = {.queue = amqp_cstring_bytes(run->config->queues[run->queue])};
     size_t target = run->queue;
     rmqr_status status = RMQR_OK;
     for (uint32_t done = 0; !status && done < most && target == run->queue; done++) {
-        rmqr_content_release(run->taken.content);
-        run->taken.content = NULL;
-        status = call(run->link, AMQP_BASIC_GET_METHOD, &get, error);
-        if (status || !run->taken.content)
+        status = rmqr_courier_get(&run->courier, run->config->queues[run->queue], error);
+        if (status || !run->courier.taken.content)
             break;
         status = replace_taken(run, &target, error);
     }
     return status;
+}
+
+/* A queue that stays too busy to be counted is taken for empty only if it has to be renewed now. */
+static rmqr_status count(rmqr_link *link, const char *name, bool is_due, rmqr_depth *depth,
+                         rmqr_error *error) {
+    rmqr_status status = rmqr_queue_count(link, name, depth, error);
+    return status == RMQR_E_TIMEOUT && is_due && rmqr_link_ok(link) ? RMQR_OK : status;
 }
 
 static rmqr_status replace_under_lock(renewal *run, rmqr_error *error) {
@@ -173,15 +127,14 @@ static rmqr_status replace_under_lock(renewal *run, rmqr_error *error) {
     rmqr_status status = try_publishing(run, error);
     if (status)
         return status;
-    rmqr_status lock = rmqr_scan_lock(link, name);
+    rmqr_status lock = rmqr_scan_lock(link, name, 0);
     int64_t until_ms = rmqr_now_ms() + LOCK_WAIT_MS;
     while (lock == RMQR_E_BUSY && rmqr_link_ok(link) && rmqr_now_ms() < until_ms)
         rmqr_link_wait(link, -1, false, until_ms);
-    rmqr_side_channel_reset(link);
-    run->confirming = false;
+    rmqr_courier_reset(&run->courier);
 
     rmqr_depth depth;
-    status = rmqr_queue_look(link, name, &depth, error);
+    status = count(link, name, true, &depth, error);
     bool all = lock != RMQR_E_BUSY && depth.messages > 0 && depth.messages <= MOST_REPLACED;
     if (!status && depth.consumers == 0)
         status = replace(run, all ? depth.messages : 1, error);
@@ -196,7 +149,7 @@ rmqr_status rmqr_renew(rmqr_setup *setup, rmqr_link *link, size_t queue, bool ma
     rmqr_depth depth;
     if (setup->roster.presence[queue] != RMQR_PRESENT)
         return RMQR_OK;
-    rmqr_status status = rmqr_queue_look(link, name, &depth, error);
+    rmqr_status status = count(link, name, may_take, &depth, error);
     if (status || depth.consumers > 0 || setup->queues[queue].type != RMQR_TYPE_QUORUM)
         return status;
     if (link->major_version < 4)
@@ -205,26 +158,21 @@ rmqr_status rmqr_renew(rmqr_setup *setup, rmqr_link *link, size_t queue, bool ma
         return RMQR_OK;
 
     renewal run = {.config = setup->config, .signer = setup->signer, .link = link, .queue = queue};
-    rmqr_pipeline_init(&run.pipeline, link, hear_confirm, &run);
-    run.pipeline.channel = RMQR_SIDE_CHANNEL;
-    link->side_listener = (rmqr_listener){hear_message, hear_notice, &run};
+    rmqr_courier_begin(&run.courier, link);
     /* A message can come to an empty queue at any moment, and is then replaced too. */
     rmqr_error cause;
     status = depth.messages > 0 ? replace_under_lock(&run, &cause) : replace(&run, 1, &cause);
-    link->side_listener = (rmqr_listener){0};
-    /* This ends confirm mode, and gives back a message whose copy was refused. */
-    if ((run.confirming || run.taken.content) && !link->blocked)
-        rmqr_side_channel_reset(link);
-    if (status && run.taken.content)
-        rmqr_setup_tell(setup, RMQR_EVENT_WARNING,
-                        "a message of queue '%s' was taken to keep the queue from expiring, and "
-                        "had to be put back, which counts towards a delivery limit: %s",
-                        name, cause.text);
-    else if (status)
-        rmqr_error_copy(error, &cause);
-    /* Whatever became of the message, its delivery has renewed the queue. */
-    status = run.taken.content ? RMQR_OK : status;
-    rmqr_content_release(run.taken.content);
+    bool took = run.courier.taken.content;
+    rmqr_courier_end(&run.courier);
     rmqr_replacement_release(&run.replacement);
-    return status;
+    if (!status)
+        return RMQR_OK;
+    if (!took)
+        return rmqr_error_copy(error, &cause);
+    rmqr_setup_tell(setup, RMQR_EVENT_WARNING,
+                    "a message of queue '%s' was taken to keep the queue from expiring, and "
+                    "had to be put back, which counts towards a delivery limit: %s",
+                    name, cause.text);
+    /* Whatever became of the message, its delivery has renewed the queue. */
+    return RMQR_OK;
 }

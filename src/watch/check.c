@@ -1,5 +1,4 @@
 /* Checking a worker's queues without running one. */
-#include "base/clock.h"
 #include "base/error.h"
 #include "topology/checks.h"
 #include "topology/keys.h"
@@ -8,12 +7,12 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* A little past 20, the limit that RabbitMQ suggests. */
 #define MOST_RETURNS 24
 
 #define LOCK_PATIENCE_MS 3000
-#define LOCK_POLL_MS 500
 
 /* What keeps a worker from starting is a finding here. */
 static rmqr_status check_one(const rmqr_checker *checker, size_t queue, rmqr_error *error) {
@@ -38,21 +37,15 @@ static rmqr_status check_one(const rmqr_checker *checker, size_t queue, rmqr_err
     return RMQR_OK;
 }
 
-static rmqr_status measure_limit(rmqr_link *link, const char *dlq, int64_t *limit,
-                                 rmqr_error *error) {
-    int64_t deadline_ms = rmqr_now_ms() + LOCK_PATIENCE_MS;
-    rmqr_status lock = RMQR_OK;
-    while ((lock = rmqr_scan_lock(link, dlq)) == RMQR_E_BUSY && rmqr_now_ms() < deadline_ms)
-        rmqr_link_wait(link, -1, false, rmqr_now_ms() + LOCK_POLL_MS);
+/* Under the DLQ's lock, because a scan uses the same scratch queue. */
+static rmqr_status measure(rmqr_link *link, const char *dlq, int64_t most, rmqr_measurement *found,
+                           rmqr_error *error) {
+    rmqr_status lock = rmqr_scan_lock(link, dlq, LOCK_PATIENCE_MS);
     if (lock == RMQR_E_BUSY)
         return rmqr_error_set(error, lock, "a scan of the DLQ may be using it");
-    rmqr_measurement found = {0};
-    rmqr_status status = rmqr_limit_measure(link->options, dlq, true, MOST_RETURNS, &found, error);
+    rmqr_status status = rmqr_limit_measure(link->options, dlq, true, most, found, error);
     if (!lock)
         rmqr_scan_unlock(link, dlq);
-    if (!status && found.delayed)
-        return rmqr_error_set(error, RMQR_E_CONFLICT, "delayed retry hid the test message");
-    *limit = found.returns;
     return status;
 }
 
@@ -60,15 +53,15 @@ static rmqr_status measure_limit(rmqr_link *link, const char *dlq, int64_t *limi
 static void check_policy(const rmqr_checker *checker) {
     const char *dlq = checker->config->queues[RMQR_DLQ];
     rmqr_finding finding = {.check = "policy-delivery-limit", .queue = dlq};
-    int64_t limit = MOST_RETURNS;
+    rmqr_measurement found = {0};
     rmqr_error obstacle;
-    if (measure_limit(checker->link, dlq, &limit, &obstacle)) {
+    if (measure(checker->link, dlq, MOST_RETURNS, &found, &obstacle) || found.delayed) {
         finding.severity = RMQR_SEVERITY_UNCHECKED;
         finding.fix = "Read its policy in the management API";
         rmqr_check_report(checker, finding,
                           "the policy of '%s' could not be tried on a scratch queue: %s", dlq,
-                          obstacle.text);
-    } else if (limit < MOST_RETURNS) {
+                          found.delayed ? "delayed retry hid the test message" : obstacle.text);
+    } else if (found.returns < MOST_RETURNS) {
         finding.severity = RMQR_SEVERITY_LOSS;
         finding.fix = "Run 'rmqretry doctor --api', which names the policy and prints the commands "
                       "that lift it in a safe order";
@@ -76,7 +69,7 @@ static void check_policy(const rmqr_checker *checker) {
             checker, finding,
             "a policy gives quorum queues named like '%s' a delivery limit of %" PRId64
             ", so the broker deletes a dead letter that other tools read more often",
-            dlq, limit);
+            dlq, found.returns);
     }
 }
 
@@ -107,8 +100,37 @@ static rmqr_status check_all(rmqr_checker checker, rmqr_error *error) {
     return status;
 }
 
-rmqr_status rmqr_queues_check(const rmqr_options *options, rmqr_finding_callback callback,
-                              void *context, rmqr_error *error) {
+/* Whether the DLQ's depth can be believed. */
+static rmqr_status check_delayed_retry(rmqr_checker checker, rmqr_error *error) {
+    rmqr_link *link = checker.link;
+    const rmqr_config *config = checker.config;
+    if (!rmqr_may_delay_returns(link))
+        return RMQR_OK;
+    const char *dlq = config->queues[RMQR_DLQ];
+    rmqr_arguments ours;
+    rmqr_queue_arguments(&ours, config, RMQR_DLQ);
+    rmqr_shape shape;
+    rmqr_status status = rmqr_shape_learn(link, dlq, &ours.table, &shape, error);
+    if (status || shape.type == RMQR_TYPE_CLASSIC)
+        return status;
+    const char *delay = rmqr_shape_text(&shape, "x-delayed-retry-type");
+    rmqr_measurement found = {.delayed = delay && strcmp(delay, "disabled") != 0};
+    rmqr_error cause;
+    if (!delay && (status = measure(link, dlq, 1, &found, &cause)))
+        return rmqr_error_set(error, status,
+                              "cannot tell whether delayed retry hides dead letters of '%s': %s",
+                              dlq, cause.text);
+    if (found.delayed)
+        return rmqr_error_set(error, RMQR_E_CONFLICT,
+                              "queue '%s' has delayed retry, which hides its dead letters for a "
+                              "while after each read, so only the management API can count them",
+                              dlq);
+    return RMQR_OK;
+}
+
+static rmqr_status connect_for(rmqr_status (*check)(rmqr_checker, rmqr_error *),
+                               const rmqr_options *options, rmqr_finding_callback callback,
+                               void *context, rmqr_error *error) {
     rmqr_config config;
     rmqr_status status = rmqr_config_init(&config, options, true, error);
     if (status)
@@ -117,7 +139,16 @@ rmqr_status rmqr_queues_check(const rmqr_options *options, rmqr_finding_callback
     rmqr_link_init(&link, &config.options, "checking", (rmqr_listener){0});
     status = rmqr_link_open(&link)
                  ? rmqr_error_copy(error, &link.error)
-                 : check_all((rmqr_checker){&link, &config, callback, context}, error);
+                 : check((rmqr_checker){&link, &config, callback, context}, error);
     rmqr_link_destroy(&link);
     return status;
+}
+
+rmqr_status rmqr_queues_check(const rmqr_options *options, rmqr_finding_callback callback,
+                              void *context, rmqr_error *error) {
+    return connect_for(check_all, options, callback, context, error);
+}
+
+rmqr_status rmqr_queues_check_delayed_retry(const rmqr_options *options, rmqr_error *error) {
+    return connect_for(check_delayed_retry, options, NULL, NULL, error);
 }

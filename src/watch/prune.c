@@ -57,14 +57,12 @@ static rmqr_status delete_one(pruning *state, size_t queue, rmqr_error *error) {
                               "a message has come to '%s', so something still uses it", name);
     if (!status && depth.consumers != RMQR_PRUNE_CONSUMERS)
         return rmqr_error_set(error, RMQR_E_BUSY, "something else is reading '%s'", name);
-    amqp_queue_delete_t method = {.queue = amqp_cstring_bytes(name)};
     if (!status)
-        status = rmqr_link_call(&state->link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DELETE_METHOD, &method,
-                                NULL, &cause);
+        status = rmqr_queue_delete(&state->link, name, &cause);
     if (status)
         return rmqr_error_set(error, status, "cannot delete queue '%s': %s", name, cause.text);
     /* With keep_routing_key, an exchange of the queue's own name feeds it. */
-    amqp_exchange_delete_t feeder = {.exchange = method.queue, .if_unused = true};
+    amqp_exchange_delete_t feeder = {.exchange = amqp_cstring_bytes(name), .if_unused = true};
     if (strstr(name, "keyed."))
         rmqr_link_call(&state->link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DELETE_METHOD, &feeder, NULL,
                        NULL);

@@ -1,0 +1,1 @@
+interleaving_test_LDFLAGS = -Wl,--wrap=amqp_send_frame
