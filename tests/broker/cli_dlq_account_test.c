@@ -57,6 +57,26 @@ static void a_letter_whose_edit_fails_stays_as_it_was(void **state) {
     desk_expect_ids(desk, "a ");
 }
 
+static void a_trial_of_a_broken_command_ends_at_its_limit(void **state) {
+    test_desk *desk = *state;
+    client_send_numbered(desk->client, desk->dlq.text, 100);
+    desk_script(desk, "rmqretry replay $DLQ --to $Q --edit false --dry-run --limit 3", 1,
+                "0 of 100 letters; 3 stuck");
+}
+
+/* sed stands in for jq, whose later versions do not round. */
+static void an_edit_that_rounds_an_id_is_refused(void **state) {
+    test_desk *desk = *state;
+    client_send(desk->client, desk->dlq.text,
+                "{\"ids\":[9007199254740992,9007199254740993],\"n\":100000000000000000000}",
+                amqp_empty_table);
+    desk_script(desk, "rmqretry replay $DLQ --to $Q --edit 'sed s/993/992/'", 1,
+                "rounded 9007199254740993");
+    desk_script(desk, "rmqretry replay $DLQ --to $Q --edit 'sed -E \"s/409/407/g; s/0{20}/e+20/\"'",
+                0, "Replayed 1 of 1");
+    expect_message(desk, "{\"ids\":[9007199254740792,9007199254740793],\"n\":1e+20}", true);
+}
+
 static void bury_encoded(test_desk *desk, const char *encoding, amqp_bytes_t body) {
     amqp_basic_properties_t properties = {
         ._flags = AMQP_BASIC_HEADERS_FLAG | AMQP_BASIC_CONTENT_ENCODING_FLAG,
@@ -198,6 +218,8 @@ int main(void) {
         AT_DESK(an_edit_is_previewed_and_then_replayed, QUEUE_QUORUM),
         DESK_TEST(a_preview_shows_a_change_at_the_end_of_a_long_body_and_says_if_there_is_none),
         DESK_TEST(a_letter_whose_edit_fails_stays_as_it_was),
+        DESK_TEST(a_trial_of_a_broken_command_ends_at_its_limit),
+        DESK_TEST(an_edit_that_rounds_an_id_is_refused),
         DESK_TEST(packed_bodies_are_edited_and_packed_in_the_same_way),
         DESK_TEST(show_tells_of_the_last_replay),
         DESK_TEST(purge_prints_what_it_deletes_and_import_reads_that),

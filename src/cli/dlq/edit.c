@@ -1,6 +1,7 @@
 #include "cli/dlq/edit.h"
 
 #include "cli/dlq/packing.h"
+#include "cli/dlq/rounding.h"
 #include "cli/dlq/scan.h"
 #include "cli/output/output.h"
 
@@ -147,6 +148,16 @@ static bool run(dlq_editor *editor, amqp_bytes_t body) {
     return edited;
 }
 
+static bool check_numbers(dlq_editor *editor, amqp_bytes_t before) {
+    char *rounded = dlq_find_rounded(before, editor->body);
+    if (!rounded)
+        return true;
+    object(editor, "the --edit command rounded %.40s, as jq 1.6 does: edit these as text, with sed",
+           rounded);
+    free(rounded);
+    return false;
+}
+
 static void print_preview(const char *label, amqp_bytes_t text, size_t from) {
     amqp_bytes_t part =
         from > 0 ? (amqp_bytes_t){text.len - from, (char *)text.bytes + from} : text;
@@ -168,7 +179,8 @@ static size_t preview_start(amqp_bytes_t before, amqp_bytes_t after) {
 /* `plain` is the letter's body, unpacked. */
 static void edit_plain(dlq_editor *editor, const rmqr_letter *letter, amqp_bytes_t plain,
                        rmqr_review *review) {
-    if (!run(editor, plain)) {
+    if (!run(editor, plain) || !check_numbers(editor, plain)) {
+        editor->failures++;
         review->objection = editor->objection;
         return;
     }
@@ -195,7 +207,7 @@ static void edit_plain(dlq_editor *editor, const rmqr_letter *letter, amqp_bytes
 void dlq_edit(dlq_editor *editor, const rmqr_letter *letter, rmqr_review *review) {
     if (*letter->why)
         return;
-    review->pass_over = dlq_editor_gave_up(editor);
+    review->pass_over = dlq_editor_gave_up(editor) != NULL;
     if (review->pass_over)
         return;
     dlq_editor_release(editor);
@@ -206,7 +218,13 @@ void dlq_edit(dlq_editor *editor, const rmqr_letter *letter, rmqr_review *review
     free(body.unpacked);
 }
 
-bool dlq_editor_gave_up(const dlq_editor *editor) { return editor->hangs >= MOST_HANGS; }
+const char *dlq_editor_gave_up(const dlq_editor *editor) {
+    if (editor->hangs >= MOST_HANGS)
+        return "keeps hanging";
+    if (editor->command && editor->failures >= editor->most_failures)
+        return "has failed on as many letters as --limit allows";
+    return NULL;
+}
 
 void dlq_editor_release(dlq_editor *editor) {
     free(editor->body.bytes);

@@ -4,11 +4,13 @@
 
 #include "rmqretry.h"
 
-/* Set the first two, and zero the rest. */
+/* Set the first three, and zero the rest. */
 typedef struct {
     const char *command;
     int previews; /* how many more bodies to print, before and after */
+    int64_t most_failures;
 
+    int64_t failures;
     int hangs; /* in a row */
     char objection[400];
     amqp_bytes_t body;
@@ -17,8 +19,8 @@ typedef struct {
 /* For a review callback. The review points into the editor. */
 void dlq_edit(dlq_editor *editor, const rmqr_letter *letter, rmqr_review *review);
 
-/* True once the command has hung so often that the other letters are not worth the wait. */
-bool dlq_editor_gave_up(const dlq_editor *editor);
+/* Why the other letters are not worth the wait, or NULL. */
+const char *dlq_editor_gave_up(const dlq_editor *editor);
 
 void dlq_editor_release(dlq_editor *editor);
 

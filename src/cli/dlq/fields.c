@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define END_OF_TEXT (-1)
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 typedef struct {
     const char *at, *end;
@@ -140,6 +141,7 @@ bool dlq_value_equals(dlq_value found, dlq_value wanted) {
 
 typedef struct {
     cursor text;
+    bool wants_every_number;
     int depth;
     size_t found;
     const char *doubt;
@@ -264,12 +266,13 @@ static bool walk_scalar(walk *json, bool wanted) {
     if (is_string) {
         if (!take_string(text, wanted ? &value : NULL))
             return false;
-    } else if (take_word(text, "true") || take_word(text, "false") || take_word(text, "null") ||
-               take_number(text, &(number){0})) {
-        value.text = (amqp_bytes_t){(size_t)(text->at - start), (void *)start};
-    } else {
-        return false;
+    } else if (!take_word(text, "true") && !take_word(text, "false") && !take_word(text, "null")) {
+        if (!take_number(text, &(number){0}))
+            return false;
+        wanted = wanted || json->wants_every_number;
     }
+    if (!is_string)
+        value.text = (amqp_bytes_t){(size_t)(text->at - start), (void *)start};
     if (!wanted)
         return true;
     json->found++;
@@ -296,10 +299,19 @@ static bool walk_value(walk *json, const char *path) {
 const char *dlq_field_find(amqp_bytes_t body, const char *path, dlq_value_callback callback,
                            void *context) {
     walk json = {.text = cursor_of(body), .callback = callback, .context = context};
-    take_word(&json.text, "\xef\xbb\xbf"); /* a byte order mark */
+    take_word(&json.text, BYTE_ORDER_MARK);
     bool whole = walk_value(&json, path);
     skip_space(&json.text);
     if (whole && peek(&json.text) == END_OF_TEXT)
         return json.doubt;
     return json.depth > DLQ_DEEPEST_JSON ? "it is nested more than 500 deep" : "it is not JSON";
+}
+
+void dlq_each_number(amqp_bytes_t body, dlq_value_callback callback, void *context) {
+    walk json = {.text = cursor_of(body),
+                 .wants_every_number = true,
+                 .callback = callback,
+                 .context = context};
+    take_word(&json.text, BYTE_ORDER_MARK);
+    walk_value(&json, NULL);
 }

@@ -25,6 +25,9 @@ typedef void (*dlq_value_callback)(dlq_value value, void *context);
 const char *dlq_field_find(amqp_bytes_t body, const char *path, dlq_value_callback callback,
                            void *context);
 
+/* Calls back for each number, up to where the body stops being JSON. */
+void dlq_each_number(amqp_bytes_t body, dlq_value_callback callback, void *context);
+
 /* A wanted string equals only a string. Other text also equals what it spells: 1.50 is 1.5. */
 bool dlq_value_equals(dlq_value found, dlq_value wanted);
 

@@ -132,6 +132,7 @@ int dlq_send(dlq_scan *scan, void (*configure)(rmqr_scan *scan, const cli_args *
     scan->on_letter = note_letter;
     if (!scan->retry_queues && cli_has(args, "edit")) {
         out.editor = (dlq_editor){.command = cli_text(args, "edit"),
+                                  .most_failures = cli_integer(args, "limit", INT64_MAX),
                                   .previews = dry_run && !cli_has(args, "json") ? MOST_ROWS : 0};
         scan->on_review = edit_letter;
     }
@@ -155,7 +156,7 @@ int dlq_send(dlq_scan *scan, void (*configure)(rmqr_scan *scan, const cli_args *
     if (scan->started)
         print_totals(scan, out.words, out.skipped_expired);
     if (dlq_editor_gave_up(&out.editor))
-        cli_message("stopped, because the --edit command keeps hanging");
+        cli_message("stopped, because the --edit command %s", dlq_editor_gave_up(&out.editor));
     dlq_editor_release(&out.editor);
     json_decref(out.rows);
     dlq_groups_keep(&out.plan, 0);
