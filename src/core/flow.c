@@ -10,6 +10,7 @@
 #include "core/inbox.h"
 #include "core/report.h"
 
+/* The prefetch aims at a message for each thread plus this much work, up to this many messages. */
 #define MOST_MESSAGES 256
 #define WORK_AHEAD_MS 1000
 #define REVIEW_MS 1000
@@ -18,7 +19,7 @@
 /* To a distant broker, the prefetch also has to cover what the handlers do in a round trip. */
 #define MOST_IN_TRANSIT 3840
 #define FASTEST_QUEUE_PER_MS 150
-#define REGAINED_PER_REVIEW 2
+#define REGAINED_PER_REVIEW 2 /* so what a lost connection takes off is back in half an hour */
 
 /* A single active consumer is never replaced, so its first prefetch has to do. */
 #define SINGLE_ACTIVE_PREFETCH 32
