@@ -228,7 +228,7 @@ typedef enum {
 typedef rmqr_verdict (*rmqr_classifier)(rmqr_message *message, int code, void *context);
 
 typedef enum {
-    RMQR_EVENT_RETRIED = 0,         /* a copy is safe in a retry queue */
+    RMQR_EVENT_RETRIED = 0,         /* a copy is safe in a retry queue, or it waits in place */
     RMQR_EVENT_DEAD_LETTERED = 1,   /* a copy is safe in the DLQ */
     RMQR_EVENT_DEFERRED = 2,        /* a message was put off without using up a retry */
     RMQR_EVENT_SUSPECTED = 3,       /* a redelivered message is suspected of a crash */
@@ -528,6 +528,31 @@ RMQR_API void rmqr_options_set_breaker_probe_ms(rmqr_options *options, int64_t i
 /* The longest outage: after this, failures use up retries and reach the DLQ. Default 3600000. */
 RMQR_API void rmqr_options_set_breaker_max_outage_ms(rmqr_options *options, int64_t max_ms);
 
+/*
+ * Keeps the order per key, through retries. `key` is "header:NAME", "routing-key" or
+ * "correlation-id". The messages of one key run one at a time. One that fails stays unacked and is
+ * retried in place, while later ones of its key wait and other keys go on. Messages with no key
+ * share one. The queue needs a single active consumer, and attempts are counted in memory. See
+ * docs/order.md. Default: no order.
+ */
+RMQR_API void rmqr_options_set_order_by(rmqr_options *options, const char *key);
+/*
+ * Returns a message's key: a part of the message, or bytes that last until the next call. It runs
+ * on the thread that reads the connection, so return at once, and call only the message's
+ * accessors.
+ */
+typedef amqp_bytes_t (*rmqr_key_callback)(const rmqr_message *message, void *context);
+/* As rmqr_options_set_order_by, with the key that the callback returns. */
+RMQR_API void rmqr_options_set_order_callback(rmqr_options *options, rmqr_key_callback callback,
+                                              void *context);
+/* The broker's consumer_timeout, which an ordered queue's delays must fit in. Default 1800000. */
+RMQR_API void rmqr_options_set_consumer_timeout_ms(rmqr_options *options, int64_t timeout_ms);
+/*
+ * The most handler starts in a second for this queue, retries included: 0.001 to 1e9. No second has
+ * more than 5% and one start over it. It cannot go with immediate retries. Default: no limit.
+ */
+RMQR_API void rmqr_options_set_rate(rmqr_options *options, double per_second);
+
 /* ---- The engine ----------------------------------------------------------------------------- */
 
 /*
@@ -566,7 +591,9 @@ typedef enum {
     RMQR_COUNT_FOLLOW_UPS = 14,       /* follow-ups that the broker has confirmed */
     RMQR_COUNT_DEAD_UNROUTABLE = 15,  /* follow-ups that went to the DLQ instead */
     RMQR_COUNT_DEAD_EXPIRED = 16,
-    RMQR_COUNT_DISCARDED = 17
+    RMQR_COUNT_DISCARDED = 17,
+    RMQR_COUNT_KEYS_HELD = 18,  /* gauge: keys that wait for a message that has failed */
+    RMQR_COUNT_KEY_HELD_MS = 19 /* gauge: for how long the oldest of them has waited */
 } rmqr_counter;
 
 /* Reads a counter, on any thread. Returns 0 for one that this version does not have. */
@@ -611,18 +638,27 @@ RMQR_API void rmqr_worker_stop(rmqr_worker *worker);
  * the run. A queue that the worker does not have is RMQR_E_NOT_FOUND.
  *
  * A pause cancels the consumer and finishes the prefetched messages, so it copies none. But a
- * cancel would delete an auto-delete queue. On such a queue, or if the worker lacks the configure
- * permission to check, the consumer stays and the prefetched messages wait unacked.
+ * cancel would delete an auto-delete queue, and reorder one with option order_by. On such a queue,
+ * or if the worker lacks the configure permission to check, the consumer stays and the prefetched
+ * messages wait unacked.
  */
 RMQR_API rmqr_status rmqr_worker_pause(rmqr_worker *worker, const char *queue, rmqr_error *error);
 RMQR_API rmqr_status rmqr_worker_resume(rmqr_worker *worker, const char *queue, rmqr_error *error);
+
+/*
+ * Changes a queue's option rate. If `queue` is NULL, it sets a further limit that all the queues
+ * share. Call it on any thread, also before the run. A bad rate is RMQR_E_INVALID, and a queue that
+ * the worker does not have is RMQR_E_NOT_FOUND.
+ */
+RMQR_API rmqr_status rmqr_worker_set_rate(rmqr_worker *worker, const char *queue, double per_second,
+                                          rmqr_error *error);
 
 /* A liveness check should fail only on RMQR_STATE_STALLED. */
 typedef enum {
     RMQR_STATE_CONSUMING = 0,
     RMQR_STATE_PAUSED = 1,
     RMQR_STATE_BREAKER_OPEN = 2,
-    RMQR_STATE_BLOCKED = 3,      /* the broker takes no copies: an alarm, or a full queue */
+    RMQR_STATE_BLOCKED = 3,      /* an alarm, a full queue, or a prefetch full of held keys */
     RMQR_STATE_RECONNECTING = 4, /* a connection or the queue is missing; also before the run */
     RMQR_STATE_STALLED = 5,      /* the work cannot go on by itself, and an event says why */
     RMQR_STATE_STOPPING = 6,     /* also once it has stopped */
@@ -693,13 +729,18 @@ RMQR_API RMQR_MUST_USE rmqr_consume_result rmqr_consume(rmqr_consumer *consumer,
 /*
  * Call it before you close the channel or the connection. It cancels your AMQP consumer, handles
  * the messages that have arrived, and waits for the last copies. It blocks for up to the stop
- * timeout, drops other frames meanwhile, and returns what rmqr_worker_run would.
+ * timeout, drops other frames meanwhile, and returns what rmqr_worker_run would. With option
+ * order_by it cancels nothing and starts no message: your close gives them back in order.
  *
  * If your channel has closed already, call it with a NULL `connection` before you open another. It
  * then only forgets the old deliveries, whose tags would ack other messages on the new channel.
  */
 RMQR_API rmqr_status rmqr_consumer_finish(rmqr_consumer *consumer,
                                           amqp_connection_state_t connection, rmqr_error *error);
+
+/* Changes option rate, on any thread. A bad rate is RMQR_E_INVALID. */
+RMQR_API rmqr_status rmqr_consumer_set_rate(rmqr_consumer *consumer, double per_second,
+                                            rmqr_error *error);
 
 /* The consumer's engine, for counters and metrics. The consumer owns it. Any thread. */
 RMQR_API const rmqr_engine *rmqr_consumer_engine(const rmqr_consumer *consumer);

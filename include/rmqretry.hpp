@@ -22,6 +22,7 @@
 #include <exception>
 #include <memory>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -149,6 +150,16 @@ rmqr_verdict classify(rmqr_message *pointer, int code, void *context) noexcept {
                                               rmqr_message_reason(pointer), what());
         return RMQR_TRANSIENT;
     }
+}
+
+template <class Callback> amqp_bytes_t key_of(const rmqr_message *pointer, void *context) noexcept {
+    static thread_local std::string key;
+    try {
+        key = (*static_cast<Callback *>(context))(message(const_cast<rmqr_message *>(pointer)));
+    } catch (...) {
+        key.clear();
+    }
+    return bytes(key);
 }
 
 template <class Callback> void notify(const rmqr_event *event, void *context) noexcept {
@@ -288,6 +299,11 @@ class options : public detail::owner<rmqr_options, rmqr_options_free> {
     template <class Classifier> void set_classifier(Classifier classifier) {
         rmqr_options_set_classifier(*this, detail::classify<Classifier>,
                                     keep(std::move(classifier)));
+    }
+
+    /* std::string(message), or a view. If it throws, the message has no key. */
+    template <class Callback> void set_order_callback(Callback callback) {
+        rmqr_options_set_order_callback(*this, detail::key_of<Callback>, keep(std::move(callback)));
     }
 
     /* void(const rmqr_event &). What it throws is dropped. */

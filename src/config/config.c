@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "config/order.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -50,7 +51,7 @@ static rmqr_status check_together(const rmqr_options *options, rmqr_error *error
     if (options->prefetch > 0 && options->prefetch < options->threads)
         return clash(options, "prefetch", "is less than", "threads",
                      ", so some threads would never work", error);
-    return RMQR_OK;
+    return options->rate > 0 ? rmqr_options_check_rate(options, options->rate, error) : RMQR_OK;
 }
 
 static void fill_in_policy(rmqr_policy *policy, bool one_retry_queue) {
@@ -146,6 +147,11 @@ rmqr_status rmqr_config_init(rmqr_config *config, const rmqr_options *options, b
     rmqr_status status = rmqr_options_check(options, error);
     if (status)
         return status;
+    if (!for_worker && (rmqr_is_ordered(options) || options->rate > 0))
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "%s is for a worker or rmqr_consume. An engine cannot honour it, "
+                              "since there your program decides when each message runs",
+                              RMQR_OPTION(options, rmqr_is_ordered(options) ? "order_by" : "rate"));
     if (!for_worker && options->worker_option)
         return rmqr_error_set(error, RMQR_E_INVALID,
                               "%s is for a worker, and an engine cannot honour it",
@@ -164,6 +170,9 @@ rmqr_status rmqr_config_init(rmqr_config *config, const rmqr_options *options, b
                               "%s is %" PRId64 " ms, less than the first delay of %" PRId64 " ms",
                               RMQR_OPTION(options, "max_delay_ms"), policy->max_delay_ms,
                               policy->delay_ms);
+    status = rmqr_order_configure(&config->options, error);
+    if (status)
+        return status;
 
     bool short_lane = config->options.crash_quarantine || options->breaker.threshold > 0;
     if (*options->retry_queue)

@@ -270,6 +270,8 @@ rmqr_status rmqr_options_set(rmqr_options *options, const char *name, const char
         rmqr_option_set_text(options, option->name, value);
     else if (!value || !*value) /* most often an unset shell variable */
         rmqr_option_refuse(options, option->name, "is missing or empty");
+    else if (option->kind == RMQR_KIND_KEY)
+        rmqr_options_set_order_by(options, value);
     else if (option->kind == RMQR_KIND_CHOICE)
         set_choice_from(options, option, value);
     else if (option->kind < RMQR_KIND_TEXT)

@@ -33,6 +33,7 @@ rmqr_options *rmqr_options_new(const char *url, const char *queue) {
     options->max_kept = 256;
     options->stop_timeout_ms = 20000;
     options->crash_quarantine = true;
+    options->consumer_timeout_ms = 1800000;
     options->breaker = (rmqr_breaker_policy){.probe_ms = 1000, .max_outage_ms = 3600000};
     if (url)
         rmqr_option_set_text(options, "url", url);
@@ -215,6 +216,29 @@ void rmqr_options_set_breaker_probe_ms(rmqr_options *options, int64_t interval_m
 
 void rmqr_options_set_breaker_max_outage_ms(rmqr_options *options, int64_t max_ms) {
     rmqr_option_set_number(options, "breaker_max_outage_ms", (double)max_ms);
+}
+
+void rmqr_options_set_consumer_timeout_ms(rmqr_options *options, int64_t timeout_ms) {
+    rmqr_option_set_number(options, "consumer_timeout_ms", (double)timeout_ms);
+}
+
+void rmqr_options_set_rate(rmqr_options *options, double per_second) {
+    rmqr_option_set_number(options, "rate", per_second);
+}
+
+rmqr_status rmqr_options_check_rate(const rmqr_options *options, double per_second,
+                                    rmqr_error *error) {
+    const rmqr_option *rate = rmqr_option_find("rate");
+    if (!(per_second >= rate->least && per_second <= rate->most))
+        return rmqr_error_set(error, RMQR_E_INVALID, "%s is %.15g, but must be from %.15g to %.15g",
+                              RMQR_OPTION(options, "rate"), per_second, rate->least, rate->most);
+    if (options->policy.immediate_retries > 0)
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "%s cannot go with %s, which would not wait for it: use a short "
+                              "first delay instead",
+                              RMQR_OPTION(options, "rate"),
+                              RMQR_OPTION(options, "immediate_retries"));
+    return RMQR_OK;
 }
 
 void rmqr_options_set_credentials_file(rmqr_options *options, const char *path) {

@@ -35,6 +35,19 @@ typedef struct {
     int list[RMQR_MAX_CODES];
 } rmqr_codes;
 
+typedef struct {
+    enum {
+        RMQR_KEY_FROM_NOTHING,
+        RMQR_KEY_FROM_HEADER,
+        RMQR_KEY_FROM_ROUTING_KEY,
+        RMQR_KEY_FROM_CORRELATION_ID,
+        RMQR_KEY_FROM_CALLBACK
+    } by;
+    char header[RMQR_NAME_SIZE];
+    rmqr_key_callback callback;
+    void *context;
+} rmqr_order;
+
 struct rmqr_options {
     rmqr_error problem;        /* the first bad value given to a setter */
     const char *worker_option; /* the name of one that was set and that an engine cannot honour */
@@ -97,7 +110,18 @@ struct rmqr_options {
     int64_t stop_timeout_ms;
     bool crash_quarantine;
     rmqr_breaker_policy breaker;
+    rmqr_order order;
+    int64_t consumer_timeout_ms;
+    double rate; /* 0 for no limit */
 };
+
+static inline bool rmqr_is_ordered(const rmqr_options *options) {
+    return options->order.by != RMQR_KEY_FROM_NOTHING;
+}
+
+/* Whether a queue with these options can run at that rate. */
+rmqr_status rmqr_options_check_rate(const rmqr_options *options, double per_second,
+                                    rmqr_error *error);
 
 /* Reports NULL options, or a bad value that a setter was given. */
 rmqr_status rmqr_options_check(const rmqr_options *options, rmqr_error *error);

@@ -67,6 +67,10 @@ const rmqr_option rmqr_option_table[] = {
      .for_worker = true},
     {ROW("breaker_max_outage_ms", MILLISECONDS, breaker.max_outage_ms, 1, RMQR_MAX_DELAY_MS),
      .for_worker = true},
+    {ROW("order_by", KEY, order, 0, 0), .for_worker = true},
+    {ROW("consumer_timeout_ms", MILLISECONDS, consumer_timeout_ms, 1000, RMQR_MAX_DELAY_MS),
+     .for_worker = true},
+    {ROW("rate", FRACTION, rate, 0.001, 1e9), .for_worker = true},
     {0}};
 
 size_t rmqr_option_stem(const rmqr_option *option) {

@@ -17,6 +17,7 @@ typedef enum {
     RMQR_KIND_MILLISECONDS, /* an int64_t */
     RMQR_KIND_BYTES,        /* an int64_t */
     RMQR_KIND_CHOICE,       /* an enum, whose values have the names in `words` */
+    RMQR_KIND_KEY,          /* no number: what rmqr_options_set_order_by takes */
     /* An array of `most` characters and a NUL. It may be empty if `least` is 0. */
     RMQR_KIND_TEXT,
     /* Lists of up to `most` entries. The field is their number. */

@@ -7,7 +7,7 @@
 #include "config/config.h"
 #include "message/signer.h"
 
-#define RMQR_COUNTER_COUNT (RMQR_COUNT_DISCARDED + 1)
+#define RMQR_COUNTER_COUNT (RMQR_COUNT_KEY_HELD_MS + 1)
 
 typedef struct rmqr_context {
     rmqr_config config;
@@ -19,6 +19,7 @@ typedef struct rmqr_context {
     _Atomic uint64_t counters[RMQR_COUNTER_COUNT];
     atomic_int spare_prefetch; /* deliveries that can wait in the outbox and slow no others */
     atomic_bool queue_full;    /* the outbox holds copies back, since a queue refuses them */
+    _Atomic int64_t key_held_since_ms; /* for RMQR_COUNT_KEY_HELD_MS; 0 if no key is held */
     /* Takes an event that is about no message in particular. It must not block. */
     void (*notify)(struct rmqr_context *context, rmqr_event_type type, const char *text);
 } rmqr_context;

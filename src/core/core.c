@@ -7,6 +7,7 @@
 #include "core/flow.h"
 #include "core/gate.h"
 #include "core/inbox.h"
+#include "core/order.h"
 #include "core/subscription.h"
 #include "core/suspects.h"
 
@@ -35,12 +36,16 @@ void rmqr_core_add(rmqr_core *core, rmqr_inbox *inbox, rmqr_context *context) {
                           .subscription = {.holding_at_ms = RMQR_NEVER},
                           .pause = {.keeps_consumer = true},
                           .capacity = {.threads = options->threads, .max_kept = options->max_kept},
-                          .breaker = {.policy = options->breaker}};
+                          .breaker = {.policy = options->breaker},
+                          .rate = {.per_second = options->rate}};
     rmqr_channel_init(&inbox->channel, inbox);
     rmqr_list_init(&inbox->waiting);
     rmqr_list_init(&inbox->running);
     rmqr_list_init(&inbox->needs_copy);
     rmqr_list_init(&inbox->orphans);
+    rmqr_list_init(&inbox->order.behind);
+    rmqr_list_init(&inbox->order.resting);
+    rmqr_keys_init(&inbox->keys);
     rmqr_flow_init(&inbox->flow);
     rmqr_quarantine_init(&inbox->quarantine, options);
     rmqr_inbox **end = &core->inboxes;
@@ -65,6 +70,8 @@ void rmqr_core_described(rmqr_inbox *inbox, rmqr_queue_traits traits) {
     inbox->traits = traits;
     /* Cancelling the only consumer deletes an auto-delete queue, with its backlog. */
     inbox->pause.keeps_consumer = !traits.known || traits.auto_delete || inbox->core->own_loop;
+    if (rmqr_is_ordered(inbox->options))
+        inbox->traits.single_active = inbox->pause.keeps_consumer = true;
 }
 
 void rmqr_core_connected(rmqr_core *core) {
@@ -123,6 +130,7 @@ void rmqr_core_delivered(rmqr_channel *channel, rmqr_message *message, uint64_t 
     if (channel == &inbox->channel) {
         rmqr_subscription_delivered(inbox, consumer);
         rmqr_flow_arrived(&inbox->flow, message->content->body.len, redelivered);
+        rmqr_order_admit(inbox, message);
     }
     amqp_bytes_t failure_id = message->history.failure_id;
     message->identity = rmqr_breaker_identity(failure_id.bytes, failure_id.len);
@@ -143,6 +151,10 @@ void rmqr_core_copied(rmqr_message *message) {
     }
     rmqr_inbox *inbox = message->inbox;
     inbox->copies.count--;
+    if (message->plan.in_place) {
+        rmqr_inbox_retry(message);
+        return;
+    }
     if (message->outcome >= RMQR_PENDING) {
         rmqr_evidence_not_stored(message);
         return;
@@ -191,6 +203,7 @@ void rmqr_core_closed(rmqr_channel *channel, const rmqr_error *cause) {
 static bool step_inbox(rmqr_inbox *inbox) {
     rmqr_handlers_step(inbox);
     rmqr_inbox_step(inbox);
+    rmqr_order_step(inbox);
     if (!inbox->core->connected)
         return false;
     rmqr_subscription_step(inbox);

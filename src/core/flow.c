@@ -7,6 +7,7 @@
  */
 #include "core/flow.h"
 
+#include "core/gate.h"
 #include "core/inbox.h"
 #include "core/report.h"
 
@@ -23,6 +24,9 @@
 
 /* A single active consumer is never replaced, so its first prefetch has to do. */
 #define SINGLE_ACTIVE_PREFETCH 32
+
+/* Under a rate limit, other workers could run what this one will not start within this time. */
+#define RATE_AHEAD_MS 500
 
 /* The broker hangs up after 30 s without being read, and other queues share the connection. */
 #define MOST_PAUSE_MS 20000
@@ -108,29 +112,51 @@ static int count_held_back(const rmqr_inbox *inbox) {
     return count;
 }
 
+/* The runs and the round trip count twice, since a prefetch stays until it is off by half. */
+static int64_t by_rate(const rmqr_inbox *inbox, const rmqr_rate *rate) {
+    /* No other worker could run a single active consumer's messages. */
+    if (rate->per_second == 0 || inbox->traits.single_active)
+        return UINT16_MAX;
+    int64_t run_ms = inbox->flow.longest_ms;
+    if (inbox->capacity.running > 0)
+        run_ms = rmqr_max(run_ms,
+                          inbox->core->now_ms - rmqr_message_at(inbox->running.next)->started_ms);
+    int64_t ahead_ms = RATE_AHEAD_MS + 2 * (run_ms + inbox->core->round_trip_ms);
+    return 1 + (int64_t)(rate->per_second * (double)ahead_ms / 1000 + 0.5);
+}
+
 int rmqr_flow_prefetch(const rmqr_inbox *inbox, int current) {
     const rmqr_options *options = inbox->options;
+    /* If a consumer with a smaller prefetch than the last one's dies, a quorum queue reorders. */
+    if (rmqr_is_ordered(options))
+        return options->prefetch;
     bool long_outage = rmqr_breaker_is_long_open(&inbox->breaker, inbox->core->now_ms);
     if (inbox->flow.single_steps > 0 || (long_outage && current > 0))
         return 1;
-    int64_t wanted = options->prefetch ? options->prefetch : by_time(inbox);
+    int64_t allowed = rmqr_min(by_rate(inbox, &inbox->rate), by_rate(inbox, &inbox->core->rate));
+    int64_t wanted = options->prefetch ? options->prefetch : rmqr_min(by_time(inbox), allowed);
     /* Suspected messages must not fill the prefetch, and leave threads with nothing to do. */
     int held_back = options->prefetch ? 0 : count_held_back(inbox);
-    if (held_back >
-        rmqr_min(wanted, current ? current : wanted) - rmqr_capacity_most(&inbox->capacity))
+    if (held_back > 0 && held_back > rmqr_min(wanted, current ? current : wanted) -
+                                         rmqr_capacity_most(&inbox->capacity))
         wanted = rmqr_min(rmqr_max(wanted, MOST_MESSAGES), 2 * rmqr_max(wanted, held_back));
     if (!fits_memory(inbox, wanted))
         wanted = options->threads + options->memory_budget_bytes / 2 / inbox->flow.body_size;
     /* A change costs a new consumer, so small ones are not made. */
     bool near = wanted < 2 * current && current < 2 * wanted && wanted != options->prefetch;
-    return near && current >= options->threads && fits_memory(inbox, current) ? current
-                                                                              : (int)wanted;
+    bool feeds_threads = current >= options->threads || wanted == allowed;
+    return near && feeds_threads && fits_memory(inbox, current) ? current : (int)wanted;
 }
 
 static bool is_out_of_room(const rmqr_inbox *inbox) {
     const rmqr_subscription *subscription = &inbox->subscription;
     /* After a cancel the orphans stay until the broker has answered, so that must be read. */
     if (subscription->cancelled)
+        return false;
+    /* Messages that their keys or a tally hold make no room, and cannot go back in order. */
+    bool awaits_tally =
+        rmqr_tally_ask(&inbox->tally).reason != RMQR_GO || inbox->tally.at_last_mark;
+    if (rmqr_is_ordered(inbox->options) && (awaits_tally || !rmqr_gate_has_work(inbox)))
         return false;
     bool more_may_come = inbox->channel.awaited > 0 ||
                          (subscription->consumer && !rmqr_subscription_is_full(subscription));
@@ -155,7 +181,7 @@ rmqr_input rmqr_flow_step(rmqr_inbox *inbox) {
     if (core->own_loop ||
         !rmqr_due(core, flow->paused_at_ms + (shared ? MOST_SHARED_PAUSE_MS : MOST_PAUSE_MS)))
         return RMQR_INPUT_PAUSE;
-    if (!rmqr_inbox_may_give_back(inbox))
+    if (rmqr_is_ordered(inbox->options) || !rmqr_inbox_may_give_back(inbox))
         return RMQR_INPUT_READ; /* so the budget has to give */
     /* What is on its way is thrown away as it comes, and the next consumer takes fewer. */
     flow->paused_at_ms = RMQR_NEVER;

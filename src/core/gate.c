@@ -4,12 +4,27 @@
  */
 #include "core/gate.h"
 
+#include "core/order.h"
+
 /* With no timeout, a handler counts as hung after this long, and this many of the longest runs. */
 #define LEAST_HANG_MS 30000
 #define RUNS_OF_HANG 4
 
 /* No reply or ack that waiting messages depend on takes this long. */
 #define STANDSTILL_MS 30000
+
+/* Under a shared rate, a queue leaves a start for this long to one that has waited longer. */
+#define GIVE_WAY_MS (RMQR_RATE_CATCH_UP_MS / 2)
+
+static int64_t rate_due_ms(const rmqr_inbox *inbox) {
+    int64_t shared_ms = rmqr_rate_due_ms(&inbox->core->rate);
+    bool gives_way = false;
+    for (const rmqr_inbox *other = inbox->core->inboxes; shared_ms && other; other = other->next)
+        if (other->last_shared_start < inbox->last_shared_start &&
+            !rmqr_list_empty(&other->waiting))
+            gives_way = true;
+    return rmqr_max(rmqr_rate_due_ms(&inbox->rate), shared_ms + (gives_way ? GIVE_WAY_MS : 0));
+}
 
 /* The guards that hold all waiting messages alike. */
 static rmqr_hold ask_about_all(const rmqr_inbox *inbox) {
@@ -18,9 +33,13 @@ static rmqr_hold ask_about_all(const rmqr_inbox *inbox) {
     rmqr_hold_add(&hold, rmqr_pause_ask(&inbox->pause));
     rmqr_hold_add(&hold, rmqr_tally_ask(&inbox->tally));
     rmqr_hold_add(&hold, rmqr_solitude_ask(&core->solitude));
-    rmqr_hold_add(&hold, rmqr_stop_ask(&core->stop, inbox->flow.longest_ms, core->now_ms));
-    /* A stop does not wait for the end of an outage. */
-    if (inbox->breaker.open)
+    rmqr_hold_add(&hold, rmqr_last_run_ask(&core->last_run, &inbox->tally, core->now_ms));
+    int64_t start_ms = rmqr_max(rate_due_ms(inbox), core->now_ms);
+    rmqr_hold_add(&hold, rmqr_hold_until(start_ms, core->now_ms, RMQR_HOLD_RATE));
+    rmqr_hold_add(&hold, rmqr_stop_ask(&core->stop, inbox->flow.longest_ms, start_ms));
+    /* A stop does not wait for the end of an outage, or of an ordered queue's endless deliveries.
+     */
+    if (inbox->breaker.open || rmqr_is_ordered(inbox->options))
         rmqr_hold_add(&hold, rmqr_hold_if(rmqr_core_stopping(core), RMQR_HOLD_STOPPING));
     return hold;
 }
@@ -30,11 +49,13 @@ static rmqr_hold ask_about_one(const rmqr_inbox *inbox, const rmqr_message *mess
     const rmqr_core *core = inbox->core;
     const rmqr_suspicion *suspicion = &message->suspicion;
     rmqr_hold hold = rmqr_breaker_ask(&inbox->breaker, message->identity, core->now_ms);
+    rmqr_hold_add(&hold, rmqr_keys_ask(&message->turn, core->now_ms));
     /* The other two wait for acks, which a stop or a pause holds back. */
     if (rmqr_core_stopping(core) || inbox->pause.asked)
         return hold;
     rmqr_hold_add(&hold, rmqr_strikes_ask(&core->strikes, suspicion->redelivered, core->now_ms));
     rmqr_hold_add(&hold, rmqr_quarantine_ask(&inbox->quarantine, suspicion));
+    rmqr_hold_add(&hold, rmqr_tally_ask_about(&inbox->tally, message->tag));
     if (suspicion->unstruck && inbox->context->counters[RMQR_COUNT_BLOCKED])
         rmqr_hold_add(&hold, rmqr_strikes_ask_in_alarm(core->started_ms, core->now_ms));
     return hold;
@@ -66,9 +87,11 @@ static rmqr_hold ask_about_prefetch(const rmqr_inbox *inbox) {
         return rmqr_hold_if(full || inbox->breaker.probing,
                             full && limits_kept ? RMQR_HOLD_KEPT : RMQR_HOLD_BUSY);
     }
+    if (!rmqr_list_empty(&inbox->order.resting) && inbox->copies.count == 0)
+        return rmqr_hold_if(full && rmqr_list_empty(&inbox->channel.safe), RMQR_HOLD_KEYS_FULL);
     /* A program's own prefetch is unknown. A message that waits for its strike has yet to run. */
     if (full || inbox->core->own_loop || inbox->quarantine.taken[RMQR_STRIKE_SLOT] > 0 ||
-        inbox->context->queue_full)
+        inbox->context->queue_full || inbox->keys.behind > 0)
         return rmqr_copies_ask(&inbox->copies, inbox->progress_at_ms, inbox->core->now_ms);
     return rmqr_go();
 }
@@ -102,6 +125,7 @@ rmqr_gate_answer rmqr_gate_ask(const rmqr_inbox *inbox) {
             (inbox->traits.single_active || rmqr_capacity_most(&inbox->capacity) == 1))
             break;
     }
+    rmqr_hold_add(&hold, rmqr_order_ask(inbox));
     return (rmqr_gate_answer){NULL, hold};
 }
 
@@ -137,6 +161,7 @@ rmqr_hold rmqr_gate_hold(const rmqr_inbox *inbox) {
     bool none_waits = rmqr_list_empty(&inbox->waiting);
     rmqr_hold in_hand = none_waits ? ask_about_prefetch(inbox) : rmqr_gate_ask(inbox).hold;
     rmqr_hold_add(&hold, with_end_time(inbox, in_hand));
+    rmqr_hold_add(&hold, rmqr_order_ask(inbox));
     return hold;
 }
 

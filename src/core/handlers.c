@@ -3,6 +3,7 @@
 #include "core/flow.h"
 #include "core/gate.h"
 #include "core/inbox.h"
+#include "core/order.h"
 #include "core/plan.h"
 #include "core/report.h"
 
@@ -32,6 +33,10 @@ rmqr_message *rmqr_core_start(rmqr_inbox *inbox) {
     inbox->bytes -= (int64_t)message->content->body.len;
 
     inbox->capacity.running++;
+    rmqr_order_set_aside(inbox);
+    rmqr_rate_started(&inbox->rate, message->started_ms);
+    rmqr_rate_started(&inbox->core->rate, message->started_ms);
+    inbox->last_shared_start = inbox->core->rate.starts;
     message->probe = rmqr_breaker_started(&inbox->breaker);
     /* Only an ack on this channel frees a slot, and a rescued orphan may never get one. */
     if (message->suspicion.degree > 0 && message->channel == &inbox->channel)
@@ -66,6 +71,17 @@ static void spare_in_an_outage(rmqr_message *message) {
     rmqr_plan_deferral(message, "since nothing has succeeded after it first failed");
 }
 
+/*
+ * After two deaths, an ordered queue's first message runs alone until it is settled. Each crash of
+ * a later one would forget its attempts, so it would never make way for the culprit. For the same
+ * reason the breaker does not spare it.
+ */
+static bool stays_alone(const rmqr_message *message) {
+    const rmqr_inbox *inbox = message->inbox;
+    return message->turn.ordered && message->suspicion.in_place && inbox->quarantine.one_by_one &&
+           message->tag == inbox->tally.first_tag;
+}
+
 /* Poison says nothing of the dependency. */
 static void tell_breaker(rmqr_inbox *inbox, rmqr_message *message) {
     bool was_open = inbox->breaker.open;
@@ -74,7 +90,7 @@ static void tell_breaker(rmqr_inbox *inbox, rmqr_message *message) {
     if (message->result == RMQR_SUCCEEDED) {
         rmqr_breaker_succeeded(&inbox->breaker, message->probe, message->started_ms,
                                inbox->core->now_ms);
-    } else if (!message->poison) {
+    } else if (!message->poison && !stays_alone(message)) {
         amqp_bytes_t id = message->history.failure_id;
         rmqr_breaker_failure failure = {
             .message = id.len ? message->identity
@@ -103,12 +119,15 @@ static void conclude(rmqr_message *message) {
         rmqr_count(inbox->context, RMQR_COUNT_SUCCEEDED, 1);
     if (message->result != RMQR_SUCCEEDED || !rmqr_list_empty(&message->copies)) {
         rmqr_plan_result(message);
-        rmqr_quarantine_free_slot(&inbox->quarantine, &message->suspicion);
         rmqr_inbox_copy(message);
     } else {
         rmqr_inbox_mark_safe(message);
     }
     tell_breaker(inbox, message);
+    if (message->result == RMQR_FAILED)
+        rmqr_keys_failed(&inbox->keys, &message->turn, inbox->core->now_ms);
+    if (message->stage != RMQR_STAGE_SAFE && !stays_alone(message))
+        rmqr_quarantine_free_slot(&inbox->quarantine, &message->suspicion);
 }
 
 static void fail_as_late(rmqr_message *message) {
@@ -126,6 +145,7 @@ static void release(rmqr_message *message) {
         return;
     if (message->stage == RMQR_STAGE_TIMED_OUT) {
         inbox->capacity.late_kept--;
+        rmqr_order_leave(message);
         rmqr_message_destroy(message);
         return;
     }
@@ -172,7 +192,9 @@ static bool time_out(rmqr_message *late) {
     rmqr_list_append(&late->unacked, &stand_in->unacked);
     rmqr_list_remove(&late->unacked);
     rmqr_list_remove(&late->node);
-    rmqr_quarantine_free_slot(&inbox->quarantine, &late->suspicion);
+    stand_in->suspicion = late->suspicion;
+    rmqr_message_take_attempts(stand_in, late);
+    rmqr_keys_timed_out(&inbox->keys, &late->turn, &stand_in->turn, inbox->core->now_ms);
     late->stage = RMQR_STAGE_TIMED_OUT;
     if (late->in_handler) {
         inbox->capacity.late_handlers++;

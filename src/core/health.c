@@ -16,11 +16,14 @@ static const struct {
     [RMQR_GO] = {NULL, RMQR_STATE_CONSUMING, NULL},
     [RMQR_HOLD_BUSY] = {"busy", RMQR_STATE_CONSUMING, NULL},
     [RMQR_HOLD_KEPT] = {"max_kept", RMQR_STATE_CONSUMING, NULL},
+    [RMQR_HOLD_KEY] = {"key", RMQR_STATE_CONSUMING, NULL},
+    [RMQR_HOLD_RATE] = {"rate", RMQR_STATE_CONSUMING, NULL},
     [RMQR_HOLD_COPYING] = {"copying", RMQR_STATE_CONSUMING, NULL},
     [RMQR_HOLD_QUARANTINE] = {"quarantine", RMQR_STATE_CONSUMING, NULL},
     [RMQR_HOLD_SUSPECT] = {"suspect", RMQR_STATE_CONSUMING, NULL},
     [RMQR_HOLD_PAUSED] = {"paused", RMQR_STATE_PAUSED, NULL},
     [RMQR_HOLD_BREAKER] = {"breaker", RMQR_STATE_BREAKER_OPEN, NULL},
+    [RMQR_HOLD_KEYS_FULL] = {"keys_fill_prefetch", RMQR_STATE_BLOCKED, NULL},
     [RMQR_HOLD_REFUSED] = {"copies_refused", RMQR_STATE_BLOCKED,
                            "every message that it holds waits for the broker to take a copy or a "
                            "follow-up, as it does when a queue is full"},
@@ -36,6 +39,9 @@ static const struct {
          "no more messages can start until the program finishes those "
          "that it has kept; finish a batch on a timer, not when it is full"},
     [RMQR_HOLD_HUNG] = {"hung", RMQR_STATE_STALLED, NULL},
+    [RMQR_HOLD_KEY_HUNG] = {"key_hung", RMQR_STATE_STALLED,
+                            "a handler has timed out and not returned, so no message of its key "
+                            "can run; restart the program"},
     [RMQR_HOLD_NO_THREADS] = {"no_threads", RMQR_STATE_STALLED,
                               "so many handlers or kept messages have timed out and not finished "
                               "that no more are started; restart the program"},

@@ -7,6 +7,7 @@
 #include "core/inbox.h"
 
 #include "base/text.h"
+#include "core/order.h"
 #include "message/fingerprint.h"
 
 /* By then its redelivery has gone to another worker. */
@@ -17,6 +18,8 @@ static void move(rmqr_message *message, rmqr_stage stage, rmqr_list *list) {
     message->stage = stage;
     if (list)
         rmqr_list_append(list, &message->node);
+    message->turn.aside = false;
+    rmqr_order_update(message);
 }
 
 void rmqr_inbox_mark_safe(rmqr_message *message) {
@@ -34,6 +37,7 @@ void rmqr_inbox_copy(rmqr_message *message) {
 void rmqr_inbox_forget(rmqr_message *message) {
     rmqr_inbox *inbox = message->inbox;
     inbox->bytes -= (int64_t)message->content->body.len;
+    rmqr_order_leave(message);
     rmqr_list_remove(&message->unacked);
     if (message->stage == RMQR_STAGE_COPYING) {
         inbox->copies.count--;
@@ -45,6 +49,8 @@ void rmqr_inbox_forget(rmqr_message *message) {
 }
 
 static bool has_started(const rmqr_message *message) {
+    if (message->retried_in_place)
+        return true;
     return message->stage != RMQR_STAGE_WAITING &&
            (message->stage != RMQR_STAGE_NEEDS_COPY || message->finished);
 }
@@ -56,11 +62,24 @@ static void relist(rmqr_message *message) {
         rmqr_inbox_mark_safe(message);
     else if (message->stage == RMQR_STAGE_WAITING && may_run == rmqr_list_empty(&message->node))
         move(message, RMQR_STAGE_WAITING, may_run ? &message->inbox->waiting : NULL);
+    else
+        rmqr_order_update(message);
+}
+
+void rmqr_inbox_retry(rmqr_message *message) {
+    rmqr_message_prepare_retry(message);
+    amqp_bytes_t failure_id = message->history.failure_id;
+    message->identity = rmqr_breaker_identity(failure_id.bytes, failure_id.len);
+    message->turn.due_ms = message->inbox->core->now_ms + message->plan.record.delay_ms;
+    /* At the front, since it is older than those that wait, and they may be waiting for it. */
+    move(message, RMQR_STAGE_WAITING, message->channel ? message->inbox->waiting.next : NULL);
+    rmqr_order_set_aside(message->inbox);
 }
 
 void rmqr_inbox_orphan(rmqr_message *message) {
     rmqr_quarantine_free_slot(&message->inbox->quarantine, &message->suspicion);
-    if (!has_started(message) && !message->inbox->subscription.cancelled) {
+    bool may_be_rescued = message->inbox->subscription.cancelled && !message->turn.ordered;
+    if (!has_started(message) && !may_be_rescued) {
         rmqr_inbox_forget(message);
         return;
     }
@@ -73,10 +92,19 @@ void rmqr_inbox_orphan(rmqr_message *message) {
 
 void rmqr_inbox_rescue_orphans(rmqr_inbox *inbox) {
     inbox->subscription.cancelled = false;
+    /* Its node may only have been down, and then a standby would run the same keys. */
+    if (rmqr_is_ordered(inbox->options))
+        return;
     RMQR_EACH(node, &inbox->orphans) {
         rmqr_unacked_at(node)->rescued = true;
         relist(rmqr_unacked_at(node));
     }
+}
+
+/* Earlier messages of its key may be running again, and then its own success must come last. */
+static bool must_run_again(const rmqr_message *orphan) {
+    return orphan->turn.ordered &&
+           (orphan->stage == RMQR_STAGE_RUNNING || orphan->result == RMQR_SUCCEEDED);
 }
 
 static rmqr_message *orphan_like(const rmqr_inbox *inbox, const rmqr_content *content) {
@@ -86,6 +114,7 @@ static rmqr_message *orphan_like(const rmqr_inbox *inbox, const rmqr_content *co
     RMQR_EACH(node, &inbox->orphans) {
         const rmqr_content *known = rmqr_unacked_at(node)->content;
         if (rmqr_unacked_at(node)->fingerprint == fingerprint &&
+            !must_run_again(rmqr_unacked_at(node)) &&
             rmqr_bytes_equal(known->body, content->body) &&
             rmqr_bytes_equal(known->exchange, content->exchange) &&
             rmqr_bytes_equal(known->routing_key, content->routing_key))
@@ -107,8 +136,12 @@ static void enrol(rmqr_message *message, rmqr_channel *channel, uint64_t tag, ui
 bool rmqr_inbox_take(rmqr_channel *channel, rmqr_message *message, uint64_t tag,
                      uint32_t consumer) {
     rmqr_inbox *inbox = channel->inbox;
+    /* An orphan that waits in place could use up its deliveries, so the quarantine must see it. */
+    bool near_limit =
+        message->turn.ordered && rmqr_quarantine_is_near_limit(&inbox->quarantine, &inbox->traits,
+                                                               message->suspicion.deliveries);
     rmqr_message *orphan =
-        message->suspicion.redelivered ? orphan_like(inbox, message->content) : NULL;
+        message->suspicion.redelivered && !near_limit ? orphan_like(inbox, message->content) : NULL;
     if (orphan) {
         rmqr_message_destroy(message);
         enrol(orphan, channel, tag, consumer);

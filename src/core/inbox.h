@@ -7,6 +7,8 @@
 /* Takes over a delivery. False if an orphan has taken its place, and it has been freed. */
 bool rmqr_inbox_take(rmqr_channel *channel, rmqr_message *message, uint64_t tag, uint32_t consumer);
 void rmqr_inbox_wait(rmqr_message *message);
+/* For a message whose plan is to wait in place. */
+void rmqr_inbox_retry(rmqr_message *message);
 /* For a message that has a plan. */
 void rmqr_inbox_copy(rmqr_message *message);
 void rmqr_inbox_mark_safe(rmqr_message *message);

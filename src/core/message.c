@@ -137,7 +137,8 @@ void rmqr_message_drop_copies(rmqr_message *message) {
 
 bool rmqr_message_begin_copying(rmqr_message *message) {
     const rmqr_plan *plan = &message->plan;
-    bool has_own_copy = plan->purpose != RMQR_FOR_FOLLOW_UPS && plan->purpose != RMQR_FOR_DISCARD;
+    bool has_own_copy = plan->purpose != RMQR_FOR_FOLLOW_UPS && plan->purpose != RMQR_FOR_DISCARD &&
+                        !plan->in_place;
     if (has_own_copy && !rmqr_message_add_copy(message, rmqr_content_retain(message->content)))
         return false;
     const rmqr_record *record = &plan->record;
@@ -148,6 +149,46 @@ bool rmqr_message_begin_copying(rmqr_message *message) {
     message->outcome = RMQR_PENDING;
     rmqr_count(message->context, RMQR_COUNT_COPIES_IN_FLIGHT, 1);
     return true;
+}
+
+static void set_attempts(rmqr_message *message, int retry_count, const char *rule_counts) {
+    rmqr_history *history = &message->history;
+    history->retry_count = retry_count;
+    memcpy(message->rule_counts, rule_counts, strlen(rule_counts) + 1);
+    history->rule_counts = amqp_cstring_bytes(message->rule_counts);
+    if (history->failure_id.len == 0)
+        history->failure_id = amqp_cstring_bytes(message->plan.id);
+    message->retries_left =
+        rmqr_message_spent(message).by_policy < message->context->config.options.policy.retries;
+}
+
+void rmqr_message_prepare_retry(rmqr_message *message) {
+    rmqr_note_attempt(message);
+    set_attempts(message, message->plan.record.retry_count, message->plan.rule_counts);
+    if (!message->history.first_failed_at_ms)
+        message->history.first_failed_at_ms = message->plan.record.failed_at_ms;
+    if (!message->retried_in_place)
+        memcpy(message->first_reason, message->reason, strlen(message->reason) + 1);
+    message->retried_in_place = true;
+    message->result = RMQR_UNJUDGED;
+    message->reason[0] = '\0';
+    message->emit_failure = NULL;
+    message->retry_after_ms = 0;
+    message->deadline_ms = RMQR_NEVER;
+    message->kept = message->finished = message->reported = false;
+}
+
+void rmqr_message_take_attempts(rmqr_message *message, const rmqr_message *from) {
+    if (!from->retried_in_place)
+        return;
+    message->retried_in_place = true;
+    memcpy(message->plan.id, from->plan.id, sizeof message->plan.id);
+    memcpy(message->first_reason, from->first_reason, strlen(from->first_reason) + 1);
+    set_attempts(message, from->history.retry_count, from->rule_counts);
+    message->history.first_failed_at_ms = from->history.first_failed_at_ms;
+    /* Until the first delayed retry, the handler's thread may be adding immediate ones. */
+    if (from->history.retry_count > 0 || from->immediate_retries == 0)
+        rmqr_story_append(&message->story, rmqr_story_text(&from->story));
 }
 
 amqp_bytes_t rmqr_message_body(const rmqr_message *message) { return message->content->body; }

@@ -5,6 +5,7 @@
 #include "core/context.h"
 #include "core/outbox_copy.h"
 #include "core/planned.h"
+#include "guards/key.h"
 #include "guards/quarantine.h"
 
 /*
@@ -12,6 +13,8 @@
  *      │           │ failed, or emitted              ▲
  *      └───────────┴──► NEEDS_COPY ──► COPYING ──────┘ confirmed
  *     a crash strike
+ *
+ * A retry in place has no copy, and goes from COPYING back to WAITING.
  */
 typedef enum {
     RMQR_STAGE_WAITING,
@@ -62,6 +65,8 @@ struct rmqr_message {
     int64_t started_ms, deadline_ms;
     uint64_t identity; /* for the breaker: the same in each of its retries */
     rmqr_suspicion suspicion;
+    rmqr_turn turn;
+    bool retried_in_place;
     bool may_run_unstruck; /* if its headers leave no room for a strike */
     bool in_handler, finished, probe, reported;
     bool rescued; /* its queue may be gone, so it is seen through even with no channel */
@@ -90,6 +95,9 @@ struct rmqr_message {
     rmqr_plan plan;
     rmqr_story story;              /* of attempts in this delivery that failed with no copy */
     amqp_basic_properties_t shown; /* of a signed copy: with the sender as its user_id */
+    /* Once it is retried in place: what a copy would carry in its headers. */
+    char rule_counts[RMQR_RULE_COUNTS_SIZE];
+    char first_reason[RMQR_MAX_REASON + 1];
 };
 
 static inline rmqr_message *rmqr_message_at(rmqr_list *node) {
@@ -118,6 +126,11 @@ void rmqr_copy_free(rmqr_copy *copy);
 
 /* Makes a message that has a plan ready for the outbox. False if there is no memory. */
 bool rmqr_message_begin_copying(rmqr_message *message);
+
+/* For a message whose plan is to wait in place: makes it what its copy would have been. */
+void rmqr_message_prepare_retry(rmqr_message *message);
+/* Gives a stand-in the attempts that were made in place. */
+void rmqr_message_take_attempts(rmqr_message *message, const rmqr_message *from);
 
 /* judge.c */
 

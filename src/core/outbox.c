@@ -45,9 +45,13 @@ void rmqr_outbox_clear(rmqr_outbox *outbox) {
 }
 
 void rmqr_outbox_add(rmqr_outbox *outbox, rmqr_message *message) {
-    if (message->plan.purpose == RMQR_FOR_DISCARD) {
-        message->outcome = RMQR_DONE;
-        rmqr_count(outbox->context, RMQR_COUNT_DISCARDED, 1);
+    const rmqr_plan *plan = &message->plan;
+    /* These have nothing to publish, and come this way to be counted and told of. */
+    if (plan->purpose == RMQR_FOR_DISCARD || plan->in_place) {
+        rmqr_counter retried =
+            plan->purpose == RMQR_FOR_DEFERRAL ? RMQR_COUNT_DEFERRED : RMQR_COUNT_RETRIED;
+        message->outcome = plan->in_place ? RMQR_RETRIED : RMQR_DONE;
+        rmqr_count(outbox->context, plan->in_place ? retried : RMQR_COUNT_DISCARDED, 1);
         rmqr_count(outbox->context, RMQR_COUNT_COPIES_IN_FLIGHT, -1);
         rmqr_list_append(&outbox->finished, &message->node);
         return;

@@ -23,6 +23,7 @@ static rmqr_plan *begin(rmqr_message *message, rmqr_purpose purpose, const rmqr_
     plan->queue = RMQR_DLQ;
     plan->target = NULL;
     plan->optional = false;
+    plan->in_place = false;
     plan->wanted_delay_ms = 0;
     if (!*plan->id)
         make_id(plan->id, rmqr_random_next(&context->random));
@@ -43,6 +44,10 @@ static rmqr_plan *begin(rmqr_message *message, rmqr_purpose purpose, const rmqr_
                       .failed_by = context->failed_by,
                       .attempt = ran ? rmqr_message_attempt(message) : 0,
                       .tried_since = rmqr_story_text(&message->story)};
+    if (message->retried_in_place) {
+        plan->record.first_reason = message->first_reason;
+        plan->record.first_failed_at_ms = message->history.first_failed_at_ms;
+    }
     return plan;
 }
 
@@ -98,6 +103,7 @@ void rmqr_plan_result(rmqr_message *message) {
     plan->retries = decision.retries;
     if (decision.failure_class == RMQR_ALIVE)
         delay(plan, &config->lanes, decision.delay_ms);
+    plan->in_place = message->turn.ordered && decision.failure_class == RMQR_ALIVE;
     if (is_too_late(message))
         plan_expiry(message);
 }
@@ -107,6 +113,7 @@ void rmqr_plan_deferral(rmqr_message *message, const char *why) {
     rmqr_spent spent = rmqr_message_spent(message);
     rmqr_plan *plan = begin(message, RMQR_FOR_DEFERRAL, &spent);
     plan->why_deferred = why;
+    plan->in_place = message->turn.ordered && message->result == RMQR_FAILED;
     if (message->retry_after_ms > 0)
         delay(plan, &config->lanes, message->retry_after_ms);
     else

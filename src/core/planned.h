@@ -26,6 +26,7 @@ typedef struct {
     const char *target; /* the queue that the copy was last sent to */
     const char *why_deferred;
     rmqr_record record;
+    bool in_place;           /* it keeps its order by waiting unacked, so nothing is published */
     bool optional;           /* if the broker cannot take it soon, the message comes back unsafe */
     int retry, retries;      /* as in "retry 2 of 5", by the rule that applies */
     int64_t wanted_delay_ms; /* a retry-after that was capped, else 0 */

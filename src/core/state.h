@@ -7,6 +7,7 @@
 #include "guards/capacity.h"
 #include "guards/copies.h"
 #include "guards/pause.h"
+#include "guards/rate.h"
 #include "guards/solitude.h"
 #include "guards/stop.h"
 #include "guards/strikes.h"
@@ -121,6 +122,14 @@ typedef struct {
     int64_t began_ms, fetched_ms, rest_until_ms;
 } rmqr_suspects;
 
+/* Waiting messages that their key holds: order.c. */
+typedef struct {
+    rmqr_list behind;  /* another message of their key */
+    rmqr_list resting; /* until their retry, from the soonest */
+    bool warned_of_no_key, warned_of_priority;
+    int64_t warn_of_crowd_at_ms;
+} rmqr_ordering;
+
 /* One main queue's deliveries. */
 struct rmqr_inbox {
     rmqr_core *core;
@@ -133,6 +142,7 @@ struct rmqr_inbox {
     rmqr_channel channel;
     rmqr_subscription subscription;
     rmqr_flow flow;
+    rmqr_ordering order;
     rmqr_list waiting, running, needs_copy; /* each from the oldest */
     rmqr_list orphans; /* started, and then their channel closed: see inbox.c */
     int64_t bytes;     /* of bodies, without those that are on a handler's thread */
@@ -145,6 +155,9 @@ struct rmqr_inbox {
     rmqr_quarantine quarantine;
     rmqr_tally tally;
     rmqr_copies copies;
+    rmqr_keys keys;
+    rmqr_rate rate;
+    uint64_t last_shared_start; /* which of the starts under the core's rate was its last */
 
     int64_t progress_at_ms;
     int64_t still_since_ms; /* since when messages wait for an event and none runs, or RMQR_NEVER */
@@ -172,6 +185,8 @@ struct rmqr_core {
     rmqr_stop stop;
     rmqr_strikes strikes;
     rmqr_solitude solitude;
+    rmqr_last_run last_run;
+    rmqr_rate rate;
 
     bool connected;
     int64_t started_ms;

@@ -17,6 +17,9 @@
 #define QUIET_MS 50
 #define HOLD_ACKS_MS 250
 
+/* A channel that closes drops the acks that it has yet to pass on to a quorum queue. */
+#define LAST_ACKS_MS 100
+
 /* A deeper prefetch is tried once the consumer has had this many times its own. */
 #define TURNOVER_FOR_GROWTH 8
 
@@ -148,6 +151,16 @@ static void unsubscribe(rmqr_inbox *inbox) {
     }
 }
 
+/* A cancel would let the next consumer overtake what this one holds, so only the close ends it. */
+static void leave_in_order(rmqr_inbox *inbox) {
+    rmqr_subscription *subscription = &inbox->subscription;
+    if (inbox->capacity.running > 0 || inbox->copies.count > 0 ||
+        !rmqr_list_empty(&inbox->channel.safe))
+        subscription->busy_at_ms = inbox->core->now_ms;
+    if (rmqr_due(inbox->core, subscription->busy_at_ms + LAST_ACKS_MS))
+        subscription->consumer = 0;
+}
+
 static void subscribe(rmqr_inbox *inbox) {
     if (inbox->core->own_loop || !inbox->described ||
         !rmqr_due(inbox->core, inbox->subscription.subscribe_at_ms))
@@ -164,7 +177,9 @@ void rmqr_subscription_step(rmqr_inbox *inbox) {
         subscription->breakdowns = 0;
 
     if (!wants_consumer(inbox)) {
-        if (subscription->consumer)
+        if (subscription->consumer && rmqr_is_ordered(inbox->options))
+            leave_in_order(inbox);
+        else if (subscription->consumer)
             unsubscribe(inbox);
     } else if (!subscription->consumer) {
         subscribe(inbox);

@@ -80,7 +80,8 @@ static bool can_run_suspects(const rmqr_inbox *inbox) {
     bool breaker_allows =
         !inbox->breaker.open || (rmqr_list_empty(&inbox->waiting) && !inbox->breaker.probing);
     return inbox->options->crash_quarantine && inbox->described && !inbox->pause.asked &&
-           breaker_allows && !rmqr_core_stopping(inbox->core) && !inbox->core->input_paused;
+           breaker_allows && !inbox->core->last_run.tally && !rmqr_core_stopping(inbox->core) &&
+           !inbox->core->input_paused;
 }
 
 /* The queue that has waited longest for its turn. */

@@ -15,6 +15,7 @@ void rmqr_quarantine_init(rmqr_quarantine *quarantine, const rmqr_options *optio
     *quarantine = (rmqr_quarantine){
         .slots = {(int)rmqr_max(FIRST_OF_A_RUN, prefetch), (int)rmqr_max(1, at_once / 2),
                   (int)rmqr_max(1, at_once / 8), 1},
+        .ordered = rmqr_is_ordered(options),
         /* The broker takes up to three heartbeats to notice a connection that has gone silent. */
         .excuse_ms = 3000 * (int64_t)options->heartbeat_s};
 }
@@ -53,10 +54,14 @@ static rmqr_remedy strike(rmqr_quarantine *quarantine, int degree) {
     return degree > 0 && quarantine->slots[degree] == 1 ? RMQR_REMEDY_ISOLATE : RMQR_REMEDY_STRIKE;
 }
 
-static bool is_near_limit(const rmqr_queue_traits *traits, int deliveries) {
+bool rmqr_quarantine_is_near_limit(const rmqr_quarantine *quarantine,
+                                   const rmqr_queue_traits *traits, int deliveries) {
     int64_t limit = traits->delivery_limit;
-    return deliveries >= RMQR_MOST_DELIVERIES ||
-           (limit >= 0 && deliveries >= rmqr_max(1, limit - 1));
+    bool last_but_one = limit >= 0 && deliveries >= rmqr_max(1, limit - 1);
+    /* An ordered message gives up its place only if the broker would otherwise delete it. */
+    if (quarantine->ordered && traits->known)
+        return last_but_one && !traits->dead_letters;
+    return last_but_one || deliveries >= RMQR_MOST_DELIVERIES;
 }
 
 /*
@@ -88,12 +93,14 @@ rmqr_remedy rmqr_quarantine_admit(rmqr_quarantine *quarantine, rmqr_suspicion *s
         end_run(quarantine);
         return RMQR_REMEDY_NONE;
     }
-    if (is_near_limit(traits, suspicion->deliveries))
+    if (rmqr_quarantine_is_near_limit(quarantine, traits, suspicion->deliveries))
         return renew(quarantine, suspicion->degree, idle_ms, now_ms);
     if (excused)
         return RMQR_REMEDY_NONE;
     if (traits->single_active && !quarantine->must_copy)
         return suspect_in_place(quarantine, suspicion);
+    if (quarantine->ordered)
+        return RMQR_REMEDY_NONE;
     /* A quorum queue's own count serves as the first strike, which then needs no copy. */
     if (suspicion->degree == 0 && traits->quorum) {
         suspicion->degree = 1;
@@ -105,13 +112,15 @@ rmqr_remedy rmqr_quarantine_admit(rmqr_quarantine *quarantine, rmqr_suspicion *s
 
 rmqr_hold rmqr_quarantine_ask(const rmqr_quarantine *quarantine, const rmqr_suspicion *suspicion) {
     int degree = suspicion->degree;
-    if (degree == 0 || (suspicion->in_place && !quarantine->one_by_one))
+    if (degree == 0 || suspicion->has_slot || (suspicion->in_place && !quarantine->one_by_one))
         return rmqr_go();
     return rmqr_hold_if(quarantine->taken[degree] >= quarantine->slots[degree],
                         RMQR_HOLD_QUARANTINE);
 }
 
 void rmqr_quarantine_take_slot(rmqr_quarantine *quarantine, rmqr_suspicion *suspicion, int slot) {
+    if (suspicion->has_slot)
+        return;
     suspicion->has_slot = true;
     suspicion->slot = slot;
     quarantine->taken[slot]++;

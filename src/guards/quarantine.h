@@ -52,6 +52,7 @@ typedef struct {
     int in_place;    /* messages suspected so, in this run of redeliveries */
     bool one_by_one; /* they run so, because the last death was not the first */
     bool must_copy;  /* there can be no tally */
+    bool ordered;    /* a copy would break the order of its key */
     int64_t excuse_ms;
     int64_t excused_until_ms; /* 0 unless this process has lived through a lost channel */
 } rmqr_quarantine;
@@ -72,6 +73,9 @@ void rmqr_quarantine_excuse(rmqr_quarantine *quarantine);
 bool rmqr_quarantine_is_excused(rmqr_quarantine *quarantine, bool redelivered, int64_t now_ms);
 /* For each arrival while the broker does not take the strikes. */
 void rmqr_quarantine_strikes_stuck(rmqr_quarantine *quarantine, rmqr_random *random);
+/* True if a message that has had so many deliveries needs a copy, which starts its count again. */
+bool rmqr_quarantine_is_near_limit(const rmqr_quarantine *quarantine,
+                                   const rmqr_queue_traits *traits, int deliveries);
 /* For each arrival from the main queue. `idle_ms` is how long no other message has been held. */
 rmqr_remedy rmqr_quarantine_admit(rmqr_quarantine *quarantine, rmqr_suspicion *suspicion,
                                   const rmqr_queue_traits *traits, int64_t idle_ms, int64_t now_ms);

@@ -17,11 +17,34 @@ typedef struct {
     } phase;
     int marks;          /* found so far */
     uint64_t first_tag; /* of the first redelivery */
+    int64_t began_ms;
+    bool at_last_mark; /* an ordered queue has all of its marks, until they are known to be gone */
 } rmqr_tally;
 
 static inline rmqr_hold rmqr_tally_ask(const rmqr_tally *tally) {
     return rmqr_hold_if(tally->phase == RMQR_TALLY_READING || tally->phase == RMQR_TALLY_WRITING,
                         RMQR_HOLD_QUARANTINE);
+}
+
+/* Any other message's crash would now be blamed on the first. */
+static inline rmqr_hold rmqr_tally_ask_about(const rmqr_tally *tally, uint64_t tag) {
+    return rmqr_hold_if(tally->at_last_mark && tag != tally->first_tag, RMQR_HOLD_QUARANTINE);
+}
+
+/*
+ * On an ordered queue, the death after the last mark sends the first message to the DLQ. So while
+ * that mark stands, the worker's other queues start nothing. One for all of a worker's queues.
+ */
+typedef struct {
+    const rmqr_tally *tally; /* whose run it is, or NULL */
+    int64_t until_ms;
+} rmqr_last_run;
+
+static inline rmqr_hold rmqr_last_run_ask(const rmqr_last_run *run, const rmqr_tally *own,
+                                          int64_t now_ms) {
+    return run->tally && run->tally != own
+               ? rmqr_hold_until(run->until_ms, now_ms, RMQR_HOLD_SUSPECT)
+               : rmqr_go();
 }
 
 #endif

@@ -189,7 +189,9 @@ static void run_once(rmqr_kit *kit, rmqr_message *message) {
 static int64_t next_event_ms(const rmqr_kit *kit) {
     const rmqr_inbox *inbox = &kit->inbox;
     bool core_waits = (inbox->capacity.running > 0 && inbox->options->handler_timeout_ms) ||
-                      (inbox->capacity.running == 0 && !rmqr_list_empty(&inbox->waiting));
+                      (inbox->capacity.running == 0 && !rmqr_list_empty(&inbox->waiting)) ||
+                      !rmqr_list_empty(&inbox->order.resting) ||
+                      (inbox->last_reason == RMQR_HOLD_RATE && !rmqr_list_empty(&inbox->waiting));
     return rmqr_min(core_waits ? kit->core.wake_at_ms : RMQR_NEVER,
                     rmqr_list_empty(&kit->queued) ? RMQR_NEVER
                                                   : rmqr_message_at(kit->queued.next)->started_ms);

@@ -23,7 +23,7 @@ typedef struct {
     rmqr_content *mended; /* the original with its non-finite numbers as text, if it had any */
     char altered[RMQR_ALTERED_SIZE];
     char expiration[24];
-    char failed_at[RMQR_MOMENT_SIZE];
+    char failed_at[RMQR_MOMENT_SIZE], first_failed_at[RMQR_MOMENT_SIZE];
     rmqr_story story;
 } rmqr_draft;
 

@@ -3,10 +3,16 @@
 #include "base/text.h"
 #include "message/wire.h"
 
-static void note_failure(amqp_field_value_t *values, const rmqr_record *record,
-                         const char *failed_at) {
+static void note_failure(amqp_field_value_t *values, const rmqr_record *record, rmqr_draft *draft) {
+    const char *failed_at = draft->failed_at;
+    const char *first_failed_at = failed_at;
     amqp_bytes_t reason = amqp_cstring_bytes(record->reason);
     amqp_bytes_t first = reason;
+    if (record->first_reason) {
+        first = amqp_cstring_bytes(record->first_reason);
+        rmqr_moment_write(draft->first_failed_at, record->first_failed_at_ms);
+        first_failed_at = draft->first_failed_at;
+    }
     if (!rmqr_field_text(&values[RMQR_H_FIRST_REASON], &first))
         rmqr_field_text(&values[RMQR_H_REASON], &first);
     values[RMQR_H_FIRST_REASON] = rmqr_bytes_field(first);
@@ -18,7 +24,7 @@ static void note_failure(amqp_field_value_t *values, const rmqr_record *record,
     if (!rmqr_field_text(&values[RMQR_H_ID], &text) || text.len == 0)
         values[RMQR_H_ID] = rmqr_text_field(record->new_id);
     if (!rmqr_field_text(&values[RMQR_H_FIRST_FAILED_AT], &text))
-        values[RMQR_H_FIRST_FAILED_AT] = rmqr_text_field(failed_at);
+        values[RMQR_H_FIRST_FAILED_AT] = rmqr_text_field(first_failed_at);
     /* The breaker needs to know when a replay began to spend its fresh retries. */
     if (record->failure_class != RMQR_ALIVE || !values[RMQR_H_REPLAY_COUNT].kind)
         values[RMQR_H_FAILED_AGAIN_AT].kind = 0;
@@ -125,7 +131,7 @@ rmqr_draft_result rmqr_record_draft(rmqr_draft *draft, const rmqr_content *conte
     note_route(values, content);
     if (record->reason) {
         rmqr_moment_write(draft->failed_at, record->failed_at_ms);
-        note_failure(values, record, draft->failed_at);
+        note_failure(values, record, draft);
     }
     note_story(&values[RMQR_H_HISTORY], record, draft);
 

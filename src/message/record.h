@@ -32,6 +32,9 @@ typedef struct {
     const char *failed_by;
     int attempt;              /* the one that failed; 0 if the handler did not run */
     amqp_bytes_t tried_since; /* the story of attempts that failed with no copy */
+    /* Of a first failure that left no copy; else NULL and 0. */
+    const char *first_reason;
+    int64_t first_failed_at_ms;
 } rmqr_record;
 
 /*

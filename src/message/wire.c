@@ -185,3 +185,22 @@ bool rmqr_field_ms(const amqp_field_value_t *value, int64_t *ms) {
     *ms = (int64_t)exact;
     return true;
 }
+
+bool rmqr_field_whole(const amqp_field_value_t *value, int64_t *number) {
+    switch (value ? value->kind : AMQP_FIELD_KIND_VOID) {
+    case AMQP_FIELD_KIND_I64:
+    case AMQP_FIELD_KIND_U64:
+        *number = value->value.i64;
+        return true;
+    case AMQP_FIELD_KIND_I8:
+    case AMQP_FIELD_KIND_U8:
+    case AMQP_FIELD_KIND_I16:
+    case AMQP_FIELD_KIND_U16:
+    case AMQP_FIELD_KIND_I32:
+    case AMQP_FIELD_KIND_U32:
+        *number = (int64_t)numeric_value(value);
+        return true;
+    default:
+        return false;
+    }
+}

@@ -66,7 +66,9 @@ bool rmqr_field_text(const amqp_field_value_t *value, amqp_bytes_t *text);
  * beyond 32 bits. Accepts NULL.
  */
 bool rmqr_field_int(const amqp_field_value_t *value, int32_t *number);
-/* The same for a number of milliseconds, from 0 to 2^52. */
+/* False, leaving `number` alone, unless the value has an integer's type. Accepts NULL. */
+bool rmqr_field_whole(const amqp_field_value_t *value, int64_t *number);
+/* As rmqr_field_int, for a number of milliseconds, from 0 to 2^52. */
 bool rmqr_field_ms(const amqp_field_value_t *value, int64_t *ms);
 
 #endif

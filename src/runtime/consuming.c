@@ -139,6 +139,25 @@ void *rmqr_consuming_new(size_t size, const rmqr_options *options, rmqr_use use,
     return consuming;
 }
 
+rmqr_status rmqr_consuming_set_rate(rmqr_consuming *consuming, const char *queue, double per_second,
+                                    rmqr_error *error) {
+    rmqr_rate *rate = NULL;
+    rmqr_status status = RMQR_OK;
+    rmqr_consuming_enter(consuming, rmqr_now_ms());
+    for (rmqr_inbox *inbox = consuming->core.inboxes; inbox && !status; inbox = inbox->next)
+        if (!queue || strcmp(queue, inbox->options->queue) == 0) {
+            status = rmqr_options_check_rate(inbox->options, per_second, error);
+            rate = queue ? &inbox->rate : &consuming->core.rate;
+        }
+    if (!rate)
+        status = rmqr_error_set(error, RMQR_E_NOT_FOUND, "the worker has no queue '%s'", queue);
+    else if (!status)
+        rate->per_second = per_second;
+    rmqr_wakeup_send(consuming->publishing->done_fd);
+    rmqr_consuming_leave(consuming);
+    return status;
+}
+
 static void take_copied(rmqr_consuming *consuming) {
     rmqr_list copied;
     rmqr_list_init(&copied);

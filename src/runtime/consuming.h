@@ -80,6 +80,10 @@ void rmqr_consuming_leave(rmqr_consuming *consuming);
 /* With the lock: true if the caller must now send to `done_fd`, to wake the loop. */
 bool rmqr_consuming_needs_wakeup(rmqr_consuming *consuming);
 
+/* For one queue, or with a NULL `queue` the limit that they share. Any thread. */
+rmqr_status rmqr_consuming_set_rate(rmqr_consuming *consuming, const char *queue, double per_second,
+                                    rmqr_error *error);
+
 /* For the loop: enters, and tells the core what has arrived and what has been copied. */
 void rmqr_consuming_begin_turn(rmqr_consuming *consuming);
 /* After the core's step: leaves, and carries out its actions. */

@@ -170,5 +170,8 @@ void rmqr_engine_free(rmqr_engine *engine) {
 }
 
 uint64_t rmqr_engine_count(const rmqr_engine *engine, rmqr_counter counter) {
+    int64_t held_since_ms = engine->context.key_held_since_ms;
+    if (counter == RMQR_COUNT_KEY_HELD_MS && held_since_ms)
+        return (uint64_t)rmqr_max(0, rmqr_now_ms() - held_since_ms);
     return (size_t)counter < RMQR_COUNTER_COUNT ? engine->context.counters[counter] : 0;
 }

@@ -528,6 +528,11 @@ rmqr_status rmqr_consumer_finish(rmqr_consumer *consumer, amqp_connection_state_
     return result.status ? rmqr_error_copy(error, &result) : RMQR_OK;
 }
 
+rmqr_status rmqr_consumer_set_rate(rmqr_consumer *consumer, double per_second, rmqr_error *error) {
+    return rmqr_consuming_set_rate(&consumer->consuming, inbox_of(consumer)->options->queue,
+                                   per_second, error);
+}
+
 const rmqr_engine *rmqr_consumer_engine(const rmqr_consumer *consumer) {
     return rmqr_engine_of(inbox_of(consumer)->context);
 }

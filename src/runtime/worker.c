@@ -63,6 +63,9 @@ const rmqr_engine *rmqr_worker_add_queue(rmqr_worker *worker, const rmqr_options
                        options->queue);
         return NULL;
     }
+    double shared_rate = worker->consuming.core.rate.per_second;
+    if (shared_rate > 0 && rmqr_options_check_rate(options, shared_rate, error))
+        return NULL;
     return rmqr_consuming_add(&worker->consuming, options, RMQR_FOR_WORKER, error);
 }
 
@@ -260,6 +263,11 @@ rmqr_status rmqr_worker_pause(rmqr_worker *worker, const char *queue, rmqr_error
 
 rmqr_status rmqr_worker_resume(rmqr_worker *worker, const char *queue, rmqr_error *error) {
     return set_paused(worker, queue, false, error);
+}
+
+rmqr_status rmqr_worker_set_rate(rmqr_worker *worker, const char *queue, double per_second,
+                                 rmqr_error *error) {
+    return rmqr_consuming_set_rate(&worker->consuming, queue, per_second, error);
 }
 
 rmqr_state rmqr_worker_state(const rmqr_worker *worker, const char *queue) {

@@ -93,6 +93,41 @@ static bool check_way_back(const rmqr_checker *checker, size_t queue, const rmqr
     return true;
 }
 
+static rmqr_status check_order(const rmqr_checker *checker, const rmqr_shape *shape,
+                               rmqr_error *error) {
+    const rmqr_options *options = &checker->config->options;
+    rmqr_queue_traits traits = rmqr_shape_traits(shape);
+    const char *obstacle = NULL;
+    if (rmqr_shape_has(shape, "x-max-priority"))
+        obstacle = "has x-max-priority, so the broker lets one message overtake another";
+    else if (traits.known && !traits.single_active)
+        obstacle = "has no single active consumer, so two workers could run one key at once";
+    if (obstacle)
+        return rmqr_error_set(error, RMQR_E_CONFLICT,
+                              "%s cannot work: queue '%s' %s. A queue's arguments cannot change, "
+                              "so make a new one with 'rmqretry declare NAME --order-by KEY', and "
+                              "move the producers to it",
+                              RMQR_OPTION(options, "order_by"), options->queue, obstacle);
+    if (!traits.single_active)
+        rmqr_check_report(
+            checker,
+            loss("order-unchecked", options->queue,
+                 "See that it has x-single-active-consumer and no x-max-priority"),
+            "the arguments of queue '%s' cannot be read, so it may not keep the order",
+            options->queue);
+    if (traits.quorum && rmqr_limit_is_low(traits.delivery_limit))
+        rmqr_check_report(checker,
+                          loss("order-delivery-limit", options->queue,
+                               "Use a queue that 'rmqretry declare --order-by' has made"),
+                          "queue '%s' has a delivery limit of %" PRId64 ", and each restart of an "
+                          "ordered worker costs the messages that it holds a delivery. At the "
+                          "limit they %s",
+                          options->queue, traits.delivery_limit,
+                          traits.dead_letters ? "are dead-lettered, and their keys go on"
+                                              : "go to the back of the queue, out of order");
+    return RMQR_OK;
+}
+
 rmqr_status rmqr_check_shape(const rmqr_checker *checker, size_t queue, const rmqr_shape *shape,
                              rmqr_status status, rmqr_error *error) {
     const char *name = checker->config->queues[queue];
@@ -111,6 +146,8 @@ rmqr_status rmqr_check_shape(const rmqr_checker *checker, size_t queue, const rm
                         "exclusive, so the broker deletes it when its connection closes");
     if (status)
         return status;
+    if (is_main && rmqr_is_ordered(&checker->config->options) && check_order(checker, shape, error))
+        return RMQR_E_CONFLICT;
 
     if (!shape->complete)
         rmqr_check_report(

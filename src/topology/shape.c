@@ -165,6 +165,9 @@ static void assume(rmqr_shape *shape, const amqp_table_t *likely) {
         if (entry->value.kind == AMQP_FIELD_KIND_UTF8)
             (void)snprintf(argument.value, sizeof argument.value, "%.*s",
                            RMQR_BYTES_ARGS(entry->value.value.bytes));
+        else if (entry->value.kind == AMQP_FIELD_KIND_BOOLEAN)
+            (void)snprintf(argument.value, sizeof argument.value, "%s",
+                           entry->value.value.boolean ? "true" : "false");
         else
             (void)snprintf(argument.value, sizeof argument.value, "%" PRId64,
                            entry->value.kind == AMQP_FIELD_KIND_I32 ? entry->value.value.i32

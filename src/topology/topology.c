@@ -39,6 +39,11 @@ static void describe(rmqr_arguments *arguments, const rmqr_config *config, size_
         /* With no arguments, a producer's own plain declare still matches. */
         if (safety != CLASSIC)
             dead_letter_to(arguments, config, RMQR_DLQ, safety);
+        if (rmqr_is_ordered(&config->options))
+            add(arguments, "x-single-active-consumer", rmqr_bool_field(true));
+        /* Each restart of a worker costs every message that it held a delivery. */
+        if (rmqr_is_ordered(&config->options) && safety != CLASSIC)
+            add(arguments, "x-delivery-limit", rmqr_int_field(INT32_MAX));
     } else if (rmqr_ttl_of(config, queue) > 0) {
         /* Never x-expires: it deletes a queue with its messages, however busy the queue is. */
         add(arguments, "x-message-ttl", rmqr_long_field(rmqr_ttl_of(config, queue)));

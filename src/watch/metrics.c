@@ -93,6 +93,11 @@ static const struct {
      "1 while the circuit breaker is open.",
      NULL,
      {{RMQR_COUNT_BREAKER_OPEN, NULL}}},
+    {"keys_held",
+     "gauge",
+     "Keys of an ordered queue that wait for a message that has failed.",
+     NULL,
+     {{RMQR_COUNT_KEYS_HELD, NULL}}},
 };
 
 static void begin_family(page *text, const char *name, const char *type, const char *help) {
@@ -189,6 +194,10 @@ static void write_health(page *text) {
                  "How long the oldest running handler has had its message.");
     for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
         write_ms(text, of, of->oldest_handler_ms);
+    begin_family(text, "oldest_held_key_seconds", "gauge",
+                 "How long the oldest held key has waited for a message that has failed.");
+    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
+        write_ms(text, of, (int64_t)rmqr_engine_count(of->engine, RMQR_COUNT_KEY_HELD_MS));
     begin_family(text, "last_progress_timestamp_seconds", "gauge",
                  "When a handler last finished, or a message was last acked.");
     for (const subject *of = text->subjects; of < text->subjects + text->count; of++)

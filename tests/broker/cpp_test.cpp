@@ -237,6 +237,28 @@ void a_classifier_and_a_handler_can_discard(void **) {
     rmqr_kit_free(kit);
 }
 
+void a_lambda_gives_the_key(void **) {
+    rmqr::options options(nullptr, "orders");
+    std::string successes;
+    options.set_order_callback([](rmqr::message message) {
+        if (message.body() == "??")
+            throw std::runtime_error("no key");
+        return std::string(100, message.body()[0]);
+    });
+    options.set_handler([&](rmqr::message message) {
+        if (message.body() == "a1" && rmqr_message_attempt(message) == 1)
+            throw std::runtime_error("not yet");
+        successes += message.body();
+    });
+    rmqr_kit *kit = rmqr_kit_new(options, nullptr);
+    for (const char *body : {"a1", "a2", "??", "b1"})
+        rmqr_kit_publish(kit, "", "orders", nullptr, rmqr::bytes(body), nullptr);
+    while (rmqr_kit_next(kit))
+        continue;
+    rmqr_kit_free(kit);
+    assert_string_equal(successes.c_str(), "??b1a1a2");
+}
+
 } // namespace
 
 int main() {
@@ -250,6 +272,7 @@ int main() {
         cmocka_unit_test(library_errors_are_thrown),
         cmocka_unit_test(a_publisher_throws_or_calls_back),
         cmocka_unit_test(a_classifier_and_a_handler_can_discard),
+        cmocka_unit_test(a_lambda_gives_the_key),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -2,6 +2,7 @@
 #include "simulator/process.h"
 
 #include "simulator/ledger.h"
+#include "simulator/order.h"
 
 #include <inttypes.h>
 
@@ -138,9 +139,21 @@ static void join_batch(run *self) {
     commit_if_due(on);
 }
 
+/* Also one that has timed out, or whose channel has closed, is still at work on its key. */
+static void require_key_free(const run *self) {
+    RMQR_EACH(node, &self->engine->process->runs) {
+        const run *other = RMQR_ITEM(node, run, node);
+        require(other == self || !share_a_key(self->order, other->order),
+                "orders %d and %d have the same key, and run at once", self->order->id,
+                other->order->id);
+    }
+}
+
 static void begin(run *self) {
     order *one = self->order;
     service *served = one->service;
+    require_its_turn(one);
+    require_key_free(self);
     world.runs++;
     if (one->runs == 0)
         one->first_run_at_ms = world.now_ms;

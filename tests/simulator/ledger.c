@@ -47,6 +47,12 @@ static void publish(void *argument) {
         parts.properties._flags |= AMQP_BASIC_EXPIRATION_FLAG;
         parts.properties.expiration = amqp_cstring_bytes(expiration);
     }
+    char key[16];
+    if (made->key) {
+        (void)snprintf(key, sizeof key, "%d", made->key);
+        parts.properties._flags |= AMQP_BASIC_CORRELATION_ID_FLAG;
+        parts.properties.correlation_id = amqp_cstring_bytes(key);
+    }
     world.unfinished--;
     queue_store(made->service->queues, hold(clone_but_body(parts)));
 }
@@ -192,6 +198,13 @@ static bool has_expired(const order *one) {
            world.now_ms + longest_delay_ms >= one->first_delivered_at_ms + one->expiration_ms;
 }
 
+/* To the standby of an ordered queue, a consumer timeout in the last run looks like a death. */
+static bool may_be_blamed(const order *one) {
+    return one->nature == CRASHING || one->interrupted_alone >= 2 ||
+           (rmqr_is_ordered(&one->service->config.options) && world.timeouts > 0 &&
+            one->redeliveries >= 4);
+}
+
 void ledger_dead_letter(const rmqr_content *content) {
     order *one = order_of(content);
     amqp_bytes_t class = amqp_empty_bytes;
@@ -205,12 +218,12 @@ void ledger_dead_letter(const rmqr_content *content) {
     }
     count_copy(content);
     one->dead++;
-    bool deserved =
-        is_text(class, "poison")      ? one->nature == POISON
-        : is_text(class, "exhausted") ? one->failures > one->service->config.options.policy.retries
-        : is_text(class, "expired")   ? has_expired(one)
-        : is_text(class, "crash")     ? one->nature == CRASHING || one->interrupted_alone >= 2
-                                      : false;
+    bool deserved = is_text(class, "poison") ? one->nature == POISON
+                    : is_text(class, "exhausted")
+                        ? one->failures > one->service->config.options.policy.retries
+                    : is_text(class, "expired") ? has_expired(one)
+                    : is_text(class, "crash")   ? may_be_blamed(one)
+                                                : false;
     require(deserved, "order %d was dead-lettered as '%.*s' after %d runs and %d failures", one->id,
             RMQR_BYTES_ARGS(class), one->runs, one->failures);
 }

@@ -14,8 +14,9 @@
 #define MOST_FAILURES_SHOWN 5
 #define MOST_FIGURES 4
 
-static const scenario *const families[] = {random_scenarios, progress_scenarios,
-                                           protection_scenarios, follow_up_scenarios, NULL};
+static const scenario *const families[] = {random_scenarios,     progress_scenarios,
+                                           protection_scenarios, follow_up_scenarios,
+                                           order_scenarios,      NULL};
 
 static struct range {
     const char *name;

@@ -7,6 +7,7 @@
 #define HANDLER_TIMEOUT_MS 2000
 
 static int worker_count;
+static bool ordered;
 
 static int some(int least, int most) { return (int)between(least, most); }
 static service *any_service(void) { return world.services[between(0, world.service_count - 1)]; }
@@ -20,27 +21,38 @@ static void add_random_service(bool gentle) {
         traits.dead_letters = true;
         traits.delivery_limit = one_in(2) ? -1 : between(2, 20);
     }
+    /* Under a delivery limit, an ordered queue gives up the order or the message in the end. */
+    if (ordered) {
+        traits.single_active = true;
+        traits.delivery_limit = -1;
+    }
     bool worker = !world.own_loop_prefetch;
     int threads = worker && one_in(2) ? some(2, 8) : 1;
     char prefetch[32] = "";
     if (worker && one_in(4))
         (void)snprintf(prefetch, sizeof prefetch, "prefetch=%d", threads + some(0, 20));
     service *added = add_service(
-        traits, "threads=%d retries=%d delay=%dms lanes_per_delay=2 max_kept=%d %s %s %s %s %s %s",
+        traits,
+        "threads=%d retries=%d delay=%dms lanes_per_delay=2 max_kept=%d %s %s %s %s %s %s %s",
         threads, some(1, 3), some(50, 1000), some(1, 20), prefetch,
-        one_in(4) ? "immediate_retries=1" : "", one_in(5) ? "crash_quarantine=false" : "",
+        ordered ? "order_by=correlation-id" : "",
+        one_in(4)              ? "immediate_retries=1"
+        : ordered && one_in(4) ? "rate=20"
+                               : "",
+        one_in(5) ? "crash_quarantine=false" : "",
         one_in(4) ? "breaker_failures=3 breaker_max_outage=1m" : "",
         worker && one_in(3) ? "handler_timeout=2s" : "",
         !gentle && one_in(4) ? "memory_budget_bytes=1048576" : "");
-    added->queues->forbids_marks = traits.single_active && one_in(4);
+    added->queues->forbids_marks = traits.single_active && !ordered && one_in(4);
     added->keeps = one_in(4);
     /* A quorum queue takes back what is published just as a stop cancels the consumer. A worker
      * that cannot tell what the queue is must copy that message. */
-    added->hides_traits = one_in(8) && !(gentle && traits.quorum);
+    added->hides_traits = one_in(8) && !(gentle && traits.quorum) && !ordered;
     trace("it keeps messages: %d; its traits are hidden: %d", added->keeps, added->hides_traits);
 }
 
-static void set_up(bool gentle) {
+static void set_up(bool gentle, bool with_order) {
+    ordered = with_order;
     world.own_loop_prefetch = one_in(6) ? some(1, 20) : 0;
     world.shares_channel = world.own_loop_prefetch && one_in(3);
     trace("the prefetch of the program's own loop: %d", world.own_loop_prefetch);
@@ -62,7 +74,7 @@ static nature any_trouble(void) {
 /* A result that comes just as the time runs out races the timeout. */
 static int64_t any_slow_ms(const rmqr_options *options) {
     if (options->handler_timeout_ms && one_in(3))
-        return 60 * MINUTE;
+        return ordered ? MINUTE : 60 * MINUTE;
     return HANDLER_TIMEOUT_MS + (one_in(2) ? between(-2, 2) : between(0, 3 * HANDLER_TIMEOUT_MS));
 }
 
@@ -85,6 +97,7 @@ static int64_t produce_some(int count, int rarity) {
         like.run_ms = between(0, most_run_ms);
         like.slow_ms = any_slow_ms(options);
         like.size = large ? LARGE_BODY : (size_t)between(0, 1);
+        like.key = ordered ? some(0, 5) : 0;
         at_ms += between(0, most_gap_ms);
         produce(like, at_ms);
     }
@@ -164,8 +177,7 @@ static void cause_fault(void) {
     }
 }
 
-static void play_faults(void) {
-    set_up(false);
+static void go_through_faults(void) {
     world.consumer_timeout_ms = one_in(4) ? between(10, 30) * SECOND : 0;
     world.timeout_cancels = one_in(2);
     if (one_in(8))
@@ -179,9 +191,18 @@ static void play_faults(void) {
     require_finished(20 * MINUTE);
 }
 
+static void play_faults(void) {
+    set_up(false, false);
+    go_through_faults();
+}
+
+static void play_ordered_faults(void) {
+    set_up(false, true);
+    go_through_faults();
+}
+
 /* Healthy messages, with nothing worse than clean stops and pauses. */
-static void play_deploys(void) {
-    set_up(true);
+static void go_through_deploys(void) {
     int64_t span_ms = produce_some(some(5, 150), 0);
     for (int changes = some(1, 5); changes > 0; changes--) {
         run_for(between(0, one_in(2) ? 100 : span_ms / 4 + SECOND));
@@ -189,9 +210,22 @@ static void play_deploys(void) {
     }
     require_finished(2 * MINUTE);
     require_undisturbed();
+}
+
+static void play_ordered_deploys(void) {
+    set_up(true, true);
+    go_through_deploys();
+}
+
+static void play_deploys(void) {
+    set_up(true, false);
+    go_through_deploys();
     if (worker_count == 1)
         require_in_order();
 }
 
-const scenario random_scenarios[] = {
-    {"faults", play_faults, 2500}, {"deploys", play_deploys, 500}, {NULL, NULL, 0}};
+const scenario random_scenarios[] = {{"faults", play_faults, 2500},
+                                     {"deploys", play_deploys, 500},
+                                     {"ordered-faults", play_ordered_faults, 1000},
+                                     {"ordered-deploys", play_ordered_deploys, 200},
+                                     {NULL, NULL, 0}};

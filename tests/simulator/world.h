@@ -60,6 +60,7 @@ typedef struct {
     size_t size;            /* bodies of one size are identical */
     int earlier_deliveries; /* by a quorum queue, before the run began */
     routing route;          /* of its follow-ups */
+    int key;                /* its correlation id; 0 for none */
 
     /* The ledger's. */
     int id;

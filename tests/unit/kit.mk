@@ -1,1 +1,2 @@
 kit_test_LDFLAGS = $(ALLOCATION_LDFLAGS)
+order_kit_test_LDFLAGS = $(ALLOCATION_LDFLAGS)

@@ -55,6 +55,7 @@ static double number_in(rmqr_options *options, const rmqr_option *option) {
     case RMQR_KIND_COUNT:
     case RMQR_KIND_SECONDS:
     case RMQR_KIND_CHOICE:
+    case RMQR_KIND_KEY:
         return *(int *)field;
     case RMQR_KIND_FRACTION:
         return *(double *)field;
@@ -148,7 +149,7 @@ static void the_manual_and_the_header_give_the_real_defaults_and_ranges(void **s
         } else if (option->kind == RMQR_KIND_CHOICE) {
             for (int i = 0; i <= (int)option->most; i++)
                 assert_contains(range.text, option->words[i]);
-        } else if (option->kind != RMQR_KIND_TEXT && option->kind != RMQR_KIND_SWITCH) {
+        } else if (option->kind < RMQR_KIND_CHOICE && option->kind != RMQR_KIND_SWITCH) {
             assert_int_equal(sscanf(range.text, "%31s to %31s", least, most), 2);
             assert_true(meaning_of(option->name, least) == option->least);
             assert_true(meaning_of(option->name, most) == option->most);

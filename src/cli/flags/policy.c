@@ -41,6 +41,15 @@ const cli_flag_group cli_queue_flags = {
     (const cli_flag[]){
         {"quorum", CLI_SWITCH, .help = "create a missing QUEUE as a quorum queue",
          .option = "create_quorum"},
+        {"order-by", CLI_TEXT, "KEY",
+         "keep the order of the messages that share this key, through retries: header:NAME, "
+         "routing-key or correlation-id. QUEUE needs a single active consumer, and a missing one "
+         "is created so",
+         .option = "order_by"},
+        {"consumer-timeout", CLI_DURATION, "D",
+         "the broker's consumer_timeout, which the delays must fit in with --order-by (default "
+         "30m)",
+         .option = "consumer_timeout"},
         {"bind", CLI_TEXTS, "EXCHANGE:KEY",
          "bind QUEUE to this exchange, which is created as a topic exchange if it is missing (may "
          "be repeated)",

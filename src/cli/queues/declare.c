@@ -13,6 +13,8 @@ typedef struct {
 
 static json_t *argument_value(const amqp_field_value_t *field) {
     switch (field->kind) {
+    case AMQP_FIELD_KIND_BOOLEAN:
+        return json_boolean(field->value.boolean);
     case AMQP_FIELD_KIND_I32:
         return json_integer(field->value.i32);
     case AMQP_FIELD_KIND_I64:

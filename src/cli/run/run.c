@@ -123,6 +123,9 @@ static int serve(service *self) {
         if (!add_queue(self, &self->queues[i]))
             return cli_library_error(self->args, &self->error);
     }
+    if (cli_has(self->args, "rate") &&
+        rmqr_worker_set_rate(self->worker, NULL, cli_number(self->args, "rate", 0), &self->error))
+        return cli_library_error(self->args, &self->error);
     /* Only now, so that a signal during a slow connect ends us at once; no message is held yet. */
     self->signals = open_stop_signals();
     self->finished = eventfd(0, EFD_CLOEXEC);
@@ -180,6 +183,10 @@ static const cli_flag_group flags = {
          .option = "threads"},
         {"prefetch", CLI_INTEGER, "N", "the most unacked messages (default: about a second's work)",
          .option = "prefetch"},
+        {"rate", CLI_NUMBER, "N",
+         "start at most N programs a second, for all queues together and retries included "
+         "(default: no limit)",
+         .option = "rate"},
         {"memory-budget", CLI_TEXT, "SIZE",
          "how much of a queue's messages may wait in memory (default 64MiB)",
          .option = "memory_budget"},
