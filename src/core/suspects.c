@@ -25,6 +25,7 @@
  */
 #define RUNS_OF_CALM 12
 #define CALM_FOR_EACH_DEATH_MS INT64_C(10000)
+#define MOST_DEATHS_COUNTED 3
 #define MOST_CALM_MS 60000
 
 /* Other suspects pass one that is accused, but their crashes must not keep it from its calm. */
@@ -48,8 +49,9 @@ static int64_t longest_run_ms(const rmqr_core *core) {
 }
 
 static bool is_calm(rmqr_core *core, int deaths) {
+    int64_t counted = rmqr_max(1, rmqr_min(deaths, MOST_DEATHS_COUNTED));
     int64_t calm_ms =
-        rmqr_max(CALM_FOR_EACH_DEATH_MS * rmqr_max(1, deaths), RUNS_OF_CALM * longest_run_ms(core));
+        rmqr_max(CALM_FOR_EACH_DEATH_MS * counted, RUNS_OF_CALM * longest_run_ms(core));
     return rmqr_due(core, core->started_ms + rmqr_min(calm_ms, MOST_CALM_MS));
 }
 
