@@ -5,6 +5,7 @@
 #include "config/config.h"
 #include "message/wire.h"
 #include "topology/limit.h"
+#include "topology/rules.h"
 #include "topology/shape.h"
 
 #include <ctype.h>
@@ -12,9 +13,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* Nobody reads a DLQ this often. */
-#define HARMLESS_LIMIT 1000000
 
 /* A letter keeps this many returns in hand, for scans that are killed. */
 #define SPARE_RETURNS 2
@@ -25,7 +23,10 @@
 #define FORCE(options) RMQR_OPTION(options, "force")
 /* Only one policy applies, so a new one would take away a dead-letter exchange or an overflow. */
 #define OWN_POLICY "a policy of its own, with a higher priority, the present policy's other keys"
-#define LIFT OWN_POLICY " and delivery-limit 2147483647"
+/* A policy for the DLQ alone can stop the sentinel from expiring, and so the others' renewal. */
+#define LIFT                                                                                       \
+    "Run 'rmqretry doctor QUEUE --dlq DLQ --api URL', which prints the commands that "             \
+    "lift the limit in a safe order"
 
 static int64_t number_at_end(const char *name) {
     const char *digits = name + strlen(name);
@@ -120,10 +121,10 @@ static void warn_of_limit(const rmqr_subject *subject, rmqr_traits *traits) {
     rmqr_error_set(
         &traits->warning, RMQR_OK,
         "%s'%s' %s a delivery limit of %" PRId64
-        ", and each read counts. A dead letter that nears it is replaced by a fresh copy "
-        "at the tail, but another tool can still delete it. Give the DLQ " LIFT "%s",
-        certain ? "" : "queues named like ", subject->name, certain ? "has" : "have", traits->limit,
-        certain ? "" : ", whose pattern takes any name that starts as the DLQ's does");
+        ", and each read counts. A dead letter that nears it is replaced by a fresh copy at the "
+        "tail, but another tool can still delete it. " LIFT,
+        certain ? "" : "queues named like ", subject->name, certain ? "has" : "have",
+        traits->limit);
 }
 
 /* Returns true if the broker hides a letter that is put back. */
@@ -172,7 +173,7 @@ static rmqr_status judge_limit(rmqr_link *link, const rmqr_subject *subject,
     const char *cure = by_own && traits->has_argument
                            ? "No policy raises it: shovel them to a queue with x-delivery-limit "
                              "2147483647"
-                           : "Give it " LIFT;
+                           : LIFT;
     if (traits->limit == 0)
         return rmqr_error_set(error, RMQR_E_CONFLICT,
                               "quorum queue '%s' has a delivery limit of 0, so the first look "
@@ -200,7 +201,7 @@ static rmqr_status judge_limit(rmqr_link *link, const rmqr_subject *subject,
 }
 
 static int64_t unless_harmless(int64_t limit) {
-    return limit < 0 || limit >= HARMLESS_LIMIT ? RMQR_NO_LIMIT : limit;
+    return rmqr_limit_is_low(limit) ? limit : RMQR_NO_LIMIT;
 }
 
 static rmqr_status judge_dlq(rmqr_link *link, const rmqr_subject *subject, const rmqr_shape *shape,

@@ -20,7 +20,7 @@
 #define MOST_REPLACED 100
 
 /* For whoever has a queue's lock to become its consumer, or to finish. */
-#define LOCK_WAIT_MS 300
+#define LOCK_PATIENCE_MS 1000
 
 typedef struct {
     const rmqr_config *config;
@@ -127,10 +127,7 @@ static rmqr_status replace_under_lock(renewal *run, rmqr_error *error) {
     rmqr_status status = try_publishing(run, error);
     if (status)
         return status;
-    rmqr_status lock = rmqr_scan_lock(link, name, 0);
-    int64_t until_ms = rmqr_now_ms() + LOCK_WAIT_MS;
-    while (lock == RMQR_E_BUSY && rmqr_link_ok(link) && rmqr_now_ms() < until_ms)
-        rmqr_link_wait(link, -1, false, until_ms);
+    rmqr_status lock = rmqr_scan_lock(link, name, LOCK_PATIENCE_MS);
     rmqr_courier_reset(&run->courier);
 
     rmqr_depth depth;

@@ -126,7 +126,7 @@ static void a_limit_too_low_to_read_is_refused_until_the_advice_is_taken(void **
     test_desk *desk = *state;
     api_set_policy(desk->vhost.text, "limit", ".*", 0, "{\"delivery-limit\": 0}");
     fill_our_dlq(desk, 5);
-    command_expect(ARGS("list", DLQ, "--url", desk->url.text, "--force"), 1, "a policy of its own");
+    command_expect(ARGS("list", DLQ, "--url", desk->url.text, "--force"), 1, "in a safe order");
     api_set_policy(desk->vhost.text, "own", "^orders[.]dlq", 1, "{\"delivery-limit\": 2147483647}");
     test_child *summary = command_run(ARGS("summary", DLQ, "--url", desk->url.text), 0);
     assert_string_equal(child_stderr(summary), "");

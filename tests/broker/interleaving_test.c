@@ -167,16 +167,14 @@ static void tell_the_dlq(const char *function) {
 
 static void resume_after_one_look(amqp_channel_t channel, const amqp_method_t *method) {
     (void)channel;
-    (void)method;
+    if (steps == 0 && !declares(method, DLQ))
+        return;
     if (++steps == 2)
         tell_the_dlq("resume");
 }
 
-/* The broker says that a quorum queue which is slow to answer is empty. */
-static void the_upkeep_takes_nothing_from_a_busy_dlq(void **state) {
-    (void)state;
-    declare_dlq(QUEUE_QUORUM);
-    client_send_numbered(desk->client, DLQ, 2);
+/* Renews a DLQ that holds "0" and "1", as a worker does, and checks that "0" is still first. */
+static void renew_and_expect_the_order(bool may_take) {
     rmqr_options *options = rmqr_options_new(desk->url.text, "orders");
     rmqr_options_set_network_timeout_ms(options, 2 * (int64_t)PATIENCE_MS);
     static rmqr_config config;
@@ -187,15 +185,39 @@ static void the_upkeep_takes_nothing_from_a_busy_dlq(void **state) {
     rmqr_setup setup = {.config = &config};
     setup.roster.presence[RMQR_DLQ] = RMQR_PRESENT;
     setup.queues[RMQR_DLQ].type = RMQR_TYPE_QUORUM;
-
-    tell_the_dlq("suspend");
-    before_method = resume_after_one_look;
-    assert_int_equal(rmqr_renew(&setup, &link, RMQR_DLQ, false, NULL), RMQR_OK);
+    assert_int_equal(rmqr_renew(&setup, &link, RMQR_DLQ, may_take, NULL), RMQR_OK);
     rmqr_link_destroy(&link);
     rmqr_options_free(options);
     received *first = client_get(desk->client, DLQ, PATIENCE_MS);
     assert_string_equal(first->body.bytes, "0");
     received_free(first);
+}
+
+/* The broker says that a quorum queue which is slow to answer is empty. */
+static void the_upkeep_takes_nothing_from_a_busy_dlq(void **state) {
+    (void)state;
+    declare_dlq(QUEUE_QUORUM);
+    client_send_numbered(desk->client, DLQ, 2);
+    tell_the_dlq("suspend");
+    before_method = resume_after_one_look;
+    renew_and_expect_the_order(false);
+}
+
+static void unlock_after_one_try(amqp_channel_t channel, const amqp_method_t *method) {
+    (void)channel;
+    if (declares(method, DLQ ".scan") && ++steps == 2)
+        client_delete(desk->client, DLQ ".scan");
+}
+
+static void a_renewal_that_follows_another_keeps_the_order(void **state) {
+    (void)state;
+    declare_dlq(QUEUE_QUORUM);
+    client_send_numbered(desk->client, DLQ, 2);
+    assert_non_null(amqp_queue_declare(desk->client->connection, CLIENT_CHANNEL,
+                                       amqp_cstring_bytes(DLQ ".scan"), false, false, true, false,
+                                       amqp_empty_table));
+    before_method = unlock_after_one_try;
+    renew_and_expect_the_order(true);
 }
 
 #define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
@@ -208,6 +230,7 @@ int main(void) {
         TEST(a_scan_waits_for_a_broker_that_is_slow_to_create_the_scratch_queue),
         TEST(a_worn_letter_is_renewed_if_the_limit_cannot_be_measured_again),
         TEST(the_upkeep_takes_nothing_from_a_busy_dlq),
+        TEST(a_renewal_that_follows_another_keeps_the_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
