@@ -1,5 +1,5 @@
 # make bench [ROUNDS=5] [QUEUE_TYPES='quorum classic'] [PERCENT=100]
-#     [PARTS='healthy failing mixed distance growth large follow-ups publishing redelivered threads summary lateness']
+#     [PARTS='healthy failing mixed distance growth large follow-ups publishing redelivered threads order summary lateness']
 
 ROUNDS ?= 5
 PERCENT ?= 100

@@ -9,7 +9,7 @@
 
 typedef struct {
     const trial *work;
-    bool sleeps, emits, unguarded;
+    bool sleeps, emits, unguarded, ordered;
     test_name lane;
     rmqr_worker *worker;
     atomic_int handled;
@@ -37,6 +37,10 @@ static rmqr_options *options_for(progress *run, int queue) {
     rmqr_options_set_factor(options, 1);
     if (run->unguarded)
         rmqr_options_set_crash_quarantine(options, false);
+    if (run->ordered) {
+        rmqr_options_set_order_by(options, "correlation-id");
+        rmqr_options_set_consumer_timeout_ms(options, 10 * (int64_t)LANE_TTL_MS);
+    }
     if (run->sleeps)
         rmqr_options_set_threads(options, SLEEPING_THREADS);
     if (run->work->prefetch)
@@ -74,6 +78,14 @@ void library_worker_follow_ups(const trial *work) {
 }
 
 void library_sleepers(const trial *work) { run_worker(&(progress){.work = work, .sleeps = true}); }
+
+void library_ordered_worker(const trial *work) {
+    run_worker(&(progress){.work = work, .ordered = true});
+}
+
+void library_ordered_sleepers(const trial *work) {
+    run_worker(&(progress){.work = work, .sleeps = true, .ordered = true});
+}
 
 static void run_own_loop(progress *run) {
     rmqr_error error;

@@ -15,6 +15,7 @@ static void fill(test_client *client, const char *queue, const char *origin, con
     size_t size = plan->body_size ? plan->body_size : BODY_SIZE;
     amqp_bytes_t body = {size, memset(must_alloc(size), 'x', size)};
     amqp_connection_state_t connection = plain_connect(NULL);
+    unsigned seed = 1;
     for (int i = 0; i < count; i++) {
         failure_storage storage;
         amqp_basic_properties_t properties = failure_properties(&storage, origin, (uint64_t)i);
@@ -22,6 +23,12 @@ static void fill(test_client *client, const char *queue, const char *origin, con
         properties._flags = AMQP_BASIC_DELIVERY_MODE_FLAG;
         if (plan->dead_letters)
             properties._flags |= AMQP_BASIC_HEADERS_FLAG;
+        test_name key;
+        if (plan->keys) {
+            key = format_name("account-%d", rand_r(&seed) % plan->keys);
+            properties._flags |= AMQP_BASIC_CORRELATION_ID_FLAG;
+            properties.correlation_id = amqp_cstring_bytes(key.text);
+        }
         if (amqp_basic_publish(connection, CLIENT_CHANNEL, amqp_empty_bytes,
                                amqp_cstring_bytes(queue), false, false, &properties, body))
             fail_test("cannot fill %s", queue);
@@ -80,9 +87,13 @@ static trial_result run(const char *const argv[], const trial_plan *plan, bool c
 static void prepare(test_client *client, const char *queue, queue_type type, const trial_plan *plan,
                     int count) {
     test_name lane = format_name("%s" LANE_SUFFIX, queue);
-    client_declare(client, queue, type,
-                   type == QUEUE_QUORUM ? TABLE(entry_int("x-delivery-limit", INT32_MAX))
-                                        : amqp_empty_table);
+    amqp_table_entry_t entries[2];
+    amqp_table_t arguments = {0, entries};
+    if (type == QUEUE_QUORUM)
+        entries[arguments.num_entries++] = entry_int("x-delivery-limit", INT32_MAX);
+    if (strncmp(plan->consumer, "ordered", strlen("ordered")) == 0)
+        entries[arguments.num_entries++] = entry_bool("x-single-active-consumer", true);
+    client_declare(client, queue, type, arguments);
     client_declare(client, lane.text, QUEUE_QUORUM,
                    TABLE(entry_int("x-message-ttl", LANE_TTL_MS),
                          entry_text("x-dead-letter-exchange", ""),

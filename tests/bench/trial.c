@@ -53,6 +53,8 @@ int trial_main(const char *name, const trial *work) {
         {"unguarded-worker", library_unguarded_worker},
         {"worker-follow-ups", library_worker_follow_ups},
         {"sleepers", library_sleepers},
+        {"ordered-worker", library_ordered_worker},
+        {"ordered-sleepers", library_ordered_sleepers},
         {"dispatch", library_dispatch},
         {"consume", library_consume},
         {"consume-follow-ups", library_consume_follow_ups},

@@ -62,6 +62,8 @@ void library_worker(const trial *work);
 void library_unguarded_worker(const trial *work);
 void library_worker_follow_ups(const trial *work);
 void library_sleepers(const trial *work);
+void library_ordered_worker(const trial *work);
+void library_ordered_sleepers(const trial *work);
 void library_dispatch(const trial *work);
 void library_consume(const trial *work);
 void library_consume_follow_ups(const trial *work);
@@ -82,6 +84,7 @@ typedef struct {
     bool redelivered;
     int prefetch, queues; /* 0 for the default, and for one queue */
     int round_trip_ms;
+    int keys; /* how many correlation ids the messages have among them; 0 for none */
 } trial_plan;
 
 typedef struct {

@@ -2,8 +2,8 @@
  * usage: chaos FOLDER chaos|soak SEED MESSAGES 'QUEUE_TYPE...' WORKER...
  *
  * Runs under with-broker. Puts the workers through faults on each type of main queue, and then a
- * careless consumer, to show that the ledger does notice a loss. FOLDER holds the programs, and
- * takes the logs.
+ * careless consumer, to show that the ledger does notice a loss and disorder. FOLDER holds the
+ * programs, and takes the logs.
  */
 #include "chaos/faults.h"
 
@@ -43,11 +43,15 @@ static bool any_emits(char *const programs[]) {
 
 /* The queue is named after its type. A worker creates a quorum one, and own-loop waits for that. */
 static bool workers_lose_nothing(const trial_site *site, const char *type, char *const programs[]) {
-    if (strcmp(type, "classic") == 0)
+    static char *const active_and_standby[] = {"ordered-worker", "ordered-worker", NULL};
+    const bool ordered = strcmp(type, "ordered") == 0;
+    if (ordered)
+        programs = active_and_standby;
+    else if (strcmp(type, "classic") == 0)
         declare(type, QUEUE_CLASSIC);
     else if (strcmp(type, "quorum") != 0)
-        fail_test("a queue type is quorum or classic, not '%s'", type);
-    printf("A %s queue\n", type);
+        fail_test("a queue type is quorum, classic or ordered, not '%s'", type);
+    printf("The %s queue\n", type);
     chaos_trial trial = trial_begin(site, type, site->pace);
     declare(trial.ledger->follow_up_queue.text,
             strcmp(type, "classic") == 0 ? QUEUE_CLASSIC : QUEUE_QUORUM);
@@ -66,6 +70,8 @@ static bool workers_lose_nothing(const trial_site *site, const char *type, char 
     passed &= require(sound, "a worker died of something that was not injected");
     passed &= require(verdict.lost == 0, "messages were lost");
     passed &= require(verdict.wrongly_dead == 0, "good or flaky messages were dead-lettered");
+    passed &=
+        require(!ordered || verdict.out_of_order == 0, "messages were overtaken in their key");
     passed &= require(verdict.follow_ups_owed > 0 || !any_emits(programs), "nothing was emitted");
     passed &= require(verdict.follow_ups_lost == 0, "follow-ups were lost");
     passed &= require(verdict.follow_ups_unearned == 0, "a failure's follow-up was sent");
@@ -105,7 +111,9 @@ static bool control_is_caught(const trial_site *site) {
     printf("The control (no confirms, a classic retry queue), after a stall and a node killed\n");
     ledger_print(ledger, 0);
     return require(scripted && drained, "the control did not run to its end") &&
-           require(ledger_judge(ledger).lost > 0, "the control was not caught losing messages");
+           require(ledger_judge(ledger).lost > 0, "the control was not caught losing messages") &&
+           require(ledger_judge(ledger).out_of_order > 0,
+                   "the control was not caught out of order");
 }
 
 static int whole_number(const char *name, const char *text, int least, int most) {
@@ -130,8 +138,8 @@ int main(int argc, char **argv) {
         .pace = pace,
         .messages = whole_number("MESSAGES", argv[4], pace->crash_every, MOST_MESSAGES),
         .nodes = getenv("RMQRETRY_URL_3") ? MOST_NODES : 1};
-    printf("Seed %u, at least %d messages, RabbitMQ %s on %s, and these consumers:", site.seed,
-           site.messages, must_getenv("RMQRETRY_BROKER_VERSION"),
+    printf("Seed %u, at least %d messages, RabbitMQ %s on %s, and these consumers if unordered:",
+           site.seed, site.messages, must_getenv("RMQRETRY_BROKER_VERSION"),
            site.nodes == 1 ? "one node" : "three nodes");
     for (int i = FIRST_WORKER_ARG; i < argc; i++)
         printf(" %s%s", argv[i], i + 1 < argc ? "" : "\n");

@@ -1,11 +1,12 @@
 # Rules for `make chaos`, `make chaos-short` and `make soak`; see docs/chaos.md.
 
 SEED ?= 1
-QUEUE_TYPES ?= quorum classic
+# The benchmark has a default for QUEUE_TYPES too.
+CHAOS_TYPES = $(if $(filter file undefined,$(origin QUEUE_TYPES)),quorum classic ordered,$(QUEUE_TYPES))
 WORKERS ?= worker own-loop pipeline $(if $(filter soak,$@),old-worker)
 LAST_RELEASE := $(BUILD)/release2
 CHAOS := $(BUILD)/tests/chaos
-CHAOS_CONSUMERS := $(addprefix $(CHAOS)/,worker own-loop pipeline)
+CHAOS_CONSUMERS := $(addprefix $(CHAOS)/,worker own-loop pipeline ordered-worker)
 CHAOS_PROGRAMS := $(CHAOS_CONSUMERS) $(addprefix $(CHAOS)/,chaos publisher careless)
 # A retry queue repeats a dead-lettering that got no confirm after 180 s, which a short run would sit out.
 CHAOS_BROKER ?= --rabbit-env dead_letter_worker_publisher_confirm_timeout=5000
@@ -21,7 +22,7 @@ soak: private CHAOS_RUN = --cluster --config 'cluster_partition_handling = pause
 chaos chaos-short soak:
 	@$(SCRIPTS)/packages build cli broker test
 	@$(MAKE) $(SUBMAKE_FLAGS) -s $(sort $(CHAOS_PROGRAMS) $(WORKERS:%=$(CHAOS)/%))
-	@$(SCRIPTS)/with-broker $(CHAOS_RUN) '$(strip $(QUEUE_TYPES))' $(WORKERS)
+	@$(SCRIPTS)/with-broker $(CHAOS_RUN) '$(strip $(CHAOS_TYPES))' $(WORKERS)
 
 # The same program, with the last release's library in it.
 $(CHAOS)/old-worker: $(addprefix $(CHAOS)/,worker.o consumer.o ledger.o) $(SUPPORT) $(LAST_RELEASE)/built

@@ -92,6 +92,8 @@ work_result ledger_work(chaos_ledger *ledger, amqp_bytes_t body) {
         ledger->failures++;
         return entry->kind == POISON ? WORK_POISONED : WORK_FAILED;
     }
+    int none = 0;
+    atomic_compare_exchange_strong(&entry->first_success, &none, ++ledger->successes);
     entry->successes++;
     return WORK_DONE;
 }
@@ -126,8 +128,24 @@ static bool is_wrongly_dead(const ledger_entry *entry) {
 
 static int beyond_one(int count) { return count > 1 ? count - 1 : 0; }
 
+static int count_out_of_order(const chaos_ledger *ledger) {
+    int earliest_later[LEDGER_KEYS] = {0};
+    int count = 0;
+    for (int number = ledger->sent - 1; number >= 0; number--) {
+        const ledger_entry *entry = &ledger->entries[number];
+        int *later = &earliest_later[number % LEDGER_KEYS];
+        if (!entry->confirmed || !entry->first_success)
+            continue;
+        if (*later && *later < entry->first_success)
+            count++;
+        else
+            *later = entry->first_success;
+    }
+    return count;
+}
+
 ledger_verdict ledger_judge(const chaos_ledger *ledger) {
-    ledger_verdict verdict = {0};
+    ledger_verdict verdict = {.out_of_order = count_out_of_order(ledger)};
     for (int number = 0; number < ledger->sent; number++) {
         const ledger_entry *entry = &ledger->entries[number];
         verdict.owed[entry->kind] += entry->confirmed;
@@ -149,6 +167,7 @@ void ledger_print(const chaos_ledger *ledger, int examples) {
         printf("%s %d %s", kind ? "," : ":", verdict.owed[kind], kind_names[kind]);
     printf("\n  lost                    %d\n", verdict.lost);
     printf("  good but dead-lettered  %d\n", verdict.wrongly_dead);
+    printf("  overtaken in their key  %d\n", verdict.out_of_order);
     printf("  follow-ups              %d owed, %d lost, %d without a success\n",
            verdict.follow_ups_owed, verdict.follow_ups_lost, verdict.follow_ups_unearned);
     printf("  duplicates              %d successes, %d dead letters\n", verdict.extra_successes,

@@ -14,6 +14,9 @@
 
 enum { MOST_FLAKY_FAILURES = 3 };
 
+/* A message's key is the remainder of its number by this. */
+enum { LEDGER_KEYS = 50 };
+
 typedef enum { GOOD, FLAKY, POISON, CRASHING, KINDS } message_kind;
 
 typedef struct {
@@ -23,6 +26,7 @@ typedef struct {
     atomic_bool confirmed;
     atomic_short runs, successes, dead_letters;
     atomic_short emitting_successes, follow_ups; /* that have arrived */
+    atomic_int first_success;                    /* its place among all successes, from 1 */
 } ledger_entry;
 
 typedef struct {
@@ -32,7 +36,7 @@ typedef struct {
     atomic_bool publishing;
     atomic_int sent, confirmed;
     atomic_int seen; /* messages that have reached a handler */
-    atomic_int runs, failures, crashes;
+    atomic_int runs, successes, failures, crashes;
     atomic_int alarms_heard; /* by workers: proof of a fault, and no part of the verdict */
     _Atomic int64_t last_run_ms, longest_pause_ms; /* between two runs of any handlers */
     ledger_entry entries[];
@@ -62,6 +66,7 @@ typedef struct {
     int follow_ups_owed, follow_ups_lost;
     int follow_ups_unearned; /* of a message that never succeeded */
     int extra_successes, extra_dead_letters;
+    int out_of_order; /* first succeeded after a later message of its key had */
 } ledger_verdict;
 
 ledger_verdict ledger_judge(const chaos_ledger *ledger);
