@@ -21,7 +21,8 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-enum { NAME_SIZE = 64 };
+#define NAME_SIZE 64
+#define MOST_CENTS 999999999999999999LL
 
 typedef struct {
     long long last_event, cents;
@@ -48,6 +49,22 @@ static bool copy_text(char *text, size_t size, amqp_bytes_t bytes) {
     return true;
 }
 
+/* Reads a number of up to 18 digits and the space after it, and moves `*text` past them. */
+static bool read_number(const char **text, long long *number) {
+    size_t digits = strspn(*text, "0123456789");
+    *number = strtoll(*text, NULL, 10);
+    *text += digits;
+    *text += strspn(*text, " \n");
+    return digits > 0 && digits <= 18;
+}
+
+static bool read_word(const char **text, const char *word) {
+    bool found = strncmp(*text, word, strlen(word)) == 0;
+    if (found)
+        *text += strlen(word);
+    return found;
+}
+
 /* It becomes the name of a file. */
 static bool read_name(const rmqr_message *message, char name[NAME_SIZE]) {
     const amqp_field_value_t *header = rmqr_message_header(message, "account");
@@ -61,7 +78,10 @@ static bool load(const char *name, account *found) {
     FILE *file = fopen(name, "r");
     if (!file)
         return errno == ENOENT;
-    bool whole = fscanf(file, "%lld %lld", &found->last_event, &found->cents) == 2;
+    char line[64];
+    const char *rest = fgets(line, sizeof line, file);
+    bool whole =
+        rest && read_number(&rest, &found->last_event) && read_number(&rest, &found->cents);
     return fclose(file) == 0 && whole;
 }
 
@@ -79,11 +99,16 @@ static bool save(const char *name, const account *changed) {
 
 static int handle(rmqr_message *message, void *context) {
     (void)context;
-    char name[NAME_SIZE], body[64], kind[16];
+    char name[NAME_SIZE], body[64];
+    const char *rest = body;
     long long number = 0, amount = 0;
     if (!read_name(message, name) || !copy_text(body, sizeof body, rmqr_message_body(message)) ||
-        sscanf(body, "%9lld %15s %9lld", &number, kind, &amount) != 3)
+        !read_number(&rest, &number))
         return rmqr_fail(message, EINVAL, "this is no event of an account");
+    bool interest = read_word(&rest, "interest ");
+    if (!(interest || read_word(&rest, "deposit ")) || !read_number(&rest, &amount) || *rest ||
+        (interest && amount > 100))
+        return rmqr_fail(message, EINVAL, "'%s' is neither a deposit nor interest", body);
 
     account state;
     if (!load(name, &state))
@@ -92,13 +117,9 @@ static int handle(rmqr_message *message, void *context) {
     if (number <= state.last_event)
         return rmqr_discard(message, "event %lld of %s is applied already", number, name);
 
-    long long change = amount;
-    if (strcmp(kind, "interest") == 0 && amount >= 0 && amount <= 100)
-        change = state.cents / 100 * amount;
-    else if (strcmp(kind, "deposit") != 0)
-        return rmqr_fail(message, EINVAL, "'%s' is neither a deposit nor interest", body);
-    if (__builtin_add_overflow(state.cents, change, &state.cents))
-        return rmqr_fail(message, EINVAL, "the balance of %s would overflow", name);
+    state.cents += interest ? state.cents / 100 * amount : amount;
+    if (state.cents > MOST_CENTS)
+        return rmqr_fail(message, EINVAL, "the balance of %s would be too large", name);
     if (!ask_the_bank())
         return rmqr_fail(message, EAGAIN, "the bank did not answer");
     state.last_event = number;

@@ -122,7 +122,7 @@ static int64_t by_rate(const rmqr_inbox *inbox, const rmqr_rate *rate) {
         run_ms = rmqr_max(run_ms,
                           inbox->core->now_ms - rmqr_message_at(inbox->running.next)->started_ms);
     int64_t ahead_ms = RATE_AHEAD_MS + 2 * (run_ms + inbox->core->round_trip_ms);
-    return 1 + (int64_t)(rate->per_second * (double)ahead_ms / 1000 + 0.5);
+    return 1 + ((int64_t)(rate->per_second * (double)ahead_ms) + 500) / 1000;
 }
 
 int rmqr_flow_prefetch(const rmqr_inbox *inbox, int current) {

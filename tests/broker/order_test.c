@@ -134,6 +134,23 @@ static void a_delivery_limit_is_warned_of(void **state) {
     scene_await_text(scene, RMQR_EVENT_WARNING, "each restart of an ordered worker");
 }
 
+static void a_priority_that_can_overtake_is_warned_of(void **state) {
+    test_scene *scene = *state;
+    accounts_begin(scene);
+    accounts_declare(scene);
+    const int from_declaring = journal_events(scene->journal, RMQR_EVENT_WARNING);
+    client_publish(scene->client, "", scene->queue.text,
+                   &(amqp_basic_properties_t){AMQP_BASIC_PRIORITY_FLAG, .priority = 9},
+                   amqp_cstring_bytes("0"));
+    scene_start(scene);
+    accounts_expect_order(scene, 1);
+    scene_stop(scene);
+    if (broker_major_version() >= 4)
+        scene_await_text(scene, RMQR_EVENT_WARNING, "has priority 9");
+    else
+        assert_int_equal(journal_events(scene->journal, RMQR_EVENT_WARNING), from_declaring);
+}
+
 static void a_queue_that_cannot_be_checked_is_warned_of(void **state) {
     test_scene *scene = *state;
     const test_name its_own = format_name("^%s[.]", scene->queue.text);
@@ -154,6 +171,7 @@ int main(int argc, char **argv) {
         WORKER_TEST_QUORUM(a_crashing_message_is_found_and_the_others_keep_it),
         WORKER_TEST(a_queue_that_cannot_keep_it_is_refused),
         WORKER_TEST_QUORUM(a_delivery_limit_is_warned_of),
+        WORKER_TEST_QUORUM(a_priority_that_can_overtake_is_warned_of),
         WORKER_TEST(a_queue_that_cannot_be_checked_is_warned_of),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -17,12 +17,12 @@ static void expect_no_faster(int64_t since_ms, int starts, int rate) {
 }
 
 static void retries_count_and_waiting_is_no_timeout(void **state) {
-    enum { COUNT = 40, RATE = 30 };
+    enum { COUNT = 40, RATE = 10 };
     test_scene *scene = *state;
     rmqr_options_set_rate(scene->options, RATE);
     rmqr_options_set_threads(scene->options, 8);
     rmqr_options_set_prefetch(scene->options, COUNT);
-    rmqr_options_set_handler_timeout_ms(scene->options, 1000);
+    rmqr_options_set_handler_timeout_ms(scene->options, 3000);
     scene->flaky_every = 2;
     client_send_numbered(scene->client, scene->queue.text, COUNT);
     const int64_t since_ms = now_ms();

@@ -26,7 +26,7 @@ static int handle(rmqr_message *message, void *context) {
     (void)context;
     amqp_bytes_t body = rmqr_message_body(message);
     size_t attempt = (size_t)rmqr_message_attempt(message);
-    int what = attempt < body.len ? ((const char *)body.bytes)[attempt] : 0;
+    int what = attempt < body.len ? ((const unsigned char *)body.bytes)[attempt] : 0;
     if (what == 'k' && rmqr_message_keep(message))
         the.kept = message;
     if (what == 'd')
