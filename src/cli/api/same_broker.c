@@ -9,8 +9,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 /* The list lags by up to 5 s on an idle broker, and the default network timeout is 10 s. */
 enum { POLL_MS = 250, TIMEOUTS_TO_WAIT = 3 };
