@@ -54,10 +54,7 @@ void rmqr_channel_lost(rmqr_channel *channel) {
         had_deliveries |= inbox->subscription.confirmed;
         lose_consumer(inbox);
         rmqr_quarantine_lost(&inbox->quarantine);
-        if (inbox->tally.phase != RMQR_TALLY_IDLE)
-            inbox->tally = (rmqr_tally){.phase = RMQR_TALLY_WRITTEN,
-                                        .first_tag = 1,
-                                        .at_last_mark = inbox->tally.at_last_mark};
+        rmqr_tally_lost(&inbox->tally);
     }
     /* A process that lost a channel and lived knows why its messages come back. */
     if (had_deliveries)

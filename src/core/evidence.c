@@ -18,6 +18,7 @@
 /*
  * On an ordered queue the last mark leads straight to the DLQ. So it is set only once the process
  * has lived this long with the queue at rest, which shows that it does not die whatever it runs.
+ * Nor is it read sooner, so that a process that has only lost its connection can take it back.
  */
 #define CALM_BEFORE_LAST_MARK_MS 10000
 /* The most that other queues wait for that run, and that it waits for their handlers. */
@@ -114,6 +115,8 @@ static void give_up_tally(rmqr_inbox *inbox, const char *cause) {
 
 void rmqr_evidence_replied(rmqr_inbox *inbox) {
     rmqr_tally *tally = &inbox->tally;
+    if (tally->phase == RMQR_TALLY_RETRACTING && tally->retraction_sent)
+        *tally = (rmqr_tally){.phase = RMQR_TALLY_WRITTEN, .first_tag = 1};
     if (tally->phase == RMQR_TALLY_WRITING)
         tally->phase = RMQR_TALLY_WRITTEN;
     if (tally->phase != RMQR_TALLY_READING || ++tally->marks < MOST_MARKS)
@@ -130,7 +133,8 @@ void rmqr_evidence_replied(rmqr_inbox *inbox) {
 void rmqr_evidence_refused(rmqr_inbox *inbox, const rmqr_error *cause) {
     if (inbox->tally.phase == RMQR_TALLY_READING && cause->status == RMQR_E_NOT_FOUND)
         inbox->tally.phase = RMQR_TALLY_WRITING;
-    else if (rmqr_tally_ask(&inbox->tally).reason != RMQR_GO)
+    else if (rmqr_tally_ask(&inbox->tally).reason != RMQR_GO ||
+             inbox->tally.phase == RMQR_TALLY_RETRACTING)
         give_up_tally(inbox, cause->text);
 }
 
@@ -156,11 +160,11 @@ static bool is_first_cleared(const rmqr_inbox *inbox) {
     return has_returned_alone || rmqr_core_stopping(inbox->core);
 }
 
-/* True once the process is calm, and no other queue's handler runs or will start. */
+/* True once the first message could start, and no other queue's handler runs or will start. */
 static bool clear_way_for_last_run(rmqr_inbox *inbox) {
     rmqr_core *core = inbox->core;
     rmqr_last_run *run = &core->last_run;
-    if (!rmqr_due(core, inbox->tally.began_ms + CALM_BEFORE_LAST_MARK_MS))
+    if (inbox->pause.asked || rmqr_core_stopping(core))
         return false;
     if (!run->tally)
         *run = (rmqr_last_run){&inbox->tally, core->now_ms + LAST_RUN_MS};
@@ -188,7 +192,12 @@ static void keep_tally(rmqr_inbox *inbox) {
         RMQR_NAME_SIZE) {
         give_up_tally(inbox, "the name of its suspect queue is too long");
     } else if (tally->phase == RMQR_TALLY_READING) {
-        request(inbox, RMQR_DO_FIND_MARK, tally->marks + 1);
+        bool last = inbox->quarantine.ordered && tally->marks + 1 == MOST_MARKS;
+        if (!last || rmqr_due(inbox->core, tally->began_ms + CALM_BEFORE_LAST_MARK_MS))
+            request(inbox, RMQR_DO_FIND_MARK, tally->marks + 1);
+    } else if (tally->phase == RMQR_TALLY_RETRACTING) {
+        tally->retraction_sent = true;
+        request(inbox, RMQR_DO_CLEAR_MARK, MOST_MARKS);
     } else if (tally->phase == RMQR_TALLY_WRITING) {
         tally->at_last_mark = inbox->quarantine.ordered && tally->marks + 1 == MOST_MARKS;
         if (tally->at_last_mark && !clear_way_for_last_run(inbox))

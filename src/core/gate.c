@@ -16,7 +16,7 @@
 /* Under a shared rate, a queue leaves a start for this long to one that has waited longer. */
 #define GIVE_WAY_MS (RMQR_RATE_CATCH_UP_MS / 2)
 
-static int64_t rate_due_ms(const rmqr_inbox *inbox) {
+int64_t rmqr_gate_rate_due_ms(const rmqr_inbox *inbox) {
     int64_t shared_ms = rmqr_rate_due_ms(&inbox->core->rate);
     bool gives_way = false;
     for (const rmqr_inbox *other = inbox->core->inboxes; shared_ms && other; other = other->next)
@@ -34,7 +34,7 @@ static rmqr_hold ask_about_all(const rmqr_inbox *inbox) {
     rmqr_hold_add(&hold, rmqr_tally_ask(&inbox->tally));
     rmqr_hold_add(&hold, rmqr_solitude_ask(&core->solitude));
     rmqr_hold_add(&hold, rmqr_last_run_ask(&core->last_run, &inbox->tally, core->now_ms));
-    int64_t start_ms = rmqr_max(rate_due_ms(inbox), core->now_ms);
+    int64_t start_ms = rmqr_max(rmqr_gate_rate_due_ms(inbox), core->now_ms);
     rmqr_hold_add(&hold, rmqr_hold_until(start_ms, core->now_ms, RMQR_HOLD_RATE));
     rmqr_hold_add(&hold, rmqr_stop_ask(&core->stop, inbox->flow.longest_ms, start_ms));
     /* A stop does not wait for the end of an outage, or of an ordered queue's endless deliveries.

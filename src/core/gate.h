@@ -17,6 +17,9 @@ rmqr_hold rmqr_gate_hold(const rmqr_inbox *inbox);
 /* True if a handler is running, or a message waits that neither a stop nor a pause holds back. */
 bool rmqr_gate_has_work(const rmqr_inbox *inbox);
 
+/* When the rates allow the queue's next start; 0 if it has none. */
+int64_t rmqr_gate_rate_due_ms(const rmqr_inbox *inbox);
+
 /* When a running message counts as hung, or times out. */
 int64_t rmqr_gate_overdue_at_ms(const rmqr_message *message);
 

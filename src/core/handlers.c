@@ -108,6 +108,22 @@ static void tell_breaker(rmqr_inbox *inbox, rmqr_message *message) {
         report_breaker(inbox);
 }
 
+/*
+ * The consumer timeout hands the queue to a standby, which counts the attempts from the start. So a
+ * message whose runs and delays do not fit in it would hold its key for ever. An outage is not the
+ * message's time.
+ */
+static void limit_hold(rmqr_message *message) {
+    const rmqr_inbox *inbox = message->inbox;
+    if (!message->plan.in_place ||
+        (message->plan.purpose == RMQR_FOR_DEFERRAL && inbox->breaker.open))
+        return;
+    int64_t run_ms = inbox->core->now_ms - message->started_ms;
+    message->in_place_ms += run_ms + message->plan.record.delay_ms;
+    if (message->in_place_ms + run_ms > inbox->options->consumer_timeout_ms)
+        rmqr_plan_exhaustion(message);
+}
+
 static void conclude(rmqr_message *message) {
     rmqr_inbox *inbox = message->inbox;
     message->finished = true;
@@ -124,8 +140,10 @@ static void conclude(rmqr_message *message) {
         rmqr_inbox_mark_safe(message);
     }
     tell_breaker(inbox, message);
-    if (message->result == RMQR_FAILED)
+    if (message->result == RMQR_FAILED) {
+        limit_hold(message);
         rmqr_keys_failed(&inbox->keys, &message->turn, inbox->core->now_ms);
+    }
     if (message->stage != RMQR_STAGE_SAFE && !stays_alone(message))
         rmqr_quarantine_free_slot(&inbox->quarantine, &message->suspicion);
 }

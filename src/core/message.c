@@ -182,6 +182,7 @@ void rmqr_message_take_attempts(rmqr_message *message, const rmqr_message *from)
     if (!from->retried_in_place)
         return;
     message->retried_in_place = true;
+    message->in_place_ms = from->in_place_ms;
     memcpy(message->plan.id, from->plan.id, sizeof message->plan.id);
     memcpy(message->first_reason, from->first_reason, strlen(from->first_reason) + 1);
     set_attempts(message, from->history.retry_count, from->rule_counts);

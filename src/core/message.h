@@ -67,6 +67,7 @@ struct rmqr_message {
     rmqr_suspicion suspicion;
     rmqr_turn turn;
     bool retried_in_place;
+    int64_t in_place_ms;   /* what its runs and their delays add up to */
     bool may_run_unstruck; /* if its headers leave no room for a strike */
     bool in_handler, finished, probe, reported;
     bool rescued; /* its queue may be gone, so it is seen through even with no channel */

@@ -122,6 +122,11 @@ void rmqr_plan_deferral(rmqr_message *message, const char *why) {
         plan_expiry(message);
 }
 
+void rmqr_plan_exhaustion(rmqr_message *message) {
+    rmqr_spent spent = rmqr_message_spent(message);
+    begin(message, RMQR_FOR_FAILURE, &spent)->record.failure_class = RMQR_CLASS_EXHAUSTED;
+}
+
 void rmqr_plan_strike(rmqr_message *message, int strikes, bool to_suspects) {
     const rmqr_config *config = &message->context->config;
     rmqr_spent spent = rmqr_message_spent(message);

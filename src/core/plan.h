@@ -12,5 +12,7 @@ void rmqr_plan_result(rmqr_message *message);
 void rmqr_plan_deferral(rmqr_message *message, const char *why);
 /* Through the shortest retry queue, unless `to_suspects` or the strikes convict it. */
 void rmqr_plan_strike(rmqr_message *message, int strikes, bool to_suspects);
+/* For a failure that has retries left, and no time for them. */
+void rmqr_plan_exhaustion(rmqr_message *message);
 
 #endif

@@ -154,7 +154,11 @@ static void unsubscribe(rmqr_inbox *inbox) {
 /* A cancel would let the next consumer overtake what this one holds, so only the close ends it. */
 static void leave_in_order(rmqr_inbox *inbox) {
     rmqr_subscription *subscription = &inbox->subscription;
-    if (inbox->capacity.running > 0 || inbox->copies.count > 0 ||
+    const rmqr_stop *stop = &inbox->core->stop;
+    /* A handler that has timed out is still at work on its key, but it may never return. */
+    bool awaits_late = !rmqr_list_empty(&inbox->keys.late) &&
+                       !rmqr_due(inbox->core, stop->at_ms + stop->timeout_ms * 3 / 4);
+    if (awaits_late || inbox->capacity.running > 0 || inbox->copies.count > 0 ||
         !rmqr_list_empty(&inbox->channel.safe))
         subscription->busy_at_ms = inbox->core->now_ms;
     if (rmqr_due(inbox->core, subscription->busy_at_ms + LAST_ACKS_MS))

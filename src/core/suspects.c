@@ -6,6 +6,7 @@
 
 #include "core/acks.h"
 #include "core/channel.h"
+#include "core/gate.h"
 #include "core/inbox.h"
 #include "core/plan.h"
 #include "core/report.h"
@@ -37,6 +38,9 @@
 
 /* A crash now would duplicate pending copies, but stuck ones must not stop the work. */
 #define COPY_PATIENCE_MS 2000
+
+/* Under a rate, other work is held for at most this long until a suspect may start. */
+#define RATE_PATIENCE_MS 1000
 
 /* After holding up other work, suspects leave it this many times as long. */
 #define REST_FACTOR 5
@@ -86,15 +90,18 @@ static bool can_run_suspects(const rmqr_inbox *inbox) {
            !inbox->core->input_paused;
 }
 
+static int64_t count_at_ms(const rmqr_inbox *inbox) {
+    return rmqr_max(inbox->count_suspects_at_ms, rmqr_gate_rate_due_ms(inbox) - RATE_PATIENCE_MS);
+}
+
 /* The queue that has waited longest for its turn. */
 static void count_next(rmqr_core *core) {
     rmqr_suspects *suspects = &core->suspects;
     rmqr_inbox *next = NULL;
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
-        if (can_run_suspects(inbox) &&
-            (!next || inbox->count_suspects_at_ms < next->count_suspects_at_ms))
+        if (can_run_suspects(inbox) && (!next || count_at_ms(inbox) < count_at_ms(next)))
             next = inbox;
-    if (!next || !rmqr_due(core, rmqr_max(next->count_suspects_at_ms, suspects->rest_until_ms)) ||
+    if (!next || !rmqr_due(core, rmqr_max(count_at_ms(next), suspects->rest_until_ms)) ||
         !rmqr_due(core, core->started_ms + FIRST_COUNT_MS))
         return;
     /* While suspected messages still run, the next crash is likely to be soon. */
@@ -164,7 +171,8 @@ static void strike_the_accused(rmqr_core *core) {
 
 static void drain(rmqr_core *core) {
     rmqr_suspects *suspects = &core->suspects;
-    bool quiet = has_waited(core, quiet_at_ms(core));
+    int64_t start_ms = rmqr_gate_rate_due_ms(suspects->channel.inbox);
+    bool quiet = has_waited(core, rmqr_max(quiet_at_ms(core), start_ms));
     /* Every thread may be in a handler that was not waited for. */
     bool has_thread = rmqr_capacity_ask(&suspects->channel.inbox->capacity).reason == RMQR_GO;
     if (!can_run_suspects(suspects->channel.inbox) || (quiet && !has_thread)) {

@@ -13,13 +13,23 @@ typedef struct {
         RMQR_TALLY_IDLE,
         RMQR_TALLY_READING,
         RMQR_TALLY_WRITING,
-        RMQR_TALLY_WRITTEN /* until the first message is settled */
+        RMQR_TALLY_WRITTEN,   /* until the first message is settled */
+        RMQR_TALLY_RETRACTING /* the last mark, since the channel ended and the process did not */
     } phase;
     int marks;          /* found so far */
     uint64_t first_tag; /* of the first redelivery */
     int64_t began_ms;
+    bool retraction_sent;
     bool at_last_mark; /* an ordered queue has all of its marks, until they are known to be gone */
 } rmqr_tally;
+
+/* The channel has closed. Its first message will be the first of the next. */
+static inline void rmqr_tally_lost(rmqr_tally *tally) {
+    if (tally->at_last_mark)
+        *tally = (rmqr_tally){.phase = RMQR_TALLY_RETRACTING, .first_tag = 1, .at_last_mark = true};
+    else if (tally->phase != RMQR_TALLY_IDLE)
+        *tally = (rmqr_tally){.phase = RMQR_TALLY_WRITTEN, .first_tag = 1};
+}
 
 static inline rmqr_hold rmqr_tally_ask(const rmqr_tally *tally) {
     return rmqr_hold_if(tally->phase == RMQR_TALLY_READING || tally->phase == RMQR_TALLY_WRITING,

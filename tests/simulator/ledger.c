@@ -198,11 +198,16 @@ static bool has_expired(const order *one) {
            world.now_ms + longest_delay_ms >= one->first_delivered_at_ms + one->expiration_ms;
 }
 
-/* To the standby of an ordered queue, a consumer timeout in the last run looks like a death. */
 static bool may_be_blamed(const order *one) {
-    return one->nature == CRASHING || one->interrupted_alone >= 2 ||
-           (rmqr_is_ordered(&one->service->config.options) && world.timeouts > 0 &&
-            one->redeliveries >= 4);
+    return one->nature == CRASHING || one->interrupted_alone >= 2;
+}
+
+/* On an ordered queue, one more run may be too much for the consumer timeout. */
+static bool is_exhausted(const order *one) {
+    const rmqr_options *options = &one->service->config.options;
+    return one->failures > options->policy.retries ||
+           (rmqr_is_ordered(options) &&
+            (one->failures + 1) * one->run_ms > options->consumer_timeout_ms);
 }
 
 void ledger_dead_letter(const rmqr_content *content) {
@@ -218,12 +223,11 @@ void ledger_dead_letter(const rmqr_content *content) {
     }
     count_copy(content);
     one->dead++;
-    bool deserved = is_text(class, "poison") ? one->nature == POISON
-                    : is_text(class, "exhausted")
-                        ? one->failures > one->service->config.options.policy.retries
-                    : is_text(class, "expired") ? has_expired(one)
-                    : is_text(class, "crash")   ? may_be_blamed(one)
-                                                : false;
+    bool deserved = is_text(class, "poison")      ? one->nature == POISON
+                    : is_text(class, "exhausted") ? is_exhausted(one)
+                    : is_text(class, "expired")   ? has_expired(one)
+                    : is_text(class, "crash")     ? may_be_blamed(one)
+                                                  : false;
     require(deserved, "order %d was dead-lettered as '%.*s' after %d runs and %d failures", one->id,
             RMQR_BYTES_ARGS(class), one->runs, one->failures);
 }

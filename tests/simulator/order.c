@@ -138,6 +138,69 @@ static void play_ordered_limit(void) {
     require_only_dead(GOOD);
 }
 
+/* Each consumer timeout hands the queue to the other worker, which counts from the start. */
+static void play_lone_failure(void) {
+    world.consumer_timeout_ms = 30 * MINUTE;
+    world.timeout_cancels = one_in(2);
+    bool slow = one_in(2);
+    service *only = add_ordered(slow ? "retries=5" : "breaker_failures=5");
+    produce((order){only, FAILING, .run_ms = slow ? 8 * MINUTE : 5, .key = 1}, 0);
+    produce_many(10, (order){only, .key = 1});
+    start_workers(2);
+    require_finished(180 * MINUTE);
+    require_only_dead(FAILING);
+}
+
+static void play_stop_after_timeout(void) {
+    service *only = add_ordered("threads=2 handler_timeout=1s delay=100ms");
+    const order *slow =
+        produce((order){only, SLOW, .bad_runs = 1, .slow_ms = 10 * SECOND, .key = 1}, 0);
+    start_workers(1);
+    run_for(2 * SECOND);
+    process_start(1);
+    run_for(SECOND);
+    process_stop(world.workers[0]);
+    require_finished(MINUTE);
+    require(slow->last_run_at_ms >= slow->first_run_at_ms + slow->slow_ms,
+            "the standby ran a key whose handler had not returned");
+}
+
+static bool has_run_four_times(void) { return world.orders[0]->runs == 4; }
+
+/* One worker is killed three times while a healthy message runs. */
+static service *bring_to_last_run(void) {
+    service *only = add_ordered("");
+    produce((order){only, .run_ms = 8 * SECOND, .key = 1}, 0);
+    start_workers(1);
+    for (int deaths = 0; deaths < 3; deaths++) {
+        while (!world.failed && world.orders[0]->runs == deaths)
+            run_for(SECOND);
+        process_kill(world.workers[0]);
+    }
+    return only;
+}
+
+static void play_cut_last_run(void) {
+    bring_to_last_run();
+    require(run_until(has_run_four_times, MINUTE), "it has had no last run");
+    process_start(1);
+    run_for(SECOND);
+    network_cut(world.workers[0]->consuming, 0, 0);
+    require_finished(2 * MINUTE);
+    require_only_dead(GOOD);
+}
+
+static void play_paused_last_run(void) {
+    service *only = bring_to_last_run();
+    run_for(8 * SECOND);
+    process_pause(only, true);
+    run_for(MINUTE);
+    process_kill(world.workers[0]);
+    process_pause(only, false);
+    require_finished(2 * MINUTE);
+    require_only_dead(GOOD);
+}
+
 /* ---- Rate ---- */
 
 static int starts_in(int64_t duration_ms) {
@@ -207,12 +270,26 @@ static void play_shared_rate(void) {
     }
 }
 
-const scenario order_scenarios[] = {{"other-keys", play_other_keys, 5},
-                                    {"full-prefetch", play_full_prefetch, 5},
-                                    {"hung-key", play_hung_key, 5},
-                                    {"ordered-crash", play_ordered_crash, 40},
-                                    {"ordered-restarts", play_restarts, 10},
-                                    {"ordered-limit", play_ordered_limit, 5},
-                                    {"rate", play_rate, 20},
-                                    {"shared-rate", play_shared_rate, 10},
-                                    {NULL, NULL, 0}};
+/* Another worker has left them in the suspect queue. */
+static void play_suspects_rate(void) {
+    enum { RATE = 2, SUSPECTS = 10 };
+    service *only = add_service(plain_queue(one_in(2)), "rate=%d", RATE);
+    produce_many(SUSPECTS, (order){only, .run_ms = 1});
+    run_for(1);
+    rmqr_list_splice(&only->queues[rmqr_suspect_queue(&only->config)].ready, &only->queues->ready);
+    start_workers(1);
+    for (int second = 0; second < SUSPECTS; second++) {
+        int starts = starts_in(SECOND);
+        require(starts <= RATE + 1, "%d starts in a second, at a rate of %d", starts, RATE);
+    }
+    require_finished(MINUTE);
+}
+
+const scenario order_scenarios[] = {
+    {"other-keys", play_other_keys, 5},       {"full-prefetch", play_full_prefetch, 5},
+    {"hung-key", play_hung_key, 5},           {"ordered-crash", play_ordered_crash, 40},
+    {"ordered-restarts", play_restarts, 10},  {"ordered-limit", play_ordered_limit, 5},
+    {"lone-failure", play_lone_failure, 6},   {"stop-after-timeout", play_stop_after_timeout, 5},
+    {"cut-last-run", play_cut_last_run, 10},  {"paused-last-run", play_paused_last_run, 5},
+    {"suspects-rate", play_suspects_rate, 5}, {"rate", play_rate, 20},
+    {"shared-rate", play_shared_rate, 10},    {NULL, NULL, 0}};
