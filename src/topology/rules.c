@@ -320,7 +320,7 @@ rmqr_status rmqr_settings_check(const char *role, const amqp_table_t *settings,
         found++;
     if (strcmp(roles[found], role) != 0)
         return rmqr_error_set(error, RMQR_E_INVALID, "a role is main, dlq, retry or suspect");
-    rmqr_shape shape;
+    rmqr_shape shape = {0};
     rmqr_status status = read_shape(settings, &shape, error);
     rmqr_checker checker = {.on_finding = callback, .context = context};
     if (!status)
