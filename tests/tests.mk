@@ -1,11 +1,10 @@
-# Rules for `make test` and `make demo`; see docs/testing.md.
+# Rules for `make test`, `test-core`, `test-interop` and `demo`; see docs/testing.md.
 
 SCRIPTS := tests/scripts
-TEST_PACKAGES := build cli broker test
 # A second make does the work, because the first may have started before there was a compiler.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-test_sources = $(wildcard $(foreach kind,unit broker faults,tests/$(kind)/*_test.$(1)))
+test_sources = $(wildcard $(foreach kind,unit broker faults interop,tests/$(kind)/*_test.$(1)))
 ALL_TESTS := $(basename $(call test_sources,c) $(call test_sources,cpp))
 # A word of ONLY is a folder, or a program with or without its folder and _test.
 only = $(or $(filter tests/$(1)/% %/$(1) %/$(1)_test,$(ALL_TESTS)),$(error no test is named $(1)))
@@ -17,6 +16,9 @@ LONG_TESTS := $(patsubst %,tests/broker/%_test,worker_killed worker_busy_crash w
 	worker_timeout service_queues permissions cli_doctor_route cli_doctor_store)
 TESTS = $(addprefix $(BUILD)/,$(filter $(CHOSEN_TESTS),$(LONG_TESTS)) \
 	$(filter-out $(LONG_TESTS),$(CHOSEN_TESTS)))
+# Only what the chosen programs need.
+TEST_PACKAGES = build cli test $(if $(filter-out tests/unit/%,$(CHOSEN_TESTS)),broker jq) \
+	$(if $(filter tests/interop/%,$(CHOSEN_TESTS)),interop)
 
 SUPPORT := $(BUILD)/tests/libsupport.a
 SUPPORT_OBJ := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c tests/harness/*.c))
@@ -24,9 +26,26 @@ TEST_LDLIBS = $(call pkg,--libs cmocka $(CLI_PKGS)) $(LIB_LDLIBS) -lm
 TEST_CLI := $(if $(CLI_SRC),$(CLI))
 TEST_ENV := RMQRETRY_BUILD=$(abspath $(BUILD)) $(if $(TEST_CLI),RMQRETRY_CLI=$(abspath $(CLI)))
 
-.PHONY: test build-tests run-tests demo
+.PHONY: test test-core test-interop test-programs build-tests run-tests demo
 
-test:
+test-core:
+	@$(MAKE) --no-print-directory test-programs ONLY=unit
+	@$(MAKE) --no-print-directory simulate
+	@$(MAKE) --no-print-directory test-mutations
+
+ifdef ONLY
+test: test-programs
+else
+test: test-core
+	@$(MAKE) --no-print-directory test-programs ONLY='broker faults'
+endif
+
+test-interop:
+	@$(MAKE) --no-print-directory test-programs ONLY=interop
+	@$(MAKE) --no-print-directory test-releases
+
+# The programs of every folder, or those in ONLY.
+test-programs:
 	@$(SCRIPTS)/packages $(TEST_PACKAGES)
 	@$(MAKE) $(SUBMAKE_FLAGS) run-tests
 

@@ -283,30 +283,6 @@ static void a_large_dry_run_prints_groups(void **state) {
         "COUNT TO ACTION REASON\n 2500 Q replay timeout\n 1 Q replay bad\nWould replay 2501");
 }
 
-static void a_real_rascal_consumer_handles_its_replayed_letter(void **state) {
-    test_desk *desk = *state;
-    client_delete(desk->client, desk->queue.text);
-    client_declare(desk->client, desk->queue.text, QUEUE_CLASSIC,
-                   TABLE(entry_text("x-dead-letter-exchange", ""),
-                         entry_text("x-dead-letter-routing-key", desk->dlq.text)));
-    test_child *consumer =
-        desk_start(desk, "NODE_PATH=$RMQRETRY_BUILD/rascal/node_modules exec node "
-                         "\"$ROOT/tests/broker/rascal_consumer.js\" $Q");
-    client_send(desk->client, desk->queue.text, "order 7", amqp_empty_table);
-    WAIT_UNTIL(client_depth(desk->client, desk->dlq.text) == 1 || !child_running(consumer),
-               PATIENCE_MS);
-    assert_string_equal(child_stderr(consumer), "");
-    desk_script(
-        desk,
-        "rmqretry list $DLQ --json | jq -c '[.queue == $q, .reason, .failed_at > \"2020\"]' "
-        "--arg q $Q",
-        0, "[true,\"billing is down\",true]");
-    desk_script(desk, "rmqretry replay $DLQ", 0, "Replayed 1 of 1");
-    command_finish(consumer, 0);
-    assert_string_equal(child_stdout(consumer), "failed order 7\nhandled order 7\n");
-    child_free(consumer);
-}
-
 static void other_frameworks_letters_are_replayed_or_left_alone(void **state) {
     test_desk *desk = *state;
     const char *dlq = desk->dlq.text;
@@ -371,7 +347,6 @@ int main(void) {
         DESK_TEST(a_copy_reaches_its_queue_although_another_has_its_key),
         DESK_TEST(a_user_who_may_not_bind_is_warned_and_goes_on),
         AT_DESK(a_large_dry_run_prints_groups, QUEUE_CLASSIC),
-        AT_DESK(a_real_rascal_consumer_handles_its_replayed_letter, QUEUE_CLASSIC),
         AT_DESK(other_frameworks_letters_are_replayed_or_left_alone, QUEUE_QUORUM),
         DESK_TEST(a_framework_letter_that_expires_after_its_replay_is_new),
     };

@@ -171,20 +171,6 @@ static void a_letter_moved_back_as_it_is_has_a_fresh_budget(void **state) {
     received_free(second);
 }
 
-static void pika_publishes_an_order_and_reads_its_dead_letter(void **state) {
-    test_scene *scene = *state;
-    scene_fixed_delay(scene, 3, 20);
-    scene_start(scene);
-    test_child *python = child_spawn(
-        ARGS(SYSTEM_PYTHON, "tests/broker/pika_round_trip.py", broker_url(), scene->queue.text),
-        NULL, NULL);
-    if (child_wait(python, 2 * PATIENCE_MS) != 0)
-        fail_test("%s", child_stderr(python));
-    child_free(python);
-    scene_finish(scene);
-    assert_int_equal(journal_calls(scene->journal, NULL), 3);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         EACH_WAY(each_kind_of_message_is_acked_and_counted),
@@ -192,7 +178,6 @@ int main(void) {
         EACH_WAY(the_handler_sees_the_producers_message_on_every_attempt),
         EACH_WAY(without_a_classifier_or_a_reason_a_failure_is_retried),
         EACH_WAY(a_letter_moved_back_as_it_is_has_a_fresh_budget),
-        ONE_WAY(pika_publishes_an_order_and_reads_its_dead_letter, WAY_WORKER),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

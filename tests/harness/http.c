@@ -1,10 +1,12 @@
 #include "harness/http.h"
 
+#include "harness/command.h"
 #include "support/name.h"
 #include "support/test.h"
 #include "support/wait.h"
 
 #include <arpa/inet.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -37,4 +39,9 @@ const char *http_request(int port, const char *method_and_path) {
     int client = http_connect(port);
     http_send(client, format_name("%s HTTP/1.0\r\n\r\n", method_and_path).text);
     return http_response(client);
+}
+
+int http_port_after(const char *log, const char *marker) {
+    assert_contains(log, marker);
+    return (int)strtol(strstr(log, marker) + strlen(marker), NULL, 10);
 }

@@ -11,4 +11,7 @@ const char *http_response(int client);
 /* All three, as in http_request(port, "GET /healthz"). */
 const char *http_request(int port, const char *method_and_path);
 
+/* The port that a server has written to its log, after the marker. */
+int http_port_after(const char *log, const char *marker);
+
 #endif

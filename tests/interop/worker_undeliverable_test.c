@@ -7,7 +7,7 @@ enum { NEIGHBOURS = 20 };
 
 static void send_with_neighbours(test_scene *scene) {
     test_child *child = child_spawn(
-        ARGS(SYSTEM_PYTHON, "tests/broker/send_uuid.py", broker_url(), scene->queue.text), NULL,
+        ARGS(SYSTEM_PYTHON, "tests/interop/send_uuid.py", broker_url(), scene->queue.text), NULL,
         NULL);
     if (child_wait(child, PATIENCE_MS) != 0)
         fail_test("cannot send over AMQP 1.0: %s", child_stderr(child));
