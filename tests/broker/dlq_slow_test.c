@@ -111,7 +111,7 @@ int main(void) {
         EACH_DLQ(a_slow_replay_survives_the_consumer_timeout),
         ONE_DLQ(a_replay_over_several_channels_survives_it_too, QUEUE_QUORUM),
         ONE_DLQ(a_forced_replay_spends_only_one_look, QUEUE_CLASSIC),
-        ONE_DLQ(a_callback_that_blocks_misses_nothing, QUEUE_CLASSIC),
+        EACH_DLQ(a_callback_that_blocks_misses_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -56,8 +56,7 @@ static void a_fixed_prefetch_stays_as_it_is_under_a_fast_handler(void **state) {
     scene_expect_each_once(scene, 201);
 }
 
-/* Its limit depends on the round trip, which a busy machine stretches: the simulator checks that.
- */
+/* A busy machine stretches the round trip, and so the limit: the simulator's `nearness` has it. */
 static void the_default_prefetch_grows_under_a_fast_handler(void **state) {
     test_scene *scene = *state;
     scene->gate = 0;

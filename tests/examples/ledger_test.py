@@ -1,8 +1,13 @@
+import fcntl
 import json
+import os
 import shutil
 import signal
+import struct
 import subprocess
+import termios
 import unittest
+from pathlib import Path
 
 from postgres import Database, Postgres
 from support import EXAMPLES, NO_RETRIES_LEFT, ExampleTest, build
@@ -13,6 +18,17 @@ ZOE = "Zoë O'Hara"
 
 def payment(payment_id, cents=100, account=ZOE):
     return json.dumps({"id": payment_id, "account": account, "cents": cents}).encode()
+
+
+def pointers_in_pipes(pid):
+    """How many payments the ledger's handler has passed to its writer, which has not read them."""
+    most = 0
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        if int(path.name) > 2 and path.is_fifo():
+            pipe = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            most = max(most, *struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))))
+            os.close(pipe)
+    return most // struct.calcsize("P")
 
 
 class Ledger(ExampleTest):
@@ -89,6 +105,18 @@ class Ledger(ExampleTest):
             self.assert_dead(body, "poison", reason)
         self.assertEqual(self.db.balances(), {ZOE: 100})
         self.assertEqual((self.db.count("inbox"), self.depth(self.receipts)), (1, 0))
+
+    def test_all_that_arrives_during_a_commit_shares_the_next(self):
+        release = self.db.hold_commits()
+        ledger = self.start_ledger()
+        self.publish(payment("first", 1))
+        self.wait_for(self.db.has_held_commit, "the commit")
+        for number in range(200):
+            self.publish(payment(str(number), 1))
+        self.wait_for(lambda: pointers_in_pipes(ledger.process.pid) == 200, "a whole batch")
+        release()
+        self.db.wait_for_payments(201)
+        self.assertEqual(self.db.count("(SELECT DISTINCT xmin::text FROM inbox) AS commits"), 2)
 
     def test_payments_share_commits_and_a_bad_one_fails_alone(self):
         for number in range(600):

@@ -171,6 +171,77 @@ static void play_outage(void) {
     require_only_dead(GOOD);
 }
 
+static int depth_of(const service *owner) {
+    int depth = 0;
+    RMQR_EACH(node, &owner->queues[0].ready) { depth++; }
+    return depth;
+}
+
+/* A failed probe is back from the retry queue well before the next, so the depth is exact. */
+static void play_outage_backlog(void) {
+    enum { BACKLOG = 1000, THREADS = 4, FAILURES = 3, QUICK_PROBES = 200, INTERVALS = 30 };
+    const int64_t interval_ms = 5 * SECOND;
+    service *only = add_service(plain_queue(one_in(2)),
+                                "threads=%d prefetch=20 breaker_failures=%d breaker_probe=5s",
+                                THREADS, FAILURES);
+    produce_many(BACKLOG, (order){only, .run_ms = 2});
+    only->outage_until_ms = world.now_ms + (2 * INTERVALS + 1) * interval_ms;
+    start_workers(1);
+    run_for(INTERVALS * interval_ms);
+    const rmqr_context *context = &world.workers[0]->engines[0]->context;
+    int deferred = (int)context->counters[RMQR_COUNT_DEFERRED];
+    require(deferred >= QUICK_PROBES && deferred <= THREADS + QUICK_PROBES + INTERVALS,
+            "%d messages were put off", deferred);
+    for (int i = 0; i < INTERVALS; i++) {
+        int runs = world.runs, deepest = 0;
+        for (int step = 0; step < 10; step++) {
+            run_for(interval_ms / 10);
+            deepest = (int)rmqr_max(deepest, depth_of(only));
+        }
+        require(deepest == BACKLOG - 1, "the outage left %d messages in the queue", deepest);
+        require(world.runs - runs == 1, "%d probes in one interval", world.runs - runs);
+    }
+    require_finished(MINUTE);
+    require_only_dead(GOOD);
+    int retries = (int)context->counters[RMQR_COUNT_RETRIED];
+    require(retries == FAILURES, "%d retries were spent", retries);
+}
+
+static void play_lone_probe(void) {
+    service *only = add_service(plain_queue(one_in(2)), "breaker_failures=1 breaker_probe=2s");
+    const order *probe = produce((order){only, .run_ms = 2}, 0);
+    only->outage_until_ms = world.now_ms + 4 * MINUTE;
+    start_workers(1);
+    run_for(SECOND);
+    const int64_t gaps_ms[] = {2000, 4000, 8000, 16000, 32000, 60000, 60000};
+    for (int i = 0; i < 7; i++) {
+        int64_t before_ms = probe->last_run_at_ms;
+        run_for(before_ms + gaps_ms[i] + 100 - world.now_ms);
+        int64_t gap_ms = probe->last_run_at_ms - before_ms;
+        require(probe->runs == i + 2 && gap_ms >= gaps_ms[i],
+                "probe %d came after %" PRId64 " ms, as run %d", i + 1, gap_ms, probe->runs);
+    }
+    require_finished(3 * MINUTE);
+    require_only_dead(GOOD);
+}
+
+/* With no round trip to cover, the default prefetch has a fixed limit. */
+static void play_nearness(void) {
+    enum { FAST = 3000, BEHIND = 1000 };
+    world.latency_ms = 0;
+    service *only = add_plain("");
+    produce_many(FAST, (order){only, .run_ms = 1});
+    produce_many(1, (order){only, .run_ms = 20 * SECOND});
+    produce_many(BEHIND, (order){only, .run_ms = 1});
+    start_workers(1);
+    run_for(10 * SECOND);
+    int held = 1 + BEHIND - depth_of(only);
+    require(world.runs == FAST + 1 && held == 256, "it holds %d messages after %d runs", held,
+            world.runs);
+    require_finished(MINUTE);
+    require_undisturbed();
+}
+
 static void play_hang(void) {
     bool timeout = one_in(2);
     service *only = add_plain(timeout ? "threads=2 handler_timeout=1s" : "threads=2");
@@ -425,6 +496,9 @@ const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"bad-run", play_bad_run, 10},
                                        {"one-bad-message", play_one_bad_message, 10},
                                        {"outage", play_outage, 10},
+                                       {"outage-backlog", play_outage_backlog, 4},
+                                       {"lone-probe", play_lone_probe, 4},
+                                       {"nearness", play_nearness, 4},
                                        {"hang", play_hang, 10},
                                        {"slow-handler", play_slow_handler, 10},
                                        {"consumer-timeout", play_consumer_timeout, 10},

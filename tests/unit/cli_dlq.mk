@@ -5,5 +5,3 @@ import_fuzz_SOURCES = $(DLQ_FORMAT_SRC)
 $(BUILD)/tests/unit/cli_format_test: $(DLQ_FORMAT_SRC:%.c=$(BUILD)/%.o)
 $(BUILD)/tests/unit/cli_groups_test: $(BUILD)/src/cli/dlq/groups.o
 $(BUILD)/tests/unit/cli_fields_test: $(BUILD)/src/cli/dlq/fields.o
-
-TEST_PACKAGES += jq
