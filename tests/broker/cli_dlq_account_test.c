@@ -57,6 +57,61 @@ static void a_letter_whose_edit_fails_stays_as_it_was(void **state) {
     desk_expect_ids(desk, "a ");
 }
 
+static void an_edit_is_all_that_the_command_prints(void **state) {
+    test_desk *desk = *state;
+    desk_bury(desk, "a", "poison", "bad");
+    desk_script(desk, "rmqretry replay $DLQ --edit 'cat; printf b >/dev/stdout'", 0, "Replayed 1");
+    expect_message(desk, "ab", true);
+    desk_bury(desk, "a", "poison", "bad");
+    desk_script(desk, "rmqretry replay $DLQ --edit 'cat; { sleep 0.3; printf b; } &'", 0,
+                "Replayed 1");
+    expect_message(desk, "ab", true);
+}
+
+static void an_edit_that_prints_without_end_dies_with_a_killed_replay(void **state) {
+    test_desk *desk = *state;
+    desk_bury(desk, "a", "poison", "bad");
+    desk_script(desk,
+                "rmqretry replay $DLQ --edit 'trap \"touch ended; exit\" PIPE; kill -9 $PPID; "
+                "for i in $(seq 300); do echo more; sleep 0.1; done'; "
+                "for i in $(seq 300); do test -e ended && break; sleep 0.1; done; ls",
+                0, "ended");
+    desk_await_scan_end(desk, desk->dlq.text);
+    desk_expect_ids(desk, "a ");
+}
+
+static void an_edit_that_wrecks_json_is_refused(void **state) {
+    test_desk *desk = *state;
+    client_send(desk->client, desk->dlq.text, "{\"currency\":\"EURO\"}", amqp_empty_table);
+#define EDIT "rmqretry replay $DLQ --to $Q --edit "
+    desk_script(desk, EDIT "'{ head -c 9; exit 1; } | cat'", 1, "broken JSON");
+    desk_script(desk, EDIT "'jq .order'", 1, "a single value");
+    desk_script(desk, EDIT "'jq -j .currency | sed s/^/currency=/'", 0, "Replayed 1 of 1");
+    expect_message(desk, "currency=EURO", true);
+}
+
+/* The replay reads the DLQ again after the canaries, and meets the letters that it left. */
+static void a_canary_with_an_edit_counts_each_letter_once(void **state) {
+    test_desk *desk = *state;
+    static const char *const bodies[] = {"not JSON",          "{\"t\":1,\"n\":0}",
+                                         "{\"t\":2,\"n\":1}", "{\"t\":1,\"n\":2}",
+                                         "{\"t\":1,\"n\":3}", "{\"t\":1,\"n\":4}"};
+    for (size_t i = 0; i < sizeof bodies / sizeof *bodies; i++)
+        client_send(desk->client, desk->dlq.text, bodies[i], amqp_empty_table);
+    desk_start_worker(desk, ARGS("--", "sh", "-c", "cat >>\"$DIR/handled\""));
+    desk_script(desk,
+                EDIT "'grep -v :0 | tr n m' --field t=1 --canary 1 --canary-wait 300ms >out 2>&1; "
+                     "grep -q ' 1 body of' out && grep -q ' 1 stuck in' out && cat out || "
+                     "{ cat out; false; }",
+                0, "Replayed 3 of 6 letters; 1 stuck.");
+    desk_script(desk,
+                "for i in $(seq 300); do grep -qs 4 handled && break; sleep 0.1; done; "
+                "jq -j .m handled; echo .",
+                0, "234.");
+    desk_stop_worker(desk);
+    desk_expect_depth(desk, desk->dlq.text, 3);
+}
+
 static void a_trial_of_a_broken_command_ends_at_its_limit(void **state) {
     test_desk *desk = *state;
     client_send_numbered(desk->client, desk->dlq.text, 100);
@@ -164,6 +219,15 @@ static void a_purge_onto_a_full_disk_leaves_only_whole_records(void **state) {
                 "");
 }
 
+static void half_a_record_from_a_killed_purge_spoils_no_other(void **state) {
+    test_desk *desk = *state;
+    desk_bury(desk, "a", "poison", "bad");
+    desk_script(desk,
+                "printf '{\"format\":1,\"bo' >kept; rmqretry purge $DLQ --json --yes >>kept; "
+                "tail -n 1 kept | jq -c '[.body]'",
+                0, "[\"a\"]");
+}
+
 /* Nobody reads the pipe until the purge has been killed, so that is in the middle. */
 static void a_killed_purge_has_printed_all_that_it_deleted(void **state) {
     test_desk *desk = *state;
@@ -218,6 +282,11 @@ int main(void) {
         AT_DESK(an_edit_is_previewed_and_then_replayed, QUEUE_QUORUM),
         DESK_TEST(a_preview_shows_a_change_at_the_end_of_a_long_body_and_says_if_there_is_none),
         DESK_TEST(a_letter_whose_edit_fails_stays_as_it_was),
+        DESK_TEST(an_edit_is_all_that_the_command_prints),
+        DESK_TEST(an_edit_that_prints_without_end_dies_with_a_killed_replay),
+        DESK_TEST(an_edit_that_wrecks_json_is_refused),
+        ON_EACH_DLQ(a_canary_with_an_edit_counts_each_letter_once),
+        DESK_TEST(half_a_record_from_a_killed_purge_spoils_no_other),
         DESK_TEST(a_trial_of_a_broken_command_ends_at_its_limit),
         DESK_TEST(an_edit_that_rounds_an_id_is_refused),
         DESK_TEST(packed_bodies_are_edited_and_packed_in_the_same_way),

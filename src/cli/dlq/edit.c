@@ -1,5 +1,6 @@
 #include "cli/dlq/edit.h"
 
+#include "cli/dlq/fields.h"
 #include "cli/dlq/packing.h"
 #include "cli/dlq/rounding.h"
 #include "cli/dlq/scan.h"
@@ -7,21 +8,33 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 enum { TIMEOUT_S = 10, MOST_HANGS = 3, PREVIEW_COLUMNS = 2000 };
-enum { FIRST_PAUSE_NS = 100000, LONGEST_PAUSE_NS = 10000000 };
-
-/* The command's stdin, stdout and stderr are files in memory, so that neither side can block. */
+enum { FIRST_PAUSE_NS = 100000, LONGEST_PAUSE_NS = 10000000, CHUNK = 65536 };
 enum { FILES = 3 };
+
+/*
+ * The command's stdin is a file in memory, so that we never block on it. Its stdout and stderr are
+ * pipes: they tell when the last writer is done, and they end a writer that outlives us.
+ */
+typedef struct {
+    pid_t pid;
+    int output, errors; /* our ends; -1 once they are closed */
+    size_t printed;     /* on both */
+    size_t room;        /* of the editor's body */
+    char said[200];     /* the start of stderr */
+    int status;
+} edit_process;
 
 static bool object(dlq_editor *editor, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -34,13 +47,14 @@ static bool object(dlq_editor *editor, const char *format, ...) {
     return false;
 }
 
-static size_t size_of(int file) {
-    struct stat facts;
-    return fstat(file, &facts) == 0 ? (size_t)facts.st_size : 0;
+static void close_file(int *file) {
+    if (*file >= 0)
+        close(*file);
+    *file = -1;
 }
 
 /* Returns 0 or an errno. In a session of its own, it can be killed with all that it has started. */
-static int start(pid_t *pid, const char *command, const int files[FILES]) {
+static int spawn(pid_t *pid, const char *command, const int files[FILES]) {
     /* If our parent left it ignored, the kernel would throw the exit code away. */
     signal(SIGCHLD, SIG_DFL);
     sigset_t ignored;
@@ -63,42 +77,98 @@ static int start(pid_t *pid, const char *command, const int files[FILES]) {
     return failure;
 }
 
-static bool may_go_on(dlq_editor *editor, const int files[FILES], const struct timespec *began) {
+/* Returns 0 or an errno. */
+static int start(edit_process *process, const char *command, amqp_bytes_t body) {
+    int output[2] = {-1, -1};
+    int errors[2] = {-1, -1};
+    int input = memfd_create("rmqretry-edit", MFD_CLOEXEC);
+    errno = input < 0 ? errno : ENOSPC; /* which a short write does not set */
+    bool ready = input >= 0 && pwrite(input, body.bytes, body.len, 0) == (ssize_t)body.len &&
+                 pipe2(output, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0;
+    int failure =
+        ready ? spawn(&process->pid, command, (const int[]){input, output[1], errors[1]}) : errno;
+    close_file(&input);
+    close_file(&output[1]);
+    close_file(&errors[1]);
+    process->output = output[0];
+    process->errors = errors[0];
+    return failure;
+}
+
+static size_t read_pipe(edit_process *process, int *file, void *into) {
+    ssize_t length = read(*file, into, CHUNK);
+    if (length == 0)
+        close_file(file);
+    if (length <= 0)
+        return 0;
+    process->printed += (size_t)length;
+    return (size_t)length;
+}
+
+static void read_output(dlq_editor *editor, edit_process *process) {
+    amqp_bytes_t *body = &editor->body;
+    if (process->room - body->len < CHUNK) {
+        process->room = 2 * process->room + CHUNK;
+        body->bytes = cli_must(realloc(body->bytes, process->room));
+    }
+    body->len += read_pipe(process, &process->output, (char *)body->bytes + body->len);
+}
+
+static void read_errors(edit_process *process) {
+    char chunk[CHUNK];
+    size_t length = read_pipe(process, &process->errors, chunk);
+    size_t room = sizeof process->said - 1 - strlen(process->said);
+    strncat(process->said, chunk, length < room ? length : room);
+}
+
+static void read_some(dlq_editor *editor, edit_process *process, long wait_ns) {
+    struct pollfd pipes[] = {{process->output, POLLIN, 0}, {process->errors, POLLIN, 0}};
+    if (ppoll(pipes, 2, &(struct timespec){.tv_nsec = wait_ns}, NULL) <= 0)
+        return;
+    if (pipes[0].revents)
+        read_output(editor, process);
+    if (pipes[1].revents)
+        read_errors(process);
+}
+
+static bool may_go_on(dlq_editor *editor, const edit_process *process, time_t began_s) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    if (size_of(files[STDOUT_FILENO]) + size_of(files[STDERR_FILENO]) > DLQ_MAX_UNPACKED)
+    if (process->printed > DLQ_MAX_UNPACKED)
         return object(editor, "the --edit command printed more than %d MiB", DLQ_MAX_UNPACKED_MIB);
     if (dlq_interrupted())
         return object(editor, "the --edit command was interrupted");
-    if (now.tv_sec - began->tv_sec <= TIMEOUT_S)
+    if (now.tv_sec - began_s <= TIMEOUT_S)
         return true;
     editor->hangs++;
     return object(editor, "the --edit command did not end within %d seconds", TIMEOUT_S);
 }
 
-static bool await_exit(dlq_editor *editor, pid_t pid, const int files[FILES], int *status) {
+/* What the shell has left running may still be printing the body, so stdout must end too. */
+static bool await_end(dlq_editor *editor, edit_process *process) {
     struct timespec began;
     clock_gettime(CLOCK_MONOTONIC, &began);
-    for (long pause_ns = FIRST_PAUSE_NS; waitpid(pid, status, WNOHANG) == 0;) {
-        if (!may_go_on(editor, files, &began)) {
-            kill(-pid, SIGKILL);
-            waitpid(pid, status, 0);
+    long pause_ns = FIRST_PAUSE_NS;
+    while (process->output >= 0 || waitpid(process->pid, &process->status, WNOHANG) == 0) {
+        if (!may_go_on(editor, process, began.tv_sec)) {
+            kill(-process->pid, SIGKILL);
+            waitpid(process->pid, NULL, 0);
             return false;
         }
-        nanosleep(&(struct timespec){.tv_nsec = pause_ns}, NULL);
-        if (pause_ns < LONGEST_PAUSE_NS)
+        read_some(editor, process, process->output >= 0 ? LONGEST_PAUSE_NS : pause_ns);
+        if (process->output < 0 && pause_ns < LONGEST_PAUSE_NS)
             pause_ns += pause_ns / 8;
     }
+    read_some(editor, process, 0);
     editor->hangs = 0;
     return true;
 }
 
-static bool complain(dlq_editor *editor, int errors, const char *what) {
-    char said[200] = "";
-    ssize_t length = pread(errors, said, sizeof said - 1, 0);
+static bool complain(dlq_editor *editor, const char *said, const char *what) {
+    int length = (int)strlen(said);
     while (length > 0 && isspace((unsigned char)said[length - 1]))
-        said[--length] = '\0';
-    return object(editor, "the --edit command %s%s%s", what, *said ? ": " : "", said);
+        length--;
+    return object(editor, "the --edit command %s%s%.*s", what, length ? ": " : "", length, said);
 }
 
 static bool is_blank(amqp_bytes_t text) {
@@ -108,44 +178,39 @@ static bool is_blank(amqp_bytes_t text) {
     return true;
 }
 
-static bool run_on_files(dlq_editor *editor, const int files[FILES]) {
-    pid_t pid = 0;
-    int failure = start(&pid, editor->command, files);
-    if (failure)
-        return object(editor, "cannot start the --edit command: %s", strerror(failure));
-    int status = -1;
-    if (!await_exit(editor, pid, files, &status))
+/* Leaves the result in editor->body, or else an objection. */
+static bool run(dlq_editor *editor, amqp_bytes_t body) {
+    edit_process process = {.status = -1};
+    int failure = start(&process, editor->command, body);
+    bool ended = failure ? object(editor, "cannot start the --edit command: %s", strerror(failure))
+                         : await_end(editor, &process);
+    close_file(&process.output);
+    close_file(&process.errors);
+    if (!ended)
         return false;
+    int status = process.status;
     if (status != 0) {
         char what[48];
         snprintf(what, sizeof what, "%s %d", WIFEXITED(status) ? "exited with" : "died of signal",
                  WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
-        return complain(editor, files[STDERR_FILENO], what);
+        return complain(editor, process.said, what);
     }
-    size_t size = size_of(files[STDOUT_FILENO]);
-    if (size > DLQ_MAX_UNPACKED)
-        return object(editor, "the --edit command printed more than %d MiB", DLQ_MAX_UNPACKED_MIB);
-    editor->body = (amqp_bytes_t){size, cli_must(malloc(size + 1))};
-    if (pread(files[STDOUT_FILENO], editor->body.bytes, size, 0) != (ssize_t)size)
-        return object(editor, "cannot read what the --edit command printed");
-    return !is_blank(editor->body) || complain(editor, files[STDERR_FILENO], "printed nothing");
+    return !is_blank(editor->body) || complain(editor, process.said, "printed nothing");
 }
 
-/* Leaves the result in editor->body, or else an objection. */
-static bool run(dlq_editor *editor, amqp_bytes_t body) {
-    int files[FILES];
-    bool ready = true;
-    for (int i = 0; i < FILES; i++) {
-        files[i] = memfd_create("rmqretry-edit", MFD_CLOEXEC);
-        ready = ready && files[i] >= 0;
-    }
-    ready = ready && pwrite(files[STDIN_FILENO], body.bytes, body.len, 0) == (ssize_t)body.len;
-    bool edited = ready ? run_on_files(editor, files)
-                        : object(editor, "cannot start the --edit command: %s", strerror(errno));
-    for (int i = 0; i < FILES; i++)
-        if (files[i] >= 0)
-            close(files[i]);
-    return edited;
+/*
+ * A pipeline that breaks half-way still exits with 0, and so does jq when a slip makes it print
+ * one field or null. The replay would then destroy the only copy. Another format is let through.
+ */
+static bool check_shape(dlq_editor *editor, amqp_bytes_t before) {
+    if (dlq_shape_of(before) != DLQ_JSON_DOCUMENT)
+        return true;
+    dlq_shape shape = dlq_shape_of(editor->body);
+    if (shape == DLQ_JSON_BROKEN)
+        return object(editor, "the --edit command turned JSON into broken JSON");
+    if (shape == DLQ_JSON_SCALAR)
+        return object(editor, "the --edit command printed a single value, not the whole body");
+    return true;
 }
 
 static bool check_numbers(dlq_editor *editor, amqp_bytes_t before) {
@@ -179,7 +244,7 @@ static size_t preview_start(amqp_bytes_t before, amqp_bytes_t after) {
 /* `plain` is the letter's body, unpacked. */
 static void edit_plain(dlq_editor *editor, const rmqr_letter *letter, amqp_bytes_t plain,
                        rmqr_review *review) {
-    if (!run(editor, plain) || !check_numbers(editor, plain)) {
+    if (!run(editor, plain) || !check_shape(editor, plain) || !check_numbers(editor, plain)) {
         editor->failures++;
         review->objection = editor->objection;
         return;

@@ -315,3 +315,13 @@ void dlq_each_number(amqp_bytes_t body, dlq_value_callback callback, void *conte
     take_word(&json.text, BYTE_ORDER_MARK);
     walk_value(&json, NULL);
 }
+
+dlq_shape dlq_shape_of(amqp_bytes_t body) {
+    cursor text = cursor_of(body);
+    take_word(&text, BYTE_ORDER_MARK);
+    bool opens = take_mark(&text, '{') || take(&text, '[');
+    /* With no path, nothing is called back. */
+    if (dlq_field_find(body, NULL, NULL, NULL))
+        return opens ? DLQ_JSON_BROKEN : DLQ_NOT_JSON;
+    return opens ? DLQ_JSON_DOCUMENT : DLQ_JSON_SCALAR;
+}

@@ -28,6 +28,15 @@ const char *dlq_field_find(amqp_bytes_t body, const char *path, dlq_value_callba
 /* Calls back for each number, up to where the body stops being JSON. */
 void dlq_each_number(amqp_bytes_t body, dlq_value_callback callback, void *context);
 
+typedef enum {
+    DLQ_JSON_DOCUMENT, /* an object or an array */
+    DLQ_JSON_SCALAR,
+    DLQ_JSON_BROKEN, /* it only begins like a document */
+    DLQ_NOT_JSON
+} dlq_shape;
+
+dlq_shape dlq_shape_of(amqp_bytes_t body);
+
 /* A wanted string equals only a string. Other text also equals what it spells: 1.50 is 1.5. */
 bool dlq_value_equals(dlq_value found, dlq_value wanted);
 

@@ -3,6 +3,7 @@
 #include "cli/dlq/print.h"
 #include "cli/output/output.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -70,6 +71,21 @@ static bool user_agrees(const char *dlq, rmqr_scan_totals totals) {
     return false;
 }
 
+/* A purge that was killed may have left half a record, which must not swallow our first one. */
+static void end_torn_line(void) {
+    struct stat facts;
+    if (fstat(STDOUT_FILENO, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size == 0)
+        return;
+    /* stdout itself is not open for reading. */
+    int file = open("/dev/stdout", O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return;
+    char last = 0;
+    if (pread(file, &last, 1, facts.st_size - 1) == 1 && last != '\n')
+        putchar('\n');
+    close(file);
+}
+
 /* Half a record on a full disk would spoil the line that the next run appends to the file. */
 static bool write_record(const rmqr_letter *letter) {
     struct stat before;
@@ -122,6 +138,8 @@ static int delete_letters(purging *purge) {
                      .listed = purge->listed,
                      .any_age = shown > 0};
     signal(SIGXFSZ, SIG_IGN);
+    if (cli_has(args, "json"))
+        end_torn_line();
     int exit_code = dlq_scan_prepare(&scan);
     if (exit_code == CLI_OK)
         exit_code = dlq_scan_run(&scan, DLQ_DELETE);
@@ -188,7 +206,8 @@ const cli_command cli_purge = {
         "Summarises the matching letters, asks, and deletes them for good. It deletes only the "
         "letters that it summarised, and exits 1 if it no longer finds one of them.\n\n"
         "To keep a copy, add --json and send stdout to a file, which import can read. If the "
-        "command fails or is killed, the last letters in the file may still be in the DLQ.",
+        "command fails or is killed, the last letters in the file may still be in the DLQ. A "
+        "kill can also leave half a line, whose letter was not deleted: remove that line.",
     .example = "rmqretry purge orders.dlq --class poison\n"
                "rmqretry purge orders.dlq --older-than 30d --yes --json >>deleted.jsonl",
     .groups = {&purge_flags, &dlq_filter_flags, &cli_api_flags},

@@ -80,9 +80,9 @@ const cli_command cli_replay = {
         "or all may be sent before one can fail. A canary needs a running worker, and proves "
         "nothing while that worker's breaker is open.\n\n"
         "With --edit, a letter is stuck if the command fails, prints nothing, takes over 10 "
-        "seconds, or rounds a long JSON integer, as jq 1.6 does. --dry-run runs the command too, "
-        "and shows the first 50 bodies before and "
-        "after.\n\n"
+        "seconds, turns a JSON object or array into broken JSON or a single value, or rounds a "
+        "long JSON integer, as jq 1.6 does. --dry-run runs the command too, and shows the first 50 "
+        "bodies before and after.\n\n"
         "The dead letters of Spring AMQP, MassTransit, NServiceBus, Rascal and Celery lose the "
         "headers that would spend their new budget. A letter that names no queue goes to 'orders' "
         "if the DLQ is 'orders.dlq' or 'orders_error' and that queue exists.",
