@@ -142,9 +142,12 @@ static void ids_are_taken_as_people_paste_them(void **state) {
 static void purge_takes_many_ids(void **state) {
     test_desk *desk = *state;
     client_send_numbered(desk->client, desk->dlq.text, 20000);
-    desk_script(
-        desk, "{ seq 500000; rmqretry list $DLQ --json | jq -r .id | tail -n +2; } >ids && " PURGE,
-        0, "Deleted 19999 of 20000");
+    desk_script(desk,
+                "{ seq 500000; rmqretry list $DLQ --json | jq -r .id | tail -n +2; } >ids && " PURGE
+                " 2>said",
+                0, "Deleted 19999 of 20000");
+    desk_script(desk, "tail -n 1 said", 0, "500000 of the 519999 listed ids");
+    desk_script(desk, "echo named $(grep -c 'has the id' said).", 0, "named 100.");
 }
 
 /* The letters' times run backwards through the next minute, so some fall within the purge. */

@@ -97,16 +97,27 @@ void desk_await_scan_end(test_desk *desk, const char *queue) {
                PATIENCE_MS);
 }
 
+/* It consumes, since a round trip for each message takes minutes on a busy machine. */
 void desk_expect_numbers(test_desk *desk, const char *queue, int count) {
     bool *seen = must_alloc((size_t)count);
+    amqp_connection_state_t connection = plain_connect(desk->url.text);
+    assert_non_null(amqp_basic_consume(connection, CLIENT_CHANNEL, amqp_cstring_bytes(queue),
+                                       amqp_empty_bytes, false, true, false, amqp_empty_table));
     for (int missing = count; missing > 0;) {
-        received *message = client_get(desk->client, queue, PATIENCE_MS);
-        long number = strtol(message->body.bytes, NULL, 10);
+        amqp_envelope_t envelope;
+        struct timeval patience = {.tv_sec = PATIENCE_MS / 1000};
+        if (amqp_consume_message(connection, &envelope, &patience, 0).reply_type !=
+            AMQP_RESPONSE_NORMAL)
+            fail_test("%s lacks %d of %d numbers", queue, missing, count);
+        amqp_bytes_t body = envelope.message.body;
+        test_name text = format_name("%.*s", (int)body.len, body.len ? (char *)body.bytes : "");
+        amqp_destroy_envelope(&envelope);
+        long number = strtol(text.text, NULL, 10);
         assert_in_range(number, 0, count - 1);
         missing -= !seen[number];
         seen[number] = true;
-        received_free(message);
     }
+    plain_close(connection);
     free(seen);
 }
 

@@ -158,6 +158,8 @@ int dlq_with_listed_ids(const cli_args *args,
 }
 
 void dlq_report_unmet_ids(const dlq_names *listed, const char *dlq) {
+    /* After an interrupted run, most of a long list has gone already. */
+    enum { MOST_NAMED = 100 };
     size_t different = 0;
     size_t unmet = 0;
     for (size_t i = 0; i < listed->count; i++) {
@@ -167,10 +169,11 @@ void dlq_report_unmet_ids(const dlq_names *listed, const char *dlq) {
         different++;
         if (id->met)
             continue;
-        unmet++;
-        cli_message("warning: no matching letter has the id '%s'", id->text);
+        if (++unmet <= MOST_NAMED)
+            cli_message("warning: no matching letter has the id '%s'", id->text);
     }
     if (unmet > 0)
-        cli_message("warning: no match in '%s' for %zu of the %zu listed id%s", dlq, unmet,
-                    different, dlq_plural(different));
+        cli_message("warning: no match in '%s' for %zu of the %zu listed id%s%s", dlq, unmet,
+                    different, dlq_plural(different),
+                    unmet > MOST_NAMED ? ", of which only some are named above" : "");
 }
