@@ -138,6 +138,24 @@ static void ids_are_taken_as_people_paste_them(void **state) {
                 "id '1.2E+15'\nid 'gone'\n");
 }
 
+static void a_letter_that_mentions_another_does_not_select_it(void **state) {
+    test_desk *desk = *state;
+    desk_bury(desk, FIRST, "poison", "a duplicate of " SECOND);
+    desk_bury(desk, SECOND, "exhausted", "slow");
+    desk_bury(desk, "not " SECOND, "crash", "died");
+    static const char *const listings[] = {
+        "list $DLQ --class poison", "list $DLQ --class poison --json",
+        "export $DLQ - --class poison", "export $DLQ - --class crash"};
+    for (size_t i = 0; i < sizeof listings / sizeof *listings; i++)
+        desk_script(desk,
+                    format_name("rmqretry %s >ids; " PURGE
+                                " --dry-run --json | jq -sc 'map(.class)'",
+                                listings[i])
+                        .text,
+                    0, i < 3 ? "[\"poison\"]" : "[\"crash\"]");
+    desk_script(desk, "echo '" FIRST "  " SECOND "' >ids; " PURGE, 0, "Deleted 2 of 3");
+}
+
 /* Comparing each letter with each id would take minutes. */
 static void purge_takes_many_ids(void **state) {
     test_desk *desk = *state;
@@ -221,6 +239,7 @@ int main(void) {
         ON_EACH_DLQ(purge_deletes_only_the_ids_in_a_file),
         DESK_TEST(a_listed_id_does_not_spend_another_ids_turn),
         DESK_TEST(ids_are_taken_as_people_paste_them),
+        DESK_TEST(a_letter_that_mentions_another_does_not_select_it),
         AT_DESK(purge_takes_many_ids, QUEUE_CLASSIC),
         AT_DESK(purge_counts_the_letters_that_it_skips, QUEUE_QUORUM),
         ON_EACH_DLQ(purge_deletes_only_what_it_asked_about),

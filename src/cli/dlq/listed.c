@@ -61,6 +61,26 @@ static bool add_random_ids(dlq_names *ids, const char *row) {
     return ids->count > before;
 }
 
+/* A line of export or of list --json. Its body, headers and reason may mention other letters. */
+static bool add_id_of_record(dlq_names *ids, const char *line) {
+    json_t *record = *line == '{' ? json_loads(line, JSON_ALLOW_NUL, NULL) : NULL;
+    const char *id = json_string_value(json_object_get(record, "id"));
+    bool is_ours = id && (json_object_get(record, "format") || json_object_get(record, "class"));
+    if (is_ours)
+        dlq_names_add(ids, id);
+    json_decref(record);
+    return is_ours;
+}
+
+/* A row of our tables has the id, a gap, and other columns, whose reason may mention an id too. */
+static void keep_id_column(char *row) {
+    size_t length = strcspn(row, " ");
+    size_t gap = strspn(row + length, " ");
+    const char *next = row + length + gap;
+    if (is_random_id(row, length) && gap >= 2 && !is_random_id(next, strcspn(next, " ")))
+        row[length] = '\0';
+}
+
 /* A log may have been saved with its colours, which are ESC [ PARAMETERS m. */
 static void blank_colours(char *text) {
     for (char *code = text; (code = strstr(code, "\033[")); code++) {
@@ -74,6 +94,9 @@ static void add_lines(dlq_names *ids, char *text) {
     blank_colours(text);
     for (char *line; (line = strsep(&text, "\r\n"));) {
         line = trim(line);
+        if (add_id_of_record(ids, line))
+            continue;
+        keep_id_column(line);
         bool is_row = strpbrk(line, " \t,;|=\"[(");
         if (*line && !(is_row && add_random_ids(ids, line)))
             dlq_names_add(ids, line);
