@@ -191,15 +191,14 @@ static void await_suspect(rmqr_core *core) {
         suspects->phase = RMQR_SUSPECTS_SYNCING;
         core->solitude.until_ms = RMQR_NEVER;
         rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_SYNC});
-    } else if (suspect->suspicion.accused) {
-        resume_others(core);
-    } else if (suspect->stage == RMQR_STAGE_WAITING) {
-        /* It has no thread after all. */
-        if (has_waited(core, suspects->fetched_ms + 2 * LEAST_PATIENCE_MS))
-            resume_others(core);
-    } else if (has_waited(core, quiet_at_ms(core))) {
-        resume_others(core);
+        return;
     }
+    /* One that still waits has no thread after all. */
+    int64_t until_ms = suspect->stage == RMQR_STAGE_WAITING
+                           ? suspects->fetched_ms + 2 * LEAST_PATIENCE_MS
+                           : quiet_at_ms(core);
+    if (suspect->suspicion.accused || has_waited(core, until_ms))
+        resume_others(core);
 }
 
 void rmqr_suspects_step(rmqr_core *core) {
