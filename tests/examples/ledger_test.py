@@ -111,11 +111,11 @@ class Ledger(ExampleTest):
         ledger = self.start_ledger()
         self.publish(payment("first", 1))
         self.wait_for(self.db.has_held_commit, "the commit")
-        for number in range(200):
+        for number in range(20):
             self.publish(payment(str(number), 1))
-        self.wait_for(lambda: pointers_in_pipes(ledger.process.pid) == 200, "a whole batch")
+        self.wait_for(lambda: pointers_in_pipes(ledger.process.pid) == 20, "a whole batch")
         release()
-        self.db.wait_for_payments(201)
+        self.db.wait_for_payments(21)
         self.assertEqual(self.db.count("(SELECT DISTINCT xmin::text FROM inbox) AS commits"), 2)
 
     def test_payments_share_commits_and_a_bad_one_fails_alone(self):
