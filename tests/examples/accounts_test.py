@@ -2,8 +2,6 @@ import random
 import time
 import unittest
 
-import pika
-
 from support import EXAMPLES, ExampleTest, Running, compile_program
 
 ACCOUNTS = 200
@@ -32,15 +30,12 @@ class Accounts(ExampleTest):
         turns = sorted((i + dice.uniform(0, 10), name) for i, name in enumerate(names)
                        for _ in range(EVENTS_EACH))
         expected = dict.fromkeys(names, (0, 0))
-        channel = self.channel.connection.channel()
         for _, name in turns:
             number, cents = expected[name]
             kind = "interest" if number % 2 else "deposit"
             amount = dice.randint(1, 9) if number % 2 else dice.randint(1000, 90000)
             expected[name] = (number + 1, cents + (cents // 100 * amount if number % 2 else amount))
-            properties = pika.BasicProperties(delivery_mode=2, headers={"account": name})
-            channel.basic_publish("", self.queue, f"{number + 1} {kind} {amount}", properties)
-        channel.close()
+            self.publish(f"{number + 1} {kind} {amount}", {"account": name})
         return expected
 
     def read_books(self):
@@ -55,9 +50,12 @@ class Accounts(ExampleTest):
         return self.read_books()
 
     def test_every_account_is_right_although_both_instances_are_killed_in_turn(self):
-        active, standby = self.start_instance(), self.start_instance()
-        began = time.monotonic()
+        # The first run creates the queue. It is filled at rest, so that each kill meets a backlog.
+        self.stop(self.start_instance())
+        self.started.clear()
         expected = self.send_events(ACCOUNTS)
+        began = time.monotonic()
+        active, standby = self.start_instance(), self.start_instance()
         for _ in range(KILLS):
             goal = self.applied() + 200
             self.wait_for(lambda: self.applied() >= min(goal, ACCOUNTS * EVENTS_EACH), "progress")
