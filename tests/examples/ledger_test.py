@@ -172,6 +172,8 @@ class Ledger(ExampleTest):
         self.publish(payment("A"))
         self.wait_for(self.db.has_held_commit, "the insert")
         frozen.process.send_signal(signal.SIGSTOP)
+        # Its threads run on for a moment after the signal is sent.
+        os.waitpid(frozen.process.pid, os.WUNTRACED)
         release()
         # The frozen ledger still takes deliveries, so the other has a queue of its own.
         other = f"{self.queue}-other"
