@@ -107,12 +107,16 @@ static void killed_workers_keep_it(void **state) {
     assert_int_equal(boss.out_of_order + boss.copies, 0);
 }
 
+/*
+ * A crash can take the last acks with it, and then costs further crashes. That is up to the
+ * broker's timing, so the bound on crashes is the simulator's, in `ordered-crash`.
+ */
 static void a_crashing_message_is_found_and_the_others_keep_it(void **state) {
     enum { COUNT = 100 };
     supervisor boss = supervise(*state);
     supervisor_send(&boss, COUNT, "abort", (int[]){30}, 1);
     assert_int_equal(supervisor_finish(&boss, COUNT, "abort", 1), 1);
-    assert_in_range(boss.crashes, 4, 7);
+    assert_true(boss.crashes >= 4);
     assert_int_equal(boss.out_of_order + boss.copies, 0);
 }
 

@@ -37,13 +37,16 @@ static void the_successors_of_a_single_active_consumer_keep_its_order(void **sta
     assert_int_equal(workers.out_of_order, 0);
 }
 
+/*
+ * A crash can take the last acks with it, and then costs further crashes. That is up to the
+ * broker's timing, so the bound on crashes is the simulator's, in `single-active-crash`.
+ */
 static void a_culprit_is_taken_out_of_a_single_active_queue_that_keeps_its_order(void **state) {
     enum { COUNT = 40 };
     supervisor workers = {*state, .options = ""};
     make_single_active(*state);
     supervisor_send(&workers, COUNT, "abort", (int[]){10}, 1);
     assert_int_equal(supervisor_finish(&workers, COUNT, "abort", 1), 1);
-    assert_in_range(workers.crashes, 1, 10);
     assert_int_equal(workers.copies, 0);
     assert_int_equal(workers.out_of_order, 0);
 }
