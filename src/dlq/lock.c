@@ -38,31 +38,46 @@ static rmqr_status declare_nameplate(rmqr_link *link, const char *name, const ch
                           error);
 }
 
-static rmqr_status refuse(rmqr_link *link, const char *queue, rmqr_error *error) {
+/* Who holds the queue, as a part of `refusal`. NULL if there is no nameplate. */
+static const char *find_holder(rmqr_link *link, const char *queue, rmqr_error *refusal) {
     static const char lead[] = " but current is '";
     char nameplate[RMQR_NAME_SIZE];
-    rmqr_error refusal = {RMQR_OK, ""};
+    *refusal = (rmqr_error){RMQR_OK, ""};
     if (name_nameplate(nameplate, queue))
-        declare_nameplate(link, nameplate, "", true, &refusal);
-    char *holder = strstr(refusal.text, NAMEPLATE_ARGUMENT) ? strstr(refusal.text, lead) : NULL;
+        declare_nameplate(link, nameplate, "", true, refusal);
+    char *holder = strstr(refusal->text, NAMEPLATE_ARGUMENT) ? strstr(refusal->text, lead) : NULL;
+    if (!holder)
+        return NULL;
+    /* The broker cuts a long refusal short, and then it does not end in a quote. */
+    char *last = holder + strlen(holder) - 1;
+    if (*last == '\'')
+        *last = '\0';
+    return holder + strlen(lead);
+}
+
+static rmqr_status refuse(const char *queue, const char *holder, rmqr_error *error) {
     if (!holder)
         return rmqr_error_set(error, RMQR_E_BUSY,
                               "another scan holds the letters of queue '%s': try again when it has "
                               "ended, and '%s" RMQR_SCAN_SUFFIX "' is gone",
                               queue, queue);
-    /* The broker cuts a long refusal short, and then it does not end in a quote. */
-    char *last = holder + strlen(holder) - 1;
-    if (*last == '\'')
-        *last = '\0';
     return rmqr_error_set(error, RMQR_E_BUSY,
                           "another scan holds the letters of queue '%s': that of %s. Try again "
                           "when it has ended",
-                          queue, holder + strlen(lead));
+                          queue, holder);
 }
 
 rmqr_status rmqr_lock_take(rmqr_lock *lock, rmqr_link *link, const char *queue, int64_t patience_ms,
                            rmqr_error *error) {
     rmqr_status status = lock->queue ? RMQR_OK : rmqr_scan_lock(link, queue, patience_ms);
+    rmqr_error refusal;
+    const char *holder = NULL;
+    if (status == RMQR_E_BUSY && error) {
+        holder = find_holder(link, queue, &refusal);
+        /* One with no name is most likely a worker that is renewing the queue, and soon done. */
+        if (!holder)
+            status = rmqr_scan_lock(link, queue, 3 * link->options->network_timeout_ms);
+    }
     if (!status)
         lock->queue = queue;
     /* A cluster that has lost its majority may not answer a declare. */
@@ -71,7 +86,7 @@ rmqr_status rmqr_lock_take(rmqr_lock *lock, rmqr_link *link, const char *queue, 
                               link->error.text);
     if (status != RMQR_E_BUSY)
         return RMQR_OK;
-    return error ? refuse(link, queue, error) : status;
+    return error ? refuse(queue, holder, error) : status;
 }
 
 void rmqr_lock_sign(rmqr_lock *lock, rmqr_link *link) {

@@ -110,10 +110,27 @@ static void no_order_is_lost_when_each_command_is_killed_half_way(void **state) 
     account_for_every_order(desk, "-u");
 }
 
+/* A worker that renews the DLQ holds its lock, and has no name. */
+static void a_command_outwaits_a_renewal(void **state) {
+    test_desk *desk = *state;
+    setenv("RMQRETRY_URL", desk->url.text, true);
+    desk_script(desk, "rmqretry declare orders && echo 1 | rmqretry publish orders.dlq", 0, "");
+    test_client *worker = client_connect(desk->url.text);
+    assert_non_null(amqp_queue_declare(worker->connection, 1, amqp_cstring_bytes("orders.dlq.scan"),
+                                       0, 0, 1, 0, amqp_empty_table));
+    test_child *summary = desk_start(desk, "rmqretry summary orders.dlq");
+    /* Longer than it waits for a colleague's command. */
+    sleep_ms(4000);
+    client_close(worker);
+    command_finish(summary, 0);
+    child_free(summary);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         DESK_TEST_IN_VHOST(every_order_is_handled_or_on_record_once),
         DESK_TEST_IN_VHOST(no_order_is_lost_when_each_command_is_killed_half_way),
+        DESK_TEST_IN_VHOST(a_command_outwaits_a_renewal),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
