@@ -2,19 +2,14 @@
 
 #include "base/text.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 rmqr_status rmqr_error_set(rmqr_error *error, rmqr_status status, const char *format, ...) {
     if (!error)
         return status;
-    char text[2 * sizeof error->text] = "";
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
+    rmqr_text_vformat(error->text, sizeof error->text, format, arguments);
     va_end(arguments);
     error->status = status;
-    rmqr_text_line(error->text, sizeof error->text, amqp_cstring_bytes(text));
     return status;
 }
 

@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <stdio.h>
+
 /* The length of the UTF-8 character at `at`, or 0 if there is none. */
 static size_t decode(const unsigned char *at, size_t available, uint32_t *character) {
     static const uint32_t smallest[] = {0, 1, 0x80, 0x800, 0x10000};
@@ -67,3 +69,18 @@ void rmqr_text_valid(char *out, size_t size, amqp_bytes_t source) {
 }
 
 void rmqr_text_line(char *out, size_t size, amqp_bytes_t source) { clean(out, size, source, true); }
+
+void rmqr_text_vformat(char *out, size_t size, const char *format, va_list arguments) {
+    /* Longer than any line, so that the cut is made, and marked, at a whole character. */
+    char raw[2 * 4096];
+    raw[0] = '\0';
+    (void)vsnprintf(raw, sizeof raw, format, arguments);
+    rmqr_text_line(out, size, amqp_cstring_bytes(raw));
+}
+
+void rmqr_text_format(char *out, size_t size, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    rmqr_text_vformat(out, size, format, arguments);
+    va_end(arguments);
+}

@@ -4,6 +4,7 @@
 
 #include "rmqretry.h"
 
+#include <stdarg.h>
 #include <string.h>
 
 #define RMQR_CUT_MARK "...[cut]"
@@ -16,6 +17,12 @@ void rmqr_text_valid(char *out, size_t size, amqp_bytes_t source);
 
 /* The same, and control characters become spaces, so that it is one harmless line. */
 void rmqr_text_line(char *out, size_t size, amqp_bytes_t source);
+
+/* Formats such a line, of at most 4,096 bytes. The arguments may point into `out`. */
+void rmqr_text_vformat(char *out, size_t size, const char *format, va_list arguments)
+    __attribute__((format(printf, 3, 0)));
+void rmqr_text_format(char *out, size_t size, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 
 static inline bool rmqr_bytes_equal(amqp_bytes_t a, amqp_bytes_t b) {
     return a.len == b.len && (a.len == 0 || memcmp(a.bytes, b.bytes, a.len) == 0);

@@ -8,7 +8,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -67,16 +66,13 @@ void rmqr_print_warning(const rmqr_event *event, void *context) {
     struct stat kind;
     if (is_routine(event) || !has_stderr(&kind))
         return;
-    char raw[PIPE_BUF];
-    if (event->queue && *event->queue)
-        (void)snprintf(raw, sizeof raw, "rmqretry: %s [%s] %s", event->name, event->queue,
-                       event->text);
-    else
-        (void)snprintf(raw, sizeof raw, "rmqretry: %s %s", event->name, event->text);
-
     /* A pipe takes this much whole or not at all. */
     char line[PIPE_BUF];
-    rmqr_text_line(line, sizeof line, amqp_cstring_bytes(raw));
+    if (event->queue && *event->queue)
+        rmqr_text_format(line, sizeof line, "rmqretry: %s [%s] %s", event->name, event->queue,
+                         event->text);
+    else
+        rmqr_text_format(line, sizeof line, "rmqretry: %s %s", event->name, event->text);
     size_t length = strlen(line);
     line[length] = '\n';
     write_without_signals(&kind, line, length + 1);
