@@ -29,7 +29,7 @@ typedef struct {
 static const struct {
     const char *part, *title;
     row rows[MAX_ROWS + 1];
-    ratio ratios[6];
+    ratio ratios[7];
     bool classic_only;
 } contests[] = {
     {"healthy",
@@ -51,12 +51,14 @@ static const struct {
       {"ceiling", {"pipelined", .count = 80000, 1}},
       {"worker", {"worker", .count = 80000, 1}},
       {"rmqretry replay", {"replay", .count = 40000, 1, true}},
-      {"rmqr_consume", {"consume", .count = 80000, 1}}},
+      {"rmqr_consume", {"consume", .count = 80000, 1}},
+      {"replay of every second", {"replay", .count = 40000, 2, true}}},
      {{2, 1, "at least 0.95", RATE},
       {2, 1, "at most 1.3", CPU},
       {2, 0, "at least 1", RATE},
       {4, 2, "at least 0.8", RATE},
-      {3, 1, "at least 0.8", RATE}},
+      {3, 1, "at least 0.8", RATE},
+      {5, 3, "at least 0.5", RATE}},
      false},
     {"mixed",
      "One in ten fails",
@@ -196,7 +198,7 @@ static void run_contest(test_client *client, size_t contest, queue_type type, in
         double cpu_us = median_of(results[at], rounds, CPU, sorted);
         double resident_mb = median_of(results[at], rounds, MEMORY, sorted);
         rates[at] = median_of(results[at], rounds, RATE, sorted);
-        printf("  %-20s %7.0f a second (%.0f to %.0f), %.2f s, %.1f us of CPU each", rows[at].label,
+        printf("  %-22s %7.0f a second (%.0f to %.0f), %.2f s, %.1f us of CPU each", rows[at].label,
                rates[at], sorted[0], sorted[rounds - 1], results[at][0].count / rates[at], cpu_us);
         if (resident_mb > 0)
             printf(", %.1f MB", resident_mb);

@@ -17,9 +17,11 @@ static void fill(test_client *client, const char *queue, const char *origin, con
     amqp_connection_state_t connection = plain_connect(NULL);
     unsigned seed = 1;
     for (int i = 0; i < count; i++) {
+        const bool passed_over = plan->fail_every > 1 && i % plan->fail_every != 0;
         failure_storage storage;
         amqp_basic_properties_t properties = failure_properties(&storage, origin, (uint64_t)i);
-        storage.entries[properties.headers.num_entries++] = entry_text("x-failure-class", "poison");
+        storage.entries[properties.headers.num_entries++] =
+            entry_text("x-failure-class", passed_over ? "exhausted" : "poison");
         properties._flags = AMQP_BASIC_DELIVERY_MODE_FLAG;
         if (plan->dead_letters)
             properties._flags |= AMQP_BASIC_HEADERS_FLAG;
@@ -131,13 +133,16 @@ trial_result stage_trial(test_client *client, const trial_plan *plan, queue_type
     for (int i = 0; i < queues; i++)
         prepare(client, trial_queue(queue.text, i).text, type, plan, produces ? 0 : each);
     bool looks = strcmp(plan->consumer, "summary") == 0;
-    bool command = looks || strcmp(plan->consumer, "replay") == 0;
-    trial_result result =
-        run(command ? ARGS(must_getenv("RMQRETRY_CLI"), plan->consumer, queue.text) : argv, plan,
-            command);
+    bool replays = strcmp(plan->consumer, "replay") == 0;
+    /* A filter, if only some are to be replayed. A NULL ends the arguments. */
+    const char *filter = replays && plan->fail_every > 1 ? "--class=poison" : NULL;
+    const char *const *command =
+        ARGS(must_getenv("RMQRETRY_CLI"), plan->consumer, queue.text, filter);
+    trial_result result = run(looks || replays ? command : argv, plan, looks || replays);
+    const int copies = plan->fail_every ? each / plan->fail_every : 0;
+    const int left = looks || replays || produces ? each - copies : 0;
     for (int i = 0; i < queues; i++)
-        check_and_delete(client, trial_queue(queue.text, i).text, looks || produces ? each : 0,
-                         plan->fail_every ? each / plan->fail_every : 0);
+        check_and_delete(client, trial_queue(queue.text, i).text, left, copies);
     return result;
 }
 

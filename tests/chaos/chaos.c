@@ -69,7 +69,8 @@ static bool workers_lose_nothing(const trial_site *site, const char *type, char 
     passed &= require(drained, "the queues did not drain");
     passed &= require(sound, "a worker died of something that was not injected");
     passed &= require(verdict.lost == 0, "messages were lost");
-    passed &= require(verdict.wrongly_dead == 0, "good or flaky messages were dead-lettered");
+    passed &= require(verdict.wrongly_dead == 0, "good, flaky or mended messages are in the DLQ");
+    passed &= require(trial.ledger->replayed_unasked == 0, "a replay ignored its filter");
     passed &=
         require(!ordered || verdict.out_of_order == 0, "messages were overtaken in their key");
     passed &= require(verdict.follow_ups_owed > 0 || !any_emits(programs), "nothing was emitted");
@@ -88,6 +89,7 @@ static bool control_is_caught(const trial_site *site) {
         fail_test("cannot start a proxy");
     chaos_pace pace = *pace_named("chaos");
     pace.crash_every = 0;
+    pace.mended_per_mille = 0;
     chaos_trial trial = trial_begin(site, control_queue, &pace);
     const chaos_ledger *ledger = trial.ledger;
     bool scripted = await_rise(&ledger->confirmed, 0, CONTROL_MESSAGES);

@@ -7,7 +7,7 @@ WORKERS ?= worker own-loop pipeline $(if $(filter soak,$@),old-worker)
 LAST_RELEASE := $(BUILD)/release2
 CHAOS := $(BUILD)/tests/chaos
 CHAOS_CONSUMERS := $(addprefix $(CHAOS)/,worker own-loop pipeline ordered-worker)
-CHAOS_PROGRAMS := $(CHAOS_CONSUMERS) $(addprefix $(CHAOS)/,chaos publisher careless)
+CHAOS_PROGRAMS := $(CHAOS_CONSUMERS) $(addprefix $(CHAOS)/,chaos publisher operator careless)
 # A retry queue repeats a dead-lettering that got no confirm after 180 s, which a short run would sit out.
 CHAOS_BROKER ?= --rabbit-env dead_letter_worker_publisher_confirm_timeout=5000
 
@@ -21,8 +21,8 @@ soak: private CHAOS_RUN = --cluster --config 'cluster_partition_handling = pause
 
 chaos chaos-short soak:
 	@$(SCRIPTS)/packages build cli broker test
-	@$(MAKE) $(SUBMAKE_FLAGS) -s $(sort $(CHAOS_PROGRAMS) $(WORKERS:%=$(CHAOS)/%))
-	@$(SCRIPTS)/with-broker $(CHAOS_RUN) '$(strip $(CHAOS_TYPES))' $(WORKERS)
+	@$(MAKE) $(SUBMAKE_FLAGS) -s $(CLI) $(sort $(CHAOS_PROGRAMS) $(WORKERS:%=$(CHAOS)/%))
+	@$(TEST_ENV) $(SCRIPTS)/with-broker $(CHAOS_RUN) '$(strip $(CHAOS_TYPES))' $(WORKERS)
 
 # The same program, with the last release's library in it.
 $(CHAOS)/old-worker: $(addprefix $(CHAOS)/,worker.o consumer.o ledger.o) $(SUPPORT) $(LAST_RELEASE)/built

@@ -10,8 +10,9 @@
 static rmqr_worker *running;
 
 static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
-    (void)message, (void)context;
-    return code == WORK_POISONED ? RMQR_POISON : RMQR_TRANSIENT;
+    (void)message;
+    (void)context;
+    return code == WORK_POISONED || code == WORK_NEEDS_MENDING ? RMQR_POISON : RMQR_TRANSIENT;
 }
 
 static void log_line(int number, const char *name, const char *text) {

@@ -14,6 +14,7 @@ enum {
      */
     QUEUE_SETTLING_MS = 4000,
     MOST_HOLD_MS = 1500,
+    MOST_REPLAY_MS = 500,
     LEAST_OUTAGE_MS = 10000,
     MOST_PARTITION_MS = 40000,
     MOST_FREEZE_MS = 80000,
@@ -40,6 +41,16 @@ static bool kill_worker(fault_dealer *dealer) {
 
 static bool stop_worker(fault_dealer *dealer) {
     return service_signal(any_worker(dealer)->service, SIGTERM);
+}
+
+static bool kill_replay(fault_dealer *dealer) {
+    chaos_service *replayer = dealer->trial->replayer;
+    const atomic_int *begun = &dealer->trial->ledger->replays_begun;
+    if (!await_rise(begun, *begun, 1))
+        return false;
+    const int ends = service_ends(replayer, ANY_STATUS);
+    sleep_ms(draw(dealer, MOST_REPLAY_MS));
+    return service_ends(replayer, ANY_STATUS) == ends && service_signal(replayer, SIGKILL);
 }
 
 static void each_proxy(chaos_worker *worker, void (*action)(test_proxy *)) {
@@ -158,6 +169,7 @@ static const struct {
 } faults[FAULT_KINDS] = {
     {"worker killed", kill_worker, 4, ALWAYS},
     {"worker stopped", stop_worker, 1, ALWAYS},
+    {"replay killed", kill_replay, 1, ALWAYS},
     {"connections cut", cut, 3, ALWAYS},
     {"network stalled", stall, 1, ALWAYS},
     {"replies stalled", stall_replies, 1, ALWAYS},

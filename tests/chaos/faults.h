@@ -5,7 +5,7 @@
 #include "chaos/trial.h"
 #include "support/proxy.h"
 
-enum { MOST_WORKERS = 4, FAULT_KINDS = 13 };
+enum { MOST_WORKERS = 4, FAULT_KINDS = 14 };
 
 /* It reaches each node through a proxy of its own, so a network fault cannot miss it. */
 typedef struct {

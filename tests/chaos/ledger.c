@@ -12,7 +12,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-static const char *const kind_names[KINDS] = {"good", "flaky", "poison", "crashing"};
+static const char *const kind_names[KINDS] = {"good", "flaky", "mended", "poison", "crashing"};
 
 /* Creates the file if it is given a size. */
 static chaos_ledger *map(const char *path, size_t new_size) {
@@ -27,6 +27,16 @@ static chaos_ledger *map(const char *path, size_t new_size) {
     return memory;
 }
 
+static message_kind kind_drawn(const chaos_pace *pace, int per_mille) {
+    if (per_mille < pace->poison_per_mille)
+        return POISON;
+    per_mille -= pace->poison_per_mille;
+    if (per_mille < pace->mended_per_mille)
+        return MENDED;
+    per_mille -= pace->mended_per_mille;
+    return per_mille < pace->flaky_per_mille ? FLAKY : GOOD;
+}
+
 chaos_ledger *ledger_create(const char *path, const char *queue, unsigned seed,
                             const chaos_pace *pace, int capacity) {
     chaos_ledger *ledger =
@@ -39,8 +49,7 @@ chaos_ledger *ledger_create(const char *path, const char *queue, unsigned seed,
     unlink(format_name("%s.log", path).text);
     for (int number = 0; number < capacity; number++) {
         ledger_entry *entry = &ledger->entries[number];
-        int draw = rand_r(&seed) % 1000 - pace->poison_per_mille;
-        entry->kind = draw < 0 ? POISON : draw < pace->flaky_per_mille ? FLAKY : GOOD;
+        entry->kind = kind_drawn(pace, rand_r(&seed) % 1000);
         if (entry->kind == FLAKY)
             entry->failures = (uint8_t)(1 + rand_r(&seed) % MOST_FLAKY_FAILURES);
         entry->work_ms = (uint8_t)(rand_r(&seed) % (pace->most_work_ms + 1));
@@ -88,6 +97,8 @@ work_result ledger_work(chaos_ledger *ledger, amqp_bytes_t body) {
         prctl(PR_SET_DUMPABLE, 0);
         abort();
     }
+    if (entry->kind == MENDED && run == 1)
+        return WORK_NEEDS_MENDING;
     if (entry->kind == POISON || run <= entry->failures) {
         ledger->failures++;
         return entry->kind == POISON ? WORK_POISONED : WORK_FAILED;
@@ -123,7 +134,7 @@ static bool is_lost(const ledger_entry *entry) {
 }
 
 static bool is_wrongly_dead(const ledger_entry *entry) {
-    return (entry->kind == GOOD || entry->kind == FLAKY) && entry->dead_letters > 0;
+    return entry->kind != POISON && entry->kind != CRASHING && entry->dead_letters > 0;
 }
 
 static int beyond_one(int count) { return count > 1 ? count - 1 : 0; }
@@ -134,7 +145,7 @@ static int count_out_of_order(const chaos_ledger *ledger) {
     for (int number = ledger->sent - 1; number >= 0; number--) {
         const ledger_entry *entry = &ledger->entries[number];
         int *later = &earliest_later[number % LEDGER_KEYS];
-        if (!entry->confirmed || !entry->first_success)
+        if (!entry->confirmed || !entry->first_success || entry->kind == MENDED)
             continue;
         if (*later && *later < entry->first_success)
             count++;
@@ -167,6 +178,8 @@ void ledger_print(const chaos_ledger *ledger, int examples) {
         printf("%s %d %s", kind ? "," : ":", verdict.owed[kind], kind_names[kind]);
     printf("\n  lost                    %d\n", verdict.lost);
     printf("  good but dead-lettered  %d\n", verdict.wrongly_dead);
+    printf("  replays                 %d begun, %d dead letters replayed unasked\n",
+           ledger->replays_begun, ledger->replayed_unasked);
     printf("  overtaken in their key  %d\n", verdict.out_of_order);
     printf("  follow-ups              %d owed, %d lost, %d without a success\n",
            verdict.follow_ups_owed, verdict.follow_ups_lost, verdict.follow_ups_unearned);

@@ -17,7 +17,8 @@ enum { MOST_FLAKY_FAILURES = 3 };
 /* A message's key is the remainder of its number by this. */
 enum { LEDGER_KEYS = 50 };
 
-typedef enum { GOOD, FLAKY, POISON, CRASHING, KINDS } message_kind;
+/* A mended message is poison on its first run only, and the operator replays it. */
+typedef enum { GOOD, FLAKY, MENDED, POISON, CRASHING, KINDS } message_kind;
 
 typedef struct {
     uint8_t kind;
@@ -37,6 +38,8 @@ typedef struct {
     atomic_int sent, confirmed;
     atomic_int seen; /* messages that have reached a handler */
     atomic_int runs, successes, failures, crashes;
+    atomic_int replays_begun;
+    int replayed_unasked; /* dead letters that no filter selected, and that bear a replay's mark */
     atomic_int alarms_heard; /* by workers: proof of a fault, and no part of the verdict */
     _Atomic int64_t last_run_ms, longest_pause_ms; /* between two runs of any handlers */
     ledger_entry entries[];
@@ -52,7 +55,7 @@ chaos_ledger *ledger_join(const char *path);
 /* The number in a body. Fails the process unless that message was sent. */
 int ledger_number(const chaos_ledger *ledger, amqp_bytes_t body);
 
-typedef enum { WORK_DONE, WORK_FAILED, WORK_POISONED } work_result;
+typedef enum { WORK_DONE, WORK_FAILED, WORK_POISONED, WORK_NEEDS_MENDING } work_result;
 
 /* Every consumer's handler. It aborts on a crashing message. */
 work_result ledger_work(chaos_ledger *ledger, amqp_bytes_t body);
@@ -62,11 +65,11 @@ work_result ledger_work_and_emit(chaos_ledger *ledger, amqp_bytes_t body);
 typedef struct {
     int owed[KINDS];
     int lost;         /* confirmed, and neither handled nor in the DLQ */
-    int wrongly_dead; /* good or flaky, and in the DLQ */
+    int wrongly_dead; /* in the DLQ at the end, though it is good, flaky or mended */
     int follow_ups_owed, follow_ups_lost;
     int follow_ups_unearned; /* of a message that never succeeded */
     int extra_successes, extra_dead_letters;
-    int out_of_order; /* first succeeded after a later message of its key had */
+    int out_of_order; /* first succeeded after a later message of its key had, and with no replay */
 } ledger_verdict;
 
 ledger_verdict ledger_judge(const chaos_ledger *ledger);

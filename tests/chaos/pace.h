@@ -6,8 +6,9 @@
 
 typedef struct {
     int burst, burst_every_ms, most_backlog; /* the publisher's */
-    int flaky_per_mille, poison_per_mille;
-    int crash_every; /* 0 for never */
+    int flaky_per_mille, poison_per_mille, mended_per_mille;
+    int replay_every_ms; /* the pause between the operator's replays */
+    int crash_every;     /* 0 for never */
     int most_work_ms;
     int messages_between_faults;
     bool cluster_faults;                 /* partitions, frozen nodes and lost disks too */

@@ -33,6 +33,8 @@ chaos_trial trial_begin(const trial_site *site, const char *queue, const chaos_p
     for (int node = 1; node <= site->nodes; node++)
         urls[node - 1] = broker_node_url(node);
     trial.publisher = trial_start(&trial, "publisher", urls);
+    if (pace->mended_per_mille > 0)
+        trial.replayer = trial_start(&trial, "operator", urls);
     return trial;
 }
 
@@ -57,8 +59,12 @@ bool trial_await_traffic(const chaos_trial *trial) {
 }
 
 static void enter_dead_letters(chaos_ledger *ledger, test_client *client, const char *dlq) {
-    for (received *letter; (letter = client_try_get(client, dlq)); received_free(letter))
-        ledger->entries[ledger_number(ledger, letter->body)].dead_letters++;
+    for (received *letter; (letter = client_try_get(client, dlq)); received_free(letter)) {
+        ledger_entry *entry = &ledger->entries[ledger_number(ledger, letter->body)];
+        entry->dead_letters++;
+        if (entry->kind != MENDED && table_find(letter->headers, "x-replay-count"))
+            ledger->replayed_unasked++;
+    }
 }
 
 /* Unless a consumer on trial takes them. */
@@ -91,6 +97,10 @@ static bool queues_are_empty(const char *queue, const char *dlq, bool explain) {
     return listed > 0 && holding == 0;
 }
 
+static int replays_done(const chaos_trial *trial) {
+    return trial->replayer ? service_ends(trial->replayer, 0) : 0;
+}
+
 bool trial_drain(chaos_trial *trial) {
     chaos_ledger *ledger = trial->ledger;
     ledger->publishing = false;
@@ -103,20 +113,28 @@ bool trial_drain(chaos_trial *trial) {
     const int64_t deadline_ms = now_ms() + ledger->pace.drain_limit_ms;
     int64_t last_run_ms = now_ms();
     int64_t look_at_ms = 0;
+    /* The first of two replays may have begun before the last handler ran. */
+    const int replays_needed = trial->replayer ? 2 : 0;
+    int replays_before = replays_done(trial);
     bool drained = false;
     for (int runs = ledger->runs; !drained && now_ms() < deadline_ms; sleep_ms(100)) {
-        enter_dead_letters(ledger, client, dlq.text);
         enter_follow_ups(ledger, client);
         if (runs != ledger->runs) {
             runs = ledger->runs;
             last_run_ms = now_ms();
-        } else if (now_ms() >= last_run_ms + FIGURES_AGE_MS && now_ms() >= look_at_ms) {
+            replays_before = replays_done(trial);
+        } else if (now_ms() >= last_run_ms + FIGURES_AGE_MS && now_ms() >= look_at_ms &&
+                   replays_done(trial) >= replays_before + replays_needed) {
             drained = queues_are_empty(ledger->queue.text, dlq.text, false) && runs == ledger->runs;
             look_at_ms = now_ms() + LOOK_EVERY_MS;
         }
     }
     if (!drained)
         queues_are_empty(ledger->queue.text, dlq.text, true);
+    if (trial->replayer) {
+        service_stop(trial->replayer, 0);
+        service_free(trial->replayer);
+    }
     enter_dead_letters(ledger, client, dlq.text);
     client_close(client);
     return drained;

@@ -1,4 +1,4 @@
-/* One consumer's trial: a queue, its ledger and a publisher, from the first message to the last. */
+/* One consumer's trial: a queue with its ledger, publisher and operator, from start to end. */
 #ifndef CHAOS_TRIAL_H
 #define CHAOS_TRIAL_H
 
@@ -20,6 +20,7 @@ typedef struct {
     test_name ledger_path;
     chaos_ledger *ledger;
     chaos_service *publisher;
+    chaos_service *replayer; /* NULL if the pace has no mended messages */
     int64_t started_ms;
 } chaos_trial;
 
@@ -36,7 +37,8 @@ bool await_rise(const atomic_int *counter, int from, int rise);
 /* Lets messages flow, and is true at a moment when some are being handled and more are waiting. */
 bool trial_await_traffic(const chaos_trial *trial);
 
-/* Stops publishing, and enters the DLQ in the ledger. False if the queues do not empty in time. */
+/* Stops publishing, lets the queues empty, and enters the DLQ in the ledger. False if they do not.
+ */
 bool trial_drain(chaos_trial *trial);
 
 #endif
