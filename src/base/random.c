@@ -13,11 +13,8 @@ void rmqr_random_seed(rmqr_random *random) {
 }
 
 uint64_t rmqr_random_next(rmqr_random *random) {
-    uint64_t bits =
-        atomic_fetch_add_explicit(&random->state, 0x9e3779b97f4a7c15U, memory_order_relaxed);
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
-    return bits ^ bits >> 31;
+    return rmqr_scramble(
+        atomic_fetch_add_explicit(&random->state, RMQR_SCRAMBLE_STEP, memory_order_relaxed));
 }
 
 double rmqr_random_fraction(rmqr_random *random) {

@@ -2,11 +2,11 @@
 
 #include <stdio.h>
 
-/* The length of the UTF-8 character at `at`, or 0 if there is none. */
-static size_t decode(const unsigned char *at, size_t available, uint32_t *character) {
+size_t rmqr_text_decode(amqp_bytes_t text, uint32_t *character) {
+    const unsigned char *at = text.bytes;
     static const uint32_t smallest[] = {0, 1, 0x80, 0x800, 0x10000};
     size_t length = at[0] < 0x80 ? 1 : at[0] < 0xc0 ? 0 : at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : 4;
-    if (length == 0 || length > available || at[0] > 0xf4)
+    if (length == 0 || length > text.len || at[0] > 0xf4)
         return 0;
     uint32_t value = length == 1 ? at[0] : at[0] & (0x7fU >> length);
     for (size_t i = 1; i < length; i++) {
@@ -19,8 +19,7 @@ static size_t decode(const unsigned char *at, size_t available, uint32_t *charac
     return value < smallest[length] || value > 0x10ffff || surrogate ? 0 : length;
 }
 
-/* What can end a line, drive a terminal or reverse the text after it. */
-static bool is_control(uint32_t c) {
+bool rmqr_is_control(uint32_t c) {
     return c < 0x20 || (c >= 0x7f && c <= 0x9f) || (c >= 0x2028 && c <= 0x202e) ||
            (c >= 0x2066 && c <= 0x2069);
 }
@@ -33,7 +32,7 @@ static bool is_plain(const unsigned char *bytes, size_t length) {
 }
 
 static void clean(char *out, size_t size, amqp_bytes_t source, bool one_line) {
-    const unsigned char *bytes = source.bytes;
+    unsigned char *bytes = source.bytes;
     if (source.len > 0 && source.len < size && is_plain(bytes, source.len)) {
         *(char *)mempcpy(out, bytes, source.len) = '\0';
         return;
@@ -42,13 +41,13 @@ static void clean(char *out, size_t size, amqp_bytes_t source, bool one_line) {
     size_t room_for_mark = 0;
     for (size_t at = 0; at < source.len;) {
         uint32_t character = 0;
-        size_t length = decode(bytes + at, source.len - at, &character);
+        size_t length = rmqr_text_decode((amqp_bytes_t){source.len - at, bytes + at}, &character);
         const void *piece = bytes + at;
         at += length ? length : 1;
         if (length == 0) {
             piece = "\xef\xbf\xbd";
             length = 3;
-        } else if (one_line && is_control(character)) {
+        } else if (one_line && rmqr_is_control(character)) {
             piece = " ";
             length = 1;
         }

@@ -162,7 +162,7 @@ rmqr_status rmqr_config_init(rmqr_config *config, const rmqr_options *options, b
 
     config->options = *options;
     config->for_worker = for_worker;
-    config->options.crash_quarantine &= for_worker;
+    config->options.crash_quarantine = options->crash_quarantine && for_worker;
     rmqr_policy *policy = &config->options.policy;
     fill_in_policy(policy, *options->retry_queue);
     if (policy->max_delay_ms < policy->delay_ms)

@@ -18,8 +18,10 @@ static void change_case(char *text, char from, char to) {
 
 /* True if no more than `slips` dropped, added, wrong or swapped letters part the two. */
 static bool is_near(const char *typed, const char *name, int slips) {
-    while (*typed && *typed == *name)
-        typed++, name++;
+    while (*typed && *typed == *name) {
+        typed++;
+        name++;
+    }
     if (!*typed || !*name)
         return strlen(typed) + strlen(name) <= (size_t)slips;
     return slips > 0 &&
@@ -86,8 +88,11 @@ static void make_way(rmqr_options *options, const rmqr_option *option) {
     void *field = rmqr_option_field(options, option);
     if (option->kind > RMQR_KIND_TEXT)
         *(size_t *)field = 0;
-    if (option->kind == RMQR_KIND_DELAYS)
-        policy->factor = (double)(policy->delay_ms = policy->max_delay_ms = RMQR_UNSET);
+    if (option->kind == RMQR_KIND_DELAYS) {
+        policy->delay_ms = RMQR_UNSET;
+        policy->max_delay_ms = RMQR_UNSET;
+        policy->factor = RMQR_UNSET;
+    }
     if (field == &policy->delay_ms || field == &policy->factor || field == &policy->max_delay_ms)
         policy->list_length = 0;
 }

@@ -105,7 +105,8 @@ void rmqr_options_set_label(rmqr_options *options, const char *name, const char 
     size_t index = find_label(options, name);
     if (index == RMQR_MAX_LABELS)
         return;
-    options->label_count += index == options->label_count;
+    if (index == options->label_count)
+        options->label_count++;
     (void)snprintf(options->labels[index].name, sizeof options->labels->name, "%s", name);
     (void)snprintf(options->labels[index].label.text, sizeof(rmqr_label), "%s", label);
 }
@@ -158,8 +159,10 @@ void rmqr_option_set_number(rmqr_options *options, const char *name, double valu
     if (option->for_worker && value != 0)
         options->worker_option = option->name;
     void *field = rmqr_option_field(options, option);
-    options->will_keep |= field == &options->max_kept;
-    options->keep_routing_key_given |= field == &options->keep_routing_key;
+    if (field == &options->max_kept)
+        options->will_keep = true;
+    if (field == &options->keep_routing_key)
+        options->keep_routing_key_given = true;
     if (option->kind == RMQR_KIND_SWITCH)
         *(bool *)field = value != 0;
     else if (option->kind == RMQR_KIND_COUNT || option->kind == RMQR_KIND_SECONDS ||

@@ -1,5 +1,4 @@
-/* The one table of options. C setters, text, the environment and URL parameters all go through it.
- */
+/* The one table of options. Setters, text, the environment and URL parameters go through it. */
 #ifndef RMQR_CONFIG_TABLE_H
 #define RMQR_CONFIG_TABLE_H
 

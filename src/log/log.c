@@ -1,57 +1,31 @@
 /* The ready event callbacks: one line for each event, as text or as JSON. */
 #include "base/clock.h"
 #include "base/text.h"
+#include "message/moment.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A character, or one byte that is not UTF-8. */
-typedef struct {
-    const unsigned char *bytes;
-    size_t length;
-    bool valid;
-    bool safe; /* it cannot end the line or drive a terminal */
-} log_character;
-
-static bool survives(void (*clean)(char *, size_t, amqp_bytes_t), amqp_bytes_t bytes) {
-    char cleaned[32];
-    clean(cleaned, sizeof cleaned, bytes);
-    return rmqr_bytes_equal(amqp_cstring_bytes(cleaned), bytes);
-}
-
-static log_character log_character_at(amqp_bytes_t text, size_t at) {
-    unsigned char *bytes = (unsigned char *)text.bytes + at;
-    if (*bytes < 0x80)
-        return (log_character){bytes, 1, true, *bytes >= ' ' && *bytes != 0x7f};
-    amqp_bytes_t whole = {*bytes < 0xe0 ? 2 : *bytes < 0xf0 ? 3 : 4, bytes};
-    if (whole.len > text.len - at || !survives(rmqr_text_valid, whole))
-        return (log_character){bytes, 1, false, false};
-    return (log_character){bytes, whole.len, true, survives(rmqr_text_line, whole)};
-}
-
-static void escape_for_json(FILE *line, log_character c) {
-    unsigned code = c.length == 1 ? c.bytes[0] : c.bytes[0] & (0x7fU >> c.length);
-    for (size_t i = 1; i < c.length; i++)
-        code = code << 6 | (c.bytes[i] & 0x3fU);
-    (void)fprintf(line, "\\u%04X", c.valid ? code : 0xfffdU);
-}
-
 static void write_escaped(FILE *line, amqp_bytes_t text, bool json) {
     for (size_t at = 0; at < text.len;) {
-        log_character c = log_character_at(text, at);
-        at += c.length;
-        if (json && (*c.bytes == '"' || *c.bytes == '\\'))
+        unsigned char *bytes = (unsigned char *)text.bytes + at;
+        uint32_t c = 0;
+        size_t length = rmqr_text_decode((amqp_bytes_t){text.len - at, bytes}, &c);
+        const bool valid = length > 0;
+        length = valid ? length : 1;
+        if (json && (*bytes == '"' || *bytes == '\\'))
             (void)fputc('\\', line);
-        if (c.safe)
-            (void)fwrite(c.bytes, 1, c.length, line);
-        else if (*c.bytes == '\n' || *c.bytes == '\r' || *c.bytes == '\t')
-            (void)fprintf(line, "\\%c", *c.bytes == '\n' ? 'n' : *c.bytes == '\r' ? 'r' : 't');
+        if (valid && !rmqr_is_control(c))
+            (void)fwrite(bytes, 1, length, line);
+        else if (*bytes == '\n' || *bytes == '\r' || *bytes == '\t')
+            (void)fprintf(line, "\\%c", *bytes == '\n' ? 'n' : *bytes == '\r' ? 'r' : 't');
         else if (json)
-            escape_for_json(line, c);
+            (void)fprintf(line, "\\u%04X", valid ? c : 0xfffdU);
         else
-            for (size_t i = 0; i < c.length; i++)
-                (void)fprintf(line, "\\x%02x", c.bytes[i]);
+            for (size_t i = 0; i < length; i++)
+                (void)fprintf(line, "\\x%02x", bytes[i]);
+        at += length;
     }
 }
 
@@ -117,11 +91,8 @@ static void write_json_line(FILE *line, const char *time, const rmqr_event *even
 
 static void log_line(const rmqr_event *event, FILE *file,
                      void (*compose)(FILE *, const char *, const rmqr_event *)) {
-    int64_t now_ms = rmqr_unix_ms();
-    struct tm parts;
-    char time[48];
-    size_t used = strftime(time, sizeof time, "%FT%T", gmtime_r(&(time_t){now_ms / 1000}, &parts));
-    (void)snprintf(time + used, sizeof time - used, ".%03dZ", (int)(now_ms % 1000));
+    char time[RMQR_MOMENT_SIZE];
+    rmqr_moment_write(time, rmqr_unix_ms());
 
     /* Composed in memory, so that processes which share the file do not mix their lines. */
     char *text = NULL;

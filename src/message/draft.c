@@ -12,10 +12,6 @@
 /* A letter that has lost a header is no use without its record and the start of its story. */
 #define OVERSIZE_RESERVE 1024
 
-static bool is(amqp_bytes_t key, const char *name) {
-    return rmqr_bytes_equal(key, amqp_cstring_bytes(name));
-}
-
 static void append(rmqr_draft *draft, amqp_table_entry_t entry) {
     draft->entries[draft->properties.headers.num_entries++] = entry;
 }
@@ -67,9 +63,9 @@ static void take_original(rmqr_draft *draft, const amqp_basic_properties_t *orig
     draft->properties.headers = (amqp_table_t){0, draft->entries};
     for (int i = 0; i < original->headers.num_entries; i++) {
         const amqp_table_entry_t *entry = &original->headers.entries[i];
-        if (is(entry->key, "CC"))
+        if (rmqr_bytes_are(entry->key, "CC"))
             ours->values[RMQR_H_CC] = entry->value;
-        else if (!rmqr_is_brokers_header(entry->key) && !is(entry->key, "BCC") &&
+        else if (!rmqr_is_brokers_header(entry->key) && !rmqr_bytes_are(entry->key, "BCC") &&
                  rmqr_header_named(entry->key) == RMQR_HEADER_COUNT)
             append(draft, *entry);
     }
@@ -102,9 +98,7 @@ static void omit(rmqr_draft *draft, uint64_t excess) {
         }
         table->num_entries = kept;
     }
-    char record[sizeof names + 32];
-    (void)snprintf(record, sizeof record, "%d left out: %s", omitted, names);
-    rmqr_text_line(draft->omitted, sizeof draft->omitted, amqp_cstring_bytes(record));
+    rmqr_text_format(draft->omitted, sizeof draft->omitted, "%d left out: %s", omitted, names);
 }
 
 static bool make_room(rmqr_draft *draft, size_t entries_needed) {

@@ -1,16 +1,13 @@
 #include "message/fingerprint.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "message/wire.h"
 
 #include <endian.h>
 
-/* SplitMix64's step: each bit of the word reaches each bit of the result. */
 static uint64_t mix(uint64_t hash, uint64_t word) {
-    hash = (hash ^ word) + 0x9e3779b97f4a7c15U;
-    hash = (hash ^ hash >> 30) * 0xbf58476d1ce4e5b9U;
-    hash = (hash ^ hash >> 27) * 0x94d049bb133111ebU;
-    return hash ^ hash >> 31;
+    return rmqr_scramble((hash ^ word) + RMQR_SCRAMBLE_STEP);
 }
 
 static uint64_t mix_bytes(uint64_t hash, amqp_bytes_t bytes) {
@@ -67,8 +64,7 @@ static uint64_t mix_value(uint64_t hash, const amqp_field_value_t *value) {
 }
 
 static bool counts_looks(amqp_bytes_t key) {
-    return rmqr_bytes_equal(key, amqp_cstring_bytes("x-delivery-count")) ||
-           rmqr_bytes_equal(key, amqp_cstring_bytes("x-acquired-count"));
+    return rmqr_bytes_are(key, "x-delivery-count") || rmqr_bytes_are(key, "x-acquired-count");
 }
 
 /* A sum, because the broker may sort the entries when it adds its count. */

@@ -11,7 +11,7 @@ static bool tells_of_the_past(amqp_bytes_t name) {
     static const char *const marks[] = {"x-replay-id",   "x-replay-note", "x-replayed-by",
                                         "x-replayed-at", "x-edited-by",   "x-renewed-id"};
     for (size_t i = 0; i < sizeof marks / sizeof *marks; i++)
-        if (rmqr_bytes_equal(name, amqp_cstring_bytes(marks[i])))
+        if (rmqr_bytes_are(name, marks[i]))
             return true;
     return rmqr_header_named(name) != RMQR_HEADER_COUNT || rmqr_is_brokers_header(name);
 }

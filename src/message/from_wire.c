@@ -1,8 +1,7 @@
 /* Messages from a client that has no amqp_basic_properties_t to give. */
 #include "base/error.h"
 
-/* The decoder ignores what follows the last property, so wrong bytes could pass for "no headers".
- */
+/* The decoder ignores what follows the last property, so wrong bytes could pass for none. */
 static int check_length(amqp_basic_properties_t *decoded, amqp_pool_t *pool, size_t length) {
     /* The encoder wants room to spare. */
     amqp_bytes_t room;

@@ -50,19 +50,10 @@ rmqr_header rmqr_header_named(amqp_bytes_t name) {
     return RMQR_HEADER_COUNT;
 }
 
-static bool starts_with(amqp_bytes_t name, const char *prefix) {
-    size_t length = strlen(prefix);
-    return name.len >= length && memcmp(name.bytes, prefix, length) == 0;
-}
-
-static bool is(amqp_bytes_t name, const char *word) {
-    return name.len == strlen(word) && starts_with(name, word);
-}
-
 bool rmqr_is_brokers_header(amqp_bytes_t name) {
-    return is(name, "x-death") || starts_with(name, "x-first-death-") ||
-           starts_with(name, "x-last-death-") || is(name, "x-delivery-count") ||
-           is(name, "x-acquired-count");
+    return rmqr_bytes_are(name, "x-death") || rmqr_bytes_start(name, "x-first-death-") ||
+           rmqr_bytes_start(name, "x-last-death-") || rmqr_bytes_are(name, "x-delivery-count") ||
+           rmqr_bytes_are(name, "x-acquired-count");
 }
 
 static bool has_headers(const amqp_basic_properties_t *properties) {

@@ -52,8 +52,7 @@ static amqp_bytes_t stated_name(amqp_bytes_t text) {
 }
 
 void rmqr_signer_hear_close(rmqr_signer *signer, amqp_bytes_t reply_text) {
-    static const char start[] = "PRECONDITION_FAILED - user_id";
-    if (reply_text.len < strlen(start) || memcmp(reply_text.bytes, start, strlen(start)) != 0)
+    if (!rmqr_bytes_start(reply_text, "PRECONDITION_FAILED - user_id"))
         return;
     amqp_bytes_t name = stated_name(reply_text);
     if (name.len > 0)
@@ -74,7 +73,7 @@ static bool is_named(rmqr_signer *signer, amqp_bytes_t name) {
     if (!signer)
         return false;
     lock(signer);
-    bool same = rmqr_bytes_equal(amqp_cstring_bytes(signer->name), name);
+    bool same = rmqr_bytes_are(name, signer->name);
     unlock(signer);
     return same;
 }
