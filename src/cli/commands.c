@@ -5,22 +5,23 @@
 
 enum { LONGEST_NAME = 24 };
 
-extern const cli_command cli_completion;
+extern const cli_command cli_run, cli_publish, cli_declare, cli_status, cli_doctor, cli_prune,
+    cli_summary, cli_list, cli_show, cli_replay, cli_export, cli_import, cli_purge, cli_waiting,
+    cli_retry_now, cli_completion;
 
 const cli_command *cli_command_at(size_t index) {
-    const cli_command *const *const lists[] = {cli_queue_commands, cli_message_commands};
-    for (size_t list = 0; list < sizeof lists / sizeof *lists; list++)
-        for (const cli_command *const *command = lists[list]; *command; command++)
-            if (index-- == 0)
-                return *command;
-    return index == 0 ? &cli_completion : NULL;
+    static const cli_command *const commands[] = {
+        &cli_run,     &cli_publish, &cli_declare,   &cli_status,     &cli_doctor, &cli_prune,
+        &cli_summary, &cli_list,    &cli_show,      &cli_replay,     &cli_export, &cli_import,
+        &cli_purge,   &cli_waiting, &cli_retry_now, &cli_completion, NULL};
+    return commands[index];
 }
 
 const cli_command *cli_command_named(const char *name) {
-    const cli_command *command = NULL;
-    for (size_t i = 0; (command = cli_command_at(i)) && strcmp(command->name, name) != 0; i++)
-        ;
-    return command;
+    size_t i = 0;
+    while (cli_command_at(i) && strcmp(cli_command_at(i)->name, name) != 0)
+        i++;
+    return cli_command_at(i);
 }
 
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
@@ -59,11 +60,4 @@ const cli_command *cli_command_like(const char *name) {
         }
     }
     return closest;
-}
-
-const cli_flag_group *cli_group_at(const cli_command *command, size_t index) {
-    size_t count = 0;
-    while (count < CLI_MAX_GROUPS && command->groups[count])
-        count++;
-    return index < count ? command->groups[index] : index == count ? &cli_connection_flags : NULL;
 }

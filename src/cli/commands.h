@@ -13,7 +13,4 @@ const cli_command *cli_command_named(const char *name);
 /* The command that a mistyped name most likely meant, or NULL. */
 const cli_command *cli_command_like(const char *name);
 
-/* The command's groups of flags, the connection's last, and then NULL. */
-const cli_flag_group *cli_group_at(const cli_command *command, size_t index);
-
 #endif

@@ -3,31 +3,24 @@
 
 #include <string.h>
 
-typedef void (*flag_printer)(const cli_flag *flag);
+static bool is_any(const cli_flag *flag) { return flag; }
 
-static void for_each_flag(const cli_command *command, flag_printer print) {
-    const cli_flag_group *group = NULL;
-    for (size_t i = 0; (group = cli_group_at(command, i)); i++)
-        for (const cli_flag *flag = group->flags; flag->name; flag++)
-            print(flag);
-}
+static bool takes_value(const cli_flag *flag) { return flag->kind != CLI_SWITCH; }
 
 static bool takes_file(const cli_flag *flag) {
-    return flag->kind != CLI_SWITCH && strcmp(flag->placeholder, "FILE") == 0;
+    return takes_value(flag) && strcmp(flag->placeholder, "FILE") == 0;
 }
 
 /* ---- bash ---- */
 
-static void print_name(const cli_flag *flag) { printf(" --%s", flag->name); }
-
-static void print_if_file(const cli_flag *flag) {
-    if (takes_file(flag))
-        print_name(flag);
-}
-
-static void print_if_value(const cli_flag *flag) {
-    if (flag->kind != CLI_SWITCH)
-        print_name(flag);
+static void print_flags(const char *variable, const cli_command *command,
+                        bool (*chosen)(const cli_flag *)) {
+    printf("        %s='", variable);
+    const cli_flag *flag = NULL;
+    for (size_t i = 0; (flag = cli_flag_at(command, i)); i++)
+        if (chosen(flag))
+            printf(" --%s", flag->name);
+    puts(" '");
 }
 
 static void print_bash(void) {
@@ -43,14 +36,11 @@ static void print_bash(void) {
           "    case ${COMP_WORDS[1]} in\n",
           stdout);
     for (size_t i = 0; (command = cli_command_at(i)); i++) {
-        printf("    %s)\n        operands='%s'\n        flags='--help", command->name,
-               command->operands);
-        for_each_flag(command, print_name);
-        fputs("'\n        values='", stdout);
-        for_each_flag(command, print_if_value);
-        fputs(" '\n        files='", stdout);
-        for_each_flag(command, print_if_file);
-        fputs(" '\n        ;;\n", stdout);
+        printf("    %s)\n        operands='%s'\n", command->name, command->operands);
+        print_flags("flags", command, is_any);
+        print_flags("values", command, takes_value);
+        print_flags("files", command, takes_file);
+        puts("        ;;");
     }
     fputs("    esac\n"
           "    for ((i = 2; i < COMP_CWORD; i++)); do\n"
@@ -69,7 +59,7 @@ static void print_bash(void) {
           "    elif [[ $values == *\" $previous \"* ]]; then\n"
           "        return\n"
           "    elif [[ $word == -* ]]; then\n"
-          "        kind=(-W \"$flags\")\n"
+          "        kind=(-W \"--help $flags\")\n"
           "    elif [[ $operands == *FILE* ]]; then\n"
           "        kind=(-f)\n"
           "    elif [[ $operands == SHELL ]]; then\n"
@@ -139,7 +129,8 @@ static void print_zsh(void) {
           stdout);
     for (size_t i = 0; (command = cli_command_at(i)); i++) {
         printf("    %s)\n        _arguments '--help[show the flags]'", command->name);
-        for_each_flag(command, print_specification);
+        for (size_t j = 0; cli_flag_at(command, j); j++)
+            print_specification(cli_flag_at(command, j));
         printf(" \\\n            '*:%s:%s'\n        ;;\n", command->operands,
                strstr(command->operands, "FILE")    ? "_files"
                : strstr(command->operands, "SHELL") ? "(bash zsh)"

@@ -16,11 +16,12 @@
 
 enum { TIMEOUT_MS = 3600000 };
 
+extern const cli_command cli_run;
+
 /* As if from: run orders --metrics 127.0.0.1:0 --timeout 1h */
 static const cli_args args = {
     .operands = (const char *[]){"orders", NULL},
-    .flags = (const cli_flag *[]){&(cli_flag){.name = "json"}},
-    .flag_count = 1,
+    .command = &cli_run,
     .values = (cli_value[]){{&(cli_flag){.name = "metrics"}, .text = "127.0.0.1:0"},
                             {&(cli_flag){.name = "timeout"}, .number = TIMEOUT_MS}},
     .value_count = 2};

@@ -111,11 +111,10 @@ static void set_up_curl(cli_api *api, const cli_args *args, const char *password
 }
 
 static void warn_of_plain_text(const cli_api *api, const cli_args *args) {
-    char *urls = cli_urls(args);
+    const char *urls = cli_first_url(args);
     if (strncasecmp(urls, "amqps:", 6) == 0 && strncasecmp(api->address, "http:", 5) == 0)
         cli_message("warning: the password of the amqps URL goes to %s unencrypted: use https",
                     api->address);
-    free(urls);
 }
 
 int cli_api_open(const cli_args *args, cli_api **opened) {

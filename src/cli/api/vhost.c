@@ -94,21 +94,6 @@ bool cli_vhost_ask_who_is_online(cli_vhost *vhost) {
     return true;
 }
 
-bool cli_group_has(const cli_flag_group *group, const char *flag) {
-    const cli_flag *found = group->flags;
-    while (found->name && strcmp(found->name, flag) != 0)
-        found++;
-    return found->name;
-}
-
-bool cli_names_retry_queues(const cli_args *args) {
-    for (size_t i = 0; i < args->value_count; i++)
-        if (cli_group_has(&cli_policy_flags, args->values[i].flag->name))
-            return true;
-    return cli_has(args, "lane-prefix") || cli_has(args, "retry-queue") ||
-           cli_has(args, "keep-routing-key");
-}
-
 static bool is_at_least_once(const json_t *queue) {
     return cli_string_is(cli_arguments_of(queue), "x-dead-letter-strategy", "at-least-once") &&
            cli_string_is(cli_arguments_of(queue), "x-overflow", "reject-publish");

@@ -41,11 +41,6 @@ json_t *cli_vhost_queue(const cli_vhost *vhost, const char *stem, const char *en
 /* Fails, saying so, unless the queue exists or has left retry queues behind. */
 int cli_vhost_check_queue(const cli_vhost *vhost, const char *queue);
 
-bool cli_group_has(const cli_flag_group *group, const char *flag);
-
-/* Whether any flag was given that decides the names of the retry queues. */
-bool cli_names_retry_queues(const cli_args *args);
-
 /* These lag by some seconds. Each is CLI_UNKNOWN while the broker has no figure, or no leader. */
 typedef struct {
     int64_t ready, unacked, consumers;

@@ -1,24 +1,51 @@
 /* From argv to checked values, by the command's tables. */
 #include "cli/flags/command.h"
 #include "cli/flags/values.h"
+#include "cli/keep.h"
 #include "cli/output/output.h"
 
-#include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-/* What getopt_long returns, beside ':' and '?'. */
-enum { OPERAND = 1, HELP = 'h', FIRST_FLAG = 256 };
 enum { HELPED = -1 };
+
+const cli_flag_group *cli_group_at(const cli_command *command, size_t index) {
+    size_t count = 0;
+    while (count < CLI_MAX_GROUPS && command->groups[count])
+        count++;
+    if (index == count)
+        return &cli_connection_flags;
+    return index < count ? command->groups[index] : NULL;
+}
+
+const cli_flag *cli_flag_at(const cli_command *command, size_t index) {
+    const cli_flag_group *group = NULL;
+    for (size_t i = 0; (group = cli_group_at(command, i)); i++)
+        for (const cli_flag *flag = group->flags; flag->name; flag++)
+            if (index-- == 0)
+                return flag;
+    return NULL;
+}
+
+/* The flag with this name, or else the first that begins with it, or NULL. */
+static const cli_flag *find_flag(const cli_command *command, const char *name, size_t length) {
+    const cli_flag *found = NULL;
+    const cli_flag_group *group = NULL;
+    for (size_t i = 0; (group = cli_group_at(command, i)); i++)
+        for (const cli_flag *flag = group->flags; flag->name; flag++)
+            if (strncmp(flag->name, name, length) == 0 && (!found || !flag->name[length]))
+                found = flag;
+    return found;
+}
 
 static const cli_value *find_value(const cli_args *args, const char *name, size_t index) {
     for (size_t i = 0; i < args->value_count; i++)
         if (strcmp(args->values[i].flag->name, name) == 0 && index-- == 0)
             return &args->values[i];
-    for (size_t i = 0; i < args->flag_count; i++)
-        if (strcmp(args->flags[i]->name, name) == 0)
-            return NULL;
+    const cli_flag *flag = find_flag(args->command, name, strlen(name));
+    if (flag && strcmp(flag->name, name) == 0)
+        return NULL;
     /* Our own slip, which would otherwise ignore what the user asked for. */
     cli_message("bug: %s reads --%s, which is not one of its flags", args->command->name, name);
     abort();
@@ -44,38 +71,34 @@ int64_t cli_integer(const cli_args *args, const char *name, int64_t otherwise) {
     return !value ? otherwise : value->number >= 0x1p63 ? INT64_MAX : (int64_t)value->number;
 }
 
-static bool in_range(const cli_value *value) {
+static int check_range(const cli_args *args, const cli_value *value) {
     const cli_flag *flag = value->flag;
     bool left_to_library = flag->option && flag->most == 0;
-    return left_to_library || (value->number >= flag->least && value->number <= flag->most);
+    if (left_to_library || (value->number >= flag->least && value->number <= flag->most))
+        return CLI_OK;
+    bool low = value->number < flag->least;
+    double bound = low ? flag->least : flag->most;
+    return cli_usage_error(args, "--%s '%s': it must be at %s %s", flag->name, value->text,
+                           low ? "least" : "most",
+                           flag->kind == CLI_DURATION ? cli_format_duration((int64_t)bound).text
+                                                      : cli_keep_format("%.15g", bound));
 }
 
 static int read_duration(const cli_args *args, cli_value *value) {
-    const cli_flag *flag = value->flag;
     int64_t duration_ms = 0;
     rmqr_error error;
     if (rmqr_parse_duration(value->text, &duration_ms, &error))
-        return cli_usage_error(args, "--%s %s", flag->name, error.text);
+        return cli_usage_error(args, "--%s %s", value->flag->name, error.text);
     value->number = (double)duration_ms;
-    if (in_range(value))
-        return CLI_OK;
-    bool low = value->number < flag->least;
-    return cli_usage_error(args, "--%s '%s': it must be at %s %s", flag->name, value->text,
-                           low ? "least" : "most",
-                           cli_format_duration((int64_t)(low ? flag->least : flag->most)).text);
+    return check_range(args, value);
 }
 
 static int read_number(const cli_args *args, cli_value *value) {
-    const cli_flag *flag = value->flag;
-    bool whole = flag->kind == CLI_INTEGER;
+    bool whole = value->flag->kind == CLI_INTEGER;
     if (!cli_parse_number(value->text, &value->number) || (whole && strpbrk(value->text, ".eE")))
-        return cli_usage_error(args, "--%s '%s': it must be %s", flag->name, value->text,
+        return cli_usage_error(args, "--%s '%s': it must be %s", value->flag->name, value->text,
                                whole ? "a whole number" : "a number, such as 2 or 0.5");
-    if (in_range(value))
-        return CLI_OK;
-    bool low = value->number < flag->least;
-    return cli_usage_error(args, "--%s '%s': it must be at %s %.15g", flag->name, value->text,
-                           low ? "least" : "most", low ? flag->least : flag->most);
+    return check_range(args, value);
 }
 
 static int add_value(cli_args *args, const cli_flag *flag, const char *text) {
@@ -93,30 +116,32 @@ static int add_value(cli_args *args, const cli_flag *flag, const char *text) {
     return flag->kind == CLI_DURATION ? read_duration(args, value) : read_number(args, value);
 }
 
-/* `word` is as typed. Abbreviations are refused: a new flag would change what a script means. */
-static int read_flag(cli_args *args, const char *word, bool value_missing) {
+/*
+ * Reads a flag, and moves `*next` past its value if that is a word of its own. Abbreviations, which
+ * getopt_long would take, are refused: a new flag would change what a script means.
+ */
+static int read_flag(cli_args *args, const char *word, char ***next) {
+    const cli_command *command = args->command;
     int length = (int)strcspn(word, "=");
-    const cli_flag *similar = NULL;
-    for (size_t i = 0; length > 2 && word[1] == '-' && i < args->flag_count; i++) {
-        const cli_flag *flag = args->flags[i];
-        if (strncmp(flag->name, word + 2, (size_t)length - 2) != 0)
-            continue;
-        similar = similar ? similar : flag;
-        if (flag->name[length - 2])
-            continue;
-        if (flag->kind == CLI_SWITCH && word[length])
-            return cli_usage_error(args, "--%s takes no value", flag->name);
-        /* "--to --dry-run" must not take the second flag for a queue's name. */
-        if (value_missing || (optarg && !word[length] && strncmp(optarg, "--", 2) == 0))
-            return cli_usage_error(args, "--%s needs a value: --%s=%s", flag->name, flag->name,
-                                   flag->placeholder);
-        return add_value(args, flag, optarg);
-    }
-    if (similar)
-        return cli_usage_error(args, "%s has no flag %.*s: did you mean --%s?", args->command->name,
-                               length, word, similar->name);
-    return cli_usage_error(args, "%s has no flag %.*s%s", args->command->name, length, word,
-                           args->command->takes_program ? " (put -- before the program)" : "");
+    const cli_flag *flag =
+        length > 2 && word[1] == '-' ? find_flag(command, word + 2, (size_t)length - 2) : NULL;
+    if (!flag)
+        return cli_usage_error(args, "%s has no flag %.*s%s", command->name, length, word,
+                               command->takes_program ? " (put -- before the program)" : "");
+    if (flag->name[length - 2])
+        return cli_usage_error(args, "%s has no flag %.*s: did you mean --%s?", command->name,
+                               length, word, flag->name);
+    if (flag->kind == CLI_SWITCH)
+        return word[length] ? cli_usage_error(args, "--%s takes no value", flag->name)
+                            : add_value(args, flag, NULL);
+    if (word[length])
+        return add_value(args, flag, word + length + 1);
+    const char *value = *(*next)++;
+    /* "--to --dry-run" must not take the second flag for a queue's name. */
+    if (!value || strncmp(value, "--", 2) == 0)
+        return cli_usage_error(args, "--%s needs a value: --%s=%s", flag->name, flag->name,
+                               flag->placeholder);
+    return add_value(args, flag, value);
 }
 
 static int check_operands(const cli_args *args) {
@@ -146,30 +171,22 @@ static int check_operands(const cli_args *args) {
     return CLI_OK;
 }
 
-static int parse(cli_args *args, const struct option *options, int argc, char **argv) {
+static int parse(cli_args *args, char **next) {
     const char **operand = args->operands;
-    opterr = 0;
-    for (const char *word; (word = argv[optind]);) {
-        /* musl's getopt stops at this operand. */
-        if (strcmp(word, "-") == 0) {
-            *operand++ = argv[optind++];
-            continue;
-        }
-        optarg = NULL;
-        /* The leading '-' keeps argv in order, so that what follows "--" can be told apart. */
-        int found = getopt_long(argc, argv, "-:h", options, NULL);
-        if (found == -1)
+    while (*next) {
+        const char *word = *next++;
+        if (strcmp(word, "--") == 0)
             break;
-        if (found == HELP)
+        if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
             return HELPED;
-        if (found == OPERAND)
-            *operand++ = optarg;
-        else if (read_flag(args, word, found == ':'))
+        if (word[0] != '-' || !word[1])
+            *operand++ = word;
+        else if (read_flag(args, word, &next))
             return CLI_USAGE;
     }
-    while (!args->command->takes_program && optind < argc)
-        *operand++ = argv[optind++];
-    args->program = argv + optind;
+    while (!args->command->takes_program && *next)
+        *operand++ = *next++;
+    args->program = next;
     const char *url = getenv("RMQRETRY_URL");
     /* Not taken for localhost, which may well be some other broker. */
     if (url && !*url && !cli_has(args, "url"))
@@ -177,36 +194,17 @@ static int parse(cli_args *args, const struct option *options, int argc, char **
     return check_operands(args) ? CLI_USAGE : cli_check_options(args);
 }
 
-static void add_flags(cli_args *args, const cli_flag_group *group) {
-    for (const cli_flag *flag = group->flags; flag->name; flag++) {
-        args->flags = cli_must(reallocarray(args->flags, args->flag_count + 1, sizeof(cli_flag *)));
-        args->flags[args->flag_count++] = flag;
-    }
-}
-
 int cli_invoke(const cli_command *command, int argc, char **argv) {
     cli_args args = {.command = command,
                      .operands = cli_must(calloc((size_t)argc, sizeof *args.operands)),
                      .values = cli_must(calloc((size_t)argc, sizeof *args.values))};
-    for (size_t i = 0; i < CLI_MAX_GROUPS && command->groups[i]; i++)
-        add_flags(&args, command->groups[i]);
-    add_flags(&args, &cli_connection_flags);
-
-    struct option *options = cli_must(calloc(args.flag_count + 2, sizeof *options));
-    for (size_t i = 0; i < args.flag_count; i++)
-        options[i] = (struct option){args.flags[i]->name, args.flags[i]->kind != CLI_SWITCH, NULL,
-                                     FIRST_FLAG + (int)i};
-    options[args.flag_count] = (struct option){"help", no_argument, NULL, HELP};
-
-    int exit_code = parse(&args, options, argc, argv);
+    int exit_code = parse(&args, argv + 1);
     if (exit_code == CLI_OK) {
         exit_code = command->run(&args);
     } else if (exit_code == HELPED) {
         cli_print_help(command);
         exit_code = CLI_OK;
     }
-    free(options);
-    free(args.flags);
     free(args.values);
     free(args.operands);
     return exit_code;

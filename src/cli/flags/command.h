@@ -60,14 +60,15 @@ struct cli_args {
     const cli_command *command;
     const char **operands; /* as the command names them; none is empty, and NULL follows */
     char **program;        /* ends with NULL */
-    const cli_flag **flags;
-    size_t flag_count;
     cli_value *values;
     size_t value_count;
 };
 
-/* Each ends with NULL. */
-extern const cli_command *const cli_queue_commands[], *const cli_message_commands[];
+/* The command's groups of flags, the connection's last, and then NULL. */
+const cli_flag_group *cli_group_at(const cli_command *command, size_t index);
+
+/* The flags of all those groups, and then NULL. */
+const cli_flag *cli_flag_at(const cli_command *command, size_t index);
 
 /* Parses the arguments (argv[0] is the command's name), runs the command, returns its exit code. */
 int cli_invoke(const cli_command *command, int argc, char **argv);
@@ -91,14 +92,14 @@ void cli_print_help(const cli_command *command);
 
 extern const cli_flag_group cli_connection_flags;
 
-/* The URLs to use, separated by spaces. You free it. */
-char *cli_urls(const cli_args *args);
+/* The first URL to use, which may have others after it. */
+const char *cli_first_url(const cli_args *args);
 
-/* Options with the flags applied, but for the policy and queue flags. `queue` may be NULL. */
+/* Options with the flags applied. `queue` may be NULL. */
 rmqr_options *cli_options_new(const cli_args *args, const char *queue);
 
-/* Applies those flags of the group that were given and name an option. */
-void cli_apply_flags(rmqr_options *options, const cli_args *args, const cli_flag_group *group);
+/* The same for the queue that is the first operand. */
+rmqr_options *cli_worker_options_new(const cli_args *args);
 
 /* Has the library check each value by itself. Prints what is wrong, and returns an exit code. */
 int cli_check_options(const cli_args *args);

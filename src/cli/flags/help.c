@@ -44,9 +44,8 @@ void cli_print_help(const cli_command *command) {
     printf("Usage: rmqretry %s [FLAG]... %s%s\n\n", command->name, command->operands,
            command->takes_program ? " -- PROGRAM [ARGUMENT]..." : "");
     print_wrapped(command->description, 0);
-    for (size_t i = 0; i < CLI_MAX_GROUPS && command->groups[i]; i++)
-        print_group(command->groups[i]);
-    print_group(&cli_connection_flags);
+    for (size_t i = 0; cli_group_at(command, i); i++)
+        print_group(cli_group_at(command, i));
     puts("\nA duration reads 250ms, 5s, 10m, 1h30m or 7d.\n\nExample:");
     for (const char *line = command->example; *line;) {
         int length = (int)strcspn(line, "\n");

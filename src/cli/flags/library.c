@@ -1,5 +1,6 @@
 /* The connection flags, and the way from flags to the library's options. */
-#include "cli/flags/policy.h"
+#include "cli/flags/command.h"
+#include "cli/keep.h"
 #include "cli/output/output.h"
 
 #include <stdlib.h>
@@ -29,17 +30,9 @@ const cli_flag_group cli_connection_flags = {
          .option = "network_timeout"},
         {0}}};
 
-char *cli_urls(const cli_args *args) {
-    char *urls = NULL;
-    size_t length = 0;
-    FILE *stream = cli_must(open_memstream(&urls, &length));
-    const char *url = NULL;
-    for (size_t i = 0; (url = cli_text_at(args, "url", i)); i++)
-        fprintf(stream, "%s%s", i ? " " : "", url);
-    if (!cli_has(args, "url"))
-        fputs((url = getenv("RMQRETRY_URL")) ? url : "amqp://localhost", stream);
-    fclose(stream);
-    return cli_must(urls);
+const char *cli_first_url(const cli_args *args) {
+    const char *url = cli_has(args, "url") ? cli_text(args, "url") : getenv("RMQRETRY_URL");
+    return url ? url : "amqp://localhost";
 }
 
 static void label_option(rmqr_options *options, const char *option, const cli_flag *flag) {
@@ -73,7 +66,7 @@ static void apply_flag(rmqr_options *options, const cli_args *args, const cli_fl
     label_option(options, flag->option, flag);
     if (flag->kind == CLI_SWITCH && cli_has(args, flag->name))
         set_option(options, flag->option, strncmp(flag->name, "no-", 3) == 0 ? "false" : "true");
-    /* cli_urls has joined these. */
+    /* The library takes these all at once. */
     if (strcmp(flag->option, "url") == 0)
         return;
     const char *text = NULL;
@@ -85,32 +78,31 @@ static void apply_flag(rmqr_options *options, const cli_args *args, const cli_fl
     }
 }
 
-void cli_apply_flags(rmqr_options *options, const cli_args *args, const cli_flag_group *group) {
-    for (const cli_flag *flag = group->flags; flag->name; flag++)
-        if (flag->option)
-            apply_flag(options, args, flag);
-}
-
-rmqr_options *cli_options_new(const cli_args *args, const char *queue) {
+static rmqr_options *options_without_url(const cli_args *args, const char *queue) {
     rmqr_options *options = cli_must(rmqr_options_new(NULL, queue));
     rmqr_options_set_event_callback(options, NULL, NULL); /* each command prints its own way */
-    cli_apply_flags(options, args, &cli_connection_flags);
-    char *urls = cli_urls(args);
-    set_option(options, "url", urls);
-    free(urls);
-    for (size_t i = 0; i < CLI_MAX_GROUPS && args->command->groups[i]; i++) {
-        const cli_flag_group *group = args->command->groups[i];
-        if (group != &cli_policy_flags && group != &cli_queue_flags)
-            cli_apply_flags(options, args, group);
-    }
+    const cli_flag *flag = NULL;
+    for (size_t i = 0; (flag = cli_flag_at(args->command, i)); i++)
+        if (flag->option)
+            apply_flag(options, args, flag);
     return options;
 }
 
+rmqr_options *cli_options_new(const cli_args *args, const char *queue) {
+    rmqr_options *options = options_without_url(args, queue);
+    const char *urls = cli_first_url(args);
+    for (size_t i = 1; cli_text_at(args, "url", i); i++)
+        urls = cli_keep_format("%s %s", urls, cli_text_at(args, "url", i));
+    set_option(options, "url", urls);
+    return options;
+}
+
+rmqr_options *cli_worker_options_new(const cli_args *args) {
+    return cli_options_new(args, args->operands[0]);
+}
+
 int cli_check_options(const cli_args *args) {
-    rmqr_options *options = cli_must(rmqr_options_new(NULL, NULL));
-    for (size_t i = 0; i < args->flag_count; i++)
-        if (args->flags[i]->option)
-            apply_flag(options, args, args->flags[i]);
+    rmqr_options *options = options_without_url(args, NULL);
     /* A good value, which brings out the first bad one. */
     rmqr_error error;
     rmqr_status status = rmqr_options_set(options, "retries", "0", &error);

@@ -1,5 +1,7 @@
 #include "cli/flags/policy.h"
 
+#include <string.h>
+
 const cli_flag_group cli_policy_flags = {
     "Retries",
     (const cli_flag[]){
@@ -66,13 +68,17 @@ const cli_flag_group cli_queue_flags = {
          "for messages that may crash a worker (default QUEUE.suspect)", .option = "suspect_queue"},
         {0}}};
 
-rmqr_options *cli_queue_options_new(const cli_args *args, const char *queue) {
-    rmqr_options *options = cli_options_new(args, queue);
-    cli_apply_flags(options, args, &cli_policy_flags);
-    cli_apply_flags(options, args, &cli_queue_flags);
-    return options;
+bool cli_group_has(const cli_flag_group *group, const char *flag) {
+    const cli_flag *found = group->flags;
+    while (found->name && strcmp(found->name, flag) != 0)
+        found++;
+    return found->name;
 }
 
-rmqr_options *cli_worker_options_new(const cli_args *args) {
-    return cli_queue_options_new(args, args->operands[0]);
+bool cli_names_retry_queues(const cli_args *args) {
+    for (size_t i = 0; i < args->value_count; i++)
+        if (cli_group_has(&cli_policy_flags, args->values[i].flag->name))
+            return true;
+    return cli_has(args, "lane-prefix") || cli_has(args, "retry-queue") ||
+           cli_has(args, "keep-routing-key");
 }

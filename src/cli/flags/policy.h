@@ -14,10 +14,10 @@ extern const cli_flag_group cli_policy_flags, cli_queue_flags;
             .option = "keep_routing_key"                                                           \
     }
 
-/* Options with every flag applied. */
-rmqr_options *cli_queue_options_new(const cli_args *args, const char *queue);
+/* Whether the flag is one of the group's. */
+bool cli_group_has(const cli_flag_group *group, const char *flag);
 
-/* The same for the queue that is the first operand. */
-rmqr_options *cli_worker_options_new(const cli_args *args);
+/* Whether any flag was given that decides the names of the retry queues. */
+bool cli_names_retry_queues(const cli_args *args);
 
 #endif

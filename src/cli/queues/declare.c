@@ -91,7 +91,7 @@ static int print_for_vhost(const cli_args *args, const rmqr_options *options, co
 }
 
 static int print_definitions(const cli_args *args, const rmqr_options *options) {
-    char *urls = cli_urls(args);
+    char *urls = cli_format("%s", cli_first_url(args));
     char *rest = NULL;
     char *first = strtok_r(urls, " \t\r\n", &rest);
     struct amqp_connection_info address;

@@ -5,6 +5,7 @@
 #include "cli/run/log.h"
 #include "cli/run/reason.h"
 #include "cli/run/spawn.h"
+#include "cli/run/variables.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -131,9 +132,12 @@ static bool run_once(attempt *run, run_problem *problem) {
     handler->running++;
     run->queue->running++;
     run->queue->started_ms = run_now_ms();
-    int failure = handler->abandoned ? -1
-                                     : run_spawn(&run->child, handler->args->program,
-                                                 run->queue->name, run->message);
+    run_variables variables = run_variables_new(run->queue->name, run->message);
+    int failure = handler->abandoned
+                      ? -1
+                      : run_spawn(&run->child, handler->args->program, variables.list,
+                                  rmqr_message_body(run->message), false);
+    run_variables_free(&variables);
     if (!failure)
         await_exit(run);
     run->queue->running--;

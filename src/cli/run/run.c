@@ -106,7 +106,7 @@ static int consume_until_stopped(service *self) {
 
 /* The first makes the worker. */
 static bool add_queue(service *self, run_queue *queue) {
-    rmqr_options *options = cli_queue_options_new(self->args, queue->name);
+    rmqr_options *options = cli_options_new(self->args, queue->name);
     run_handler_install(queue, options);
     bool added = self->worker ? rmqr_worker_add_queue(self->worker, options, &self->error) != NULL
                               : (self->worker = rmqr_worker_new(options, &self->error)) != NULL;

@@ -1,7 +1,5 @@
 #include "cli/run/spawn.h"
 
-#include "cli/run/variables.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -35,7 +33,8 @@ static int write_body(int file, amqp_bytes_t body) {
     return 0;
 }
 
-static int start(pid_t *pid, char **argv, char **environment, int input, int errors) {
+/* `files` become its stdin, stdout and stderr. */
+static int start(pid_t *pid, char **argv, char **environment, const int files[3]) {
     /* Our threads block signals and we ignore SIGPIPE, and exec would pass both on. */
     sigset_t none;
     sigset_t all;
@@ -50,9 +49,10 @@ static int start(pid_t *pid, char **argv, char **environment, int input, int err
                              POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    int failure = posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-    if (!failure)
-        failure = posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
+    int failure = 0;
+    for (int stream = STDIN_FILENO; !failure && stream <= STDERR_FILENO; stream++)
+        if (files[stream] >= 0)
+            failure = posix_spawn_file_actions_adddup2(&actions, files[stream], stream);
     if (!failure)
         failure = posix_spawnp(pid, argv[0], &actions, &attributes, argv, environment);
     posix_spawn_file_actions_destroy(&actions);
@@ -60,27 +60,30 @@ static int start(pid_t *pid, char **argv, char **environment, int input, int err
     return failure;
 }
 
-static int start_on(run_child *child, char **argv, char **environment, int input) {
-    int errors[2];
-    if (pipe2(errors, O_CLOEXEC) != 0)
-        return errno;
-    int failure = start(&child->pid, argv, environment, input, errors[1]);
-    close(errors[1]);
-    if (failure)
-        close(errors[0]);
-    child->errors = errors[0];
-    return failure;
+static void close_file(int *file) {
+    if (*file >= 0)
+        close(*file);
+    *file = -1;
 }
 
-int run_spawn(run_child *child, char **argv, const char *queue, const rmqr_message *message) {
-    int input = memfd_create("rmqretry-body", MFD_CLOEXEC);
-    if (input < 0)
-        return errno;
-    int failure = write_body(input, rmqr_message_body(message));
-    run_variables variables = run_variables_new(queue, message);
+int run_spawn(run_child *child, char **argv, char **environment, amqp_bytes_t input,
+              bool capture_output) {
+    int output[2] = {-1, -1};
+    int errors[2] = {-1, -1};
+    int body = memfd_create("rmqretry-body", MFD_CLOEXEC);
+    bool opened = body >= 0 && pipe2(errors, O_CLOEXEC) == 0 &&
+                  (!capture_output || pipe2(output, O_CLOEXEC) == 0);
+    int failure = opened ? write_body(body, input) : errno;
     if (!failure)
-        failure = start_on(child, argv, variables.list, input);
-    run_variables_free(&variables);
-    close(input);
+        failure = start(&child->pid, argv, environment, (const int[]){body, output[1], errors[1]});
+    close_file(&body);
+    close_file(&output[1]);
+    close_file(&errors[1]);
+    if (failure) {
+        close_file(&output[0]);
+        close_file(&errors[0]);
+    }
+    child->output = output[0];
+    child->errors = errors[0];
     return failure;
 }
