@@ -38,9 +38,8 @@ void rmqr_confirms_settle(rmqr_confirms *confirms, uint64_t sequence, bool multi
 
 /* The broker removes BCC, and can be set up to write the others. */
 static bool broker_may_change(amqp_bytes_t name) {
-    return rmqr_bytes_equal(name, amqp_cstring_bytes("BCC")) ||
-           rmqr_bytes_equal(name, amqp_cstring_bytes("timestamp_in_ms")) ||
-           (name.len >= 2 && memcmp(name.bytes, "x-", 2) == 0);
+    return rmqr_bytes_start(name, "x-") || rmqr_bytes_are(name, "BCC") ||
+           rmqr_bytes_are(name, "timestamp_in_ms");
 }
 
 uint64_t rmqr_routing_headers(const amqp_basic_properties_t *properties) {

@@ -1,8 +1,6 @@
-/* The outbox's lists: which copy goes next, and which is no longer wanted. */
+/* The outbox's lists: which copy goes next, which is no longer wanted, and when a message is done.
+ */
 #include "core/outbox.h"
-
-#include "base/numbers.h"
-#include "core/outbox_parts.h"
 
 #define SWEEP_MS 50
 #define REPAIR_MS 1000
@@ -13,11 +11,6 @@
 /* Handlers wait while a strike is on its way, so after this the message runs in place. */
 #define OPTIONAL_PATIENCE_MS 5000
 
-static void give_up(rmqr_outbox *outbox, rmqr_list *copies) {
-    for (rmqr_list *node; (node = rmqr_list_pop(copies));)
-        rmqr_outbox_finish(outbox, rmqr_copy_at(node), false);
-}
-
 void rmqr_outbox_init(rmqr_outbox *outbox, const rmqr_outbox_driver *driver, rmqr_context *context,
                       rmqr_confirms *confirms) {
     *outbox = (rmqr_outbox){.driver = driver, .context = context, .confirms = confirms};
@@ -27,37 +20,49 @@ void rmqr_outbox_init(rmqr_outbox *outbox, const rmqr_outbox_driver *driver, rmq
     rmqr_list_init(&outbox->waiting);
     rmqr_list_init(&outbox->resting);
     rmqr_list_init(&outbox->unanswered);
-    rmqr_jams_init(&outbox->jams);
+    rmqr_list_init(&outbox->jams);
     context->spare_prefetch = 1; /* while the prefetch is unknown */
 }
 
-static bool is_any(const rmqr_copy *copy) { return copy != NULL; }
+static void count_done(rmqr_outbox *outbox, const rmqr_plan *plan) {
+    static const rmqr_counter by_purpose[] = {[RMQR_FOR_FAILURE] = RMQR_COUNT_RETRIED,
+                                              [RMQR_FOR_DEFERRAL] = RMQR_COUNT_DEFERRED,
+                                              [RMQR_FOR_STRIKE] = RMQR_COUNT_SUSPECTED,
+                                              [RMQR_FOR_DISCARD] = RMQR_COUNT_DISCARDED,
+                                              [RMQR_FOR_FOLLOW_UPS] = RMQR_COUNT_FOLLOW_UPS};
+    static const rmqr_counter by_class[] = {[RMQR_CLASS_POISON] = RMQR_COUNT_DEAD_POISON,
+                                            [RMQR_CLASS_EXHAUSTED] = RMQR_COUNT_DEAD_EXHAUSTED,
+                                            [RMQR_CLASS_CRASH] = RMQR_COUNT_DEAD_CRASH,
+                                            [RMQR_CLASS_OVERSIZE] = RMQR_COUNT_DEAD_OVERSIZE,
+                                            [RMQR_CLASS_EXPIRED] = RMQR_COUNT_DEAD_EXPIRED,
+                                            [RMQR_CLASS_UNROUTABLE] = RMQR_COUNT_DEAD_UNROUTABLE};
+    rmqr_class failure_class = plan->record.failure_class;
+    bool dead = failure_class != RMQR_ALIVE && plan->purpose != RMQR_FOR_DISCARD;
+    rmqr_count(outbox->context, dead ? by_class[failure_class] : by_purpose[plan->purpose], 1);
+}
 
-void rmqr_outbox_clear(rmqr_outbox *outbox) {
-    rmqr_list_splice(&outbox->waiting, &outbox->resting);
-    rmqr_confirms_abandon(outbox->confirms);
-    rmqr_list_splice(&outbox->waiting, &outbox->unanswered);
-    rmqr_jams_weed(&outbox->jams, is_any, &outbox->waiting);
-    give_up(outbox, &outbox->waiting);
-    rmqr_jams_release(&outbox->jams, outbox->now_ms, &outbox->waiting);
-    rmqr_draft_release(&outbox->draft);
-    outbox->draft = (rmqr_draft){0};
+/* A message is safe only if the broker has confirmed every one of its copies. */
+static void hand_back(rmqr_outbox *outbox, rmqr_message *message) {
+    const rmqr_plan *plan = &message->plan;
+    if (message->copy_given_up)
+        message->outcome = RMQR_UNSETTLED;
+    else if (plan->purpose == RMQR_FOR_FOLLOW_UPS || plan->purpose == RMQR_FOR_DISCARD)
+        message->outcome = RMQR_DONE;
+    else
+        message->outcome = plan->queue == RMQR_DLQ ? RMQR_DEAD : RMQR_RETRIED;
+    rmqr_count(outbox->context, RMQR_COUNT_COPIES_IN_FLIGHT, -1);
+    rmqr_list_append(&outbox->finished, &message->node);
 }
 
 void rmqr_outbox_add(rmqr_outbox *outbox, rmqr_message *message) {
-    const rmqr_plan *plan = &message->plan;
-    /* These have nothing to publish, and come this way to be counted and told of. */
-    if (plan->purpose == RMQR_FOR_DISCARD || plan->in_place) {
-        rmqr_counter retried =
-            plan->purpose == RMQR_FOR_DEFERRAL ? RMQR_COUNT_DEFERRED : RMQR_COUNT_RETRIED;
-        message->outcome = plan->in_place ? RMQR_RETRIED : RMQR_DONE;
-        rmqr_count(outbox->context, plan->in_place ? retried : RMQR_COUNT_DISCARDED, 1);
-        rmqr_count(outbox->context, RMQR_COUNT_COPIES_IN_FLIGHT, -1);
-        rmqr_list_append(&outbox->finished, &message->node);
-        return;
-    }
     message->copy_given_up = false;
     message->stored_for_follow_up = false;
+    /* These have nothing to publish, and come this way to be counted and told of. */
+    if (message->plan.purpose == RMQR_FOR_DISCARD || message->plan.in_place) {
+        count_done(outbox, &message->plan);
+        hand_back(outbox, message);
+        return;
+    }
     RMQR_EACH(node, &message->copies) {
         rmqr_copy *copy = rmqr_copy_at(node);
         copy->message = message;
@@ -69,15 +74,33 @@ void rmqr_outbox_add(rmqr_outbox *outbox, rmqr_message *message) {
     rmqr_list_splice(&outbox->waiting, &message->copies);
 }
 
+void rmqr_outbox_detach(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
+    rmqr_message *message = copy->message;
+    if (!message)
+        return;
+    copy->message = NULL;
+    message->copy_given_up |= !confirmed;
+    if (--message->copies_left == 0)
+        hand_back(outbox, message);
+}
+
+void rmqr_outbox_finish(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
+    if (copy->parcel) {
+        rmqr_parcel_end(outbox, copy->parcel, confirmed);
+        return;
+    }
+    const rmqr_message *subject = copy->letter ? copy->letter : copy->message;
+    if (subject && confirmed)
+        count_done(outbox, &subject->plan);
+    rmqr_jams_leave(copy, confirmed);
+    rmqr_unroutable_end(outbox, copy, confirmed);
+    rmqr_outbox_detach(outbox, copy, confirmed);
+    rmqr_copy_free(copy);
+}
+
 void rmqr_outbox_repaired(rmqr_outbox *outbox) {
     outbox->repair_at_ms = outbox->repair_due ? outbox->now_ms + REPAIR_MS : 0;
     outbox->repair_due = outbox->needs_repair = false;
-}
-
-static bool is_abandoned(const rmqr_copy *copy) {
-    if (copy->parcel)
-        return copy->parcel->abandoned;
-    return !copy->message || copy->message->abandoned;
 }
 
 static bool is_optional(const rmqr_copy *copy) {
@@ -85,77 +108,89 @@ static bool is_optional(const rmqr_copy *copy) {
 }
 
 static bool is_unwanted(const rmqr_outbox *outbox, const rmqr_copy *copy) {
-    return is_abandoned(copy) ||
-           (is_optional(copy) &&
-            (!outbox->open || outbox->now_ms >= copy->added_at_ms + OPTIONAL_PATIENCE_MS));
+    if (outbox->clearing)
+        return true;
+    if (copy->parcel)
+        return copy->parcel->abandoned;
+    if (!copy->message || copy->message->abandoned)
+        return true;
+    return is_optional(copy) &&
+           (!outbox->open || outbox->now_ms >= copy->added_at_ms + OPTIONAL_PATIENCE_MS);
 }
 
-static bool needs_empty_wire(const rmqr_outbox *outbox, const rmqr_copy *copy) {
-    return outbox->alone || copy->alone ||
-           rmqr_trials_delay(&outbox->trials, rmqr_copy_on_trial(copy), outbox->now_ms);
-}
-
-static void send_waiting(rmqr_outbox *outbox) {
-    for (bool going = true; going && outbox->open && !rmqr_list_empty(&outbox->waiting);) {
-        rmqr_copy *copy = rmqr_copy_at(outbox->waiting.next);
-        if (is_unwanted(outbox, copy)) {
-            rmqr_outbox_finish(outbox, rmqr_copy_at(rmqr_list_pop(&outbox->waiting)), false);
+void rmqr_outbox_drop_unwanted(rmqr_outbox *outbox, rmqr_list *copies) {
+    RMQR_EACH(node, copies) {
+        if (!is_unwanted(outbox, rmqr_copy_at(node)))
             continue;
-        }
-        if (!is_optional(copy) && rmqr_jams_hold(&outbox->jams, copy))
-            continue;
-        if (copy->parcel && outbox->confirms->count >= MAX_PARCELS_ON_WIRE)
-            return;
-        /* A repair waits too: a return from before it could be taken for a copy sent after it. */
-        bool repair = outbox->repair_due && outbox->now_ms >= outbox->repair_at_ms;
-        if (!rmqr_confirms_idle(outbox->confirms) && (repair || needs_empty_wire(outbox, copy)))
-            return;
-        if (repair) {
-            outbox->needs_repair = true;
-            return;
-        }
-        going = rmqr_outbox_send(outbox, copy);
+        rmqr_list_remove(node);
+        rmqr_outbox_finish(outbox, rmqr_copy_at(node), false);
     }
 }
 
-/* Puts each copy where it now belongs. */
+/* Lets go of what is no longer wanted, and ends the rests that are over. */
 static void sweep(rmqr_outbox *outbox) {
-    rmqr_list unsent;
-    rmqr_list_init(&unsent);
-    rmqr_list_splice(&unsent, &outbox->waiting);
-    rmqr_list_splice(&unsent, &outbox->resting);
-    rmqr_jams_weed(&outbox->jams, is_abandoned, &unsent);
-    for (rmqr_list *node; (node = rmqr_list_pop(&unsent));) {
-        rmqr_copy *copy = rmqr_copy_at(node);
-        if (is_unwanted(outbox, copy))
-            rmqr_outbox_finish(outbox, copy, false);
-        else
-            rmqr_list_append(
-                outbox->now_ms < copy->resend_at_ms ? &outbox->resting : &outbox->waiting, node);
-    }
+    rmqr_outbox_drop_unwanted(outbox, &outbox->waiting);
+    rmqr_outbox_drop_unwanted(outbox, &outbox->resting);
+    rmqr_jams_drop_unwanted(outbox);
     RMQR_EACH(node, &outbox->confirms->unconfirmed) {
         if (is_unwanted(outbox, rmqr_copy_at(node)))
             rmqr_outbox_detach(outbox, rmqr_copy_at(node), false);
     }
+    RMQR_EACH(node, &outbox->resting) {
+        if (outbox->now_ms < rmqr_copy_at(node)->pacing.next_try_ms)
+            continue;
+        rmqr_list_remove(node);
+        rmqr_list_append(&outbox->waiting, node);
+    }
     outbox->sweep_at_ms = outbox->now_ms + SWEEP_MS;
 }
 
-static bool is_empty(const rmqr_outbox *outbox) {
-    return rmqr_list_empty(&outbox->waiting) && rmqr_list_empty(&outbox->resting) &&
-           rmqr_confirms_idle(outbox->confirms) && !rmqr_jams_any(&outbox->jams);
+void rmqr_outbox_clear(rmqr_outbox *outbox) {
+    outbox->clearing = true;
+    rmqr_confirms_abandon(outbox->confirms);
+    rmqr_outbox_drop_unwanted(outbox, &outbox->unanswered);
+    sweep(outbox);
+    rmqr_jams_release(outbox);
+    rmqr_draft_release(&outbox->draft);
+    outbox->draft = (rmqr_draft){0};
+    outbox->clearing = false;
+}
+
+/* False if the copy is to stay first in line. */
+static bool pass_on(rmqr_outbox *outbox, rmqr_copy *copy) {
+    if (is_unwanted(outbox, copy)) {
+        rmqr_outbox_finish(outbox, copy, false);
+        return true;
+    }
+    if (!is_optional(copy) && rmqr_jams_hold(outbox, copy, false))
+        return true;
+    if (copy->parcel && outbox->confirms->count >= MAX_PARCELS_ON_WIRE)
+        return false;
+    return rmqr_outbox_send(outbox, copy);
+}
+
+static void send_waiting(rmqr_outbox *outbox) {
+    for (rmqr_list *node; outbox->open && (node = rmqr_list_pop(&outbox->waiting));)
+        if (!pass_on(outbox, rmqr_copy_at(node))) {
+            rmqr_list_append(outbox->waiting.next, node);
+            return;
+        }
 }
 
 int64_t rmqr_outbox_step(rmqr_outbox *outbox) {
-    if (!is_empty(outbox) && outbox->now_ms >= outbox->sweep_at_ms)
+    if (outbox->now_ms >= outbox->sweep_at_ms)
         sweep(outbox);
     /* First the newcomers join their jams, so that a jam with more to come does not end. */
     send_waiting(outbox);
-    if (rmqr_jams_any(&outbox->jams)) {
-        rmqr_jams_release(&outbox->jams, outbox->now_ms, &outbox->waiting);
+    bool jammed = !rmqr_list_empty(&outbox->jams);
+    if (jammed) {
+        rmqr_jams_release(outbox);
         send_waiting(outbox);
+        jammed = !rmqr_list_empty(&outbox->jams);
     }
-    outbox->context->queue_full = rmqr_jams_any(&outbox->jams);
-    if (!is_empty(outbox))
+    outbox->context->queue_full = jammed;
+    if (jammed || !rmqr_list_empty(&outbox->waiting) || !rmqr_list_empty(&outbox->resting) ||
+        !rmqr_confirms_idle(outbox->confirms))
         return outbox->sweep_at_ms;
     outbox->trouble.status = RMQR_OK;
     return RMQR_NEVER;

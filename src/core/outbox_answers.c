@@ -1,13 +1,10 @@
 /* What becomes of a copy when the broker answers, or when its channel ends with no answer. */
-#include "core/outbox_parts.h"
+#include "core/outbox.h"
 
 #include "base/error.h"
 #include "base/text.h"
-#include "core/outbox.h"
 #include "core/report.h"
 
-#define FIRST_RESEND_MS 100
-#define MAX_RESEND_MS 5000
 #define COMPLAIN_MS 1000
 
 /* A copy that was on this many lost connections may be what ends them. */
@@ -41,36 +38,18 @@ static bool note_refusal(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause
 
 static void rest(rmqr_outbox *outbox, rmqr_copy *copy) {
     rmqr_jams_leave(copy, false);
-    int64_t pause_ms = rmqr_doubling_ms(FIRST_RESEND_MS, copy->refusals, MAX_RESEND_MS);
-    if (pause_ms < MAX_RESEND_MS)
-        copy->refusals++;
-    copy->resend_at_ms = outbox->now_ms + pause_ms;
+    rmqr_pace(&copy->pacing, outbox->now_ms, RMQR_LONGEST_RESEND_MS);
     rmqr_list_append(&outbox->resting, &copy->publication.node);
-}
-
-void rmqr_outbox_refuse(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause) {
-    if (note_refusal(outbox, copy, cause))
-        rest(outbox, copy);
 }
 
 void rmqr_outbox_turn_away(rmqr_outbox *outbox, rmqr_copy *copy, rmqr_status status,
                            const char *cause) {
-    if (copy->parcel) {
-        rmqr_parcel_fail(outbox, copy->parcel, status, cause);
-        return;
-    }
     rmqr_jams_leave(copy, false);
-    if (copy->follow_up && rmqr_unroutable_store(outbox, copy, cause))
-        rmqr_list_append(&outbox->waiting, &copy->publication.node);
-    else
-        rmqr_outbox_refuse(outbox, copy, cause);
-}
-
-static void hear_nack(rmqr_outbox *outbox, rmqr_copy *copy, const char *cause) {
     if (copy->parcel)
-        rmqr_parcel_fail(outbox, copy->parcel, RMQR_E_REFUSED, cause);
-    else if (note_refusal(outbox, copy, cause) &&
-             !rmqr_jams_take_refused(&outbox->jams, copy, outbox->now_ms))
+        rmqr_parcel_fail(outbox, copy->parcel, status, cause);
+    else if (copy->follow_up && rmqr_unroutable_store(outbox, copy, cause))
+        rmqr_list_append(&outbox->waiting, &copy->publication.node);
+    else if (note_refusal(outbox, copy, cause))
         rest(outbox, copy);
 }
 
@@ -89,7 +68,10 @@ void rmqr_outbox_hear(void *context, rmqr_publication *publication, rmqr_confirm
         rmqr_outbox_turn_away(outbox, copy, RMQR_E_UNROUTABLE, cause);
         break;
     case RMQR_NACKED:
-        hear_nack(outbox, copy, cause);
+        if (copy->parcel)
+            rmqr_parcel_fail(outbox, copy->parcel, RMQR_E_REFUSED, cause);
+        else if (note_refusal(outbox, copy, cause) && !rmqr_jams_hold(outbox, copy, true))
+            rest(outbox, copy);
         break;
     case RMQR_UNCONFIRMED:
         rmqr_list_append(&outbox->unanswered, &publication->node);
@@ -130,7 +112,8 @@ void rmqr_outbox_lost(rmqr_outbox *outbox, const rmqr_error *cause) {
         /* A queue that does not answer blocks the broker's channel, so the others go first. */
         if (suspect && (silent || was_one)) {
             rmqr_list_remove(node);
-            rmqr_outbox_refuse(outbox, copy, cause->text);
+            if (note_refusal(outbox, copy, cause->text))
+                rest(outbox, copy);
         }
     }
     resend_unanswered(outbox, cause->text);
@@ -162,7 +145,7 @@ static void blame(rmqr_outbox *outbox, const rmqr_error *cause) {
             shares_fault(copy, culprit, cause->status)) {
             rmqr_list_remove(node);
             rmqr_list_append(guilty, node);
-        } else if (copy->refusals == 0) {
+        } else if (copy->pacing.doublings == 0) {
             copy->alone = false; /* it was only beside the culprit */
         }
     }

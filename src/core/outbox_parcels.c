@@ -2,11 +2,10 @@
  * A parcel has no delivery to keep it safe, and a sender who can decide. So the broker's first
  * answer is its result, and it is sent again only if there was none.
  */
-#include "core/outbox_parts.h"
+#include "core/outbox.h"
 
 #include "base/error.h"
 #include "base/text.h"
-#include "core/outbox.h"
 
 void rmqr_outbox_add_parcels(rmqr_outbox *outbox, rmqr_list *parcels) {
     RMQR_EACH(node, parcels) {

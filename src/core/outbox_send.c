@@ -1,9 +1,8 @@
 /* Putting one copy on the wire, with its route and its properties. */
-#include "core/outbox_parts.h"
+#include "core/outbox.h"
 
+#include "base/text.h"
 #include "message/wire.h"
-
-#include <string.h>
 
 static rmqr_route route_of(rmqr_outbox *outbox, const rmqr_message *message) {
     return outbox->driver->route(outbox, message->plan.queue, message->content->properties.priority,
@@ -41,7 +40,7 @@ static rmqr_draft_result draft(rmqr_outbox *outbox, rmqr_message *message) {
 }
 
 /* Our own queues have been checked, so only what the user addresses goes on trial. */
-const rmqr_content *rmqr_copy_on_trial(const rmqr_copy *copy) {
+static const rmqr_content *on_trial(const rmqr_copy *copy) {
     return copy->follow_up ? copy->content : NULL;
 }
 
@@ -52,22 +51,18 @@ static bool publish(rmqr_outbox *outbox, rmqr_copy *copy, amqp_bytes_t exchange,
     copy->publication.body = copy->content->body;
     copy->publication.message_id = copy->content->properties.message_id;
     copy->publication.headers = rmqr_routing_headers(properties);
-    rmqr_list_remove(&copy->publication.node);
-    if (!outbox->driver->publish(outbox, &copy->publication, properties)) {
-        rmqr_list_append(outbox->waiting.next, &copy->publication.node);
+    if (!outbox->driver->publish(outbox, &copy->publication, properties))
         return false;
-    }
     outbox->alone = copy->alone;
     outbox->added_at_last_send = outbox->added;
-    rmqr_trials_sent(&outbox->trials, rmqr_copy_on_trial(copy), outbox->now_ms);
+    rmqr_trials_sent(&outbox->trials, on_trial(copy), outbox->now_ms);
     return true;
 }
 
 /* RabbitMQ returns such a reply as unroutable even when it has delivered it. */
 static bool is_direct_reply(const rmqr_content *content) {
-    static const char prefix[] = "amq.rabbitmq.reply-to.";
-    return content->exchange.len == 0 && content->routing_key.len >= sizeof prefix &&
-           memcmp(content->routing_key.bytes, prefix, sizeof prefix - 1) == 0;
+    return content->exchange.len == 0 &&
+           rmqr_bytes_start(content->routing_key, "amq.rabbitmq.reply-to.");
 }
 
 static bool send_follow_up(rmqr_outbox *outbox, rmqr_copy *copy) {
@@ -77,7 +72,6 @@ static bool send_follow_up(rmqr_outbox *outbox, rmqr_copy *copy) {
     if (rmqr_properties_size(&content->properties) + RMQR_HEADER_FRAME_OVERHEAD <=
         outbox->frame_max)
         return publish(outbox, copy, content->exchange, content->routing_key, &content->properties);
-    rmqr_list_remove(&copy->publication.node);
     rmqr_outbox_turn_away(outbox, copy, RMQR_E_REFUSED,
                           "its properties do not fit the broker's frame_max");
     return true;
@@ -89,7 +83,8 @@ static bool send_copy(rmqr_outbox *outbox, rmqr_copy *copy) {
     if (route_of(outbox, message).repair_first) {
         outbox->repair_due = true;
         outbox->repair_at_ms = 0;
-        return true;
+        outbox->needs_repair |= rmqr_confirms_idle(outbox->confirms);
+        return false;
     }
     rmqr_draft_result result = draft(outbox, message);
     rmqr_route route = route_of(outbox, message);
@@ -98,15 +93,25 @@ static bool send_copy(rmqr_outbox *outbox, rmqr_copy *copy) {
     if (result == RMQR_DRAFT_WHOLE && !route.fault)
         return publish(outbox, copy, route.exchange, route.routing_key, &outbox->draft.properties);
 
-    rmqr_list_remove(&copy->publication.node);
     outbox->repair_due |= route.fault != NULL;
     if (result == RMQR_DRAFT_TOO_BIG)
         rmqr_outbox_finish(outbox, copy, false);
     else
-        rmqr_outbox_refuse(outbox, copy, route.fault ? route.fault : "out of memory");
+        rmqr_outbox_turn_away(outbox, copy, RMQR_E_REFUSED,
+                              route.fault ? route.fault : "out of memory");
     return true;
 }
 
 bool rmqr_outbox_send(rmqr_outbox *outbox, rmqr_copy *copy) {
+    /* A repair waits too: a return from before it could be taken for a copy sent after it. */
+    bool repair = outbox->repair_due && outbox->now_ms >= outbox->repair_at_ms;
+    if (!rmqr_confirms_idle(outbox->confirms) &&
+        (repair || outbox->alone || copy->alone ||
+         rmqr_trials_delay(&outbox->trials, on_trial(copy), outbox->now_ms)))
+        return false;
+    if (repair) {
+        outbox->needs_repair = true;
+        return false;
+    }
     return copy->follow_up ? send_follow_up(outbox, copy) : send_copy(outbox, copy);
 }

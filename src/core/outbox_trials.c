@@ -1,23 +1,18 @@
 #include "core/outbox_trials.h"
 
+#include "message/fingerprint.h"
+
 /* Up to this size, bodies are of one class. Above it, each doubling is another. */
 #define SMALL_BODY 65536
 
-/* FNV-1a. Two kinds with one hash only share a trial. */
-static uint64_t mix(uint64_t hash, uint64_t value) { return (hash ^ value) * 0x100000001b3U; }
-
-static uint64_t mix_bytes(uint64_t hash, amqp_bytes_t bytes) {
-    for (size_t i = 0; i < bytes.len; i++)
-        hash = mix(hash, ((const unsigned char *)bytes.bytes)[i]);
-    return mix(hash, bytes.len);
-}
-
+/* Two kinds with one hash only share a trial. */
 static uint64_t kind_of(const rmqr_content *content) {
     uint64_t size_class = SMALL_BODY;
     while (size_class < content->body.len)
         size_class *= 2;
-    uint64_t kind = mix_bytes(0xcbf29ce484222325U, content->exchange);
-    return mix(mix_bytes(kind, content->properties.user_id), size_class);
+    rmqr_content kind = {.body = content->exchange,
+                         .properties.user_id = content->properties.user_id};
+    return rmqr_fingerprint(&kind) + size_class;
 }
 
 /* `trials->count` if it is not there. */

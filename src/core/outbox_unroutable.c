@@ -6,7 +6,7 @@
  * First it gets a grace, in case its queue is only being declared again. Its delivery takes up part
  * of the prefetch meanwhile, so there is a grace only while the other messages can spare that.
  */
-#include "core/outbox_parts.h"
+#include "core/outbox.h"
 
 #include "base/text.h"
 #include "core/outbox_outgoing.h"
@@ -69,7 +69,7 @@ static rmqr_message *make_letter(rmqr_outbox *outbox, const rmqr_copy *copy, rmq
 static void keep_blind_keys(rmqr_content *follow_up) {
     const amqp_table_t *headers = &follow_up->properties.headers;
     for (int i = 0; i < headers->num_entries; i++)
-        if (rmqr_bytes_equal(headers->entries[i].key, amqp_cstring_bytes("BCC")))
+        if (rmqr_bytes_are(headers->entries[i].key, "BCC"))
             headers->entries[i].key = amqp_cstring_bytes(RMQR_KEPT_BCC);
 }
 
@@ -99,7 +99,7 @@ bool rmqr_unroutable_store(rmqr_outbox *outbox, rmqr_copy *copy, const char *cau
     copy->content = rmqr_content_retain(copy->letter->content);
     copy->follow_up = false;
     copy->queue = RMQR_DLQ;
-    copy->refusals = 0;
+    copy->pacing = (rmqr_pacing){0};
     copy->alone = false;
     return true;
 }
