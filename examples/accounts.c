@@ -25,8 +25,15 @@
 #define MOST_CENTS 999999999999999999LL
 
 typedef struct {
-    long long last_event, cents;
+    long long last_event;
+    long long cents;
 } account;
+
+typedef struct {
+    long long number;
+    bool is_interest;
+    long long amount; /* cents, or the percentage of interest */
+} event;
 
 static rmqr_worker *worker;
 
@@ -38,7 +45,9 @@ static void stop(int signal_number) {
 /* Stands in for a call over the network, of which about a tenth fail. */
 static bool ask_the_bank(void) {
     unsigned char dice = 0;
-    return getrandom(&dice, 1, 0) == 1 && dice % 10 != 0;
+    if (getrandom(&dice, sizeof dice, 0) < 0)
+        return false;
+    return dice % 10 != 0;
 }
 
 static bool copy_text(char *text, size_t size, amqp_bytes_t bytes) {
@@ -65,12 +74,25 @@ static bool read_word(const char **text, const char *word) {
     return found;
 }
 
-/* It becomes the name of a file. */
+static bool read_event(const char *text, event *found) {
+    if (!read_number(&text, &found->number))
+        return false;
+    found->is_interest = read_word(&text, "interest ");
+    if (!found->is_interest && !read_word(&text, "deposit "))
+        return false;
+    if (!read_number(&text, &found->amount) || *text != '\0')
+        return false;
+    return !found->is_interest || found->amount <= 100;
+}
+
+/* It becomes the name of a file, so only some characters are allowed. */
 static bool read_name(const rmqr_message *message, char name[NAME_SIZE]) {
     const amqp_field_value_t *header = rmqr_message_header(message, "account");
-    return header && header->kind == AMQP_FIELD_KIND_UTF8 &&
-           copy_text(name, NAME_SIZE, header->value.bytes) &&
-           strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-") == header->value.bytes.len;
+    if (!header || header->kind != AMQP_FIELD_KIND_UTF8)
+        return false;
+    if (!copy_text(name, NAME_SIZE, header->value.bytes))
+        return false;
+    return strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-") == header->value.bytes.len;
 }
 
 static bool load(const char *name, account *found) {
@@ -80,9 +102,9 @@ static bool load(const char *name, account *found) {
         return errno == ENOENT;
     char line[64];
     const char *rest = fgets(line, sizeof line, file);
-    bool whole =
-        rest && read_number(&rest, &found->last_event) && read_number(&rest, &found->cents);
-    return fclose(file) == 0 && whole;
+    if (fclose(file) != 0 || !rest)
+        return false;
+    return read_number(&rest, &found->last_event) && read_number(&rest, &found->cents);
 }
 
 /* A kill leaves the old file or the new one. No lock is needed: one key runs on one thread. */
@@ -92,38 +114,42 @@ static bool save(const char *name, const account *changed) {
     FILE *file = fopen(draft, "w");
     if (!file)
         return false;
-    bool written = fprintf(file, "%lld %lld\n", changed->last_event, changed->cents) > 0 &&
-                   fflush(file) == 0 && fsync(fileno(file)) == 0;
-    return fclose(file) == 0 && written && rename(draft, name) == 0;
+    bool written = fprintf(file, "%lld %lld\n", changed->last_event, changed->cents) > 0;
+    bool on_disk = written && fflush(file) == 0 && fsync(fileno(file)) == 0;
+    if (fclose(file) != 0 || !on_disk)
+        return false;
+    return rename(draft, name) == 0;
 }
 
 static int handle(rmqr_message *message, void *context) {
     (void)context;
-    char name[NAME_SIZE], body[64];
-    const char *rest = body;
-    long long number = 0, amount = 0;
-    if (!read_name(message, name) || !copy_text(body, sizeof body, rmqr_message_body(message)) ||
-        !read_number(&rest, &number))
+    char name[NAME_SIZE];
+    char body[64];
+    if (!read_name(message, name) || !copy_text(body, sizeof body, rmqr_message_body(message)))
         return rmqr_fail(message, EINVAL, "this is no event of an account");
-    bool interest = read_word(&rest, "interest ");
-    if (!(interest || read_word(&rest, "deposit ")) || !read_number(&rest, &amount) || *rest ||
-        (interest && amount > 100))
+    event next;
+    if (!read_event(body, &next))
         return rmqr_fail(message, EINVAL, "'%s' is neither a deposit nor interest", body);
 
     account state;
     if (!load(name, &state))
         return rmqr_fail(message, EIO, "cannot read account %s", name);
     /* After a kill, events come again. They come in order, so one number tells them apart. */
-    if (number <= state.last_event)
-        return rmqr_discard(message, "event %lld of %s is applied already", number, name);
+    if (next.number <= state.last_event)
+        return rmqr_discard(message, "event %lld of %s is applied already", next.number, name);
 
-    state.cents += interest ? state.cents / 100 * amount : amount;
+    if (next.is_interest)
+        state.cents += state.cents / 100 * next.amount;
+    else
+        state.cents += next.amount;
     if (state.cents > MOST_CENTS)
         return rmqr_fail(message, EINVAL, "the balance of %s would be too large", name);
     if (!ask_the_bank())
         return rmqr_fail(message, EAGAIN, "the bank did not answer");
-    state.last_event = number;
-    return save(name, &state) ? 0 : rmqr_fail(message, EIO, "cannot write account %s", name);
+    state.last_event = next.number;
+    if (!save(name, &state))
+        return rmqr_fail(message, EIO, "cannot write account %s", name);
+    return 0;
 }
 
 int main(int argc, char **argv) {

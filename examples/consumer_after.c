@@ -26,7 +26,11 @@
 enum { CHANNEL = 1, PREFETCH = 20, HEARTBEAT_S = 30 };
 
 static volatile sig_atomic_t stopping;
-static void stop(int signal_number) { stopping = signal_number; }
+
+static void stop(int signal_number) {
+    (void)signal_number;
+    stopping = true;
+}
 
 static void require(bool ok, const char *problem) {
     if (!ok) {
@@ -41,10 +45,11 @@ static int append(rmqr_message *message, void *path) {
     FILE *file = fopen(path, "a");
     if (!file)
         return errno;
-    bool written = body.len == 0 || fwrite(body.bytes, body.len, 1, file) == 1;
-    bool saved =
-        written && fputc('\n', file) != EOF && fflush(file) == 0 && fsync(fileno(file)) == 0;
-    int code = saved ? 0 : errno;
+    fwrite(body.len ? body.bytes : "", 1, body.len, file);
+    fputc('\n', file);
+    int code = 0;
+    if (ferror(file) || fflush(file) != 0 || fsync(fileno(file)) != 0)
+        code = errno;
     if (fclose(file) != 0)
         return EIO;
     return code;
@@ -56,17 +61,23 @@ static amqp_connection_state_t subscribe(const char *url, const char *queue) {
     char *parts = strdup(url);
     require(parts && amqp_parse_url(parts, &broker) == 0 && !broker.ssl, "not an amqp:// URL");
     amqp_connection_state_t conn = amqp_new_connection();
-    amqp_socket_t *socket = conn ? amqp_tcp_socket_new(conn) : NULL;
+    require(conn != NULL, "out of memory");
+    amqp_socket_t *socket = amqp_tcp_socket_new(conn);
     require(socket && amqp_socket_open_noblock(socket, broker.host, broker.port, &timeout) == 0,
             "cannot reach the broker");
     /* Without this capability, the consumer of a deleted queue is not told, and waits for ever. */
-    amqp_table_entry_t cancels = {amqp_cstring_bytes("consumer_cancel_notify"),
-                                  {AMQP_FIELD_KIND_BOOLEAN, {.boolean = true}}};
-    amqp_table_entry_t capabilities = {amqp_cstring_bytes("capabilities"),
-                                       {AMQP_FIELD_KIND_TABLE, {.table = {1, &cancels}}}};
-    amqp_rpc_reply_t login = amqp_login_with_properties(
-        conn, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, HEARTBEAT_S,
-        &(amqp_table_t){1, &capabilities}, AMQP_SASL_METHOD_PLAIN, broker.user, broker.password);
+    amqp_table_entry_t cancels = {
+        .key = amqp_cstring_bytes("consumer_cancel_notify"),
+        .value = {.kind = AMQP_FIELD_KIND_BOOLEAN, .value.boolean = true},
+    };
+    amqp_table_entry_t capabilities = {
+        .key = amqp_cstring_bytes("capabilities"),
+        .value = {.kind = AMQP_FIELD_KIND_TABLE, .value.table = {1, &cancels}},
+    };
+    amqp_table_t client = {.num_entries = 1, .entries = &capabilities};
+    amqp_rpc_reply_t login =
+        amqp_login_with_properties(conn, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, HEARTBEAT_S,
+                                   &client, AMQP_SASL_METHOD_PLAIN, broker.user, broker.password);
     free(parts);
     require(login.reply_type == AMQP_RESPONSE_NORMAL, "cannot log in");
     require(amqp_set_rpc_timeout(conn, &timeout) == 0, "cannot set a timeout");

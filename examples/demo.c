@@ -66,8 +66,12 @@ static order *order_of(const rmqr_message *message) {
 
 static void tell(const rmqr_message *message, const char *what) {
     const char *reason = rmqr_message_reason(message);
-    printf("  %5.2f s  %s  attempt %d  %-*s%s\n", now_s() - started_s, order_of(message)->id,
-           rmqr_message_attempt(message), *reason ? 25 : 0, what, reason);
+    printf("  %5.2f s  %s  attempt %d  ", now_s() - started_s, order_of(message)->id,
+           rmqr_message_attempt(message));
+    if (reason[0] == '\0')
+        printf("%s\n", what);
+    else
+        printf("%-25s%s\n", what, reason);
 }
 
 static void finish(const rmqr_message *message, const char *fate) {
@@ -164,8 +168,9 @@ static void run(const char *command, char *const *words) {
     printf("\n");
     pid_t child;
     int status;
-    if (posix_spawn(&child, command, NULL, NULL, words, environ) != 0 ||
-        waitpid(child, &status, 0) != child || status != 0)
+    if (posix_spawn(&child, command, NULL, NULL, words, environ) != 0)
+        errx(1, "cannot start %s", command);
+    if (waitpid(child, &status, 0) != child || status != 0)
         errx(1, "%s %s failed", command, words[1]);
 }
 

@@ -74,6 +74,14 @@ static void submit(const amqp_envelope_t *envelope, int code) {
     copies_pending++;
 }
 
+static void handle(const amqp_envelope_t *envelope) {
+    int code = process(envelope->message.body);
+    if (code == 0)
+        ack(envelope->delivery_tag);
+    else
+        submit(envelope, code);
+}
+
 static void on_copies_safe(uv_poll_t *watcher, int status, int events) {
     (void)events;
     check_uv(status);
@@ -97,15 +105,11 @@ static void on_copies_safe(uv_poll_t *watcher, int status, int events) {
 static void receive(uv_timer_t *timer) {
     amqp_envelope_t envelope;
     amqp_maybe_release_buffers(connection);
-    amqp_rpc_reply_t reply = amqp_consume_message(connection, &envelope, &(struct timeval){0}, 0);
+    struct timeval no_wait = {0};
+    amqp_rpc_reply_t reply = amqp_consume_message(connection, &envelope, &no_wait, 0);
     if (reply.reply_type == AMQP_RESPONSE_NORMAL) {
-        if (!stopping) {
-            int code = process(envelope.message.body);
-            if (code == 0)
-                ack(envelope.delivery_tag);
-            else
-                submit(&envelope, code);
-        }
+        if (!stopping)
+            handle(&envelope);
         amqp_destroy_envelope(&envelope);
     } else if (reply.library_error == AMQP_STATUS_UNEXPECTED_STATE) {
         errx(1, "cannot receive: the broker has cancelled the consumer or closed its channel");
@@ -148,17 +152,24 @@ static void subscribe(const char *url, const char *queue) {
     if (!parts || amqp_parse_url(parts, &broker) != AMQP_STATUS_OK || broker.ssl)
         errx(1, "this example needs one amqp:// URL");
     connection = amqp_new_connection();
-    amqp_socket_t *socket = connection ? amqp_tcp_socket_new(connection) : NULL;
+    if (!connection)
+        errx(1, "out of memory");
+    amqp_socket_t *socket = amqp_tcp_socket_new(connection);
     if (!socket || amqp_socket_open_noblock(socket, broker.host, broker.port, &timeout) != 0)
         errx(1, "cannot reach the broker");
     /* Without this capability, the consumer of a deleted queue is not told, and waits for ever. */
-    amqp_table_entry_t cancels = {amqp_cstring_bytes("consumer_cancel_notify"),
-                                  {AMQP_FIELD_KIND_BOOLEAN, {.boolean = true}}};
-    amqp_table_entry_t capabilities = {amqp_cstring_bytes("capabilities"),
-                                       {AMQP_FIELD_KIND_TABLE, {.table = {1, &cancels}}}};
+    amqp_table_entry_t cancels = {
+        .key = amqp_cstring_bytes("consumer_cancel_notify"),
+        .value = {.kind = AMQP_FIELD_KIND_BOOLEAN, .value.boolean = true},
+    };
+    amqp_table_entry_t capabilities = {
+        .key = amqp_cstring_bytes("capabilities"),
+        .value = {.kind = AMQP_FIELD_KIND_TABLE, .value.table = {1, &cancels}},
+    };
+    amqp_table_t client = {.num_entries = 1, .entries = &capabilities};
     amqp_rpc_reply_t login = amqp_login_with_properties(
-        connection, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, HEARTBEAT_S,
-        &(amqp_table_t){1, &capabilities}, AMQP_SASL_METHOD_PLAIN, broker.user, broker.password);
+        connection, broker.vhost, 0, AMQP_DEFAULT_FRAME_SIZE, HEARTBEAT_S, &client,
+        AMQP_SASL_METHOD_PLAIN, broker.user, broker.password);
     free(parts);
     if (login.reply_type != AMQP_RESPONSE_NORMAL)
         errx(1, "cannot log in");

@@ -25,7 +25,7 @@ static rmqr_worker *worker;
 static const char *receipt_queue;
 static int kept[2]; /* a pipe of pointers to messages, from the handler to the writer */
 
-/* The writer's. */
+/* Only the writer's thread uses these. */
 static PGconn *db;
 static int failure; /* of the transaction in hand, or 0 */
 static char reason[512];
@@ -101,8 +101,10 @@ static void commit(rmqr_message **batch, size_t count) {
     connect_if_needed();
     /* Batches lock accounts in any order, so several ledgers take turns rather than deadlock. */
     execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('ledger'))");
-    for (; applied < count && !failure; applied++)
+    while (applied < count && !failure) {
         follow_ups[applied] = apply(batch[applied]);
+        applied++;
+    }
     execute(failure ? "ROLLBACK" : "COMMIT");
     for (size_t i = 0; i < applied; i++) {
         if (!failure)

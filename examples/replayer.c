@@ -19,7 +19,8 @@ static rmqr_scan *scan;
 static volatile sig_atomic_t stopping;
 
 static void stop(int signal_number) {
-    stopping = signal_number;
+    (void)signal_number;
+    stopping = true;
     rmqr_scan_stop(scan);
 }
 

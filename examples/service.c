@@ -65,9 +65,10 @@ static int check(rmqr_message *message, void *next_key) {
     const char *id = "";
     json_int_t cents = 0;
     json_t *order = parse(message);
-    bool valid = json_unpack(order, "{s:s, s:I}", "id", &id, "cents", &cents) == 0 && *id;
+    bool has_both = json_unpack(order, "{s:s, s:I}", "id", &id, "cents", &cents) == 0;
+    bool valid = has_both && id[0] != '\0' && cents > 0;
     json_decref(order);
-    if (!valid || cents <= 0)
+    if (!valid)
         return rmqr_fail(message, BAD_ORDER, "an order needs an id and cents above 0");
     rmqr_emit(message, "shop", next_key, NULL, rmqr_message_body(message));
     return 0;
@@ -91,8 +92,8 @@ static int announce(rmqr_message *message, void *context) {
 /* An order that is not JSON is recorded as null. */
 static bool write_line(FILE *file, const rmqr_message *message) {
     amqp_bytes_t key = rmqr_message_routing_key(message);
-    json_t *line = json_pack("{s:o?, s:o?}", "step", json_stringn(key.bytes, key.len), "order",
-                             parse(message));
+    json_t *step = json_stringn(key.bytes, key.len);
+    json_t *line = json_pack("{s:o?, s:o?}", "step", step, "order", parse(message));
     bool written = json_dumpf(line, file, 0) == 0 && fputc('\n', file) != EOF;
     json_decref(line);
     return written;
@@ -149,7 +150,7 @@ static void *write_batches(void *unused) {
 
 static void add(const char *queue, const char *variables, const char *key, rmqr_handler handler,
                 char *next_key, int threads) {
-    rmqr_options *options = rmqr_options_new(worker ? NULL : getenv("RMQRETRY_URL"), queue);
+    rmqr_options *options = rmqr_options_new(getenv("RMQRETRY_URL"), queue);
     rmqr_options_set_handler(options, handler, next_key);
     rmqr_options_set_threads(options, threads);
     rmqr_options_add_binding(options, "shop", "topic", key);
@@ -159,13 +160,14 @@ static void add(const char *queue, const char *variables, const char *key, rmqr_
     rmqr_options_set_breaker_failures(options, 10);
     rmqr_options_set_event_callback(options, rmqr_log_json, stderr);
     rmqr_options_read_environment(options, variables);
-    if (!worker)
+    if (!worker) {
         worker = rmqr_worker_new(options, &error);
-    else if (!rmqr_worker_add_queue(worker, options, &error))
+        if (!worker)
+            errx(1, "%s", error.text);
+    } else if (!rmqr_worker_add_queue(worker, options, &error)) {
         errx(1, "%s", error.text);
+    }
     rmqr_options_free(options);
-    if (!worker)
-        errx(1, "%s", error.text);
 }
 
 int main(int argc, char **argv) {

@@ -87,9 +87,12 @@ static int handle(rmqr_message *message, void *url) {
     CURL *curl = curl_easy_init();
     if (!curl)
         return rmqr_fail(message, NO_RESPONSE, "out of memory");
+    int code;
     struct curl_slist *headers = request_headers(curl, rmqr_message_properties(message));
-    int code = headers ? post(message, curl, url, headers)
-                       : rmqr_fail(message, NO_RESPONSE, "out of memory");
+    if (headers)
+        code = post(message, curl, url, headers);
+    else
+        code = rmqr_fail(message, NO_RESPONSE, "out of memory");
     curl_easy_cleanup(curl);
     curl_slist_free_all(headers);
     return code;
@@ -103,10 +106,6 @@ static rmqr_verdict classify(rmqr_message *message, int code, void *context) {
     return RMQR_TRANSIENT;
 }
 
-static void log_event(const rmqr_event *event, void *log) {
-    fprintf(log, "%s: %s\n", event->name, event->text);
-}
-
 int main(int argc, char **argv) {
     char *url = getenv("WEBHOOK_URL");
     if (argc != 2 || !url)
@@ -118,7 +117,7 @@ int main(int argc, char **argv) {
     rmqr_options *options = rmqr_options_new(getenv("RMQRETRY_URL"), argv[1]);
     rmqr_options_set_handler(options, handle, url);
     rmqr_options_set_classifier(options, classify, NULL);
-    rmqr_options_set_event_callback(options, log_event, stderr);
+    rmqr_options_set_event_callback(options, rmqr_log_text, stderr);
     rmqr_options_set_threads(options, 4);
     rmqr_options_set_max_retry_after_ms(options, 1000 * MAX_RETRY_AFTER_S);
     rmqr_options_set_breaker_failures(options, 10);
