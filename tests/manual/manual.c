@@ -13,8 +13,7 @@
 
 enum { MAX_ITEMS = 64, WIDTH = 90 };
 
-/* When `wrap`, a long line is broken, a line feed starts a paragraph, and the text ends its line.
- */
+/* With `wrap`, long lines are broken, a line feed starts a paragraph, and one ends the text. */
 static void print_roff(const char *text, bool wrap) {
     for (int column = 0; *text; text++) {
         if (wrap && (*text == '\n' || (*text == ' ' && column > WIDTH))) {
@@ -45,11 +44,19 @@ static void print_flags(const cli_flag_group *group) {
     }
 }
 
+/* A command may take a group without its first flags, so a group is known by its end. */
+static const cli_flag *end_of(const cli_flag_group *group) {
+    const cli_flag *flag = group->flags;
+    while (flag->name)
+        flag++;
+    return flag;
+}
+
 static bool has_group(const cli_command *command, const cli_flag_group *group) {
-    size_t i = 0;
-    while (cli_group_at(command, i) && cli_group_at(command, i) != group)
-        i++;
-    return cli_group_at(command, i);
+    for (size_t i = 0; cli_group_at(command, i); i++)
+        if (end_of(cli_group_at(command, i)) == end_of(group))
+            return true;
+    return false;
 }
 
 static size_t count_users(const cli_flag_group *group, size_t before) {
@@ -59,29 +66,51 @@ static size_t count_users(const cli_flag_group *group, size_t before) {
     return users;
 }
 
+static bool is_shared(const cli_flag_group *group) { return count_users(group, SIZE_MAX) > 1; }
+
+/* Without the remark in brackets that some have. */
+static void print_title(const cli_flag_group *group) {
+    const char *remark = strstr(group->title, " (");
+    size_t length = remark ? (size_t)(remark - group->title) : strlen(group->title);
+    fwrite(group->title, 1, length, stdout);
+}
+
+static void name_shared_groups(const cli_command *command) {
+    const cli_flag_group *group = NULL;
+    bool any = false;
+    for (size_t i = 0; (group = cli_group_at(command, i)) != &cli_connection_flags; i++) {
+        if (!is_shared(group))
+            continue;
+        fputs(any ? ", " : ".PP\nShared flags: ", stdout);
+        print_title(group);
+        any = true;
+    }
+    if (any)
+        puts(".");
+}
+
 static const char *program_of(const cli_command *command) {
     return command->takes_program ? " \\-\\- PROGRAM [ARGUMENT]..." : "";
+}
+
+static void print_synopsis(void) {
+    const cli_command *command = NULL;
+    for (size_t i = 0; (command = cli_command_at(i)); i++)
+        printf("\\fBrmqretry %s\\fR [\\fIFLAG\\fR]... \\fI%s%s\\fR\n", command->name,
+               command->operands, program_of(command));
 }
 
 static void print_command(const cli_command *command) {
     printf(".SS \"%s %s%s\"\n", command->name, command->operands, program_of(command));
     print_roff(command->description, true);
+    name_shared_groups(command);
     const cli_flag_group *group = NULL;
-    int shared = 0;
-    for (size_t i = 0; (group = cli_group_at(command, i)) != &cli_connection_flags; i++)
-        if (count_users(group, SIZE_MAX) > 1)
-            printf("%s%.*s", shared++ ? ", " : ".PP\nIt takes these SHARED FLAGS: ",
-                   (int)(strstr(group->title, " (") ? strcspn(group->title, "(") - 1
-                                                    : strlen(group->title)),
-                   group->title);
-    if (shared)
-        puts(".");
     for (size_t i = 0; (group = cli_group_at(command, i)); i++)
-        if (count_users(group, SIZE_MAX) == 1)
+        if (!is_shared(group))
             print_flags(group);
-    puts(".PP\n.RS\n.EX");
+    puts(".TP\nExample:\n.nf");
     print_roff(command->example, false);
-    puts("\n.EE\n.nh\n.RE");
+    puts("\n.fi");
 }
 
 static void print_shared_flags(void) {
@@ -89,30 +118,36 @@ static void print_shared_flags(void) {
     const cli_flag_group *group = NULL;
     for (size_t i = 0; (command = cli_command_at(i)); i++)
         for (size_t j = 0; (group = cli_group_at(command, j)); j++)
-            if (count_users(group, i) == 0 && count_users(group, SIZE_MAX) > 1) {
+            if (count_users(group, i) == 0 && is_shared(group)) {
                 printf(".SS \"%s\"\n", group->title);
                 print_flags(group);
             }
 }
 
-static bool print_part(const char *part) {
+/* With no `name`, all that have not been printed yet. */
+static void print_commands(const char *name) {
     static bool printed[MAX_ITEMS];
-    bool others = strcmp(part, "other commands") == 0;
-    bool synopsis = strcmp(part, "synopsis") == 0;
-    bool shared = strcmp(part, "shared flags") == 0;
-    if (shared)
-        print_shared_flags();
     const cli_command *command = NULL;
     for (size_t i = 0; i < MAX_ITEMS && (command = cli_command_at(i)); i++) {
-        if (synopsis)
-            printf("\\fBrmqretry %s\\fR [\\fIFLAG\\fR]... \\fI%s%s\\fR\n", command->name,
-                   command->operands, program_of(command));
-        if (!printed[i] && (others || strcmp(part, command->name) == 0)) {
-            print_command(command);
-            printed[i] = true;
-        }
+        if (printed[i] || (name && strcmp(name, command->name) != 0))
+            continue;
+        print_command(command);
+        printed[i] = true;
     }
-    return others || synopsis || shared || cli_command_named(part);
+}
+
+static bool print_part(const char *part) {
+    if (strcmp(part, "synopsis") == 0)
+        print_synopsis();
+    else if (strcmp(part, "shared flags") == 0)
+        print_shared_flags();
+    else if (strcmp(part, "other commands") == 0)
+        print_commands(NULL);
+    else if (cli_command_named(part))
+        print_commands(part);
+    else
+        return false;
+    return true;
 }
 
 int main(void) {
@@ -122,7 +157,8 @@ int main(void) {
     bool sound = true;
     while (sound && getline(&line, &size, stdin) > 0) {
         line[strcspn(line, "\n")] = '\0';
-        inside &= strcmp(line, END) != 0;
+        if (strcmp(line, END) == 0)
+            inside = false;
         if (!inside)
             puts(line);
         if (strncmp(line, BEGIN, strlen(BEGIN)) == 0) {
