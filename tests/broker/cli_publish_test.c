@@ -25,8 +25,22 @@ static void the_body_is_the_input_byte_for_byte(void **state) {
     assert_memory_equal(message->body.bytes, "a\r\n\0b\n", 6);
     assert_int_equal(message->properties.delivery_mode, AMQP_DELIVERY_PERSISTENT);
     received_free(message);
-    desk_script(desk, "rmqretry publish $Q </dev/null", 0, "Published 1 message.");
-    expect_bodies(desk, ARGS(""));
+}
+
+static void a_producer_that_prints_nothing_publishes_nothing(void **state) {
+    test_desk *desk = *state;
+    desk_script(desk, "cat absent | rmqretry publish $Q", 1, "not sent: standard input is empty");
+    desk_script(desk, "echo | rmqretry publish $Q", 0, "Published 1 message.");
+    expect_bodies(desk, ARGS("\n"));
+}
+
+static void a_fanout_needs_no_key(void **state) {
+    test_desk *desk = *state;
+    client_declare_exchange(desk->client, desk->queue.text, "fanout");
+    client_bind(desk->client, desk->queue.text, desk->queue.text, "any");
+    desk_script(desk, "printf a | rmqretry publish --exchange $Q", 0, "Published 1 message.");
+    desk_script(desk, "printf b | rmqretry publish", 2, "TARGET is missing");
+    expect_bodies(desk, ARGS("a"));
 }
 
 static void flags_set_the_route_headers_and_properties(void **state) {
@@ -186,6 +200,8 @@ static void an_outage_ends_it_at_the_timeout(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         DESK_TEST(the_body_is_the_input_byte_for_byte),
+        DESK_TEST(a_producer_that_prints_nothing_publishes_nothing),
+        DESK_TEST(a_fanout_needs_no_key),
         DESK_TEST(flags_set_the_route_headers_and_properties),
         DESK_TEST(bad_flags_are_usage_errors),
         DESK_TEST(lines_are_read_as_editors_save_them),

@@ -15,7 +15,7 @@ static bool read_bytes(const void *data, size_t size, dlq_record_callback callba
                        rmqr_error *error) {
     FILE *input = fmemopen((void *)data, size, "r");
     require(input != NULL);
-    bool valid = dlq_read_records(input, DLQ_MAX_RECORD_MB, callback, context, error);
+    bool valid = dlq_read_records(input, DLQ_MAX_RECORD_MIB, callback, context, error);
     fclose(input);
     return valid;
 }

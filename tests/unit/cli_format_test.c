@@ -28,7 +28,7 @@ static json_t *read_text(const char *text, rmqr_error *error) {
         fputc(*text == '\'' ? '"' : *text, input);
     assert_int_equal(fseek(input, 0, SEEK_SET), 0);
     json_t *records = json_array();
-    bool valid = dlq_read_records(input, DLQ_MAX_RECORD_MB, collect, records, error);
+    bool valid = dlq_read_records(input, DLQ_MAX_RECORD_MIB, collect, records, error);
     fclose(input);
     if (!valid)
         json_decref(records);
@@ -101,7 +101,7 @@ static void the_version_1_fixture_keeps_its_meaning_and_its_spelling(void **stat
         json_array_append_new(lines, json_loadf(input, JSON_DISABLE_EOF_CHECK, NULL));
     assert_int_equal(fseek(input, 0, SEEK_SET), 0);
     rmqr_error error;
-    assert_true(dlq_read_records(input, DLQ_MAX_RECORD_MB, check_fixture, lines, &error));
+    assert_true(dlq_read_records(input, DLQ_MAX_RECORD_MIB, check_fixture, lines, &error));
     char *unvisited = json_dumps(lines, JSON_COMPACT);
     assert_string_equal(unvisited, "[{},{},{}]");
     free(unvisited);
@@ -134,6 +134,7 @@ static void a_mistake_is_refused_with_its_line_and_key(void **state) {
         {RECORD "\r\n\r\n" WITH("'heders':[]"), "line 3: unknown key \"heders\""},
         {"\n{\n'format':1\n'body':''}", "line 4: '}' expected"},
         {RECORD "\n{'format':1,\n'body':'cut", "in the record that starts on line 2"},
+        {"{'format':1,'body':''\n" RECORD, "in the record that starts on line 1"},
         {"[" RECORD ",\n", "line 2: the file ends inside a list"},
         {RECORD "\nnull", "line 2: expected a record"},
         {"\xff\xfe{", "line 1: not UTF-8"},
@@ -176,6 +177,8 @@ static void a_record_past_the_limits_is_refused(void **state) {
     for (char *at = list; at + 2 <= text + size; at += 2)
         stpcpy(at, "0,");
     expect_refusal(text, "line 1: the record is over the limit");
+    memcpy(list, "]\n{'id':[0", 10);
+    expect_refusal(text, "line 2: '}' expected");
     memset(list, '[', 5000);
     expect_refusal(text, "line 1: maximum parsing depth");
     free(text);
@@ -195,7 +198,7 @@ static bool note_body_size(const dlq_record *record, void *total, rmqr_error *er
     return true;
 }
 
-/* Reads a record whose body is `piece` many times, and then a small one, under a limit of 8 MB. */
+/* Reads a record whose body is `piece` many times, and then a small one, under a limit of 8 MiB. */
 static size_t read_large(const char *piece, size_t times, rmqr_error *error) {
     FILE *input = tmpfile();
     assert_non_null(input);
@@ -214,10 +217,10 @@ static void a_huge_record_is_refused_before_it_is_parsed(void **state) {
     (void)state;
     rmqr_error error;
     json_set_alloc_funcs(note_allocation, free);
-    assert_int_equal(read_large("0123456789", 800000, &error), 0);
+    assert_int_equal(read_large("0123456789", 840000, &error), 0);
     json_set_alloc_funcs(malloc, free);
-    assert_contains(error.text, "line 1: the record is over the limit of 8 MB");
-    assert_in_range(largest_allocation, 1, 3 * DLQ_MEGABYTE);
+    assert_contains(error.text, "line 1: the record is over the limit of 8 MiB");
+    assert_in_range(largest_allocation, 1, 3000000);
 }
 
 static void escapes_do_not_count_against_the_limit(void **state) {

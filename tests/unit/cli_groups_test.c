@@ -40,12 +40,11 @@ static void numbers_and_ids_are_masked_and_words_are_not(void **state) {
 static void a_group_has_one_queue_and_class_and_spans_its_times(void **state) {
     (void)state;
     dlq_groups groups = {0};
-    assert_true(dlq_groups_add(&groups, "q1", "crash", "HTTP 500", 5));
-    assert_true(dlq_groups_add(&groups, "q2", "poison", "HTTP 500", 5));
+    dlq_groups_add(&groups, "q1", "crash", "HTTP 500", 5);
+    dlq_groups_add(&groups, "q2", "poison", "HTTP 500", 5);
     const int64_t times[] = {0, 20, 10, 30, 0};
     for (size_t i = 0; i < 5; i++)
-        assert_true(
-            dlq_groups_add(&groups, "q1", "poison", i ? "order 500" : "order 503", times[i]));
+        dlq_groups_add(&groups, "q1", "poison", i ? "order 500" : "order 503", times[i]);
     dlq_groups_keep(&groups, DLQ_MAX_GROUPS);
     assert_int_equal(groups.count, 3);
     assert_memory_equal(&groups.list[0]->tally, (&(dlq_tally){5, 10, 30}), sizeof(dlq_tally));
@@ -61,9 +60,9 @@ static void a_common_reason_stands_out_behind_very_many_rare_ones(void **state) 
         char rare[5] = "";
         for (int place = 0, rest = i; place < 4; place++, rest /= 26)
             rare[place] = (char)('a' + rest % 26);
-        assert_true(dlq_groups_add(&groups, "q", "poison", rare, 1));
+        dlq_groups_add(&groups, "q", "poison", rare, 1);
         if (i >= 40000 && i % 10 == 0)
-            assert_true(dlq_groups_add(&groups, "q", "poison", "the common one", 1));
+            dlq_groups_add(&groups, "q", "poison", "the common one", 1);
         assert_true(groups.count <= DLQ_MAX_GROUPS);
     }
     dlq_groups_keep(&groups, 1);

@@ -1,30 +1,12 @@
 #include "cli/dlq/body_filter.h"
 
+#include "cli/dlq/fields.h"
+#include "cli/dlq/groups.h"
 #include "cli/dlq/packing.h"
 #include "cli/output/output.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-void dlq_doubts_add(dlq_doubts *doubts, const char *why) {
-    size_t last = sizeof doubts->causes / sizeof *doubts->causes - 1;
-    size_t i = 0;
-    while (i < last && doubts->causes[i].why && strcmp(doubts->causes[i].why, why) != 0)
-        i++;
-    doubts->causes[i].why = why;
-    doubts->causes[i].count++;
-}
-
-void dlq_doubts_report(const dlq_doubts *doubts, const char *queue, const char *result) {
-    for (size_t i = 0; i < sizeof doubts->causes / sizeof *doubts->causes; i++) {
-        uint64_t count = doubts->causes[i].count;
-        if (count > 0)
-            cli_message("warning: %" PRIu64 " %s of '%s' %s %s: %s", count,
-                        count == 1 ? "body" : "bodies", queue, count == 1 ? "was" : "were", result,
-                        doubts->causes[i].why);
-    }
-}
 
 int dlq_check_path(const cli_args *args, const char *flag, const char *path) {
     if (*path && *path != '.' && !cli_ends_with(path, ".") && !strstr(path, ".."))
@@ -37,75 +19,74 @@ int dlq_check_path(const cli_args *args, const char *flag, const char *path) {
 
 static int add_field(dlq_body_filter *filter, const char *pair) {
     const cli_args *args = filter->args;
-    const char *value = strchr(pair, '=');
-    if (!value)
+    const char *equals = strchr(pair, '=');
+    if (!equals)
         return cli_usage_error(args, "--field takes PATH=VALUE, not '%s'", pair);
-    filter->fields =
-        cli_must(reallocarray(filter->fields, filter->field_count + 1, sizeof *filter->fields));
-    dlq_field_test *field = &filter->fields[filter->field_count++];
-    *field = (dlq_field_test){.path = cli_must(strndup(pair, (size_t)(value - pair)))};
-    value++;
+    const char *value = equals + 1;
     /* Most often an unset shell variable. */
     if (!*value)
         return cli_usage_error(args, "--field '%s' has no value: for an empty text, write '%s\"\"'",
                                pair, pair);
-    field->value.text = amqp_cstring_bytes(value);
-    if (*value == '"') {
-        json_t *quoted = field->quoted = json_loads(value, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-        if (!quoted)
-            return cli_usage_error(
-                args, "--field '%s': a value that begins with a quote must be a JSON string", pair);
-        field->value =
-            (dlq_value){true, {json_string_length(quoted), (void *)json_string_value(quoted)}};
-    }
-    return dlq_check_path(args, "field", field->path);
-}
-
-static int by_path(const void *a, const void *b) {
-    return strcmp(((const dlq_field_test *)a)->path, ((const dlq_field_test *)b)->path);
+    bool quoted = *value == '"';
+    json_t *text = quoted ? json_loads(value, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL)
+                          : json_string_nocheck(value);
+    if (!text)
+        return cli_usage_error(
+            args, "--field '%s': a value that begins with a quote must be a JSON string", pair);
+    char *path = cli_must(strndup(pair, (size_t)(equals - pair)));
+    if (!json_object_get(filter->paths, path))
+        json_object_set_new_nocheck(filter->paths, path, json_array());
+    json_array_append_new(json_object_get(filter->paths, path), json_pack("[b, o]", quoted, text));
+    int exit_code = dlq_check_path(args, "field", path);
+    free(path);
+    return exit_code;
 }
 
 int dlq_body_filter_init(dlq_body_filter *filter, const cli_args *args) {
-    if (cli_has(args, "body") || cli_has(args, "field"))
-        filter->args = args;
+    if (!cli_has(args, "body") && !cli_has(args, "field"))
+        return CLI_OK;
+    *filter = (dlq_body_filter){.args = args, .paths = json_object(), .doubts = json_object()};
     int exit_code = CLI_OK;
     const char *pair = NULL;
     for (size_t i = 0; exit_code == CLI_OK && (pair = cli_text_at(args, "field", i)); i++)
         exit_code = add_field(filter, pair);
-    if (filter->field_count > 0)
-        qsort(filter->fields, filter->field_count, sizeof *filter->fields, by_path);
+    filter->unseen = json_copy(filter->paths);
     return exit_code;
 }
 
-/* The tests of one path. */
 typedef struct {
-    dlq_field_test *first, *end;
-    bool matched;
-} alternatives;
+    const json_t *wanted;
+    bool seen, matched;
+} path_test;
 
 static void compare(dlq_value found, void *context) {
-    alternatives *tests = context;
-    for (dlq_field_test *test = tests->first; test < tests->end; test++) {
-        test->exists = true;
-        if (dlq_value_equals(found, test->value))
-            tests->matched = true;
+    path_test *test = context;
+    test->seen = true;
+    for (size_t i = 0; i < json_array_size(test->wanted); i++) {
+        const json_t *pair = json_array_get(test->wanted, i);
+        const json_t *text = json_array_get(pair, 1);
+        dlq_value wanted = {json_is_true(json_array_get(pair, 0)),
+                            {json_string_length(text), (void *)json_string_value(text)}};
+        if (dlq_value_equals(found, wanted))
+            test->matched = true;
     }
 }
 
 /* It tries every path, to learn which of them exist. */
 static bool has_fields(dlq_body_filter *filter, amqp_bytes_t body, const char **doubt) {
     bool all_matched = true;
-    for (size_t i = 0; i < filter->field_count && !*doubt;) {
-        dlq_field_test *first = &filter->fields[i];
-        while (i < filter->field_count && by_path(first, &filter->fields[i]) == 0)
-            i++;
-        alternatives tests = {first, filter->fields + i, false};
-        *doubt = dlq_field_find(body, first->path, compare, &tests);
-        if (!tests.matched)
-            all_matched = false;
+    const char *path;
+    json_t *wanted;
+    json_object_foreach(filter->paths, path, wanted) {
+        path_test test = {.wanted = wanted};
+        *doubt = dlq_field_find(body, path, compare, &test);
+        if (test.seen)
+            json_object_del(filter->unseen, path);
+        if (*doubt)
+            return false;
+        all_matched = all_matched && test.matched;
     }
-    if (!*doubt)
-        filter->judged++;
+    filter->has_judged = true;
     return all_matched;
 }
 
@@ -126,26 +107,36 @@ bool dlq_body_filter_matches(dlq_body_filter *filter, const rmqr_letter *letter)
         !doubt && has_text(filter->args, body.text) && has_fields(filter, body.text, &doubt);
     free(body.unpacked);
     if (doubt)
-        dlq_doubts_add(&filter->doubts, doubt);
-    return matches && !doubt;
+        dlq_count_up(filter->doubts, doubt, 1);
+    return matches;
 }
 
-void dlq_body_filter_report(const dlq_body_filter *filter, const char *queue) {
-    dlq_doubts_report(&filter->doubts, queue, "not selected");
-    for (size_t i = 0; filter->judged > 0 && i < filter->field_count; i++) {
-        const dlq_field_test *field = &filter->fields[i];
-        if (!field->exists && (i == 0 || by_path(field, field - 1) != 0))
+void dlq_report_doubts(json_t *doubts, const char *queue, const char *result) {
+    const char *why;
+    json_t *count;
+    json_object_foreach(doubts, why, count) {
+        bool one = json_integer_value(count) == 1;
+        cli_message("warning: %" JSON_INTEGER_FORMAT " %s of '%s' %s %s: %s",
+                    json_integer_value(count), one ? "body" : "bodies", queue, one ? "was" : "were",
+                    result, why);
+    }
+    json_object_clear(doubts);
+}
+
+void dlq_body_filter_report(dlq_body_filter *filter, const char *queue) {
+    dlq_report_doubts(filter->doubts, queue, "not selected");
+    const char *path;
+    json_t *wanted;
+    json_object_foreach(filter->unseen, path, wanted) {
+        if (filter->has_judged)
             cli_message("warning: no body that was read has a value at '%s'. Write a path as in "
                         "customer.id, items.sku or items.0.sku",
-                        field->path);
+                        path);
     }
 }
 
 void dlq_body_filter_release(dlq_body_filter *filter) {
-    for (size_t i = 0; i < filter->field_count; i++) {
-        free(filter->fields[i].path);
-        json_decref(filter->fields[i].quoted);
-    }
-    free(filter->fields);
-    *filter = (dlq_body_filter){0};
+    json_decref(filter->paths);
+    json_decref(filter->unseen);
+    json_decref(filter->doubts);
 }

@@ -8,11 +8,10 @@
 typedef struct {
     const char *command;
     int previews; /* how many more bodies to print, before and after */
-    int64_t most_failures;
+    int64_t failures_left;
 
-    int64_t failures;
     int hangs; /* in a row */
-    char objection[400];
+    char *objection;
     amqp_bytes_t body;
 } dlq_editor;
 
@@ -23,5 +22,8 @@ void dlq_edit(dlq_editor *editor, const rmqr_letter *letter, rmqr_review *review
 const char *dlq_editor_gave_up(const dlq_editor *editor);
 
 void dlq_editor_release(dlq_editor *editor);
+
+/* damage.c: what the command did that nobody can have meant, or NULL. You free it. */
+char *dlq_find_damage(amqp_bytes_t before, amqp_bytes_t after);
 
 #endif

@@ -1,6 +1,7 @@
 #include "cli/dlq/fields.h"
 
 #include <jansson.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,14 +40,17 @@ static void skip_space(cursor *text) {
         continue;
 }
 
-static cursor take_digits(cursor *text) {
+static bool take_mark(cursor *text, char mark) {
+    skip_space(text);
+    return take(text, mark);
+}
+
+static bool take_digits(cursor *text) {
     const char *start = text->at;
     while (peek(text) >= '0' && peek(text) <= '9')
         text->at++;
-    return (cursor){start, text->at};
+    return text->at > start;
 }
-
-static int64_t length_of(cursor text) { return text.end - text.at; }
 
 static cursor cursor_of(amqp_bytes_t bytes) {
     const char *start = bytes.len > 0 ? bytes.bytes : "";
@@ -56,72 +60,61 @@ static cursor cursor_of(amqp_bytes_t bytes) {
 /* ---- Numbers, which are compared digit by digit ---- */
 
 typedef struct {
-    bool negative, exponent_negative;
-    cursor whole, fraction, exponent;
+    bool negative;
+    cursor digits;     /* with any '.' between them */
+    const char *point; /* the end of the whole part */
+    cursor exponent;   /* with its sign */
 } number;
 
 static bool take_number(cursor *text, number *out) {
-    *out = (number){false, false, {text->at, text->at}, {text->at, text->at}, {text->at, text->at}};
     out->negative = take(text, '-');
-    out->whole = take_digits(text);
-    if (length_of(out->whole) == 0 || (length_of(out->whole) > 1 && *out->whole.at == '0'))
+    out->digits.at = text->at;
+    if (!take(text, '0') && !take_digits(text))
         return false;
-    if (take(text, '.')) {
-        out->fraction = take_digits(text);
-        if (length_of(out->fraction) == 0)
-            return false;
-    }
-    if (!take(text, 'e') && !take(text, 'E'))
-        return true;
-    out->exponent_negative = peek(text) == '-';
-    take_one_of(text, "+-");
-    out->exponent = take_digits(text);
-    return length_of(out->exponent) > 0;
+    out->point = text->at;
+    if (take(text, '.') && !take_digits(text))
+        return false;
+    out->digits.end = text->at;
+    bool has_exponent = take_one_of(text, "eE");
+    out->exponent.at = text->at;
+    if (has_exponent)
+        take_one_of(text, "+-");
+    bool valid = !has_exponent || take_digits(text);
+    out->exponent.end = text->at;
+    return valid;
 }
 
-/* Of the whole part and then the fraction. */
-static int digit_at(const number *value, int64_t index) {
-    int64_t whole = length_of(value->whole);
-    if (index < whole)
-        return value->whole.at[index];
-    return index - whole < length_of(value->fraction) ? value->fraction.at[index - whole] : '0';
-}
-
-static int64_t count_digits(const number *value) {
-    return length_of(value->whole) + length_of(value->fraction);
-}
-
-static int64_t count_leading_zeros(const number *value) {
-    int64_t zeros = 0;
-    while (zeros < count_digits(value) && digit_at(value, zeros) == '0')
-        zeros++;
-    return zeros;
-}
-
-/* How far the decimal point is behind the first digit that is not 0. */
-static int64_t magnitude(const number *value) {
-    int64_t exponent = 0;
-    for (const char *digit = value->exponent.at; digit < value->exponent.end; digit++)
-        exponent = exponent * 10 + (*digit - '0');
-    return length_of(value->whole) - count_leading_zeros(value) +
-           (value->exponent_negative ? -exponent : exponent);
-}
-
-static bool read_number(amqp_bytes_t bytes, number *out) {
-    enum { LONGEST_EXPONENT = 18 };
+/* Leaves only the digits from the first to the last that is not 0, and gives the first's power. */
+static bool read_number(amqp_bytes_t bytes, number *out, long long *power) {
+    char exponent[19] = ""; /* what fits here fits a long long */
     cursor text = cursor_of(bytes);
-    return take_number(&text, out) && peek(&text) == END_OF_TEXT &&
-           length_of(out->exponent) <= LONGEST_EXPONENT;
+    if (!take_number(&text, out) || peek(&text) != END_OF_TEXT ||
+        out->exponent.end - out->exponent.at >= (ptrdiff_t)sizeof exponent)
+        return false;
+    memcpy(exponent, out->exponent.at, (size_t)(out->exponent.end - out->exponent.at));
+    cursor *digits = &out->digits;
+    while (take_one_of(digits, "0."))
+        continue;
+    while (digits->at < digits->end && strchr("0.", digits->end[-1]))
+        digits->end--;
+    *power = strtoll(exponent, NULL, 10) + (out->point - digits->at) - (digits->at < out->point);
+    return true;
 }
 
-static bool numbers_equal(const number *a, const number *b) {
-    int64_t a_zeros = count_leading_zeros(a);
-    int64_t b_zeros = count_leading_zeros(b);
-    for (int64_t i = 0; i < count_digits(a) || i < count_digits(b); i++)
-        if (digit_at(a, a_zeros + i) != digit_at(b, b_zeros + i))
-            return false;
-    bool both_zero = a_zeros == count_digits(a);
-    return both_zero || (a->negative == b->negative && magnitude(a) == magnitude(b));
+bool dlq_numbers_equal(amqp_bytes_t first, amqp_bytes_t second) {
+    number a;
+    number b;
+    long long powers[2];
+    if (!read_number(first, &a, &powers[0]) || !read_number(second, &b, &powers[1]))
+        return false;
+    bool is_zero = peek(&a.digits) == END_OF_TEXT;
+    while (peek(&a.digits) != END_OF_TEXT && take(&b.digits, peek(&a.digits))) {
+        a.digits.at++;
+        take(&a.digits, '.');
+        take(&b.digits, '.');
+    }
+    bool same_digits = peek(&a.digits) == END_OF_TEXT && peek(&b.digits) == END_OF_TEXT;
+    return same_digits && (is_zero || (a.negative == b.negative && powers[0] == powers[1]));
 }
 
 bool dlq_value_equals(dlq_value found, dlq_value wanted) {
@@ -130,23 +123,19 @@ bool dlq_value_equals(dlq_value found, dlq_value wanted) {
     if (found.text.len == wanted.text.len &&
         memcmp(found.text.bytes, wanted.text.bytes, found.text.len) == 0)
         return true;
-    number a;
-    number b;
-    return !found.is_string && read_number(found.text, &a) && read_number(wanted.text, &b) &&
-           numbers_equal(&a, &b);
+    return !found.is_string && dlq_numbers_equal(found.text, wanted.text);
 }
 
-/* ---- The walk. Its `path` is what is left to follow: "" at the field, and NULL off the way ----
- */
+/* ---- The walk. `path` is what is left to follow: "" at the field, and NULL off the way ---- */
 
 typedef struct {
     cursor text;
+    dlq_value_callback callback;
+    void *context;
     bool wants_every_number;
     int depth;
     size_t found;
     const char *doubt;
-    dlq_value_callback callback;
-    void *context;
 } walk;
 
 static bool take_escape(cursor *text) {
@@ -209,11 +198,6 @@ static uint64_t bit_of(const char *rest) {
 }
 
 static bool walk_value(walk *json, const char *path);
-
-static bool take_mark(cursor *text, char mark) {
-    skip_space(text);
-    return take(text, mark);
-}
 
 /* Parsers differ on which of two equal keys counts, so we cannot know what the handler saw. */
 static bool walk_object(walk *json, const char *path) {
@@ -296,32 +280,26 @@ static bool walk_value(walk *json, const char *path) {
     return true;
 }
 
+static dlq_shape walk_body(walk *json, const char *path) {
+    take_word(&json->text, BYTE_ORDER_MARK);
+    skip_space(&json->text);
+    bool opens = peek(&json->text) == '{' || peek(&json->text) == '[';
+    bool valid = walk_value(json, path);
+    skip_space(&json->text);
+    if (valid && peek(&json->text) == END_OF_TEXT)
+        return opens ? DLQ_JSON_DOCUMENT : DLQ_JSON_SCALAR;
+    json->doubt =
+        json->depth > DLQ_DEEPEST_JSON ? "it is nested more than 500 deep" : "it is not JSON";
+    return opens ? DLQ_JSON_BROKEN : DLQ_NOT_JSON;
+}
+
 const char *dlq_field_find(amqp_bytes_t body, const char *path, dlq_value_callback callback,
                            void *context) {
-    walk json = {.text = cursor_of(body), .callback = callback, .context = context};
-    take_word(&json.text, BYTE_ORDER_MARK);
-    bool whole = walk_value(&json, path);
-    skip_space(&json.text);
-    if (whole && peek(&json.text) == END_OF_TEXT)
-        return json.doubt;
-    return json.depth > DLQ_DEEPEST_JSON ? "it is nested more than 500 deep" : "it is not JSON";
+    walk json = {cursor_of(body), callback, context, .wants_every_number = false};
+    walk_body(&json, path);
+    return json.doubt;
 }
 
-void dlq_each_number(amqp_bytes_t body, dlq_value_callback callback, void *context) {
-    walk json = {.text = cursor_of(body),
-                 .wants_every_number = true,
-                 .callback = callback,
-                 .context = context};
-    take_word(&json.text, BYTE_ORDER_MARK);
-    walk_value(&json, NULL);
-}
-
-dlq_shape dlq_shape_of(amqp_bytes_t body) {
-    cursor text = cursor_of(body);
-    take_word(&text, BYTE_ORDER_MARK);
-    bool opens = take_mark(&text, '{') || take(&text, '[');
-    /* With no path, nothing is called back. */
-    if (dlq_field_find(body, NULL, NULL, NULL))
-        return opens ? DLQ_JSON_BROKEN : DLQ_NOT_JSON;
-    return opens ? DLQ_JSON_DOCUMENT : DLQ_JSON_SCALAR;
+dlq_shape dlq_each_number(amqp_bytes_t body, dlq_value_callback callback, void *context) {
+    return walk_body(&(walk){cursor_of(body), callback, context, .wants_every_number = true}, NULL);
 }

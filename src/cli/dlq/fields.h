@@ -25,9 +25,6 @@ typedef void (*dlq_value_callback)(dlq_value value, void *context);
 const char *dlq_field_find(amqp_bytes_t body, const char *path, dlq_value_callback callback,
                            void *context);
 
-/* Calls back for each number, up to where the body stops being JSON. */
-void dlq_each_number(amqp_bytes_t body, dlq_value_callback callback, void *context);
-
 typedef enum {
     DLQ_JSON_DOCUMENT, /* an object or an array */
     DLQ_JSON_SCALAR,
@@ -35,7 +32,11 @@ typedef enum {
     DLQ_NOT_JSON
 } dlq_shape;
 
-dlq_shape dlq_shape_of(amqp_bytes_t body);
+/* Calls back for each number, up to where the body stops being JSON. */
+dlq_shape dlq_each_number(amqp_bytes_t body, dlq_value_callback callback, void *context);
+
+/* False also if one of them is no JSON number. */
+bool dlq_numbers_equal(amqp_bytes_t first, amqp_bytes_t second);
 
 /* A wanted string equals only a string. Other text also equals what it spells: 1.50 is 1.5. */
 bool dlq_value_equals(dlq_value found, dlq_value wanted);

@@ -1,10 +1,12 @@
 #include "cli/dlq/groups.h"
 
-#include "rmqretry.h"
+#include "cli/output/output.h"
 
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { LONGEST_REASON = 1024 };
 
 static int compare_keys(const void *left, const void *right) {
     const dlq_group *a = left;
@@ -32,6 +34,7 @@ static void merge(dlq_tally *into, dlq_tally from) {
 
 void dlq_groups_keep(dlq_groups *groups, size_t most) {
     qsort((void *)groups->list, groups->count, sizeof(dlq_group *), compare_counts);
+    groups->last = NULL;
     while (groups->count > most) {
         dlq_group *group = groups->list[--groups->count];
         merge(&groups->other, group->tally);
@@ -46,48 +49,45 @@ static const char *append(char **end, const char *text) {
     return start;
 }
 
-static dlq_group *group_new(const char *queue, const char *failure_class, const char *reason) {
-    size_t text_size = strlen(queue) + strlen(failure_class) + 2 * strlen(reason) + 4;
-    dlq_group *group = calloc(1, sizeof *group + text_size);
-    if (!group)
-        return NULL;
+static dlq_group *group_like(dlq_groups *groups, const dlq_group *key) {
+    dlq_group **found = tfind(key, &groups->index, compare_keys);
+    if (found)
+        return *found;
+    if (groups->count == DLQ_MAX_GROUPS)
+        dlq_groups_keep(groups, DLQ_MAX_GROUPS / 2);
+    size_t text_size = strlen(key->queue) + strlen(key->failure_class) + strlen(key->pattern) +
+                       strlen(key->example) + 4;
+    dlq_group *group = cli_must(calloc(1, sizeof *group + text_size));
     char *end = (char *)(group + 1);
-    group->queue = append(&end, queue);
-    group->failure_class = append(&end, failure_class);
-    group->example = append(&end, reason);
-    rmqr_reason_pattern(reason, end, strlen(reason) + 1);
-    group->pattern = end;
+    group->queue = append(&end, key->queue);
+    group->failure_class = append(&end, key->failure_class);
+    group->pattern = append(&end, key->pattern);
+    group->example = append(&end, key->example);
+    cli_must(tsearch(group, &groups->index, compare_keys));
+    groups->list[groups->count++] = group;
     return group;
 }
 
-/* Takes `fresh`, which may be NULL. */
-static bool add(dlq_groups *groups, dlq_group *fresh, int64_t failed_at_ms) {
-    dlq_group **found = fresh ? tsearch(fresh, &groups->index, compare_keys) : NULL;
-    if (!found) {
-        free(fresh);
-        return false;
-    }
-    dlq_group *group = *found;
-    merge(&group->tally, (dlq_tally){1, failed_at_ms, failed_at_ms});
-    if (group != fresh) {
-        group->varied |= strcmp(group->example, fresh->example) != 0;
-        free(fresh);
-        return true;
-    }
-    if (groups->count == DLQ_MAX_GROUPS)
-        dlq_groups_keep(groups, DLQ_MAX_GROUPS / 2);
-    groups->list[groups->count++] = group;
-    return true;
-}
-
-bool dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_class,
+void dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_class,
                     const char *reason, int64_t failed_at_ms) {
-    return add(groups, group_new(queue, failure_class, reason), failed_at_ms);
+    /* Finding the pattern is most of the work, and an outage gives many letters one reason. */
+    dlq_group *group = groups->last;
+    if (!group || strcmp(group->example, reason) != 0 || strcmp(group->queue, queue) != 0 ||
+        strcmp(group->failure_class, failure_class) != 0) {
+        char pattern[LONGEST_REASON + 1];
+        rmqr_reason_pattern(reason, pattern, sizeof pattern);
+        group = group_like(groups, &(dlq_group){queue, failure_class, pattern, .example = reason});
+        group->varied = group->varied || strcmp(group->example, reason) != 0;
+        groups->last = group;
+    }
+    merge(&group->tally, (dlq_tally){1, failed_at_ms, failed_at_ms});
 }
 
-bool dlq_groups_add_value(dlq_groups *groups, const char *value, int64_t failed_at_ms) {
-    dlq_group *fresh = group_new("", "", value);
-    if (fresh)
-        fresh->pattern = fresh->example;
-    return add(groups, fresh, failed_at_ms);
+void dlq_groups_add_value(dlq_groups *groups, const char *value, dlq_tally tally) {
+    merge(&group_like(groups, &(dlq_group){"", "", value, .example = value})->tally, tally);
+}
+
+void dlq_count_up(json_t *counts, const char *key, uint64_t more) {
+    json_int_t count = json_integer_value(json_object_get(counts, key)) + (json_int_t)more;
+    json_object_set_new_nocheck(counts, key, json_integer(count));
 }

@@ -2,8 +2,8 @@
 #ifndef CLI_DLQ_GROUPS_H
 #define CLI_DLQ_GROUPS_H
 
+#include <jansson.h>
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
 enum { DLQ_MAX_GROUPS = 4096 };
@@ -31,17 +31,18 @@ typedef struct {
     size_t count;
     dlq_tally other;
     void *index;
+    dlq_group *last; /* that was added to */
 } dlq_groups;
 
-/* False if out of memory. */
-bool dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_class,
+/* The group of a value has the exact text as its pattern, and nothing else. */
+void dlq_groups_add(dlq_groups *groups, const char *queue, const char *failure_class,
                     const char *reason, int64_t failed_at_ms);
-
-/* The same for a group that is one exact text. That is its pattern, and it has no queue or class.
- */
-bool dlq_groups_add_value(dlq_groups *groups, const char *value, int64_t failed_at_ms);
+void dlq_groups_add_value(dlq_groups *groups, const char *value, dlq_tally tally);
 
 /* Sorts the largest first, and moves those past `most` to `other`. With 0 it frees them all. */
 void dlq_groups_keep(dlq_groups *groups, size_t most);
+
+/* For a few keys, a JSON object of counts will do. */
+void dlq_count_up(json_t *counts, const char *key, uint64_t more);
 
 #endif

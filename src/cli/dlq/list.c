@@ -1,22 +1,19 @@
 /* rmqretry list. */
 #include "cli/dlq/print.h"
-#include "cli/output/output.h"
 
 static bool print_json(const rmqr_letter *letter, void *unused) {
     (void)unused;
-    json_t *brief = dlq_letter_brief(letter);
-    dlq_add_message_ids(brief, letter);
-    cli_print_json(stdout, brief);
+    dlq_print_with_ids(stdout, dlq_letter_brief(letter), letter);
     return cli_stdout_ok();
 }
 
 static bool add_row(const rmqr_letter *letter, void *table) {
-    dlq_table_text(table, letter->id);
-    dlq_table_text(table, dlq_format_time(letter->failed_at_ms).text);
-    dlq_table_text(table, letter->queue);
-    dlq_table_text(table, letter->failure_class);
+    cli_table_text(table, letter->id);
+    cli_table_text(table, dlq_format_time(letter->failed_at_ms).text);
+    cli_table_text(table, letter->queue);
+    cli_table_text(table, letter->failure_class);
     cli_table_format(table, "%d", letter->retry_count);
-    dlq_table_text(table, letter->reason);
+    cli_table_text(table, letter->reason);
     return cli_stdout_ok();
 }
 

@@ -1,14 +1,13 @@
 /* --ids-from: a file of ids, as a program writes them or as people paste them. */
 #include "cli/dlq/scan.h"
-#include "cli/output/output.h"
+#include "cli/output/buffer.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <iconv.h>
-#include <stdlib.h>
-#include <string.h>
 
-enum { OUR_ID_LENGTH = 16, UUID_LENGTH = 36 };
+enum { UUID_LENGTH = 36 };
 
 /* What surrounds a pasted id: also a byte order mark, and a no-break and a zero-width space. */
 static const char *const padding[] = {" ", "\t",           ",",        ";",           "\"", "'",
@@ -36,7 +35,7 @@ static char *trim(char *line) {
 }
 
 static bool is_random_id(const char *word, size_t length) {
-    return (length == OUR_ID_LENGTH && strspn(word, "0123456789abcdef") == length) ||
+    return (length == DLQ_ID_LENGTH && strspn(word, "0123456789abcdef") == length) ||
            (length == UUID_LENGTH && strspn(word, "0123456789abcdefABCDEF-") == length);
 }
 
@@ -103,100 +102,45 @@ static void add_lines(dlq_names *ids, char *text) {
     }
 }
 
-/* With a NUL after it. NULL, with errno set, on failure. */
-static char *read_file(const char *path, size_t *size) {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return NULL;
-    char *text = NULL;
-    FILE *copy = cli_must(open_memstream(&text, size));
-    char chunk[BUFSIZ];
-    for (size_t length; (length = fread(chunk, 1, sizeof chunk, file)) > 0;)
-        cli_must(fwrite(chunk, 1, length, copy) == length ? copy : NULL);
-    int failure = ferror(file) ? errno : 0;
-    fclose(file);
-    fclose(copy);
-    if (!failure)
-        return cli_must(text);
-    free(text);
-    errno = failure;
-    return NULL;
-}
-
-/* Excel and PowerShell write it, with a byte order mark. Leaves `*text` alone if it is not. */
-static void convert_utf16(char **text, size_t *size) {
-    if (strncmp(*text, "\xff\xfe", 2) != 0 && strncmp(*text, "\xfe\xff", 2) != 0)
+/* Excel and PowerShell write it, with a byte order mark. Leaves `text` alone if it is not. */
+static void convert_utf16(cli_buffer *text) {
+    if (strncmp(text->bytes, "\xff\xfe", 2) != 0 && strncmp(text->bytes, "\xfe\xff", 2) != 0)
         return;
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)converter == -1)
         return;
-    size_t unread = *size;
-    size_t room = 2 * *size;
-    char *converted = cli_must(calloc(room + 1, 1));
-    char *from = *text;
+    size_t unread = text->length;
+    size_t room = 2 * text->length;
+    char *converted = cli_must(malloc(room));
     char *to = converted;
-    if (iconv(converter, &from, &unread, &to, &room) == (size_t)-1) {
-        free(converted);
-    } else {
-        free(*text);
-        *text = converted;
-        *size = (size_t)(to - converted);
+    if (iconv(converter, &(char *){text->bytes}, &unread, &to, &room) != (size_t)-1) {
+        text->length = 0;
+        cli_buffer_add(text, converted, (size_t)(to - converted));
     }
+    free(converted);
     iconv_close(converter);
 }
 
-static int read_ids(dlq_names *ids, const char *path) {
-    size_t size = 0;
-    char *text = read_file(path, &size);
-    if (!text)
+/* Returns why it cannot, or NULL. */
+static const char *read_text(int file, cli_buffer *text) {
+    for (ssize_t length; (length = cli_buffer_read(text, file)) != 0;)
+        if (length < 0)
+            return strerror(errno);
+    convert_utf16(text);
+    if (strlen(text->bytes) < text->length)
+        return "it is neither UTF-8, nor UTF-16 with a byte order mark. Save it as text or CSV";
+    return NULL;
+}
+
+int dlq_read_ids(dlq_names *ids, const char *path) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
         return cli_fail("cannot read '%s': %s", path, strerror(errno));
-    convert_utf16(&text, &size);
-    bool is_text = strlen(text) == size;
-    if (is_text)
-        add_lines(ids, text);
-    free(text);
-    return is_text ? CLI_OK
-                   : cli_fail("cannot read '%s': it is neither UTF-8, nor UTF-16 with a byte order "
-                              "mark. Save it as text or CSV",
-                              path);
-}
-
-int dlq_with_listed_ids(const cli_args *args,
-                        int (*command)(const cli_args *args, dlq_names *listed)) {
-    const char *path = cli_text(args, "ids-from");
-    if (!path)
-        return command(args, NULL);
-    if (cli_has(args, "id"))
-        return cli_usage_error(args, "--id and --ids-from both name the letters: choose one");
-    dlq_names listed = {0};
-    int exit_code = read_ids(&listed, path);
-    dlq_names_sort(&listed);
-    /* A scan with no id to match would take every letter. */
-    if (exit_code == CLI_OK && listed.count == 0)
-        cli_message("'%s' has no ids, so there is nothing to %s", path, args->command->name);
-    else if (exit_code == CLI_OK)
-        exit_code = command(args, &listed);
-    dlq_names_release(&listed);
-    return exit_code;
-}
-
-void dlq_report_unmet_ids(const dlq_names *listed, const char *dlq) {
-    /* After an interrupted run, most of a long list has gone already. */
-    enum { MOST_NAMED = 100 };
-    size_t different = 0;
-    size_t unmet = 0;
-    for (size_t i = 0; i < listed->count; i++) {
-        const dlq_name *id = &listed->list[i];
-        if (i > 0 && strcmp(id->text, id[-1].text) == 0)
-            continue;
-        different++;
-        if (id->met)
-            continue;
-        if (++unmet <= MOST_NAMED)
-            cli_message("warning: no matching letter has the id '%s'", id->text);
-    }
-    if (unmet > 0)
-        cli_message("warning: no match in '%s' for %zu of the %zu listed id%s%s", dlq, unmet,
-                    different, dlq_plural(different),
-                    unmet > MOST_NAMED ? ", of which only some are named above" : "");
+    cli_buffer text = {0};
+    const char *problem = read_text(file, &text);
+    close(file);
+    if (!problem)
+        add_lines(ids, text.bytes);
+    free(text.bytes);
+    return problem ? cli_fail("cannot read '%s': %s", path, problem) : CLI_OK;
 }

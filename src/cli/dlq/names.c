@@ -11,22 +11,24 @@ void dlq_names_add(dlq_names *names, const char *text) {
         names->list = cli_must(reallocarray(names->list, names->capacity, sizeof *names->list));
     }
     names->list[names->count++] = (dlq_name){cli_must(strdup(text)), false};
-    names->sorted = false;
 }
 
 static int by_text(const void *a, const void *b) {
     return strcmp(((const dlq_name *)a)->text, ((const dlq_name *)b)->text);
 }
 
-void dlq_names_sort(dlq_names *names) {
-    if (!names->sorted && names->count > 0)
+void dlq_names_rewind(dlq_names *names) {
+    for (size_t i = 0; i < names->count; i++)
+        names->list[i].met = false;
+    if (names->count > 0)
         qsort(names->list, names->count, sizeof *names->list, by_text);
-    names->sorted = true;
 }
 
-/* Equal names are met from the first on, so one search finds the next. */
-bool dlq_names_meet_one(dlq_names *names, const char *text) {
-    dlq_names_sort(names);
+bool dlq_names_is_first(const dlq_names *names, size_t index) {
+    return index == 0 || by_text(&names->list[index - 1], &names->list[index]) != 0;
+}
+
+bool dlq_names_meet(dlq_names *names, const char *text) {
     size_t at = 0;
     for (size_t high = names->count; at < high;) {
         size_t middle = at + (high - at) / 2;
@@ -42,14 +44,8 @@ bool dlq_names_meet_one(dlq_names *names, const char *text) {
     return true;
 }
 
-void dlq_names_meet(dlq_names *names, const char *text) {
-    while (dlq_names_meet_one(names, text))
-        continue;
-}
-
 void dlq_names_release(dlq_names *names) {
     for (size_t i = 0; i < names->count; i++)
         free(names->list[i].text);
     free(names->list);
-    *names = (dlq_names){0};
 }

@@ -1,4 +1,4 @@
-/* Ids or classes that the user asked for, and which of them a scan has met. */
+/* Ids or other names, and which of them a scan has met. */
 #ifndef CLI_DLQ_NAMES_H
 #define CLI_DLQ_NAMES_H
 
@@ -14,19 +14,18 @@ typedef struct {
 typedef struct {
     dlq_name *list; /* with repeats */
     size_t count, capacity;
-    bool sorted;
 } dlq_names;
 
 void dlq_names_add(dlq_names *names, const char *text);
 
-/* Makes equal names neighbours. */
-void dlq_names_sort(dlq_names *names);
+/* Before each scan that meets them: sorts the names, and marks none as met. */
+void dlq_names_rewind(dlq_names *names);
 
-/* Marks each name that is equal to `text`. It may reorder the list. */
-void dlq_names_meet(dlq_names *names, const char *text);
+/* Of several equal names, the first is the first to be met. */
+bool dlq_names_is_first(const dlq_names *names, size_t index);
 
-/* Marks one more such name. False if none is left. */
-bool dlq_names_meet_one(dlq_names *names, const char *text);
+/* Marks one more name that is equal to `text`. False if none is left. */
+bool dlq_names_meet(dlq_names *names, const char *text);
 
 void dlq_names_release(dlq_names *names);
 

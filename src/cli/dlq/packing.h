@@ -8,11 +8,6 @@
 #define DLQ_MAX_UNPACKED_MIB 64
 #define DLQ_MAX_UNPACKED ((size_t)DLQ_MAX_UNPACKED_MIB << 20)
 
-/* Producers write deflate both with zlib's wrapper and without. */
-typedef enum { DLQ_PLAIN, DLQ_GZIP, DLQ_ZLIB, DLQ_RAW_DEFLATE } dlq_packing;
-
-dlq_packing dlq_packing_of(const rmqr_letter *letter);
-
 /* A body for reading. */
 typedef struct {
     amqp_bytes_t text;   /* as it is stored, unless it could be unpacked */
@@ -22,7 +17,7 @@ typedef struct {
 
 dlq_plain_body dlq_plain_body_of(const rmqr_letter *letter);
 
-/* At most DLQ_MAX_UNPACKED bytes. You free the result's. Not for DLQ_PLAIN. */
-amqp_bytes_t dlq_pack(dlq_packing packing, amqp_bytes_t body);
+/* If the letter's body is packed, frees `body` and replaces it by one that is packed likewise. */
+void dlq_pack_like(const rmqr_letter *letter, amqp_bytes_t *body);
 
 #endif

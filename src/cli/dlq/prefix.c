@@ -5,18 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SHORTEST_PREFIX = 4, OUR_ID_LENGTH = 16 };
+enum { SHORTEST_PREFIX = 4 };
 
 typedef struct {
-    const char *prefix;
-    bool exact;
-    char *first, *second; /* different ids that start with it */
-} candidates;
-
-typedef struct {
-    candidates *list;
-    size_t count;
-    bool random_only;
+    const dlq_scan *scan;
+    dlq_names found; /* the ids that start with one that was given */
 } search;
 
 static bool is_hex(const char *text) { return !text[strspn(text, "0123456789abcdefABCDEF-")]; }
@@ -27,55 +20,60 @@ static bool is_hex(const char *text) { return !text[strspn(text, "0123456789abcd
  */
 static bool may_be_prefix(const char *text, bool random_only) {
     size_t length = strlen(text);
-    return length >= SHORTEST_PREFIX && (is_hex(text) ? length != OUR_ID_LENGTH : !random_only);
+    return length >= SHORTEST_PREFIX && (is_hex(text) ? length != DLQ_ID_LENGTH : !random_only);
 }
 
-static bool consider(const rmqr_letter *letter, void *context) {
+static bool starts_with(const char *id, const char *prefix) {
+    return strncmp(id, prefix, strlen(prefix)) == 0;
+}
+
+static bool note_id(const rmqr_letter *letter, void *context) {
     search *all = context;
-    bool random = is_hex(letter->id) && strlen(letter->id) >= OUR_ID_LENGTH;
-    for (candidates *of = all->list; of < all->list + all->count; of++) {
-        of->exact |= strcmp(letter->id, of->prefix) == 0;
-        if (!may_be_prefix(of->prefix, all->random_only) || (all->random_only && !random) ||
-            strncmp(letter->id, of->prefix, strlen(of->prefix)) != 0)
-            continue;
-        if (!of->first)
-            of->first = cli_must(strdup(letter->id));
-        else if (!of->second && strcmp(of->first, letter->id) != 0)
-            of->second = cli_must(strdup(letter->id));
-    }
+    for (size_t i = 0; i < all->scan->ids.count; i++)
+        if (starts_with(letter->id, all->scan->ids.list[i].text))
+            dlq_names_add(&all->found, letter->id);
     return true;
 }
 
+static int complete(dlq_name *given, const dlq_names *found, bool random_only) {
+    const char *whole = NULL;
+    /* They are sorted, so an id that is equal to the given one comes first. */
+    for (size_t i = 0; i < found->count && may_be_prefix(given->text, random_only); i++) {
+        const char *id = found->list[i].text;
+        if (strcmp(id, given->text) == 0)
+            return CLI_OK;
+        bool is_random = is_hex(id) && strlen(id) >= DLQ_ID_LENGTH;
+        if (!starts_with(id, given->text) || (random_only && !is_random))
+            continue;
+        if (whole && strcmp(whole, id) != 0)
+            return cli_fail("several ids start with '%s', such as '%s' and '%s': give more of the "
+                            "one that you mean",
+                            given->text, whole, id);
+        whole = id;
+    }
+    if (whole) {
+        free(given->text);
+        given->text = cli_must(strdup(whole));
+    }
+    return CLI_OK;
+}
+
 int dlq_complete_ids(dlq_scan *scan) {
-    dlq_names *ids = &scan->ids;
     bool needed = false;
-    for (size_t i = 0; i < ids->count; i++)
-        needed |= may_be_prefix(ids->list[i].text, scan->removes);
+    for (size_t i = 0; i < scan->ids.count; i++)
+        needed = needed || may_be_prefix(scan->ids.list[i].text, scan->removes);
     /* With --force, the user has agreed to one read. */
     if (!needed || cli_has(scan->args, "force"))
         return CLI_OK;
-    search all = {cli_must(calloc(ids->count, sizeof *all.list)), ids->count, scan->removes};
-    for (size_t i = 0; i < ids->count; i++)
-        all.list[i].prefix = ids->list[i].text;
+    search all = {.scan = scan};
     int exit_code = dlq_scan_look(&(dlq_scan){.args = scan->args,
                                               .retry_queues = scan->retry_queues,
-                                              .on_letter = consider,
-                                              .context = &all,
-                                              .unfiltered = true});
-    for (size_t i = 0; i < ids->count; i++) {
-        candidates *of = &all.list[i];
-        if (exit_code == CLI_OK && !of->exact && of->second)
-            exit_code = cli_fail("several ids start with '%s', such as '%s' and '%s': give more of "
-                                 "the one that you mean",
-                                 of->prefix, of->first, of->second);
-        if (!of->exact && of->first) {
-            free(ids->list[i].text);
-            ids->list[i].text = of->first;
-        } else {
-            free(of->first);
-        }
-        free(of->second);
-    }
-    free(all.list);
+                                              .unfiltered = true,
+                                              .on_letter = note_id,
+                                              .context = &all});
+    dlq_names_rewind(&all.found);
+    for (size_t i = 0; exit_code == CLI_OK && i < scan->ids.count; i++)
+        exit_code = complete(&scan->ids.list[i], &all.found, scan->removes);
+    dlq_names_release(&all.found);
     return exit_code;
 }

@@ -1,12 +1,9 @@
 /* rmqretry purge. */
-#include "cli/dlq/identities.h"
 #include "cli/dlq/print.h"
-#include "cli/output/output.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,44 +22,52 @@ static const cli_flag_group purge_flags = {
                        {0}}};
 
 typedef struct {
-    const cli_args *args;
-    dlq_names *listed; /* NULL without --ids-from */
-    dlq_identities shown;
+    bool json, dry_run;
+    FILE *people;    /* with --json, stdout has the letters and nothing else */
+    dlq_names shown; /* their identities */
     dlq_groups groups;
 } purging;
 
+/* FNV-1a. */
+static uint64_t mix(uint64_t hash, const void *bytes, size_t length) {
+    const uint64_t prime = UINT64_C(0x100000001b3);
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ ((const unsigned char *)bytes)[i]) * prime;
+    return (hash ^ length) * prime;
+}
+
+/*
+ * The id is not enough: another program may give several letters the same, and a letter that was
+ * replayed and died again is another letter. A renewal changes none of these.
+ */
+static dlq_text identity_of(const rmqr_letter *letter) {
+    const int64_t numbers[] = {letter->failed_at_ms, letter->replay_count};
+    uint64_t hash = mix(UINT64_C(0xcbf29ce484222325), numbers, sizeof numbers);
+    hash = mix(hash, letter->id, strlen(letter->id));
+    hash = mix(hash, letter->queue, strlen(letter->queue));
+    hash = mix(hash, letter->reason, strlen(letter->reason));
+    dlq_text identity;
+    snprintf(identity.text, sizeof identity.text, "%" PRIx64,
+             mix(hash, letter->body.bytes, letter->body.len));
+    return identity;
+}
+
 static bool show_letter(const rmqr_letter *letter, void *context) {
     purging *purge = context;
-    if (!cli_has(purge->args, "dry-run"))
-        dlq_identities_add(&purge->shown, letter);
-    else if (cli_has(purge->args, "json"))
+    if (!purge->dry_run)
+        dlq_names_add(&purge->shown, identity_of(letter).text);
+    else if (purge->json)
         cli_print_json(stdout, dlq_letter_record(letter));
-    return dlq_count_letter(letter, &purge->groups) && cli_stdout_ok();
+    dlq_groups_add(&purge->groups, letter->queue, letter->failure_class, letter->reason,
+                   letter->failed_at_ms);
+    return cli_stdout_ok();
 }
 
-/* With --json, stdout has the letters and nothing else. */
-static FILE *stream_for_people(const cli_args *args) {
-    return cli_has(args, "json") ? stderr : stdout;
-}
-
-static void print_groups(purging *purge) {
-    enum { TABLE_ROWS = 15 };
-    /* A table prints on stdout. */
+static bool user_agrees(const dlq_scan *scan) {
     fflush(stdout);
-    int saved = dup(STDOUT_FILENO);
-    if (saved < 0)
-        return;
-    dup2(fileno(stream_for_people(purge->args)), STDOUT_FILENO);
-    dlq_print_groups(&purge->groups, TABLE_ROWS);
-    fflush(stdout);
-    dup2(saved, STDOUT_FILENO);
-    close(saved);
-}
-
-static bool user_agrees(const char *dlq, rmqr_scan_totals totals) {
-    fprintf(stderr, "\nDelete %" PRIu64 " of the %" PRIu64 " letter%s in '", totals.done,
-            totals.depth, dlq_plural(totals.depth));
-    cli_print_safe(stderr, amqp_cstring_bytes(dlq));
+    fprintf(stderr, "\nDelete %" PRIu64 " of the %" PRIu64 " letter%s in '", scan->totals.done,
+            scan->totals.depth, cli_plural(scan->totals.depth));
+    cli_print_safe(stderr, amqp_cstring_bytes(scan->args->operands[0]));
     fputs("' for good? [y/N] ", stderr);
     char answer[16];
     if (fgets(answer, sizeof answer, stdin))
@@ -101,11 +106,10 @@ static bool write_record(const rmqr_letter *letter) {
 /* The record is written first, so that no letter is lost with it if this process is killed. */
 static void review_letter(const rmqr_letter *letter, rmqr_review *review, void *context) {
     purging *purge = context;
-    review->pass_over = purge->shown.count > 0 && !dlq_identities_take(&purge->shown, letter);
-    if (review->pass_over || letter->outcome != RMQR_LETTER_DELETED ||
-        !cli_has(purge->args, "json"))
-        return;
-    if (!write_record(letter))
+    review->pass_over =
+        purge->shown.count > 0 && !dlq_names_meet(&purge->shown, identity_of(letter).text);
+    bool will_go = !review->pass_over && letter->outcome == RMQR_LETTER_DELETED;
+    if (will_go && purge->json && !write_record(letter))
         review->objection = "its record could not be written";
 }
 
@@ -114,89 +118,80 @@ static bool is_not_stuck(const rmqr_letter *letter, void *unused) {
     return letter->outcome != RMQR_LETTER_STUCK;
 }
 
-static void print_totals(FILE *stream, rmqr_scan_totals totals) {
-    fprintf(stream, "Deleted %" PRIu64 " of %" PRIu64 " letter%s", totals.done, totals.depth,
-            dlq_plural(totals.depth));
-    if (totals.unknown)
-        fprintf(stream, "; %" PRIu64 " unknown (perhaps deleted too)", totals.unknown);
-    if (totals.skipped)
-        fprintf(stream, "; %" PRIu64 " skipped (newer than this run)", totals.skipped);
+static void print_totals(FILE *stream, const dlq_scan *scan) {
+    fprintf(stream, "Deleted %s", dlq_format_done(scan).text);
+    if (scan->totals.unknown)
+        fprintf(stream, "; %" PRIu64 " unknown (perhaps deleted too)", scan->totals.unknown);
+    if (scan->totals.skipped)
+        fprintf(stream, "; %" PRIu64 " skipped (newer than this run)", scan->totals.skipped);
     fputs(".\n", stream);
 }
 
 /* After a question, only the letters that it showed. Nothing was held while it waited. */
-static int delete_letters(purging *purge) {
-    const cli_args *args = purge->args;
+static int delete_letters(purging *purge, dlq_scan *scan) {
     uint64_t shown = purge->shown.count;
-    dlq_scan scan = {.args = args,
-                     .on_letter = is_not_stuck,
-                     .on_review = shown > 0 || cli_has(args, "json") ? review_letter : NULL,
-                     .context = purge,
-                     .progress = "Deleted",
-                     .removes = true,
-                     .limit = shown,
-                     .listed = purge->listed,
-                     .any_age = shown > 0};
+    scan->on_letter = is_not_stuck;
+    scan->on_review = shown > 0 || purge->json ? review_letter : NULL;
+    scan->progress = "Deleted";
     signal(SIGXFSZ, SIG_IGN);
-    if (cli_has(args, "json"))
+    if (purge->json)
         end_torn_line();
-    int exit_code = dlq_scan_prepare(&scan);
-    if (exit_code == CLI_OK)
-        exit_code = dlq_scan_run(&scan, DLQ_DELETE);
-    if (scan.started)
-        print_totals(stream_for_people(args), scan.totals);
-    if (scan.totals.stuck > 0)
+    int exit_code = dlq_scan_run(scan, DLQ_DELETE);
+    if (scan->started)
+        print_totals(purge->people, scan);
+    if (scan->totals.stuck > 0)
         return cli_fail("stopped, because stdout cannot be written; the other letters stay");
-    if (exit_code == CLI_OK && scan.totals.done < shown)
+    if (exit_code == CLI_OK && scan->totals.done < shown)
         return cli_fail("%" PRIu64 " of the letters in the question had left '%s', or another "
                         "client held them: run purge again to see what is left",
-                        shown - scan.totals.done, args->operands[0]);
+                        shown - scan->totals.done, scan->args->operands[0]);
     return exit_code;
 }
 
-static int ask_and_delete(purging *purge) {
-    const cli_args *args = purge->args;
-    dlq_scan scan = {.args = args,
-                     .on_letter = show_letter,
-                     .context = purge,
-                     .progress = "Counted",
-                     .removes = true,
-                     .listed = purge->listed};
-    int exit_code = dlq_scan_look(&scan);
-    if (exit_code != CLI_OK || scan.totals.stopped)
+static int ask_and_delete(purging *purge, dlq_scan *scan) {
+    enum { TABLE_ROWS = 15 };
+    scan->on_letter = show_letter;
+    scan->progress = "Counted";
+    int exit_code = dlq_scan_run(scan, DLQ_LOOK);
+    if (exit_code != CLI_OK || !scan->started || scan->totals.stopped)
         return exit_code;
-    print_groups(purge);
-    dlq_note_if_none(&scan);
-    if (scan.totals.done == 0)
+    fflush(stdout);
+    dlq_print_groups(purge->people, &purge->groups, TABLE_ROWS, dlq_failure_titles);
+    dlq_note_if_none(scan);
+    if (scan->totals.done == 0)
         return CLI_OK;
-    if (cli_has(args, "dry-run")) {
-        fprintf(stream_for_people(args), "\nWould delete %" PRIu64 " of %" PRIu64 " letter%s.\n",
-                scan.totals.done, scan.totals.depth, dlq_plural(scan.totals.depth));
+    if (purge->dry_run) {
+        fprintf(purge->people, "\nWould delete %s.\n", dlq_format_done(scan).text);
         return CLI_OK;
     }
-    if (!user_agrees(args->operands[0], scan.totals))
+    if (!user_agrees(scan))
         return cli_fail("nothing was deleted");
-    return delete_letters(purge);
+    dlq_names_rewind(&purge->shown);
+    scan->limit = purge->shown.count;
+    return delete_letters(purge, scan);
 }
 
-static int purge_letters(const cli_args *args, dlq_names *listed) {
-    purging purge = {.args = args, .listed = listed};
-    bool dry_run = cli_has(args, "dry-run");
-    if (!dry_run && cli_has(args, "yes"))
-        return delete_letters(&purge);
-    if (!dry_run && cli_has(args, "force"))
+static int purge_letters(const cli_args *args) {
+    purging purge = {.json = cli_has(args, "json"), .dry_run = cli_has(args, "dry-run")};
+    purge.people = purge.json ? stderr : stdout;
+    bool asks = !purge.dry_run && !cli_has(args, "yes");
+    if (asks && cli_has(args, "force"))
         return cli_usage_error(args, "asking takes further reads, which count towards a delivery "
                                      "limit: with --force, add --yes");
-    if (!dry_run && !(isatty(STDIN_FILENO) && isatty(STDERR_FILENO)))
+    if (asks && !(isatty(STDIN_FILENO) && isatty(STDERR_FILENO)))
         return cli_usage_error(args, "purge deletes for good, and there is no terminal to ask on: "
                                      "add --yes, or --dry-run to see what it would delete");
-    int exit_code = ask_and_delete(&purge);
+    dlq_scan scan = {
+        .args = args, .ids_from = cli_text(args, "ids-from"), .removes = true, .context = &purge};
+    int exit_code = dlq_scan_open(&scan);
+    if (exit_code == CLI_OK)
+        exit_code =
+            asks || purge.dry_run ? ask_and_delete(&purge, &scan) : delete_letters(&purge, &scan);
+    dlq_scan_close(&scan);
     dlq_groups_keep(&purge.groups, 0);
-    dlq_identities_release(&purge.shown);
+    dlq_names_release(&purge.shown);
     return exit_code;
 }
-
-static int purge(const cli_args *args) { return dlq_with_listed_ids(args, purge_letters); }
 
 const cli_command cli_purge = {
     .name = "purge",
@@ -211,5 +206,5 @@ const cli_command cli_purge = {
     .example = "rmqretry purge orders.dlq --class poison\n"
                "rmqretry purge orders.dlq --older-than 30d --yes --json >>deleted.jsonl",
     .groups = {&purge_flags, &dlq_filter_flags, &cli_api_flags},
-    .run = purge,
+    .run = purge_letters,
 };

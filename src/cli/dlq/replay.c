@@ -52,14 +52,16 @@ static void configure(rmqr_scan *scan, const cli_args *args) {
         rmqr_scan_drop_header(scan, header);
 }
 
-static int replay_letters(const cli_args *args, dlq_names *listed) {
-    return dlq_send(&(dlq_scan){.args = args, .listed = listed}, configure);
-}
-
 static int replay(const cli_args *args) {
     if (cli_has(args, "canary-wait") && !cli_has(args, "canary"))
         return cli_usage_error(args, "--canary-wait needs --canary, the number to try first");
-    return dlq_with_listed_ids(args, replay_letters);
+    dlq_scan scan = {.args = args, .ids_from = cli_text(args, "ids-from"), .removes = true};
+    int exit_code = dlq_scan_open(&scan);
+    configure(scan.scan, args);
+    if (exit_code == CLI_OK)
+        exit_code = dlq_send(&scan);
+    dlq_scan_close(&scan);
+    return exit_code;
 }
 
 const cli_command cli_replay = {

@@ -2,7 +2,6 @@
 #include "cli/dlq/packing.h"
 #include "cli/dlq/print.h"
 #include "cli/export/format.h"
-#include "cli/output/output.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -48,11 +47,12 @@ static void print_fields(json_t *fields, int indent) {
 static void print_hex(amqp_bytes_t body) {
     const unsigned char *bytes = body.bytes;
     for (size_t row = 0; row < body.len && row < HEX_MOST; row += HEX_ROW) {
+        size_t end = row + HEX_ROW < body.len ? row + HEX_ROW : body.len;
         printf("%04zx ", row);
-        for (size_t i = row; i < row + HEX_ROW; i++)
-            i < body.len ? printf(" %02x", bytes[i]) : printf("   ");
-        printf("  ");
-        for (size_t i = row; i < row + HEX_ROW && i < body.len; i++)
+        for (size_t i = row; i < end; i++)
+            printf(" %02x", bytes[i]);
+        printf("%*s", (int)(3 * (row + HEX_ROW - end) + 2), "");
+        for (size_t i = row; i < end; i++)
             putchar(bytes[i] >= ' ' && bytes[i] <= '~' ? bytes[i] : '.');
         putchar('\n');
     }
@@ -66,7 +66,7 @@ static void print_body(const rmqr_letter *letter) {
     json_t *exported = cli_must(dlq_bytes_to_json(body));
     bool is_text = json_is_string(exported);
     json_decref(exported);
-    printf("\nBody (%zu byte%s%s", body.len, dlq_plural(body.len), is_text ? "" : ", binary");
+    printf("\nBody (%zu byte%s%s", body.len, cli_plural(body.len), is_text ? "" : ", binary");
     if (plain.unpacked)
         printf(", unpacked from %zu", letter->body.len);
     if (plain.problem)
@@ -83,23 +83,20 @@ static void print_body(const rmqr_letter *letter) {
 }
 
 /* What the last replay has recorded, if there was one. */
-static void print_replay(const amqp_table_t *headers) {
+static void print_replay(const json_t *headers) {
     static const char *const lines[][2] = {{"Replayed by:", "x-replayed-by"},
                                            {"Replayed at:", "x-replayed-at"},
                                            {"Replay note:", "x-replay-note"},
                                            {"Edited by:", "x-edited-by"}};
-    for (size_t line = 0; line < sizeof lines / sizeof *lines; line++) {
-        amqp_bytes_t name = amqp_cstring_bytes(lines[line][1]);
-        for (int i = 0; i < headers->num_entries; i++) {
-            const amqp_table_entry_t *entry = &headers->entries[i];
-            if (entry->value.kind == AMQP_FIELD_KIND_UTF8 && entry->key.len == name.len &&
-                memcmp(entry->key.bytes, name.bytes, name.len) == 0)
-                print_line(lines[line][0], entry->value.value.bytes);
-        }
-    }
+    for (size_t line = 0; line < sizeof lines / sizeof *lines; line++)
+        for (size_t i = 0; i < json_array_size(headers); i++)
+            if (cli_string_is(json_array_get(headers, i), "key", lines[line][1]))
+                print_text(lines[line][0], cli_string_at(json_array_get(headers, i), "value"));
 }
 
-static void print_attempts(const rmqr_attempt *attempts, size_t count) {
+static void print_attempts(const rmqr_letter *letter) {
+    rmqr_attempt attempts[MOST_ATTEMPTS];
+    size_t count = rmqr_history_read(letter->properties, attempts, MOST_ATTEMPTS);
     if (count > 0)
         puts("\nAttempts:");
     for (const rmqr_attempt *one = attempts; one < attempts + count; one++) {
@@ -112,33 +109,38 @@ static void print_attempts(const rmqr_attempt *attempts, size_t count) {
 }
 
 /* An export has only the header, since earlier versions refuse a file with a key that is new. */
-static void add_history(json_t *record, const rmqr_attempt *attempts, size_t count) {
+static void add_history(json_t *record, const rmqr_letter *letter) {
+    rmqr_attempt attempts[MOST_ATTEMPTS];
+    size_t count = rmqr_history_read(letter->properties, attempts, MOST_ATTEMPTS);
     if (count == 0)
         return;
-    json_t *history = cli_must(json_array());
+    json_t *history = json_array();
     for (const rmqr_attempt *one = attempts; one < attempts + count; one++)
         json_array_append_new(
-            history,
-            cli_must(json_pack("{s:i, s:o, s:i, s:s, s:s}", "attempt", one->number, "failed_at",
+            history, json_pack("{s:i, s:o, s:i, s:s, s:s}", "attempt", one->number, "failed_at",
                                dlq_time_json(one->failed_at_ms), "code", one->code, "failed_by",
-                               one->failed_by, "reason", one->reason)));
+                               one->failed_by, "reason", one->reason));
     json_object_set_new(record, "history", history);
 }
 
-static void print_letter(const rmqr_letter *letter, json_t *record) {
+static bool show_letter(const rmqr_letter *letter, void *context) {
+    size_t *shown = context;
+    if (++*shown > 1)
+        puts("\n----\n");
+    json_t *record = dlq_letter_record(letter);
+    json_t *headers = json_object_get(record, "headers");
     print_text("Id:", letter->id);
     print_text("Queue:", letter->queue);
     print_text("Class:", letter->failure_class);
     print_text("Reason:", letter->reason);
     printf("%-14s%d\n%-14s%d\n%-14s%d\n", "Code:", letter->code, "Retries:", letter->retry_count,
            "Replays:", letter->replay_count);
-    print_replay(&letter->properties->headers);
+    print_replay(headers);
     print_text("Failed:", dlq_format_time(letter->failed_at_ms).text);
     print_text("First failed:", dlq_format_time(letter->first_failed_at_ms).text);
     print_line("Exchange:", letter->exchange);
     print_line("Routing key:", letter->routing_key);
-    rmqr_attempt attempts[MOST_ATTEMPTS];
-    print_attempts(attempts, rmqr_history_read(letter->properties, attempts, MOST_ATTEMPTS));
+    print_attempts(letter);
 
     json_t *properties = json_object_get(record, "properties");
     if (json_object_size(properties))
@@ -148,41 +150,30 @@ static void print_letter(const rmqr_letter *letter, json_t *record) {
         print_value(json_object_iter_value(at));
         putchar('\n');
     }
-    json_t *headers = json_object_get(record, "headers");
     if (json_array_size(headers))
         puts("\nHeaders:");
     print_fields(headers, 2);
     print_body(letter);
-}
-
-typedef struct {
-    bool json;
-    size_t shown;
-} display;
-
-static bool show_letter(const rmqr_letter *letter, void *context) {
-    display *out = context;
-    json_t *record = dlq_letter_record(letter);
-    if (out->json) {
-        rmqr_attempt attempts[MOST_ATTEMPTS];
-        add_history(record, attempts,
-                    rmqr_history_read(letter->properties, attempts, MOST_ATTEMPTS));
-        cli_print_json(stdout, record);
-    } else {
-        if (out->shown++)
-            puts("\n----\n");
-        print_letter(letter, record);
-        json_decref(record);
-    }
-    /* The rest of a long DLQ is still to be searched. */
+    json_decref(record);
     fflush(stdout);
     return cli_stdout_ok();
 }
 
+static bool show_json(const rmqr_letter *letter, void *unused) {
+    (void)unused;
+    json_t *record = dlq_letter_record(letter);
+    add_history(record, letter);
+    cli_print_json(stdout, record);
+    fflush(stdout); /* the rest of a long DLQ is still to be searched */
+    return cli_stdout_ok();
+}
+
 static int show(const cli_args *args) {
-    display out = {.json = cli_has(args, "json")};
-    return dlq_scan_look(&(dlq_scan){
-        .args = args, .on_letter = show_letter, .context = &out, .id = args->operands[1]});
+    size_t shown = 0;
+    return dlq_scan_look(&(dlq_scan){.args = args,
+                                     .id = args->operands[1],
+                                     .on_letter = cli_has(args, "json") ? show_json : show_letter,
+                                     .context = &shown});
 }
 
 const cli_command cli_show = {

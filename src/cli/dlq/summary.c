@@ -1,9 +1,9 @@
 /* rmqretry summary. */
+#include "cli/dlq/fields.h"
+#include "cli/dlq/interrupt.h"
 #include "cli/dlq/packing.h"
 #include "cli/dlq/print.h"
-#include "cli/output/output.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,13 +13,14 @@ enum { TABLE_ROWS = 50, LONGEST_VALUE = 1000 };
 #define NO_VALUE "(no value)"
 #define UNREADABLE "(unreadable)"
 
-/* What one DLQ holds. */
 typedef struct {
-    const char *dlq;
     const char *path; /* of --group-by, or NULL */
+    json_t *across;   /* for each reason or value, its count in each DLQ that has it */
+    json_t *rows;     /* for --json, or NULL; "also_in" has the entry of `across` until the end */
+
+    /* Of the DLQ at hand. */
     dlq_groups groups;
-    dlq_doubts doubts;
-    rmqr_scan_totals totals;
+    json_t *doubts;
 } census;
 
 static bool needs_quotes(dlq_value value) {
@@ -46,207 +47,156 @@ static void note_value(dlq_value value, void *values) {
     json_decref(string);
 }
 
-static bool count_values(const rmqr_letter *letter, census *count) {
+static bool count_values(const rmqr_letter *letter, void *context) {
+    census *count = context;
     json_t *values = json_object();
     dlq_plain_body body = dlq_plain_body_of(letter);
     const char *doubt =
         body.problem ? body.problem : dlq_field_find(body.text, count->path, note_value, values);
     free(body.unpacked);
     if (doubt) {
-        dlq_doubts_add(&count->doubts, doubt);
+        dlq_count_up(count->doubts, doubt, 1);
         json_object_clear(values);
     }
     if (json_object_size(values) == 0)
         json_object_set_new(values, doubt ? UNREADABLE : NO_VALUE, json_null());
+    dlq_tally one = {1, letter->failed_at_ms, letter->failed_at_ms};
     for (void *at = json_object_iter(values); at; at = json_object_iter_next(values, at))
-        if (!dlq_groups_add_value(&count->groups, json_object_iter_key(at), letter->failed_at_ms))
-            cli_must(NULL);
+        dlq_groups_add_value(&count->groups, json_object_iter_key(at), one);
     json_decref(values);
     return true;
 }
 
-static bool count_letter(const rmqr_letter *letter, void *context) {
-    census *count = context;
-    return count->path ? count_values(letter, count) : dlq_count_letter(letter, &count->groups);
+static bool count_reason(const rmqr_letter *letter, void *context) {
+    dlq_groups_add(&((census *)context)->groups, letter->queue, letter->failure_class,
+                   letter->reason, letter->failed_at_ms);
+    return true;
+}
+
+/* Returns the group's entry of `across`, or NULL if it has no reason or value to share. */
+static json_t *count_across(census *count, const char *dlq, const dlq_group *group) {
+    const char *text = group->pattern;
+    if (!text || !*text || (count->path && *text == '('))
+        return NULL;
+    if (!json_object_get(count->across, text))
+        json_object_set_new(count->across, text, json_object());
+    json_t *holders = json_object_get(count->across, text);
+    dlq_count_up(holders, dlq, group->tally.count);
+    return holders;
+}
+
+/* The last group, for all others, has no texts. */
+static void note_group(census *count, const char *dlq, const dlq_group *group) {
+    json_t *holders = count_across(count, dlq, group);
+    if (!count->rows)
+        return;
+    const char *queue = group->queue && *group->queue ? group->queue : NULL;
+    json_t *row = json_pack("{s:I}", "count", (json_int_t)group->tally.count);
+    if (count->path)
+        json_object_set_new(row, "value", cli_json_text(group->pattern));
+    else
+        json_object_update_new(row, json_pack("{s:s?, s:s?, s:s?, s:s?}", "queue", queue, "class",
+                                              group->failure_class, "reason",
+                                              group->varied ? group->pattern : group->example,
+                                              "example", group->example));
+    json_object_update_new(row, json_pack("{s:o, s:o, s:o, s:O?}", "oldest",
+                                          dlq_time_json(group->tally.oldest_ms), "newest",
+                                          dlq_time_json(group->tally.newest_ms), "dlq",
+                                          cli_json_text(dlq), "also_in", holders));
+    json_array_append_new(count->rows, row);
+}
+
+static void print_rows(json_t *rows) {
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        json_t *row = json_array_get(rows, i);
+        json_t *holders = json_object_get(row, "also_in");
+        json_t *others = json_array();
+        for (void *at = json_object_iter(holders); at; at = json_object_iter_next(holders, at))
+            if (!cli_string_is(row, "dlq", json_object_iter_key(at)))
+                json_array_append_new(others, cli_json_text(json_object_iter_key(at)));
+        json_object_set_new(row, "also_in", others);
+        cli_print_json(stdout, json_incref(row));
+    }
+}
+
+static void print_table(census *count, const dlq_scan *scan, bool one_of_several) {
+    static const dlq_group_titles value_titles = {"", "", "VALUE", true};
+    if (one_of_several) {
+        cli_print_safe(stdout, amqp_cstring_bytes(scan->args->operands[0]));
+        puts(":");
+    }
+    dlq_print_groups(stdout, &count->groups, TABLE_ROWS,
+                     count->path ? value_titles : dlq_failure_titles);
+    printf("\n%s.\n%s", dlq_format_done(scan).text, one_of_several ? "\n" : "");
 }
 
 /* `args` has the DLQ as its first operand. */
-static int take_census(const cli_args *args, census *count) {
-    *count = (census){.dlq = args->operands[0], .path = cli_text(args, "group-by")};
-    dlq_scan scan = {
-        .args = args, .on_letter = count_letter, .context = count, .progress = "Counted"};
+static int take_census(const cli_args *args, census *count, bool one_of_several) {
+    const char *dlq = args->operands[0];
+    dlq_groups *groups = &count->groups;
+    dlq_scan scan = {.args = args,
+                     .on_letter = count->path ? count_values : count_reason,
+                     .context = count,
+                     .progress = "Counted"};
     int exit_code = dlq_scan_look(&scan);
-    count->totals = scan.totals;
-    dlq_groups_keep(&count->groups, exit_code == CLI_OK ? DLQ_MAX_GROUPS : 0);
+    dlq_report_doubts(count->doubts, dlq, "counted as " UNREADABLE);
     if (exit_code == CLI_OK) {
-        dlq_doubts_report(&count->doubts, count->dlq, "counted as " UNREADABLE);
         dlq_note_if_none(&scan);
+        dlq_groups_keep(groups, DLQ_MAX_GROUPS);
+        for (size_t i = 0; i < groups->count; i++)
+            note_group(count, dlq, groups->list[i]);
+        if (groups->other.count)
+            note_group(count, dlq, &(dlq_group){.tally = groups->other});
+        if (!count->rows && scan.totals.done > 0)
+            print_table(count, &scan, one_of_several);
     }
+    dlq_groups_keep(groups, 0);
+    groups->other = (dlq_tally){0};
     return exit_code;
 }
 
-/* For each reason or value, an array of its counts in each of the DLQs. */
-static json_t *count_across(const census *counts, size_t dlqs) {
-    json_t *across = json_object();
-    for (size_t d = 0; d < dlqs; d++) {
-        for (size_t i = 0; i < counts[d].groups.count; i++) {
-            const dlq_group *group = counts[d].groups.list[i];
-            if (!*group->pattern || (counts[d].path && *group->pattern == '('))
-                continue;
-            if (!json_object_get(across, group->pattern))
-                json_object_set_new_nocheck(across, group->pattern, json_array());
-            json_t *row = json_object_get(across, group->pattern);
-            while (json_array_size(row) <= d)
-                json_array_append_new(row, json_integer(0));
-            json_t *cell = json_array_get(row, d);
-            json_integer_set(cell, json_integer_value(cell) + (json_int_t)group->tally.count);
-        }
-    }
-    return across;
-}
-
-static json_int_t count_in(const json_t *row, size_t dlq) {
-    return json_integer_value(json_array_get(row, dlq));
-}
-
-/* The last row, for all others, has no texts. */
-static void print_group_json(const census *counts, size_t dlq, const dlq_group *group,
-                             const json_t *across) {
-    const char *queue = group->queue && *group->queue ? group->queue : NULL;
-    json_t *object = json_pack("{s:I}", "count", (json_int_t)group->tally.count);
-    json_object_update_new(object, counts[dlq].path
-                                       ? json_pack("{s:s?}", "value", group->pattern)
-                                       : json_pack("{s:s?, s:s?, s:s?, s:s?}", "queue", queue,
-                                                   "class", group->failure_class, "reason",
-                                                   group->varied ? group->pattern : group->example,
-                                                   "example", group->example));
-    json_t *others = json_array();
-    const json_t *row = group->pattern ? json_object_get(across, group->pattern) : NULL;
-    for (size_t d = 0; d < json_array_size(row); d++)
-        if (d != dlq && count_in(row, d) > 0)
-            json_array_append_new(others, cli_json_text(counts[d].dlq));
-    json_object_update_new(object, json_pack("{s:o, s:o, s:o, s:o}", "oldest",
-                                             dlq_time_json(group->tally.oldest_ms), "newest",
-                                             dlq_time_json(group->tally.newest_ms), "dlq",
-                                             cli_json_text(counts[dlq].dlq), "also_in", others));
-    cli_print_json(stdout, object);
-}
-
-static void print_json(const census *counts, size_t dlqs, const json_t *across) {
-    for (size_t d = 0; d < dlqs; d++) {
-        const dlq_groups *groups = &counts[d].groups;
-        for (size_t i = 0; i < groups->count; i++)
-            print_group_json(counts, d, groups->list[i], across);
-        if (groups->other.count)
-            print_group_json(counts, d, &(dlq_group){.tally = groups->other}, across);
-    }
-}
-
-static void add_value_row(cli_table *table, const char *value, dlq_tally tally) {
-    cli_table_format(table, "%" PRIu64, tally.count);
-    dlq_table_text(table, dlq_format_time(tally.oldest_ms).text);
-    dlq_table_text(table, dlq_format_time(tally.newest_ms).text);
-    cli_table_bytes(table, amqp_cstring_bytes(value));
-}
-
-static void print_values(dlq_groups *groups) {
-    static const cli_column columns[] = {
-        {"COUNT", true, 0}, {"OLDEST", false, 0}, {"NEWEST", false, 0}, {"VALUE", false, 160}};
-    cli_table *table = cli_table_new(columns, sizeof columns / sizeof *columns);
-    dlq_groups_keep(groups, TABLE_ROWS);
-    for (size_t i = 0; i < groups->count; i++)
-        add_value_row(table, groups->list[i]->pattern, groups->list[i]->tally);
-    if (groups->other.count)
-        add_value_row(table, "(all others)", groups->other);
-    cli_table_finish(table);
-}
-
-static void print_census(census *count, bool one_of_several) {
-    if (count->totals.done == 0)
-        return;
-    if (one_of_several) {
-        cli_print_safe(stdout, amqp_cstring_bytes(count->dlq));
-        puts(":");
-    }
-    if (count->path)
-        print_values(&count->groups);
-    else
-        dlq_print_groups(&count->groups, TABLE_ROWS);
-    printf("\n%" PRIu64 " of %" PRIu64 " letter%s.\n%s", count->totals.done, count->totals.depth,
-           dlq_plural(count->totals.depth), one_of_several ? "\n" : "");
-}
-
-typedef struct {
-    const char *text;
-    const json_t *row;
-    json_int_t total;
-} shared;
-
-static int by_total(const void *left, const void *right) {
-    const shared *a = left;
-    const shared *b = right;
-    if (a->total != b->total)
-        return a->total > b->total ? -1 : 1;
-    return strcmp(a->text, b->text);
-}
-
-/* Fills `list`, largest first, with what is in more than one DLQ. Returns how many. */
-static size_t find_shared(json_t *across, shared *list) {
+/* Fills `shared` with what is in more than one DLQ, and returns how many those are. */
+static size_t find_shared(json_t *across, dlq_groups *shared) {
     size_t found = 0;
-    for (void *at = json_object_iter(across); at; at = json_object_iter_next(across, at)) {
-        shared one = {json_object_iter_key(at), json_object_iter_value(at), 0};
-        size_t holders = 0;
-        for (size_t d = 0; d < json_array_size(one.row); d++) {
-            one.total += count_in(one.row, d);
-            if (count_in(one.row, d) > 0)
-                holders++;
-        }
-        if (holders > 1)
-            list[found++] = one;
+    const char *text;
+    json_t *holders;
+    json_object_foreach(across, text, holders) {
+        if (json_object_size(holders) < 2)
+            continue;
+        found++;
+        dlq_tally total = {0};
+        for (void *at = json_object_iter(holders); at; at = json_object_iter_next(holders, at))
+            total.count += (uint64_t)json_integer_value(json_object_iter_value(at));
+        dlq_groups_add_value(shared, text, total);
     }
-    qsort(list, found, sizeof *list, by_total);
     return found;
 }
 
-static void print_shared(const census *counts, json_t *across) {
-    const char *noun = counts->path ? "value" : "reason";
-    shared *list = cli_must(calloc(json_object_size(across) + 1, sizeof *list));
-    size_t found = find_shared(across, list);
+static void print_shared(census *count) {
+    const char *noun = count->path ? "value" : "reason";
+    size_t found = find_shared(count->across, &count->groups);
     if (found == 0)
         printf("No %s is in more than one of the DLQs that were read.\n", noun);
     else
         printf("%zu %s%s in more than one DLQ:\n", found, noun, found == 1 ? " is" : "s are");
     const cli_column columns[] = {
-        {counts->path ? "VALUE" : "REASON", false, 100}, {"COUNT", true, 0}, {"DLQ", false, 0}};
+        {count->path ? "VALUE" : "REASON", false, 100}, {"COUNT", true, 0}, {"DLQ", false, 0}};
     cli_table *table = cli_table_new(columns, sizeof columns / sizeof *columns);
-    for (size_t i = 0; i < found && i < TABLE_ROWS; i++) {
-        const char *text = list[i].text;
-        for (size_t d = 0; d < json_array_size(list[i].row); d++) {
-            if (count_in(list[i].row, d) == 0)
-                continue;
-            cli_table_bytes(table, amqp_cstring_bytes(text));
-            cli_table_format(table, "%" JSON_INTEGER_FORMAT, count_in(list[i].row, d));
-            dlq_table_text(table, counts[d].dlq);
-            text = "";
+    dlq_groups_keep(&count->groups, TABLE_ROWS);
+    for (size_t i = 0; i < count->groups.count; i++) {
+        const char *text = count->groups.list[i]->pattern;
+        json_t *holders = json_object_get(count->across, text);
+        for (void *at = json_object_iter(holders); at; at = json_object_iter_next(holders, at)) {
+            cli_table_format(table, "%s", at == json_object_iter(holders) ? text : "");
+            cli_table_format(table, "%" JSON_INTEGER_FORMAT,
+                             json_integer_value(json_object_iter_value(at)));
+            cli_table_text(table, json_object_iter_key(at));
         }
     }
     cli_table_finish(table);
     if (found > TABLE_ROWS)
         printf("... and %zu more; --json has them all\n", found - TABLE_ROWS);
-    free(list);
-}
-
-static void print_all(const cli_args *args, census *counts, size_t dlqs) {
-    json_t *across = count_across(counts, dlqs);
-    if (cli_has(args, "json")) {
-        print_json(counts, dlqs, across);
-    } else {
-        for (size_t d = 0; d < dlqs; d++)
-            print_census(&counts[d], args->operands[1] != NULL);
-        if (dlqs > 1)
-            print_shared(counts, across);
-    }
-    json_decref(across);
+    dlq_groups_keep(&count->groups, 0);
 }
 
 static bool is_repeat(const char *const *operands, size_t index) {
@@ -261,27 +211,31 @@ static int summary(const cli_args *args) {
     const char *path = cli_text(args, "group-by");
     if (path && dlq_check_path(args, "group-by", path))
         return CLI_USAGE;
-    census *counts = NULL;
-    size_t dlqs = 0;
+    census count = {path, json_object(), cli_has(args, "json") ? json_array() : NULL,
+                    .doubts = json_object()};
+    bool several = args->operands[1] != NULL;
+    size_t dlqs_read = 0;
     int exit_code = CLI_OK;
     for (size_t i = 0; args->operands[i] && exit_code != CLI_USAGE && !dlq_interrupted(); i++) {
         if (is_repeat(args->operands, i))
             continue;
         cli_args one = *args;
         one.operands += i;
-        counts = cli_must(reallocarray(counts, dlqs + 1, sizeof *counts));
-        int result = take_census(&one, &counts[dlqs]);
+        int result = take_census(&one, &count, several);
         if (result == CLI_OK)
-            dlqs++;
+            dlqs_read++;
         else
             exit_code = result;
-        if (result == CLI_FAILED && args->operands[1])
+        if (result == CLI_FAILED && several)
             cli_message("'%s' is left out of the summary", one.operands[0]);
     }
-    print_all(args, counts, dlqs);
-    for (size_t d = 0; d < dlqs; d++)
-        dlq_groups_keep(&counts[d].groups, 0);
-    free(counts);
+    if (count.rows)
+        print_rows(count.rows);
+    else if (dlqs_read > 1)
+        print_shared(&count);
+    json_decref(count.across);
+    json_decref(count.rows);
+    json_decref(count.doubts);
     return exit_code;
 }
 

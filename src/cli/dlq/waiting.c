@@ -3,7 +3,6 @@
 #include "cli/dlq/print.h"
 #include "cli/flags/policy.h"
 #include "cli/flags/values.h"
-#include "cli/output/output.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -35,9 +34,12 @@ typedef struct {
 
 static void note_queue(const rmqr_queue *queue, void *context) {
     census *found = context;
-    if (strcmp(queue->role, "retry") == 0 && queue->exists)
+    if (strcmp(queue->role, "retry") != 0)
+        return;
+    if (queue->exists)
         dlq_names_add(found->queues, queue->name);
-    found->missing += strcmp(queue->role, "retry") == 0 && !queue->exists;
+    else
+        found->missing++;
 }
 
 static int find_by_flags(const cli_args *args, dlq_names *queues) {
@@ -67,63 +69,56 @@ static int find_retry_queues(const cli_args *args, dlq_names *queues) {
     return cli_api_given(args) ? find_by_api(args, queues) : find_by_flags(args, queues);
 }
 
-/* A retry cannot fall due while it is held, so the scan must not wait for a pager. */
-static bool spool_retry(const rmqr_letter *retry, void *spool) {
-    json_t *object =
-        json_pack("{s:s, s:s?, s:s, s:i, s:s, s:i, s:o, s:o}", "id", retry->id, "queue",
-                  *retry->queue ? retry->queue : NULL, "retry_queue", retry->retry_queue,
-                  "retry_count", retry->retry_count, "reason", retry->reason, "attempt",
-                  retry->retry_count + (retry->retry_count < INT32_MAX), "failed_at",
-                  dlq_time_json(retry->failed_at_ms), "due_at", dlq_time_json(retry->due_at_ms));
-    dlq_add_message_ids(cli_must(object), retry);
-    cli_print_json(spool, object);
-    return !ferror((FILE *)spool);
+static int next_attempt(const rmqr_letter *retry) {
+    return retry->retry_count < INT32_MAX ? retry->retry_count + 1 : INT32_MAX;
 }
 
-static void add_row(cli_table *table, const json_t *retry) {
-    int64_t due_ms = 0;
-    rmqr_parse_time(cli_string_at(retry, "due_at"), &due_ms, NULL);
-    int64_t left_ms = (due_ms - dlq_unix_ms() + 999) / 1000 * 1000;
-    dlq_table_text(table, cli_string_at(retry, "id"));
-    dlq_table_text(table, cli_string_at(retry, "message_id"));
-    cli_table_format(table, "%" PRId64, cli_count_at(retry, "attempt"));
-    dlq_table_text(table, dlq_format_time(due_ms).text);
-    dlq_table_text(table, due_ms == 0   ? ""
-                          : left_ms > 0 ? cli_format_duration(left_ms).text
-                                        : "now");
-    dlq_table_text(table, cli_string_at(retry, "reason"));
+static bool print_json(const rmqr_letter *retry, void *stream) {
+    json_t *object = json_pack(
+        "{s:s, s:s?, s:s, s:i, s:s, s:i, s:o, s:o}", "id", retry->id, "queue",
+        *retry->queue ? retry->queue : NULL, "retry_queue", retry->retry_queue, "retry_count",
+        retry->retry_count, "reason", retry->reason, "attempt", next_attempt(retry), "failed_at",
+        dlq_time_json(retry->failed_at_ms), "due_at", dlq_time_json(retry->due_at_ms));
+    dlq_print_with_ids(stream, object, retry);
+    return true;
 }
 
-static void print_spool(FILE *spool, bool as_json) {
+static bool add_row(const rmqr_letter *retry, void *table) {
+    int64_t left_ms = (retry->due_at_ms - cli_clock_ms(CLOCK_REALTIME) + 999) / 1000 * 1000;
+    char *message_id = cli_safe_text(retry->properties->message_id, 0);
+    cli_table_text(table, retry->id);
+    cli_table_text(table, message_id);
+    cli_table_format(table, "%d", next_attempt(retry));
+    cli_table_text(table, dlq_format_time(retry->due_at_ms).text);
+    cli_table_text(table, retry->due_at_ms == 0 ? ""
+                          : left_ms > 0         ? cli_format_duration(left_ms).text
+                                                : "now");
+    cli_table_text(table, retry->reason);
+    free(message_id);
+    return true;
+}
+
+/* A retry cannot fall due while it is held, so the scan writes to a file and waits for no pager. */
+static int list_retries(const cli_args *args, const dlq_names *queues) {
     static const cli_column columns[] = {{"ID", false, 0},          {"MESSAGE ID", false, 40},
                                          {"NEXT ATTEMPT", true, 0}, {"DUE", false, 0},
                                          {"IN", true, 0},           {"REASON", false, 100}};
-    cli_table *table = cli_table_new(columns, sizeof columns / sizeof *columns);
-    char *line = NULL;
-    size_t size = 0;
-    while (cli_stdout_ok() && getline(&line, &size, spool) > 0) {
-        json_t *retry = as_json ? NULL : json_loads(line, JSON_ALLOW_NUL, NULL);
-        if (as_json)
-            fputs(line, stdout);
-        else
-            add_row(table, retry);
-        json_decref(retry);
-    }
-    free(line);
-    cli_table_finish(table);
-}
-
-static int list_retries(const cli_args *args, const dlq_names *queues) {
     FILE *spool = tmpfile();
     if (!spool)
         return cli_fail("cannot create a temporary file: %s", strerror(errno));
-    dlq_scan scan = {
-        .args = args, .retry_queues = queues, .on_letter = spool_retry, .context = spool};
+    cli_table *table = cli_table_new(columns, sizeof columns / sizeof *columns);
+    cli_table_print_on(table, spool);
+    bool json = cli_has(args, "json");
+    dlq_scan scan = {.args = args,
+                     .retry_queues = queues,
+                     .on_letter = json ? print_json : add_row,
+                     .context = json ? (void *)spool : table};
     int exit_code = dlq_scan_look(&scan);
+    cli_table_finish(table);
     if (ferror(spool) || fseeko(spool, 0, SEEK_SET) != 0)
         exit_code = cli_fail("cannot write a temporary file: %s", strerror(errno));
     else
-        print_spool(spool, cli_has(args, "json"));
+        cli_copy_stream(spool, stdout);
     fclose(spool);
     if (exit_code == CLI_OK && scan.totals.depth == 0)
         cli_message("no retry of '%s' is waiting", args->operands[0]);
@@ -177,9 +172,12 @@ static int retry_now(const cli_args *args) {
         queues.list[i] = queues.list[queues.count - 1 - i];
         queues.list[queues.count - 1 - i] = first;
     }
-    dlq_scan scan = {.args = args, .retry_queues = &queues};
+    dlq_scan scan = {.args = args, .retry_queues = &queues, .removes = true};
     if (exit_code == CLI_OK)
-        exit_code = dlq_send(&scan, NULL);
+        exit_code = dlq_scan_open(&scan);
+    if (exit_code == CLI_OK)
+        exit_code = dlq_send(&scan);
+    dlq_scan_close(&scan);
     dlq_names_release(&queues);
     return exit_code;
 }

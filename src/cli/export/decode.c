@@ -1,11 +1,12 @@
 #include "cli/export/format.h"
 
+#include "cli/output/output.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <openssl/evp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,15 +21,14 @@ typedef struct {
     char path[160]; /* to the value at hand, as jq writes it; a very deep one is cut */
 } decoder;
 
-__attribute__((format(printf, 2, 3))) static bool refuse(decoder *d, const char *format, ...) {
-    char problem[320];
+bool dlq_refuse(rmqr_error *error, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(problem, sizeof problem, format, arguments);
+    char *text = cli_vformat(format, arguments); /* an argument may be the error's own text */
     va_end(arguments);
-    d->error->status = RMQR_E_INVALID;
-    snprintf(d->error->text, sizeof d->error->text, "%s%s%s", d->path, *d->path ? ": " : "",
-             problem);
+    error->status = RMQR_E_INVALID;
+    snprintf(error->text, sizeof error->text, "%s", text);
+    free(text);
     return false;
 }
 
@@ -45,21 +45,20 @@ static json_t *optional(decoder *d, json_t *object, const char *key) {
 }
 
 static void *allocate(decoder *d, size_t size) {
-    void *memory = amqp_pool_alloc(d->pool, size + 1);
-    if (!memory)
-        refuse(d, "out of memory");
-    return memory;
+    return cli_must(amqp_pool_alloc(d->pool, size + 1));
 }
 
 static bool has_only(decoder *d, json_t *object, const char *const *keys) {
     if (!json_is_object(object))
-        return refuse(d, "expected an object with \"%s\"", keys[0]);
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        return dlq_refuse(d->error, "expected an object with \"%s\"", keys[0]);
+    const char *key;
+    json_t *value;
+    json_object_foreach(object, key, value) {
         const char *const *known = keys;
-        while (*known && strcmp(*known, json_object_iter_key(at)) != 0)
+        while (*known && strcmp(*known, key) != 0)
             known++;
-        if (!*known && !json_is_null(json_object_iter_value(at)))
-            return refuse(d, "unknown key \"%.60s\"", json_object_iter_key(at));
+        if (!*known && !json_is_null(value))
+            return dlq_refuse(d->error, "unknown key \"%.60s\"", key);
     }
     return true;
 }
@@ -74,9 +73,7 @@ static bool decode_base64(decoder *d, const char *text, amqp_bytes_t *bytes) {
     /* OpenSSL would take a '-' for the end of the data, and drop the rest without a word. */
     size_t length = strlen(text);
     unsigned char *out = allocate(d, length);
-    EVP_ENCODE_CTX *context = out ? EVP_ENCODE_CTX_new() : NULL;
-    if (!context)
-        return refuse(d, "out of memory");
+    EVP_ENCODE_CTX *context = cli_must(EVP_ENCODE_CTX_new());
     int most = 0;
     int rest = 0;
     EVP_DecodeInit(context);
@@ -85,7 +82,7 @@ static bool decode_base64(decoder *d, const char *text, amqp_bytes_t *bytes) {
                  EVP_DecodeFinal(context, out + most, &rest) >= 0;
     EVP_ENCODE_CTX_free(context);
     *bytes = (amqp_bytes_t){(size_t)most + (size_t)rest, out};
-    return valid || refuse(d, "not valid base64 (the standard alphabet, padded with =)");
+    return valid || dlq_refuse(d->error, "not valid base64 (the standard alphabet, padded with =)");
 }
 
 static bool decode_bytes(decoder *d, json_t *json, amqp_bytes_t *bytes) {
@@ -94,19 +91,20 @@ static bool decode_bytes(decoder *d, json_t *json, amqp_bytes_t *bytes) {
         return true;
     }
     if (!json)
-        return refuse(d, "missing");
+        return dlq_refuse(d->error, "missing");
     const char *base64 = plain_string(json_object_get(json, "base64"));
     if (base64 && json_object_size(json) == 1)
         return decode_base64(d, base64, bytes);
-    return refuse(d, "expected a string or {\"base64\": \"...\"}%s",
-                  json_is_object(json) || json_is_array(json)
-                      ? "; to send JSON, put it in a string, as jq's tojson does"
-                      : "");
+    return dlq_refuse(d->error, "expected a string or {\"base64\": \"...\"}%s",
+                      json_is_object(json) || json_is_array(json)
+                          ? "; to send JSON, put it in a string, as jq's tojson does"
+                          : "");
 }
 
 static bool decode_name(decoder *d, json_t *json, amqp_bytes_t *name) {
     return decode_bytes(d, json, name) &&
-           (name->len <= UINT8_MAX || refuse(d, "longer than AMQP's limit of 255 bytes"));
+           (name->len <= UINT8_MAX ||
+            dlq_refuse(d->error, "longer than AMQP's limit of 255 bytes"));
 }
 
 static bool is_whole(json_t *json, int64_t min, int64_t max) {
@@ -117,7 +115,8 @@ static bool is_whole(json_t *json, int64_t min, int64_t max) {
 
 static bool decode_whole(decoder *d, json_t *json, int64_t min, int64_t max, int64_t *whole) {
     if (!is_whole(json, min, max))
-        return refuse(d, "expected a whole number from %" PRId64 " to %" PRId64, min, max);
+        return dlq_refuse(d->error, "expected a whole number from %" PRId64 " to %" PRId64, min,
+                          max);
     *whole = (int64_t)json_number_value(json);
     return true;
 }
@@ -135,8 +134,8 @@ static bool decode_64_bits(decoder *d, json_t *json, bool is_signed, uint64_t *b
         if (errno == 0 && !*end)
             return true;
     }
-    return refuse(d, "expected %s 64-bit integer in a string, such as \"42\"",
-                  is_signed ? "a signed" : "an unsigned");
+    return dlq_refuse(d->error, "expected %s 64-bit integer in a string, such as \"42\"",
+                      is_signed ? "a signed" : "an unsigned");
 }
 
 static bool decode_decimal(decoder *d, json_t *json, amqp_decimal_t *decimal) {
@@ -160,7 +159,7 @@ static bool decode_value(decoder *d, json_t *json, amqp_field_value_t *field) {
         return decode_bytes(d, json, &field->value.bytes);
     case AMQP_FIELD_KIND_BOOLEAN:
         field->value.boolean = json_is_true(json);
-        return json_is_boolean(json) || refuse(d, "expected true or false");
+        return json_is_boolean(json) || dlq_refuse(d->error, "expected true or false");
     case AMQP_FIELD_KIND_I64:
     case AMQP_FIELD_KIND_U64:
     case AMQP_FIELD_KIND_TIMESTAMP:
@@ -168,17 +167,17 @@ static bool decode_value(decoder *d, json_t *json, amqp_field_value_t *field) {
     case AMQP_FIELD_KIND_F32:
         field->value.f32 = (float)json_number_value(json);
         return (json_is_number(json) && isfinite(field->value.f32)) ||
-               refuse(d, "expected a number that fits a float");
+               dlq_refuse(d->error, "expected a number that fits a float");
     case AMQP_FIELD_KIND_F64:
         field->value.f64 = json_number_value(json);
-        return json_is_number(json) || refuse(d, "expected a number");
+        return json_is_number(json) || dlq_refuse(d->error, "expected a number");
     case AMQP_FIELD_KIND_DECIMAL:
         return decode_decimal(d, json, &field->value.decimal);
     case AMQP_FIELD_KIND_ARRAY:
     case AMQP_FIELD_KIND_TABLE:
         return decode_list(d, json, field);
     case AMQP_FIELD_KIND_VOID:
-        return json_is_null(json) || refuse(d, "expected null");
+        return json_is_null(json) || dlq_refuse(d->error, "expected null");
     default:
         break;
     }
@@ -210,15 +209,17 @@ static bool decode_field(decoder *d, json_t *json, amqp_bytes_t *key, amqp_field
             return decode_value(d, member(d, base, json, "value"), field);
         }
     }
-    return refuse(d, "expected string, bytes, bool, int8 to int64, uint8 to uint64, timestamp, "
-                     "float, double, decimal, array, table or void");
+    return dlq_refuse(d->error,
+                      "expected string, bytes, bool, int8 to int64, uint8 to uint64, timestamp, "
+                      "float, double, decimal, array, table or void");
 }
 
 static bool decode_list(decoder *d, json_t *json, amqp_field_value_t *list) {
     bool is_table = list->kind == AMQP_FIELD_KIND_TABLE;
     if (!json_is_array(json))
-        return refuse(d, "expected a list such as [{%s\"type\": \"string\", \"value\": \"...\"}]",
-                      is_table ? "\"key\": \"...\", " : "");
+        return dlq_refuse(d->error,
+                          "expected a list such as [{%s\"type\": \"string\", \"value\": \"...\"}]",
+                          is_table ? "\"key\": \"...\", " : "");
     size_t count = json_array_size(json);
     void *memory =
         allocate(d, count * (is_table ? sizeof(amqp_table_entry_t) : sizeof(amqp_field_value_t)));
@@ -229,18 +230,18 @@ static bool decode_list(decoder *d, json_t *json, amqp_field_value_t *list) {
     else
         list->value.array = (amqp_array_t){(int)count, items};
     size_t base = strlen(d->path);
-    for (size_t i = 0; memory && i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         snprintf(d->path + base, sizeof d->path - base, "[%zu]", i);
         if (!decode_field(d, json_array_get(json, i), is_table ? &entries[i].key : NULL,
                           is_table ? &entries[i].value : &items[i]))
             return false;
     }
-    return memory != NULL;
+    return true;
 }
 
 static bool decode_properties(decoder *d, json_t *json, amqp_basic_properties_t *properties) {
     if (!json_is_object(json))
-        return refuse(d, "expected an object");
+        return dlq_refuse(d->error, "expected an object");
     size_t base = strlen(d->path);
     for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at)) {
         const char *name = json_object_iter_key(at);
@@ -251,7 +252,7 @@ static bool decode_properties(decoder *d, json_t *json, amqp_basic_properties_t 
         if (json_is_null(value))
             continue;
         if (!property->name)
-            return refuse(d, "unknown property");
+            return dlq_refuse(d->error, "unknown property");
         amqp_field_value_t field = {.kind = property->kind};
         if (field.kind == AMQP_FIELD_KIND_UTF8 ? !decode_name(d, value, &field.value.bytes)
                                                : !decode_value(d, value, &field))
@@ -267,46 +268,52 @@ static bool decode_queue(decoder *d, json_t *json, const char **queue) {
     if (!decode_name(d, json, &name))
         return false;
     char *text = allocate(d, name.len);
-    if (!text)
-        return false;
     *(char *)mempcpy(text, name.bytes, name.len) = '\0';
     *queue = text;
-    return strlen(text) == name.len || refuse(d, "holds a NUL");
+    return strlen(text) == name.len || dlq_refuse(d->error, "holds a NUL");
 }
 
 static bool check_version(decoder *d, json_t *version) {
     if (!version)
-        return refuse(d, "no \"format\" key, so this is not what `rmqretry export` writes");
+        return dlq_refuse(d->error,
+                          "no \"format\" key, so this is not what `rmqretry export` writes");
     if (is_whole(version, DLQ_FORMAT_VERSION + 1, MAX_EXACT))
-        return refuse(d, "format %.0f is newer than this rmqretry, which reads format %d: upgrade",
-                      json_number_value(version), DLQ_FORMAT_VERSION);
+        return dlq_refuse(d->error,
+                          "format %.0f is newer than this rmqretry, which reads format %d: upgrade",
+                          json_number_value(version), DLQ_FORMAT_VERSION);
     return is_whole(version, 1, DLQ_FORMAT_VERSION) ||
-           refuse(d, ".format: expected the number %d", DLQ_FORMAT_VERSION);
+           dlq_refuse(d->error, ".format: expected the number %d", DLQ_FORMAT_VERSION);
+}
+
+static bool decode_headers(decoder *d, json_t *json, amqp_basic_properties_t *properties) {
+    amqp_field_value_t headers = {.kind = AMQP_FIELD_KIND_TABLE};
+    bool valid = decode_list(d, json, &headers);
+    properties->headers = headers.value.table;
+    properties->_flags |= AMQP_BASIC_HEADERS_FLAG;
+    return valid;
+}
+
+static bool decode_record(decoder *d, json_t *object, dlq_record *record) {
+    if (!check_version(d, json_object_get(object, "format")) ||
+        !has_only(d, object,
+                  KEYS("format", "queue", "body", "properties", "headers", "id", "class", "reason",
+                       "retry_count", "replay_count", "failed_at", "history")) ||
+        !decode_bytes(d, member(d, 0, object, "body"), &record->body))
+        return false;
+    json_t *json = optional(d, object, "queue");
+    if (json && !decode_queue(d, json, &record->queue))
+        return false;
+    json = optional(d, object, "properties");
+    if (json && !decode_properties(d, json, &record->properties))
+        return false;
+    json = optional(d, object, "headers");
+    return !json || decode_headers(d, json, &record->properties);
 }
 
 bool dlq_record_from_json(json_t *object, amqp_pool_t *pool, dlq_record *record,
                           rmqr_error *error) {
     decoder d = {.pool = pool, .error = error};
     *record = (dlq_record){.queue = ""};
-    if (!check_version(&d, json_object_get(object, "format")) ||
-        !has_only(&d, object,
-                  KEYS("format", "queue", "body", "properties", "headers", "id", "class", "reason",
-                       "retry_count", "replay_count", "failed_at", "history")) ||
-        !decode_bytes(&d, member(&d, 0, object, "body"), &record->body))
-        return false;
-
-    json_t *json = optional(&d, object, "queue");
-    if (json && !decode_queue(&d, json, &record->queue))
-        return false;
-    if ((json = optional(&d, object, "properties")) &&
-        !decode_properties(&d, json, &record->properties))
-        return false;
-    if ((json = optional(&d, object, "headers"))) {
-        amqp_field_value_t headers = {.kind = AMQP_FIELD_KIND_TABLE};
-        if (!decode_list(&d, json, &headers))
-            return false;
-        record->properties.headers = headers.value.table;
-        record->properties._flags |= AMQP_BASIC_HEADERS_FLAG;
-    }
-    return true;
+    return decode_record(&d, object, record) ||
+           dlq_refuse(error, "%s%s%s", d.path, *d.path ? ": " : "", error->text);
 }

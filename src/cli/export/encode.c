@@ -1,5 +1,7 @@
 #include "cli/export/format.h"
 
+#include "cli/output/output.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <openssl/evp.h>
@@ -58,9 +60,7 @@ json_t *dlq_bytes_to_json(amqp_bytes_t bytes) {
     json_t *json = memchr(bytes.bytes, 0, bytes.len) ? NULL : json_stringn(bytes.bytes, bytes.len);
     if (json)
         return json;
-    unsigned char *base64 = malloc((bytes.len + 2) / 3 * 4 + 1);
-    if (!base64)
-        return NULL;
+    unsigned char *base64 = cli_must(malloc((bytes.len + 2) / 3 * 4 + 1));
     EVP_EncodeBlock(base64, bytes.bytes, (int)bytes.len);
     json = json_pack("{s:s}", "base64", base64);
     free(base64);
@@ -71,10 +71,33 @@ static json_t *real_to_json(double real) {
     return isfinite(real) ? json_real(real) : json_sprintf("%g", real);
 }
 
-static json_t *table_to_json(const amqp_table_t *table);
-static json_t *array_to_json(const amqp_array_t *array);
+/* `key` is NULL for an item of an array. */
+static json_t *field_to_json(json_t *key, const amqp_field_value_t *field) {
+    const dlq_field_type *type = dlq_field_types;
+    while (type->name && type->kind != field->kind)
+        type++;
+    return cli_must(json_pack("{s:o*, s:s, s:o}", "key", key, "type", type->name, "value",
+                              dlq_value_to_json(field)));
+}
 
-static json_t *value_to_json(const amqp_field_value_t *field) {
+static json_t *array_to_json(const amqp_array_t *array) {
+    json_t *list = json_array();
+    for (int i = 0; i < array->num_entries; i++)
+        json_array_append_new(list, field_to_json(NULL, &array->entries[i]));
+    return list;
+}
+
+/* A list, because an object would lose the order, duplicate keys and keys that are not text. */
+static json_t *table_to_json(const amqp_table_t *table) {
+    json_t *list = json_array();
+    for (int i = 0; i < table->num_entries; i++) {
+        const amqp_table_entry_t *entry = &table->entries[i];
+        json_array_append_new(list, field_to_json(dlq_bytes_to_json(entry->key), &entry->value));
+    }
+    return list;
+}
+
+json_t *dlq_value_to_json(const amqp_field_value_t *field) {
     switch (field->kind) {
     case AMQP_FIELD_KIND_UTF8:
     case AMQP_FIELD_KIND_BYTES:
@@ -115,50 +138,6 @@ static json_t *value_to_json(const amqp_field_value_t *field) {
     }
 }
 
-static const char *type_name(uint8_t kind) {
-    const dlq_field_type *type = dlq_field_types;
-    while (type->name && type->kind != kind)
-        type++;
-    return type->name;
-}
-
-/* These two take over both of their arguments, and give NULL if either is NULL. */
-static json_t *appended(json_t *list, json_t *item) {
-    if (json_array_append_new(list, item) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
-static json_t *with_key(json_t *object, const char *key, json_t *value) {
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
-static json_t *with_field(json_t *object, const amqp_field_value_t *field) {
-    object = with_key(object, "type", json_string(type_name(field->kind)));
-    return with_key(object, "value", value_to_json(field));
-}
-
-static json_t *array_to_json(const amqp_array_t *array) {
-    json_t *list = json_array();
-    for (int i = 0; i < array->num_entries; i++)
-        list = appended(list, with_field(json_object(), &array->entries[i]));
-    return list;
-}
-
-/* A list, because an object would lose the order, duplicate keys and keys that are not text. */
-static json_t *table_to_json(const amqp_table_t *table) {
-    json_t *list = json_array();
-    for (int i = 0; i < table->num_entries; i++) {
-        json_t *entry = with_key(json_object(), "key", dlq_bytes_to_json(table->entries[i].key));
-        list = appended(list, with_field(entry, &table->entries[i].value));
-    }
-    return list;
-}
-
 static json_t *properties_to_json(const amqp_basic_properties_t *properties) {
     json_t *object = json_object();
     for (const dlq_property *property = dlq_properties; property->name; property++) {
@@ -166,22 +145,18 @@ static json_t *properties_to_json(const amqp_basic_properties_t *properties) {
             continue;
         amqp_field_value_t field = {.kind = property->kind};
         memcpy(&field.value, (const char *)properties + property->offset, property->size);
-        object = with_key(object, property->name, value_to_json(&field));
+        json_object_set_new(object, property->name, dlq_value_to_json(&field));
     }
     return object;
 }
 
 bool dlq_record_to_json(const dlq_record *record, json_t *object) {
     const amqp_basic_properties_t *properties = &record->properties;
-    object = with_key(json_incref(object), "format", json_integer(DLQ_FORMAT_VERSION));
-    object = with_key(object, "queue",
-                      *record->queue ? dlq_bytes_to_json(amqp_cstring_bytes(record->queue))
-                                     : json_null());
-    object = with_key(object, "body", dlq_bytes_to_json(record->body));
-    object = with_key(object, "properties", properties_to_json(properties));
-    if (properties->_flags & AMQP_BASIC_HEADERS_FLAG)
-        object = with_key(object, "headers", table_to_json(&properties->headers));
-    bool complete = object != NULL;
-    json_decref(object);
-    return complete;
+    bool has_headers = properties->_flags & AMQP_BASIC_HEADERS_FLAG;
+    json_t *keys = json_pack(
+        "{s:i, s:o?, s:o, s:o, s:o*}", "format", DLQ_FORMAT_VERSION, "queue",
+        *record->queue ? dlq_bytes_to_json(amqp_cstring_bytes(record->queue)) : NULL, "body",
+        dlq_bytes_to_json(record->body), "properties", properties_to_json(properties), "headers",
+        has_headers ? table_to_json(&properties->headers) : NULL);
+    return json_object_update_new(object, keys) == 0;
 }

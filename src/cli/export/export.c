@@ -1,11 +1,10 @@
 /* rmqretry export. */
 #include "cli/dlq/print.h"
-#include "cli/output/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <libgen.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,17 +30,19 @@ static bool write_letter(const rmqr_letter *letter, void *context) {
 
 /* A purge may follow at once, so the new name has to survive a power cut too. */
 static void sync_folder(sink *out, const char *path) {
-    char *copy = cli_must(strdup(path));
-    int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY);
+    int folder = open(path, O_RDONLY | O_DIRECTORY);
     if (folder >= 0) {
         check(out, fsync(folder) == 0 || errno == EINVAL);
         close(folder);
     }
-    free(copy);
 }
 
-/* Writes under the name `partial`, and gives the file its real name only once it is whole. */
-static int write_file(dlq_scan *scan, sink *out, const char *path, char *partial) {
+/* Writes under another name, and gives the file its real one only once it is whole. */
+static int export_to_file(dlq_scan *scan, sink *out, const char *path) {
+    if (lstat(path, &(struct stat){0}) == 0)
+        return cli_fail("'%s' exists already: choose another name", path);
+    char partial[PATH_MAX];
+    snprintf(partial, sizeof partial, "%s.partial-XXXXXX", path);
     int descriptor = mkstemp(partial); /* for the owner alone */
     if (descriptor < 0)
         return cli_fail("cannot create '%s': %s", path, strerror(errno));
@@ -54,23 +55,11 @@ static int write_file(dlq_scan *scan, sink *out, const char *path, char *partial
     if (exit_code == CLI_OK && !out->failure)
         check(out, link(partial, path) == 0);
     unlink(partial);
-    sync_folder(out, path);
+    sync_folder(out, dirname(partial));
     if (out->failure)
         return cli_fail("cannot write '%s': %s", path, strerror(out->failure));
     if (exit_code != CLI_OK && scan->started)
         cli_message("'%s' was not written", path);
-    return exit_code;
-}
-
-static int export_to_file(dlq_scan *scan, sink *out, const char *path) {
-    struct stat existing;
-    if (lstat(path, &existing) == 0)
-        return cli_fail("'%s' exists already: choose another name", path);
-    char *partial = NULL;
-    if (asprintf(&partial, "%s.partial-XXXXXX", path) < 0)
-        partial = NULL;
-    int exit_code = write_file(scan, out, path, cli_must(partial));
-    free(partial);
     return exit_code;
 }
 
@@ -85,9 +74,7 @@ static int export_letters(const cli_args *args) {
     int exit_code = to_stdout ? dlq_scan_look(&scan) : export_to_file(&scan, &out, path);
     fflush(stdout);
     if (exit_code == CLI_OK && cli_stdout_ok())
-        cli_message("exported %" PRIu64 " of %" PRIu64 " letter%s; nothing was removed from the "
-                    "DLQ",
-                    scan.totals.done, scan.totals.depth, dlq_plural(scan.totals.depth));
+        cli_message("exported %s; nothing was removed from the DLQ", dlq_format_done(&scan).text);
     return exit_code;
 }
 

@@ -1,6 +1,6 @@
 /* A message as JSON and back, with every byte and wire type. See docs/export-format.md. */
-#ifndef CLI_DLQ_FORMAT_H
-#define CLI_DLQ_FORMAT_H
+#ifndef CLI_EXPORT_FORMAT_H
+#define CLI_EXPORT_FORMAT_H
 
 #include <jansson.h>
 #include <rmqretry.h>
@@ -32,11 +32,17 @@ typedef struct {
     uint64_t line; /* where it starts in its file */
 } dlq_record;
 
-/* A string if the bytes are text, else {"base64": ...}. NULL if out of memory. */
+/* A string if the bytes are text, else {"base64": ...}. */
 json_t *dlq_bytes_to_json(amqp_bytes_t bytes);
+
+/* The "value" of a header. */
+json_t *dlq_value_to_json(const amqp_field_value_t *field);
 
 /* Adds the record's keys to `object`, and the format's version. False if out of memory. */
 bool dlq_record_to_json(const dlq_record *record, json_t *object);
+
+/* Fills in `error`, and returns false. */
+bool dlq_refuse(rmqr_error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /*
  * `object` was parsed with JSON_DECODE_INT_AS_REAL. The record points into it and into `pool`. On

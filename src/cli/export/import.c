@@ -1,4 +1,5 @@
 /* rmqretry import: reads the file once to check it, and once more to publish it. */
+#include "cli/dlq/interrupt.h"
 #include "cli/dlq/scan.h"
 #include "cli/export/reader.h"
 #include "cli/flags/policy.h"
@@ -6,6 +7,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +20,7 @@ static const cli_flag_group import_flags = {
          .option = NULL},
         {"dry-run", CLI_SWITCH, NULL, "check the file and its queues, and publish nothing",
          .option = NULL},
-        {"max-record", CLI_INTEGER, "MB",
+        {"max-record", CLI_INTEGER, "MIB",
          "refuse a larger record (default 180, which holds a body of 128 MiB)", 1, 2000, NULL},
         CLI_KEEP_ROUTING_KEY_FLAG,
         {0}}};
@@ -26,7 +28,7 @@ static const cli_flag_group import_flags = {
 typedef struct {
     const char *name; /* of the input, for messages */
     const char *to;
-    size_t max_record_mb;
+    size_t max_record_mib;
     rmqr_import *import;
     uint64_t checked, sent, published;
     uint64_t last_line;    /* of the last record sent */
@@ -38,17 +40,12 @@ static const char *queue_of(const job *work, const dlq_record *record) {
     return work->to ? work->to : record->queue;
 }
 
-static bool stop_with(rmqr_error *error, const char *text) {
-    snprintf(error->text, sizeof error->text, "%s", text);
-    return false;
-}
-
 static bool check_record(const dlq_record *record, void *context, rmqr_error *error) {
     job *work = context;
     if (!*queue_of(work, record))
-        return stop_with(error, "the record has no \"queue\": add one, or use --to");
-    if (++work->checked % 1024 == 0)
-        dlq_progress("Checked %" PRIu64, work->checked);
+        return dlq_refuse(error, "the record has no \"queue\": add one, or use --to");
+    work->checked++;
+    cli_progress("Checked %" PRIu64, work->checked);
     return rmqr_import_check(work->import, queue_of(work, record), &record->properties, error) ==
            RMQR_OK;
 }
@@ -59,22 +56,22 @@ static void on_settled(uint64_t line, const char *why, void *context) {
         work->published++;
     } else if (!work->refused_line || line < work->refused_line) {
         work->refused_line = line;
-        stop_with(&work->refusal, why);
+        dlq_refuse(&work->refusal, "%s", why);
     }
 }
 
 static bool send_record(const dlq_record *record, void *context, rmqr_error *error) {
     job *work = context;
     if (work->refused_line || dlq_interrupted())
-        return stop_with(error, "interrupted");
+        return dlq_refuse(error, "interrupted");
     if (work->sent == work->checked)
-        return stop_with(error, "the file has grown since it was checked");
+        return dlq_refuse(error, "the file has grown since it was checked");
     if (rmqr_import_send(work->import, queue_of(work, record), &record->properties, record->body,
                          record->line, error) != RMQR_OK)
         return false;
     work->last_line = record->line;
-    if (++work->sent % 1024 == 0)
-        dlq_progress("Published %" PRIu64 " of %" PRIu64, work->published, work->checked);
+    work->sent++;
+    cli_progress("Published %" PRIu64 " of %" PRIu64, work->published, work->checked);
     return true;
 }
 
@@ -82,27 +79,26 @@ static bool send_record(const dlq_record *record, void *context, rmqr_error *err
 static int publish(job *work, FILE *input) {
     rmqr_error error;
     dlq_catch_signals(NULL);
-    bool all_sent = dlq_read_records(input, work->max_record_mb, send_record, work, &error);
+    bool all_sent = dlq_read_records(input, work->max_record_mib, send_record, work, &error);
     bool all_safe = rmqr_import_finish(work->import, NULL) == RMQR_OK;
     rmqr_import_free(work->import);
     work->import = NULL;
     dlq_release_signals();
-    dlq_progress_clear();
+    cli_progress_clear();
 
     bool complete = all_sent && all_safe && work->published == work->checked;
-    if (work->refused_line)
+    if (work->refused_line) {
         cli_message("%s: line %" PRIu64 ": %s", work->name, work->refused_line, work->refusal.text);
-    else if (!complete)
-        cli_message("%s: %s", work->name,
-                    all_sent ? "the file has shrunk since it was checked" : error.text);
-    if (work->refused_line)
         cli_message("the records before that line are published; sending the rest again may "
                     "duplicate those up to line %" PRIu64,
                     work->last_line);
-    else if (!complete)
+    } else if (!complete) {
+        cli_message("%s: %s", work->name,
+                    all_sent ? "the file has shrunk since it was checked" : error.text);
         cli_message("the first %" PRIu64 " records are published, and no others", work->published);
+    }
     printf("Published %" PRIu64 " of %" PRIu64 " message%s.\n", work->published, work->checked,
-           dlq_plural(work->checked));
+           cli_plural(work->checked));
     return complete ? CLI_OK : CLI_FAILED;
 }
 
@@ -117,15 +113,15 @@ static int check_and_publish(const cli_args *args, job *work, FILE *input) {
         return cli_library_error(args, &error);
 
     off_t start = ftello(input);
-    bool valid = dlq_read_records(input, work->max_record_mb, check_record, work, &error);
-    dlq_progress_clear();
+    bool valid = dlq_read_records(input, work->max_record_mib, check_record, work, &error);
+    cli_progress_clear();
     if (!valid)
         return cli_fail("%s: %s; nothing was published", work->name, error.text);
     /* A failure, so that a purge which follows a broken pipeline does not run. */
     if (work->checked == 0)
         return cli_fail("%s holds no records; nothing was published", work->name);
     if (cli_has(args, "dry-run")) {
-        printf("Would publish %" PRIu64 " message%s.\n", work->checked, dlq_plural(work->checked));
+        printf("Would publish %" PRIu64 " message%s.\n", work->checked, cli_plural(work->checked));
         return CLI_OK;
     }
     if (fseeko(input, start, SEEK_SET) != 0)
@@ -133,30 +129,30 @@ static int check_and_publish(const cli_args *args, job *work, FILE *input) {
     return publish(work, input);
 }
 
-/* A copy of a pipe in a file that has no name, or NULL after a message. */
-static FILE *spool(FILE *input, const char *name) {
+/* A pipe cannot be read twice, so it is kept in a file that has no name. */
+static int import_from_pipe(const cli_args *args, job *work, FILE *input) {
     const char *folder = getenv("TMPDIR");
     folder = folder && *folder ? folder : "/tmp";
-    char buffer[65536];
-    snprintf(buffer, sizeof buffer, "%s/rmqretry-XXXXXX", folder);
-    int descriptor = mkstemp(buffer);
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/rmqretry-XXXXXX", folder);
+    int descriptor = mkstemp(path);
     FILE *copy = descriptor < 0 ? NULL : cli_must(fdopen(descriptor, "w+"));
-    bool ok = copy && unlink(buffer) == 0;
     signal(SIGXFSZ, SIG_IGN);
-    while (ok && !feof(input) && !ferror(input)) {
-        size_t length = fread(buffer, 1, sizeof buffer, input);
-        ok = fwrite(buffer, 1, length, copy) == length;
+    if (copy) {
+        unlink(path);
+        cli_copy_stream(input, copy);
     }
+    int exit_code = CLI_FAILED;
     if (ferror(input))
-        cli_message("cannot read %s: %s", name, strerror(errno));
-    else if (!ok || fseeko(copy, 0, SEEK_SET) != 0)
-        cli_message("cannot keep a copy of %s in %s (see TMPDIR): %s", name, folder,
+        cli_message("cannot read %s: %s", work->name, strerror(errno));
+    else if (!copy || ferror(copy) || fseeko(copy, 0, SEEK_SET) != 0)
+        cli_message("cannot keep a copy of %s in %s (see TMPDIR): %s", work->name, folder,
                     strerror(errno));
     else
-        return copy;
+        exit_code = check_and_publish(args, work, copy);
     if (copy)
         fclose(copy);
-    return NULL;
+    return exit_code;
 }
 
 static int import_file(const cli_args *args) {
@@ -164,17 +160,12 @@ static int import_file(const cli_args *args) {
     bool from_stdin = strcmp(path, "-") == 0;
     job work = {.name = from_stdin ? "standard input" : path,
                 .to = cli_text(args, "to"),
-                .max_record_mb = (size_t)cli_integer(args, "max-record", DLQ_MAX_RECORD_MB)};
+                .max_record_mib = (size_t)cli_integer(args, "max-record", DLQ_MAX_RECORD_MIB)};
     FILE *input = from_stdin ? stdin : fopen(path, "r");
     if (!input)
         return cli_fail("cannot read %s: %s", path, strerror(errno));
-    if (ftello(input) < 0) {
-        FILE *copy = spool(input, work.name);
-        fclose(input);
-        if (!(input = copy))
-            return CLI_FAILED;
-    }
-    int exit_code = check_and_publish(args, &work, input);
+    int exit_code = ftello(input) < 0 ? import_from_pipe(args, &work, input)
+                                      : check_and_publish(args, &work, input);
     rmqr_import_free(work.import);
     fclose(input);
     return exit_code;

@@ -4,44 +4,24 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define FEED_FAILED ((size_t)-1)
-
-/* Parsing is slow and keeps all that it reads, so a record past this size is measured first. */
-enum { LARGE_RECORD_BYTES = DLQ_MEGABYTE };
-
-/* The size of a record so far. An escape counts as one byte, however an editor has spelt it. */
-typedef struct {
-    size_t bytes, values;
-    int depth, digits_to_skip;
-    bool in_string, escaped;
-} record_size;
+/* Integers are read as reals, so that jq's way of writing -0.0 and 1e19 keeps their value. */
+#define PARSER_FLAGS                                                                               \
+    (JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL)
 
 typedef struct {
     FILE *input;
-    size_t max_bytes;
-    uint64_t line;
-    int read_errno;
+    size_t max_mib;
+    dlq_record_callback callback;
+    void *context;
     rmqr_error *error;
-
-    /* Of the record at hand. */
-    record_size size;
-    bool measured;
+    uint64_t line;       /* that has been reached */
+    uint64_t first_line; /* of the record at hand */
 } reader;
-
-static bool refuse(reader *r, uint64_t line, const char *problem) {
-    /* A failed read looks like the end of the file to the parser. */
-    if (r->read_errno)
-        problem = strerror(r->read_errno);
-    r->error->status = RMQR_E_INVALID;
-    snprintf(r->error->text, sizeof r->error->text, "line %" PRIu64 ": %.480s", line, problem);
-    return false;
-}
 
 static int next_byte(reader *r) {
     int byte = getc_unlocked(r->input);
-    if (byte == EOF && ferror(r->input))
-        r->read_errno = errno;
-    r->line += byte == '\n';
+    if (byte == '\n')
+        r->line++;
     return byte;
 }
 
@@ -56,149 +36,112 @@ static int next_token(reader *r) {
     }
 }
 
-/* Values are counted because each costs far more memory than the two bytes that it can take. */
-static void count_byte(record_size *size, int byte) {
-    if (size->escaped) {
-        size->escaped = false;
-        size->digits_to_skip = byte == 'u' ? 4 : 0;
-        return;
-    }
-    if (size->digits_to_skip > 0) {
-        size->digits_to_skip--;
-        return;
-    }
-    size->bytes++;
-    if (byte == '"') {
-        size->in_string = !size->in_string;
-    } else if (size->in_string) {
-        size->escaped = byte == '\\';
-    } else if (byte == '[' || byte == '{') {
-        size->values++;
-        size->depth++;
-    } else if (byte == ']' || byte == '}') {
-        size->depth--;
-    } else if (byte == ',') {
-        size->values++;
-    }
+/* After a backslash. */
+static void skip_escape(reader *r) {
+    for (int digits = next_byte(r) == 'u' ? 4 : 0; digits > 0; digits--)
+        next_byte(r);
 }
 
-static bool over_limit(const reader *r, const record_size *size) {
-    return size->bytes > r->max_bytes || size->values > DLQ_MAX_RECORD_VALUES;
-}
-
-/* Reads on to the record's end or to the limit, and comes back. False if it is over the limit. */
-static bool look_ahead(reader *r) {
-    r->measured = true;
-    off_t start = ftello(r->input);
-    record_size whole = r->size;
-    while (whole.depth > 0 && !over_limit(r, &whole)) {
-        int byte = getc_unlocked(r->input);
-        /* The parser will report these. */
-        if (byte == EOF || (byte == '\n' && whole.in_string))
-            break;
-        count_byte(&whole, byte);
-    }
-    if (over_limit(r, &whole)) {
-        r->size = whole;
-        return false;
-    }
-    if (fseeko(r->input, start, SEEK_SET) != 0)
-        r->read_errno = errno;
-    return !r->read_errno;
-}
-
-/* Feeds jansson, stopping at each '}' so that it never takes a part of the next record. */
-static size_t feed(void *buffer, size_t room, void *context) {
-    reader *r = context;
-    size_t length = 0;
-    for (int byte; length < room && (byte = next_byte(r)) != EOF;) {
-        ((char *)buffer)[length++] = (char)byte;
-        count_byte(&r->size, byte);
-        if (byte == '}' && !r->size.in_string)
-            break;
-    }
-    if (r->size.bytes > LARGE_RECORD_BYTES && !r->measured && !look_ahead(r))
-        return FEED_FAILED;
-    return over_limit(r, &r->size) ? FEED_FAILED : length;
-}
-
-static bool refuse_syntax(reader *r, uint64_t first_line, const json_error_t *syntax) {
-    char problem[400];
-    uint64_t line = first_line + (uint64_t)(syntax->line > 0 ? syntax->line - 1 : 0);
-    if (r->size.bytes > r->max_bytes) {
-        snprintf(problem, sizeof problem,
-                 "the record is over the limit of %zu MB; if your broker takes such messages, "
-                 "raise it with --max-record",
-                 r->max_bytes / DLQ_MEGABYTE);
-        return refuse(r, first_line, problem);
-    }
-    if (r->size.values > DLQ_MAX_RECORD_VALUES) {
-        snprintf(problem, sizeof problem, "the record is over the limit of %d values",
-                 DLQ_MAX_RECORD_VALUES);
-        return refuse(r, first_line, problem);
-    }
-    const char *text = json_error_code(syntax) == json_error_invalid_utf8
-                           ? "not UTF-8: save the file as UTF-8"
-                           : syntax->text;
-    if (line == first_line)
-        return refuse(r, line, text);
-    snprintf(problem, sizeof problem, "%s, in the record that starts on line %" PRIu64, text,
-             first_line);
-    return refuse(r, line, problem);
-}
-
-static bool read_record(reader *r, int first_byte, dlq_record_callback callback, void *context) {
-    if (first_byte == 0xff || first_byte == 0xfe || first_byte == 0)
-        return refuse(r, r->line, "not UTF-8 (UTF-16, perhaps): save the file as UTF-8");
-    if (first_byte != '{')
-        return refuse(r, r->line,
-                      first_byte == EOF ? "the file ends inside a list"
-                                        : "expected a record: a JSON object, starting with '{'");
-    ungetc(first_byte, r->input);
-    uint64_t line = r->line;
-    r->size = (record_size){0};
-    r->measured = false;
-
-    /* As reals, so that jq's way of writing -0.0 and 1e19 keeps their value. */
-    size_t flags =
-        JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL;
-    json_error_t syntax;
-    json_t *object = json_load_callback(feed, r, flags, &syntax);
-    if (!object)
-        return refuse_syntax(r, line, &syntax);
-
-    amqp_pool_t pool;
-    init_amqp_pool(&pool, 4096);
-    dlq_record record;
-    rmqr_error cause = {0};
-    bool valid = dlq_record_from_json(object, &pool, &record, &cause);
-    record.line = line;
-    bool taken = valid && callback(&record, context, &cause);
-    empty_amqp_pool(&pool);
-    json_decref(object);
-    return taken || refuse(r, line, cause.text);
-}
-
-/* After the '['. */
-static bool read_list(reader *r, dlq_record_callback callback, void *context) {
-    int token = next_token(r);
-    while (token != ']') {
-        if (!read_record(r, token, callback, context))
-            return false;
-        /* Deleting records by hand leaves a comma too many or too few, with no doubt of the sense.
-         */
-        if ((token = next_token(r)) == ',')
-            token = next_token(r);
+/*
+ * Parsing is slow and keeps all that it reads, so this first reads from the '{' to the record's
+ * end. An escape counts as one byte, however an editor has spelt it. Values are counted because
+ * each costs far more memory than the two bytes that it can take.
+ */
+static bool is_within_limits(reader *r) {
+    bool in_string = false;
+    size_t values = 0;
+    for (size_t bytes = 1, depth = 1; depth > 0; bytes++) {
+        int byte = next_byte(r);
+        if (byte == EOF || (in_string && byte == '\n'))
+            break; /* the parser reports these */
+        if (byte == '"')
+            in_string = !in_string;
+        else if (in_string && byte == '\\')
+            skip_escape(r);
+        else if (!in_string && (byte == '[' || byte == '{'))
+            depth++;
+        else if (!in_string && (byte == ']' || byte == '}'))
+            depth--;
+        bool adds_value = !in_string && (byte == ',' || byte == '[' || byte == '{');
+        if (adds_value && ++values > DLQ_MAX_RECORD_VALUES)
+            return dlq_refuse(r->error, "the record is over the limit of %d values",
+                              DLQ_MAX_RECORD_VALUES);
+        if (bytes >= r->max_mib << 20)
+            return dlq_refuse(r->error,
+                              "the record is over the limit of %zu MiB; if your broker takes such "
+                              "messages, raise it with --max-record",
+                              r->max_mib);
     }
     return true;
 }
 
-bool dlq_read_records(FILE *input, size_t max_mb, dlq_record_callback callback, void *context,
-                      rmqr_error *error) {
-    reader r = {.input = input, .max_bytes = max_mb * DLQ_MEGABYTE, .line = 1, .error = error};
-    for (int token; (token = next_token(&r)) != EOF;)
-        if (token == '[' ? !read_list(&r, callback, context)
-                         : !read_record(&r, token, callback, context))
+static bool refuse_syntax(reader *r, const json_error_t *syntax) {
+    const char *text = json_error_code(syntax) == json_error_invalid_utf8
+                           ? "not UTF-8: save the file as UTF-8"
+                           : syntax->text;
+    if (syntax->line <= 1)
+        return dlq_refuse(r->error, "%s", text);
+    dlq_refuse(r->error, "%s, in the record that starts on line %" PRIu64, text, r->first_line);
+    r->first_line += (uint64_t)syntax->line - 1;
+    return false;
+}
+
+/* A record that only lacks its last bracket seems too large, so a fault in its start comes first.
+ */
+static bool refuse_large(reader *r) {
+    char start[65536];
+    size_t length = fread(start, 1, sizeof start, r->input);
+    json_error_t syntax = {0};
+    json_decref(json_loadb(start, length, PARSER_FLAGS, &syntax));
+    return (size_t)syntax.position < length / 2 && refuse_syntax(r, &syntax);
+}
+
+static bool read_record(reader *r, int first_byte) {
+    r->first_line = r->line;
+    if (first_byte == 0xff || first_byte == 0xfe || first_byte == 0)
+        return dlq_refuse(r->error, "not UTF-8 (UTF-16, perhaps): save the file as UTF-8");
+    if (first_byte == EOF)
+        return dlq_refuse(r->error, "the file ends inside a list");
+    if (first_byte != '{')
+        return dlq_refuse(r->error, "expected a record: a JSON object, starting with '{'");
+    off_t start = ftello(r->input) - 1;
+    bool fits = is_within_limits(r);
+    if (fseeko(r->input, start, SEEK_SET) != 0)
+        return dlq_refuse(r->error, "%s", strerror(errno));
+    if (!fits)
+        return refuse_large(r);
+    json_error_t syntax;
+    json_t *object = json_loadf(r->input, PARSER_FLAGS, &syntax);
+    if (!object)
+        return refuse_syntax(r, &syntax);
+
+    amqp_pool_t pool;
+    init_amqp_pool(&pool, 4096);
+    dlq_record record;
+    bool valid = dlq_record_from_json(object, &pool, &record, r->error);
+    record.line = r->first_line;
+    bool taken = valid && r->callback(&record, r->context, r->error);
+    empty_amqp_pool(&pool);
+    json_decref(object);
+    return taken;
+}
+
+/* After the '['. Deleting records by hand leaves a comma too many or too few, which is harmless. */
+static bool read_list(reader *r) {
+    for (int token; (token = next_token(r)) != ']';)
+        if (token != ',' && !read_record(r, token))
             return false;
-    return !r.read_errno || refuse(&r, r.line, "");
+    return true;
+}
+
+bool dlq_read_records(FILE *input, size_t max_mib, dlq_record_callback callback, void *context,
+                      rmqr_error *error) {
+    reader r = {input, max_mib, callback, context, error, .line = 1};
+    bool valid = true;
+    for (int token; valid && (token = next_token(&r)) != EOF;)
+        valid = token == '[' ? read_list(&r) : read_record(&r, token);
+    /* A failed read looks like the end of the file to the parser. */
+    if (ferror(input))
+        return dlq_refuse(error, "line %" PRIu64 ": %s", r.line, strerror(errno));
+    return valid || dlq_refuse(error, "line %" PRIu64 ": %s", r.first_line, error->text);
 }

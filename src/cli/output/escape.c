@@ -1,8 +1,6 @@
 /* Any bytes as text for a terminal, or for JSON. */
-#include "cli/output/output.h"
+#include "cli/output/buffer.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <wchar.h>
 #include <wctype.h>
 
@@ -51,6 +49,28 @@ static glyph glyph_of(character c) {
     return out;
 }
 
+char *cli_safe_text(amqp_bytes_t bytes, size_t max_columns) {
+    cli_buffer text = {0};
+    size_t columns = 0;
+    size_t cut_length = 0; /* of what leaves room for the dots */
+    cli_buffer_add(&text, "", 0);
+    for (size_t at = 0; at < bytes.len;) {
+        character c = character_at(bytes, at);
+        glyph shown = glyph_of(c);
+        columns += shown.columns;
+        if (max_columns > 0 && columns > max_columns) {
+            text.length = cut_length;
+            cli_buffer_add(&text, "...", 3);
+            break;
+        }
+        cli_buffer_add(&text, shown.text, strlen(shown.text));
+        if (columns + 3 <= max_columns)
+            cut_length = text.length;
+        at += c.length;
+    }
+    return text.bytes;
+}
+
 static void print_safe(FILE *stream, amqp_bytes_t bytes, bool keep_layout) {
     for (size_t at = 0; at < bytes.len;) {
         character c = character_at(bytes, at);
@@ -66,54 +86,29 @@ void cli_print_safe(FILE *stream, amqp_bytes_t bytes) { print_safe(stream, bytes
 
 void cli_print_safe_lines(FILE *stream, amqp_bytes_t bytes) { print_safe(stream, bytes, true); }
 
-/* How many of the bytes fit in `*columns`, which becomes the columns that they take. */
-static size_t fit(amqp_bytes_t bytes, size_t *columns) {
-    size_t used = 0;
-    size_t at = 0;
-    while (at < bytes.len) {
+size_t cli_columns(const char *safe_text) {
+    amqp_bytes_t bytes = amqp_cstring_bytes(safe_text);
+    size_t columns = 0;
+    for (size_t at = 0; at < bytes.len;) {
         character c = character_at(bytes, at);
-        size_t width = glyph_of(c).columns;
-        if (width > *columns - used)
-            break;
-        used += width;
+        columns += (size_t)wcwidth(c.code);
         at += c.length;
     }
-    *columns = used;
-    return at;
-}
-
-size_t cli_columns(const char *safe_text) {
-    size_t columns = SIZE_MAX;
-    fit(amqp_cstring_bytes(safe_text), &columns);
     return columns;
-}
-
-char *cli_safe_text(amqp_bytes_t bytes, size_t max_columns) {
-    bool cut = max_columns > 0 && fit(bytes, &(size_t){max_columns}) < bytes.len;
-    if (cut)
-        bytes.len = fit(bytes, &(size_t){max_columns > 3 ? max_columns - 3 : 0});
-    char *text = NULL;
-    size_t length = 0;
-    FILE *stream = cli_must(open_memstream(&text, &length));
-    cli_print_safe(stream, bytes);
-    fputs(cut ? "..." : "", stream);
-    fclose(stream);
-    return cli_must(text);
 }
 
 json_t *cli_json_string(amqp_bytes_t bytes) {
     json_t *exact = json_stringn(bytes.len ? bytes.bytes : "", bytes.len);
     if (exact)
         return exact;
-    char *text = cli_must(calloc(bytes.len + 1, 3));
-    char *end = text;
+    cli_buffer text = {0};
     for (size_t at = 0; at < bytes.len;) {
         character c = character_at(bytes, at);
-        end = is_valid(c) ? mempcpy(end, c.bytes, c.length) : stpcpy(end, "\xef\xbf\xbd");
+        cli_buffer_add(&text, is_valid(c) ? c.bytes : "\xef\xbf\xbd", is_valid(c) ? c.length : 3);
         at += c.length;
     }
-    json_t *mended = json_stringn(text, (size_t)(end - text));
-    free(text);
+    json_t *mended = json_stringn(text.bytes, text.length);
+    free(text.bytes);
     return mended;
 }
 
@@ -121,28 +116,29 @@ json_t *cli_json_text(const char *text) {
     return text ? cli_json_string(amqp_cstring_bytes(text)) : json_null();
 }
 
-void cli_print_json(FILE *stream, json_t *value) {
-    char *dump = cli_must(json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY));
-    json_decref(value);
-    amqp_bytes_t json = amqp_cstring_bytes(dump);
-    char *line = NULL;
-    size_t length = 0;
-    FILE *buffer = cli_must(open_memstream(&line, &length));
-    /* jansson escapes only the ASCII controls, or else every accent. */
+/* jansson escapes only the ASCII controls, or else every accent. No piece splits a character. */
+static int add_json_piece(const char *piece, size_t length, void *line) {
     size_t copied = 0;
-    for (size_t at = 0; at < json.len;) {
-        character c = character_at(json, at);
-        if (is_valid(c) && c.code <= 0xffff && !is_safe(c)) {
-            fwrite(dump + copied, 1, at - copied, buffer);
-            fprintf(buffer, "\\u%04X", (unsigned)c.code);
+    for (size_t at = 0; at < length;) {
+        character c = character_at((amqp_bytes_t){length, (void *)piece}, at);
+        if (c.code > '~' && c.code <= 0xffff && !is_safe(c)) {
+            char escape[sizeof "\\uFFFF"];
+            snprintf(escape, sizeof escape, "\\u%04X", (unsigned)c.code);
+            cli_buffer_add(line, piece + copied, at - copied);
+            cli_buffer_add(line, escape, strlen(escape));
             copied = at + c.length;
         }
         at += c.length;
     }
-    fprintf(buffer, "%s\n", dump + copied);
-    bool complete = !ferror(buffer);
-    fclose(buffer);
-    fwrite(cli_must(complete ? line : NULL), 1, length, stream);
-    free(line);
-    free(dump);
+    cli_buffer_add(line, piece + copied, length - copied);
+    return 0;
+}
+
+void cli_print_json(FILE *stream, json_t *value) {
+    cli_buffer line = {0};
+    int failed = json_dump_callback(value, add_json_piece, &line, JSON_COMPACT | JSON_ENCODE_ANY);
+    cli_buffer_add(&line, "\n", 1);
+    fwrite(cli_must(failed ? NULL : line.bytes), 1, line.length, stream);
+    free(line.bytes);
+    json_decref(value);
 }

@@ -6,12 +6,15 @@
 #include <fcntl.h>
 #include <locale.h>
 #include <signal.h>
-#include <stdarg.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+enum { PROGRESS_EVERY_MS = 50 };
+
 static int stdout_errno;
+static atomic_bool progress_shown;
 
 void *cli_must(void *pointer) {
     if (pointer)
@@ -33,13 +36,23 @@ void cli_output_init(void) {
     json_set_alloc_funcs(must_allocate, free);
 }
 
-char *cli_format(const char *format, ...) {
+int64_t cli_clock_ms(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+char *cli_vformat(const char *format, va_list arguments) {
     char *text = NULL;
+    return cli_must(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+}
+
+char *cli_format(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = cli_vformat(format, arguments);
     va_end(arguments);
-    return cli_must(length < 0 ? NULL : text);
+    return text;
 }
 
 bool cli_ends_with(const char *text, const char *ending) {
@@ -81,14 +94,31 @@ static const char *first_url(const char *text) {
     return first;
 }
 
-/* A URL that was typed in the wrong place comes back in an error about that place. */
-static void print_message(const char *format, va_list arguments)
-    __attribute__((format(printf, 1, 0)));
-static void print_message(const char *format, va_list arguments) {
-    char *raw = NULL;
-    if (vasprintf(&raw, format, arguments) < 0)
-        raw = NULL;
-    char *text = cli_safe_text(amqp_cstring_bytes(cli_must(raw)), 0);
+void cli_progress(const char *format, ...) {
+    static int64_t due_ms;
+    if (cli_now_ms() < due_ms)
+        return;
+    due_ms = cli_now_ms() + PROGRESS_EVERY_MS;
+    if (!isatty(STDERR_FILENO))
+        return;
+    char line[80];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "\r%s\033[K", line);
+    progress_shown = true;
+}
+
+void cli_progress_clear(void) {
+    if (atomic_exchange(&progress_shown, false))
+        fputs("\r\033[K", stderr);
+}
+
+/* Takes `raw`. A URL that was typed in the wrong place comes back in an error about that place. */
+static void print_message(char *raw) {
+    char *text = cli_safe_text(amqp_cstring_bytes(raw), 0);
+    cli_progress_clear();
     const char *url = first_url(text);
     const char *host = url ? strrchr(url, '@') : NULL;
     if (host)
@@ -102,14 +132,14 @@ static void print_message(const char *format, va_list arguments) {
 void cli_message(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_message(format, arguments);
+    print_message(cli_vformat(format, arguments));
     va_end(arguments);
 }
 
 int cli_fail(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_message(format, arguments);
+    print_message(cli_vformat(format, arguments));
     va_end(arguments);
     return CLI_FAILED;
 }
@@ -117,7 +147,7 @@ int cli_fail(const char *format, ...) {
 int cli_usage_error(const cli_args *args, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_message(format, arguments);
+    print_message(cli_vformat(format, arguments));
     va_end(arguments);
     fprintf(stderr, "Try 'rmqretry %s --help'.\n", args->command->name);
     return CLI_USAGE;
@@ -127,6 +157,12 @@ bool cli_stdout_ok(void) {
     if (ferror(stdout) && !stdout_errno)
         stdout_errno = errno ? errno : EIO;
     return !stdout_errno;
+}
+
+void cli_copy_stream(FILE *from, FILE *to) {
+    char chunk[BUFSIZ];
+    while (!feof(from) && !ferror(from) && !ferror(to))
+        fwrite(chunk, 1, fread(chunk, 1, sizeof chunk, from), to);
 }
 
 int cli_stdout_finish(int exit_code) {

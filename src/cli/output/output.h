@@ -5,7 +5,9 @@
 #include "rmqretry.h"
 
 #include <jansson.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <time.h>
 
 /* Once, first. */
 void cli_output_init(void);
@@ -18,8 +20,18 @@ void *cli_must(void *pointer);
 
 /* Formats into new memory, which you free. */
 char *cli_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+char *cli_vformat(const char *format, va_list arguments) __attribute__((format(printf, 1, 0)));
 
 bool cli_ends_with(const char *text, const char *ending);
+
+static inline const char *cli_plural(uint64_t count) { return count == 1 ? "" : "s"; }
+
+int64_t cli_clock_ms(clockid_t clock);
+static inline int64_t cli_now_ms(void) { return cli_clock_ms(CLOCK_MONOTONIC); }
+
+/* Rewrites one line on a terminal's stderr, unless it has just done so. A message clears it. */
+void cli_progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void cli_progress_clear(void);
 
 /* Prints "rmqretry: TEXT" to stderr as one safe line, with any URL's password hidden. */
 void cli_message(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -32,6 +44,9 @@ int cli_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
  * main reports the failure and sets the exit code. SIGPIPE is ignored.
  */
 bool cli_stdout_ok(void);
+
+/* It stops at the first failure, which ferror tells of. */
+void cli_copy_stream(FILE *from, FILE *to);
 
 /* Flushes stdout, and returns `exit_code` unless that is CLI_OK and output was lost. */
 int cli_stdout_finish(int exit_code);

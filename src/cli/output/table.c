@@ -2,12 +2,12 @@
 
 #include "cli/output/output.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
 
 enum { BATCH_ROWS = 1000, GAP = 2 };
 
 struct cli_table {
+    FILE *stream;
     const cli_column *columns;
     size_t column_count;
     size_t *widths; /* they only grow, so batches line up unless a wider cell comes late */
@@ -16,31 +16,37 @@ struct cli_table {
     bool has_rows;
 };
 
-static void print_batch(cli_table *table) {
-    size_t spaces = 0; /* owed, and printed only before more text */
-    for (size_t i = 0; i < table->cell_count; i++) {
-        size_t column = i % table->column_count;
-        char *cell = table->cells[i];
-        size_t padding = table->widths[column] - cli_columns(cell);
-        bool right = table->columns[column].right;
-        spaces += right ? padding : 0;
-        if (*cell) {
-            printf("%*s%s", (int)spaces, "", cell);
-            spaces = 0;
-        }
-        spaces += GAP + (right ? 0 : padding);
-        if (column == table->column_count - 1) {
-            putchar('\n');
-            spaces = 0;
-        }
-        free(cell);
-    }
-    table->cell_count = 0;
+static void drop_batch(cli_table *table) {
+    while (table->cell_count > 0)
+        free(table->cells[--table->cell_count]);
 }
 
-static void add_cell(cli_table *table, amqp_bytes_t bytes) {
+static void print_row(const cli_table *table, char *const *cells) {
+    size_t start = 0;   /* of the column */
+    size_t printed = 0; /* spaces come only before more text */
+    for (size_t i = 0; i < table->column_count; i++) {
+        if (!*table->columns[i].title)
+            continue;
+        size_t width = cli_columns(cells[i]);
+        size_t at = table->columns[i].right ? start + table->widths[i] - width : start;
+        if (*cells[i]) {
+            fprintf(table->stream, "%*s%s", (int)(at - printed), "", cells[i]);
+            printed = at + width;
+        }
+        start += table->widths[i] + GAP;
+    }
+    fputc('\n', table->stream);
+}
+
+static void print_batch(cli_table *table) {
+    for (size_t i = 0; table->stream && i < table->cell_count; i += table->column_count)
+        print_row(table, table->cells + i);
+    drop_batch(table);
+}
+
+static void add_cell(cli_table *table, const char *text) {
     size_t column = table->cell_count % table->column_count;
-    char *cell = cli_safe_text(bytes, table->columns[column].max_width);
+    char *cell = cli_safe_text(amqp_cstring_bytes(text), table->columns[column].max_width);
     size_t width = cli_columns(cell);
     if (width > table->widths[column])
         table->widths[column] = width;
@@ -51,27 +57,30 @@ static void add_cell(cli_table *table, amqp_bytes_t bytes) {
 
 cli_table *cli_table_new(const cli_column *columns, size_t count) {
     cli_table *table = cli_must(malloc(sizeof *table));
-    *table = (cli_table){.columns = columns,
+    *table = (cli_table){.stream = stdout,
+                         .columns = columns,
                          .column_count = count,
                          .widths = cli_must(calloc(count, sizeof(size_t))),
                          .cells = cli_must(calloc(count * BATCH_ROWS, sizeof(char *)))};
     for (size_t i = 0; i < count; i++)
-        add_cell(table, amqp_cstring_bytes(columns[i].title));
+        add_cell(table, columns[i].title);
     return table;
 }
 
-void cli_table_bytes(cli_table *table, amqp_bytes_t bytes) {
+void cli_table_print_on(cli_table *table, FILE *stream) { table->stream = stream; }
+
+void cli_table_text(cli_table *table, const char *text) {
     table->has_rows = true;
-    add_cell(table, bytes);
+    add_cell(table, *text ? text : "-");
 }
 
 void cli_table_format(cli_table *table, const char *format, ...) {
-    char *text = NULL;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = cli_vformat(format, arguments);
     va_end(arguments);
-    cli_table_bytes(table, amqp_cstring_bytes(cli_must(length < 0 ? NULL : text)));
+    table->has_rows = true;
+    add_cell(table, text);
     free(text);
 }
 
@@ -80,8 +89,7 @@ void cli_table_finish(cli_table *table) {
         return;
     if (table->has_rows)
         print_batch(table);
-    for (size_t i = 0; i < table->cell_count; i++)
-        free(table->cells[i]);
+    drop_batch(table);
     free(table->cells);
     free(table->widths);
     free(table);

@@ -57,14 +57,6 @@ static int read_texts(amqp_basic_properties_t *all, const cli_args *args) {
     return CLI_OK;
 }
 
-static bool has_header(const amqp_table_t *headers, amqp_bytes_t name) {
-    for (int i = 0; i < headers->num_entries; i++)
-        if (headers->entries[i].key.len == name.len &&
-            memcmp(headers->entries[i].key.bytes, name.bytes, name.len) == 0)
-            return true;
-    return false;
-}
-
 static int read_headers(amqp_basic_properties_t *all, const cli_args *args) {
     amqp_table_t *headers = &all->headers;
     const char *text = NULL;
@@ -73,8 +65,9 @@ static int read_headers(amqp_basic_properties_t *all, const cli_args *args) {
         if (name.len == 0 || name.len > LONGEST_TEXT || !text[name.len])
             return cli_usage_error(
                 args, "--header must be NAME=VALUE, with a name of 1 to %d bytes", LONGEST_TEXT);
-        if (has_header(headers, name))
-            return cli_usage_error(args, "--header gives '%.*s' twice", (int)name.len, text);
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (strncmp(cli_text_at(args, "header", earlier), text, name.len + 1) == 0)
+                return cli_usage_error(args, "--header gives '%.*s' twice", (int)name.len, text);
         headers->entries =
             cli_must(reallocarray(headers->entries, i + 1, sizeof *headers->entries));
         headers->entries[headers->num_entries++] = (amqp_table_entry_t){
@@ -85,7 +78,6 @@ static int read_headers(amqp_basic_properties_t *all, const cli_args *args) {
 }
 
 int publish_properties_read(publish_properties *properties, const cli_args *args) {
-    *properties = (publish_properties){0};
     amqp_basic_properties_t *all = &properties->all;
     if (cli_has(args, "priority")) {
         all->_flags |= AMQP_BASIC_PRIORITY_FLAG;
@@ -99,8 +91,4 @@ int publish_properties_read(publish_properties *properties, const cli_args *args
     }
     int exit_code = read_texts(all, args);
     return exit_code ? exit_code : read_headers(all, args);
-}
-
-void publish_properties_release(publish_properties *properties) {
-    free(properties->all.headers.entries);
 }

@@ -6,14 +6,13 @@
 
 extern const cli_flag_group publish_property_flags;
 
-/* It borrows from the arguments. */
+/* It borrows from the arguments. Free the entries of the headers. */
 typedef struct {
     amqp_basic_properties_t all;
     char expiration[24];
 } publish_properties;
 
-/* Prints what is wrong, and returns an exit code. Release it either way. */
+/* Start it zeroed. Prints what is wrong, and returns an exit code. */
 int publish_properties_read(publish_properties *properties, const cli_args *args);
-void publish_properties_release(publish_properties *properties);
 
 #endif

@@ -1,16 +1,11 @@
-/* rmqretry publish. No wait lasts longer than a tick, so that it shows progress and hears Ctrl-C.
- */
-#include "cli/dlq/scan.h"
-#include "cli/output/output.h"
+/* rmqretry publish. No wait outlasts a tick, so that it shows progress and hears Ctrl-C. */
+#include "cli/dlq/interrupt.h"
 #include "cli/publish/input.h"
 #include "cli/publish/properties.h"
 #include "cli/publish/tally.h"
 
 #include <inttypes.h>
 #include <poll.h>
-#include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
 
 #define TICK_MS 100
 #define ROOM_WAIT_MS 5
@@ -39,34 +34,32 @@ static const cli_flag_group publish_flags = {
 
 typedef struct {
     const cli_args *args;
-    const char *exchange, *message_id;
+    const char *exchange, *key, *message_id;
     double rate; /* 0 for none */
     rmqr_publisher *publisher;
     publish_properties properties;
     publish_input input;
     publish_tally tally;
     uint64_t sent;
-    uint64_t last_line;                       /* of the last message that was sent */
-    double turn_ms, progress_ms, failures_ms; /* when each is next due */
-    rmqr_error error;                         /* why the publisher did not take a message */
+    uint64_t last_line;  /* of the last message that was sent */
+    double turn_ms;      /* when the next may be */
+    int64_t failures_ms; /* when they are next printed */
+    rmqr_error error;    /* why the publisher did not take a message */
 } publish_job;
 
-static double monotonic_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+static void print_event(const rmqr_event *event, void *unused) {
+    (void)unused;
+    cli_message("%s", event->text);
 }
 
 static void show_news(publish_job *job) {
-    double now_ms = monotonic_ms();
-    if (now_ms >= job->failures_ms) {
-        job->failures_ms = now_ms + FAILURES_EVERY_MS;
+    if (cli_now_ms() >= job->failures_ms) {
+        job->failures_ms = cli_now_ms() + FAILURES_EVERY_MS;
         publish_tally_print_failures(&job->tally);
     }
-    if (now_ms >= job->progress_ms) {
-        job->progress_ms = now_ms + TICK_MS;
-        publish_tally_print_progress(&job->tally, job->sent);
-    }
+    uint64_t confirmed = job->tally.confirmed;
+    if (job->input.by_lines && job->sent > 0)
+        cli_progress("Published %" PRIu64 " of %" PRIu64 " read", confirmed, job->sent);
 }
 
 static bool may_go_on(publish_job *job) {
@@ -78,7 +71,7 @@ static bool may_go_on(publish_job *job) {
 static bool take_turn(publish_job *job) {
     if (job->rate == 0)
         return true;
-    double now_ms = monotonic_ms();
+    double now_ms = (double)cli_now_ms();
     double wait_ms = job->turn_ms - now_ms;
     uint64_t unconfirmed = job->sent - job->tally.confirmed - job->tally.failed;
     if (wait_ms > 0 || (double)unconfirmed >= job->rate) {
@@ -101,7 +94,7 @@ static rmqr_status try_to_send(publish_job *job, amqp_bytes_t body) {
     void *context = publish_tally_context(&job->tally, job->input.line);
     rmqr_error error;
     rmqr_status status =
-        rmqr_publish_async(job->publisher, job->exchange, job->args->operands[0], &properties, body,
+        rmqr_publish_async(job->publisher, job->exchange, job->key, &properties, body,
                            RMQR_PUBLISH_FAIL_IF_FULL, publish_tally_result, context, &error);
     if (status)
         free(context);
@@ -134,7 +127,7 @@ static input_result send_input(publish_job *job) {
         if (result == INPUT_BODY && !send_body(job, body))
             return INPUT_WAITING;
     }
-    return job->sent > 0 && !publish_input_has_more(&job->input) ? INPUT_END : INPUT_WAITING;
+    return job->sent > 0 && publish_input_is_spent(&job->input) ? INPUT_END : INPUT_WAITING;
 }
 
 static void await_results(publish_job *job) {
@@ -145,14 +138,14 @@ static void await_results(publish_job *job) {
             ticks_left--;
     }
     rmqr_publisher_close(job->publisher, 0);
-    dlq_progress_clear();
+    cli_progress_clear();
     publish_tally_print_failures(&job->tally);
 }
 
 static void explain_stop(const publish_job *job, input_result result) {
     const publish_input *input = &job->input;
     const char *cause = job->error.status     ? job->error.text
-                        : result == INPUT_BAD ? input->problem
+                        : result == INPUT_BAD ? input->problem.text
                         : dlq_interrupted()   ? "interrupted"
                                               : "stopped, since more would fail";
     if (!input->by_lines)
@@ -166,7 +159,7 @@ static void explain_stop(const publish_job *job, input_result result) {
 static int publish_all(publish_job *job) {
     rmqr_error error;
     rmqr_options *options = cli_options_new(job->args, NULL);
-    rmqr_options_set_event_callback(options, publish_tally_event, &job->tally);
+    rmqr_options_set_event_callback(options, print_event, NULL);
     rmqr_options_set_memory_budget_bytes(options, MEMORY_BUDGET);
     job->publisher = rmqr_publisher_new(options, &error);
     rmqr_options_free(options);
@@ -177,7 +170,7 @@ static int publish_all(publish_job *job) {
                     job->input.by_lines ? "one message a line" : "the body");
 
     dlq_catch_signals(NULL);
-    job->failures_ms = monotonic_ms() + FAILURES_EVERY_MS;
+    job->failures_ms = cli_now_ms() + FAILURES_EVERY_MS;
     input_result result = send_input(job);
     await_results(job);
     dlq_release_signals();
@@ -190,37 +183,39 @@ static int publish_all(publish_job *job) {
     printf("Published %" PRIu64, confirmed);
     if (confirmed < job->sent)
         printf(" of %" PRIu64, job->sent);
-    printf(" message%s.\n", dlq_plural(job->sent));
+    printf(" message%s.\n", cli_plural(job->sent));
     return result == INPUT_END && confirmed == job->sent ? CLI_OK : CLI_FAILED;
 }
 
 static int run_publish(const cli_args *args) {
+    if (!args->operands[0] && !cli_has(args, "exchange"))
+        return cli_usage_error(args, "TARGET is missing: name a queue, or give --exchange");
     bool by_lines = cli_has(args, "lines");
-    publish_job job = {
-        .args = args,
-        .exchange = cli_has(args, "exchange") ? cli_text(args, "exchange") : "",
-        .message_id = cli_text(args, "message-id"),
-        .rate = cli_number(args, "rate", 0),
-        .input = {.by_lines = by_lines,
-                  .max_size = (size_t)cli_integer(args, "max-size", DEFAULT_MAX_MIB) << 20},
-        .tally = {.by_lines = by_lines, .lock = PTHREAD_MUTEX_INITIALIZER}};
+    publish_job job = {.args = args,
+                       .exchange = cli_has(args, "exchange") ? cli_text(args, "exchange") : "",
+                       .key = args->operands[0] ? args->operands[0] : "",
+                       .message_id = cli_text(args, "message-id"),
+                       .rate = cli_number(args, "rate", 0),
+                       .input = {.by_lines = by_lines,
+                                 .max_mib = (size_t)cli_integer(args, "max-size", DEFAULT_MAX_MIB)},
+                       .tally = {.by_lines = by_lines, .lock = PTHREAD_MUTEX_INITIALIZER}};
     int exit_code = publish_properties_read(&job.properties, args);
     if (exit_code == CLI_OK)
         exit_code = publish_all(&job);
-    publish_properties_release(&job.properties);
-    publish_input_release(&job.input);
+    free(job.properties.all.headers.entries);
+    free(job.input.buffer.bytes);
     return exit_code;
 }
 
 const cli_command cli_publish = {
     .name = "publish",
-    .operands = "TARGET",
+    .operands = "[TARGET]",
     .summary = "publish standard input, with confirms",
     .description =
-        "Publishes standard input, byte for byte, as one persistent message. With --lines it "
-        "publishes each line as it arrives. TARGET is a queue. With --exchange, which may be of "
-        "any "
-        "type here, it is the routing key. Nothing is declared.\n\n"
+        "Publishes standard input, byte for byte, as one persistent message, and fails if it is "
+        "empty. With --lines it publishes each line as it arrives. TARGET is a queue. With "
+        "--exchange, which may be of any type here, it is the routing key, and a fanout needs "
+        "none. Nothing is declared.\n\n"
         "The exit code is 0 only if the broker has confirmed and routed every message. After a "
         "lost connection the unconfirmed ones are sent again with the same message ids, so some "
         "may arrive twice. The lines that fail are named on stderr. The command goes on after a "

@@ -17,7 +17,7 @@ typedef struct {
     _Atomic uint64_t confirmed, failed;
     atomic_bool hopeless; /* the next lines would fail too */
 
-    pthread_mutex_t lock;      /* also for stderr */
+    pthread_mutex_t lock;
     publish_failure *failures; /* that have not been printed */
     size_t failure_count;
 } publish_tally;
@@ -26,11 +26,7 @@ typedef struct {
 void publish_tally_result(const rmqr_error *result, void *context);
 void *publish_tally_context(publish_tally *tally, uint64_t line);
 
-/* An event callback, whose context is the tally. */
-void publish_tally_event(const rmqr_event *event, void *context);
-
-/* Prints the failures since the last call, with the lines of each cause together. */
+/* Prints the failures since the last call, with neighbouring lines of one cause together. */
 void publish_tally_print_failures(publish_tally *tally);
-void publish_tally_print_progress(publish_tally *tally, uint64_t sent);
 
 #endif
