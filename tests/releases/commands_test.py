@@ -1,4 +1,7 @@
-"""A release's command (OLD), today's (NEW), and the release's on today's library (RELINKED)."""
+"""The last release's command (OLD), today's (NEW), and OLD on today's library (RELINKED).
+
+What NEW does with the things that the releases stored is in tests/broker/stored_test.c.
+"""
 
 import json
 import os
@@ -9,10 +12,9 @@ import unittest
 import urllib.request
 
 import pika
-from support import PATIENCE_S, ExampleTest, Running, reserve_port
+from support import PATIENCE_S, ExampleTest, Running
 
 OLD, NEW, RELINKED = (os.environ[name] for name in ("OLD", "NEW", "RELINKED"))
-RELEASE = int(os.environ["RELEASE"])
 BODY = b"order \xff\x00 \xe2\x82\xac"
 HEADERS = {"tenant": "acme", "big": 2**40, "raw": b"\xfe", "path": [1, {"deep": True}]}
 PROPERTIES = {"message_id": "m-1", "correlation_id": "c-1", "content_type": "x/y", "timestamp": 7}
@@ -165,10 +167,6 @@ class Handover:
         self.assertEqual((self.folder / "body").read_bytes(), BODY)
         self.assertEqual([self.depth(queue) for queue in (self.queue, suspects, self.dlq)], [0] * 3)
 
-
-class HandoverOfFormat2(Handover):
-    """Release 2 added the counts by code, and the keyed and high retry queues."""
-
     def test_the_counts_by_code_go_on(self):
         policy = ["--retries", "5", "--on-exit", "1=100ms,100ms"]
         self.send_order()
@@ -204,18 +202,11 @@ class HandoverOfFormat2(Handover):
         self.assertEqual((properties.priority, body), (9, BODY))
 
 
-Stored = HandoverOfFormat2 if RELEASE >= 2 else Handover
-
-
-class Upgrade(Stored, CommandTest):
-    writer, reader = OLD, NEW
-
-
-class Rollback(Stored, CommandTest):
+class Rollback(Handover, CommandTest):
     writer, reader = NEW, OLD
 
 
-class LibraryUpgrade(Stored, CommandTest):
+class LibraryUpgrade(Handover, CommandTest):
     writer, reader = OLD, RELINKED
 
 
@@ -263,14 +254,13 @@ class Scripts(CommandTest):
                 self.call(build, *arguments, code=code)
 
     def series(self, command):
-        with reserve_port() as holder:
-            address = f"127.0.0.1:{holder.getsockname()[1]}"
-        worker = self.run_worker(command, "true", "--metrics", address, "--retries", "1")
+        worker = self.run_worker(command, "true", "--metrics", "127.0.0.1:0", "--retries", "1")
+        url = self.wait_for(lambda: re.search(r"http://\S+/metrics", worker.log()), "its port")[0]
         self.wait_for(lambda: self.inspect(self.queue).consumer_count, "a consumer")
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
         def scrape():
-            with direct.open(f"http://{address}/metrics", timeout=PATIENCE_S) as reply:
+            with direct.open(url, timeout=PATIENCE_S) as reply:
                 lines = reply.read().decode().splitlines()
             depths = [line for line in lines if line.startswith("rmqretry_queue_messages")]
             return any(self.dlq in line for line in depths) and lines
