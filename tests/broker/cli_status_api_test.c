@@ -77,10 +77,6 @@ static void the_vhost_has_a_row_for_each_main_queue_worst_first(void **state) {
         assert_string_equal(json_string_value(json_object_get(json_array_get(rows, i), "name")),
                             queues[2 - i]);
     json_decref(rows);
-    test_child *check =
-        child_spawn(ARGS("promtool", "check", "metrics"), NULL, STATUS("--prometheus"));
-    command_finish(check, 0);
-    child_free(check);
     desk_run(desk, ARGS("status", "bad.dlq"), 2);
     desk_run(desk, ARGS("status", "dab"), 1);
 }

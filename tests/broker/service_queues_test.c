@@ -84,10 +84,7 @@ static void three_queues_share_two_connections_one_stop_and_one_metrics_text(voi
         assert_contains(text, format_name("queue=\"%s\",outcome=\"succeeded\"} %d\n",
                                           service->scenes[i]->queue.text, 20 + i)
                                   .text);
-    test_child *promtool = child_spawn(ARGS("promtool", "check", "metrics"), NULL, text);
     free(text);
-    command_finish(promtool, 0);
-    child_free(promtool);
 
     service_stop(service);
     assert_int_equal(rmqr_worker_state(service->worker, NULL), RMQR_STATE_STOPPING);

@@ -39,6 +39,28 @@ static void promtool_accepts_the_text_of_run_and_status(void **state) {
     desk_stop_worker(desk);
 }
 
+/* A metric may be described only once, however many queues have it. */
+static void promtool_accepts_the_text_of_several_queues(void **state) {
+    test_desk *desk = *state;
+    desk_start_worker(desk, ARGS("a \"calm\"\\", "refunds", "--url", desk->url.text, "--metrics",
+                                 "127.0.0.1:0", "--retries=0", "--no-quarantine", "--", "false"));
+    WAIT_UNTIL(client_consumers(desk->client, "refunds") == 1, PATIENCE_MS);
+    client_send(desk->client, "refunds", "order", amqp_empty_table);
+    desk_await_log(desk, "dead_lettered");
+    const int port = http_port_after(child_stderr(desk->worker), "http://127.0.0.1:");
+    const char *response = http_request(port, "GET /metrics");
+    assert_contains(response, "queue=\"orders\"");
+    assert_contains(response, "queue=\"refunds\"");
+    promtool(ARGS("promtool", "check", "metrics"), strstr(response, "\r\n\r\n") + 4);
+
+    desk_await_statistic(desk, "refunds.dlq", "messages", 1);
+    const char *vhost = desk_run(desk, ARGS("status", "--prometheus"), 0);
+    assert_contains(vhost, "calm");
+    assert_contains(vhost, "queue=\"refunds\"");
+    promtool(ARGS("promtool", "check", "metrics"), vhost);
+    desk_stop_worker(desk);
+}
+
 static bool has_answer(const char *server, const char *query) {
     sleep_ms(500);
     test_child *tool = child_spawn(ARGS("promtool", "query", "instant", server, query), NULL, NULL);
@@ -77,6 +99,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_alert_rules_pass_their_tests),
         DESK_TEST(promtool_accepts_the_text_of_run_and_status),
+        DESK_TEST_IN_VHOST(promtool_accepts_the_text_of_several_queues),
         DESK_TEST(prometheus_scrapes_a_worker_and_sees_the_dead_letter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
