@@ -18,7 +18,7 @@ wait_until() {
     shift
     until "$@"; do
         ((SECONDS <= deadline)) || return 1
-        sleep 0.1
+        sleep 0.2
     done
 }
 
@@ -29,6 +29,11 @@ started_at() {
     read -r stat 2>/dev/null <"/proc/$1/stat" || return 1
     read -ra fields <<<"${stat##*) }"
     [[ ${fields[0]} != Z ]] && echo "${fields[19]}"
+}
+
+# Prints the processor time of the children that a process has waited for.
+children_cpu_s() {
+    awk -v hz="$(getconf CLK_TCK)" '{sub(/.*\) /, ""); printf "%.1f", ($14 + $15) / hz}' "/proc/$1/stat"
 }
 
 remember_process() {
@@ -46,9 +51,12 @@ gone() {
     ! running "$1" >/dev/null
 }
 
-# Reads the kernel's table instead of connecting, because the port may be someone else's.
+# Whether any of the ports has a listener. It reads the kernel's table instead of connecting,
+# because a port may be someone else's.
 listening() {
-    grep -qsE "^ *[0-9]+: [0-9A-F]+:$(printf %04X "$1") [0-9A-F:]+ 0A " /proc/net/tcp /proc/net/tcp6
+    local ports
+    printf -v ports '%04X|' "$@"
+    grep -qsE "^ *[0-9]+: [0-9A-F]+:(${ports%|}) [0-9A-F:]+ 0A " /proc/net/tcp /proc/net/tcp6
 }
 
 # A broker owns a block of ports: epmd, three for each node, the management plugin's, and
