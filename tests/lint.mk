@@ -18,13 +18,23 @@ lint:
 lint-format:
 	@$(CLANG_FORMAT) --dry-run --Werror $(FILES)
 
-# tidy PATTERN, FLAGS
-tidy = printf '%s\n' $(filter $(1),$(FILES)) | xargs -r -P "$$(nproc)" -I{} $(CLANG_TIDY) --quiet {} -- \
-	$(2) -Isrc -Itests $(call pkg,--cflags cmocka libpq $(CLI_PKGS)) -fno-caret-diagnostics
+# The static analyzer is nine tenths of clang-tidy's time. Without DEEP=1 it leaves the tests out,
+# and gives up on a function after fewer steps than its own limit of 225,000.
+ifndef DEEP
+TIDY_DEPTH := -Xclang -analyzer-config -Xclang max-nodes=4000
+TIDY_OF_TESTS := '--checks=-clang-analyzer-*'
+endif
+
+# tidy FILES, OPTIONS, COMPILER_FLAGS
+tidy = printf '%s\n' $(1) | xargs -r -P "$$(nproc)" -I{} $(CLANG_TIDY) --quiet $(2) {} -- $(3) \
+	$(TIDY_DEPTH) -Isrc -Itests $(call pkg,--cflags cmocka libpq $(CLI_PKGS)) -fno-caret-diagnostics
 
 lint-tidy:
-	@$(call tidy,%.c,$(BASE_CFLAGS))
-	@$(call tidy,%.cpp,$(BASE_CXXFLAGS))
+	@status=0; \
+	$(call tidy,$(filter-out tests/%,$(filter %.c,$(FILES))),,$(BASE_CFLAGS)) || status=1; \
+	$(call tidy,$(filter tests/%.c,$(FILES)),$(TIDY_OF_TESTS),$(BASE_CFLAGS)) || status=1; \
+	$(call tidy,$(filter %.cpp,$(FILES)),,$(BASE_CXXFLAGS)) || status=1; \
+	exit $$status
 
 lint-python:
 	@flake8 --max-line-length 100 --extend-ignore E203 $(PYTHON_SCRIPTS)

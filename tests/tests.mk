@@ -6,18 +6,19 @@ SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell 
 
 test_sources = $(wildcard $(foreach kind,unit broker faults interop,tests/$(kind)/*_test.$(1)))
 ALL_TESTS := $(basename $(call test_sources,c) $(call test_sources,cpp))
-# A word of ONLY is a folder, or a program with or without its folder and _test.
+# A word of ONLY or EXCEPT is a folder, or a program with or without its folder and _test.
 only = $(or $(filter tests/$(1)/% %/$(1) %/$(1)_test,$(ALL_TESTS)),$(error no test is named $(1)))
-CHOSEN_TESTS = $(if $(ONLY),$(sort $(foreach o,$(ONLY),$(call only,$(o)))),$(ALL_TESTS))
+named = $(sort $(foreach word,$(1),$(call only,$(word))))
+CHOSEN_TESTS = $(filter-out $(call named,$(EXCEPT)),$(if $(ONLY),$(call named,$(ONLY)),$(ALL_TESTS)))
 # These take longest, so they start first and the run does not end with one of them alone.
-LONG_TESTS := $(patsubst %,tests/broker/%_test,worker_killed worker_busy_crash worker_crash \
-	dlq_look cli_metrics upkeep cli_doctor dlq_limit incident \
-	worker_reconnect worker_order worker_quarantine worker_breaker worker_memory worker_stop \
-	worker_timeout service_queues permissions cli_doctor_route cli_doctor_store)
+LONG_TESTS := $(patsubst %,tests/broker/%_test,cli_doctor_store cli_doctor_route cli_doctor \
+	dlq_look dlq_limit cli_dlq_move cli_replay upkeep incident worker_killed worker_busy_crash \
+	worker_crash worker_reconnect worker_timeout worker_breaker worker_quarantine service_emit)
 TESTS = $(addprefix $(BUILD)/,$(filter $(CHOSEN_TESTS),$(LONG_TESTS)) \
 	$(filter-out $(LONG_TESTS),$(CHOSEN_TESTS)))
 # Only what the chosen programs need.
 TEST_PACKAGES = build cli test $(if $(filter-out tests/unit/%,$(CHOSEN_TESTS)),broker jq) \
+	$(if $(wildcard $(CHOSEN_TESTS:=.cpp)),g++) \
 	$(if $(filter tests/interop/%,$(CHOSEN_TESTS)),interop)
 
 SUPPORT := $(BUILD)/tests/libsupport.a
@@ -28,15 +29,17 @@ TEST_ENV := RMQRETRY_BUILD=$(abspath $(BUILD)) $(if $(TEST_CLI),RMQRETRY_CLI=$(a
 
 .PHONY: test test-core test-interop test-programs build-tests run-tests demo
 
+# The three run side by side, and the longest starts first.
 test-core:
-	@$(MAKE) --no-print-directory test-programs ONLY=unit
-	@$(MAKE) --no-print-directory simulate
-	@$(MAKE) --no-print-directory test-mutations
+	@$(SCRIPTS)/packages build cli test
+	@$(MAKE) $(SUBMAKE_FLAGS) -s --output-sync ONLY=unit run-mutations run-simulator run-tests
 
 ifdef ONLY
 test: test-programs
 else
-test: test-core
+test:
+	@$(SCRIPTS)/packages build cli test g++ broker jq
+	@$(MAKE) --no-print-directory test-core
 	@$(MAKE) --no-print-directory test-programs ONLY='broker faults'
 endif
 

@@ -3,13 +3,16 @@ ABI_BASELINE := tests/packaging/librmqretry.abi
 ABI_BUILD := BUILD=$(BUILD)/abi CC=gcc CFLAGS='-O0 -g' LDFLAGS= SANITIZE=
 ABI_LIBRARY := $(BUILD)/abi/$(notdir $(SHARED))
 
-.PHONY: test-packaging test-systems abi-library abi-check abi-baseline
+.PHONY: test-install test-packaging test-systems abi-library abi-check abi-check-rules abi-baseline
 
-test-packaging:
-	@$(SCRIPTS)/packages build cli broker git g++ clang cmake meson
+test-packaging: private RELEASE_CHECKS := --every-way
+test-packaging: private RELEASE_TOOLS := g++ clang cmake meson
+
+test-install test-packaging:
+	@$(SCRIPTS)/packages build cli broker git $(RELEASE_TOOLS)
 	@tests/packaging/check-amalgamate
 	@+BUILD=$(BUILD) tests/packaging/check-install
-	@+tests/packaging/check-release
+	@+tests/packaging/check-release $(RELEASE_CHECKS)
 
 # conda-forge's copy of glibc 2.28, which is RHEL 8's.
 OLD_GLIBC_PREFIX ?= $(abspath $(BUILD)/glibc-2.28)
@@ -25,8 +28,11 @@ abi-library:
 	@$(SCRIPTS)/packages build abigail-tools python3
 	@$(MAKE) $(SUBMAKE_FLAGS) -s $(ABI_BUILD) all
 
-abi-check: abi-library
+abi-check-rules:
+	@$(SCRIPTS)/packages build abigail-tools python3
 	@tests/packaging/check-abi-rules
+
+abi-check: abi-library
 	@tests/packaging/abi compare include $(ABI_LIBRARY) $(ABI_BASELINE)
 	@echo "PASS packaging/abi"
 

@@ -9,17 +9,21 @@ SIMULATOR_LIBS = $(SIMULATED) $(ALLOCATION_LDFLAGS) $(LIB_LDLIBS)
 SIMULATION = $(foreach name,SCENARIO SEED SEEDS SECONDS TRACE,\
 	$(if $(findstring command,$(origin $(name))),'$(name)=$($(name))'))
 
-.PHONY: simulate test-mutations
+.PHONY: simulate test-mutations run-simulator run-mutations
 
-# A sanitizer aborts, so that the simulator can name the seed.
 simulate:
-	@$(SCRIPTS)/packages build test
-	@$(MAKE) $(SUBMAKE_FLAGS) -s $(SIMULATOR)
-	@ASAN_OPTIONS=abort_on_error=1 UBSAN_OPTIONS=abort_on_error=1 $(SIMULATOR) $(SIMULATION)
+	@$(SCRIPTS)/packages build cli test
+	@$(MAKE) $(SUBMAKE_FLAGS) -s run-simulator
 
 test-mutations:
-	@$(SCRIPTS)/packages build test
-	@$(MAKE) $(SUBMAKE_FLAGS) -s $(SIMULATOR)
+	@$(SCRIPTS)/packages build cli test
+	@$(MAKE) $(SUBMAKE_FLAGS) -s run-mutations
+
+# A sanitizer aborts, so that the simulator can name the seed.
+run-simulator: $(SIMULATOR)
+	@ASAN_OPTIONS=abort_on_error=1 UBSAN_OPTIONS=abort_on_error=1 $(SIMULATOR) $(SIMULATION)
+
+run-mutations: $(SIMULATOR)
 	@tests/simulator/mutations $(COMPILE) -Isrc $(SIMULATOR_OBJ) $(SIMULATOR_LIBS)
 
 $(SIMULATED): $(filter $(foreach part,base config core guards message policy,$(BUILD)/src/$(part)/%),$(LIB_OBJ))
