@@ -143,16 +143,21 @@ static void a_letter_that_mentions_another_does_not_select_it(void **state) {
     desk_bury(desk, FIRST, "poison", "a duplicate of " SECOND);
     desk_bury(desk, SECOND, "exhausted", "slow");
     desk_bury(desk, "not " SECOND, "crash", "died");
-    static const char *const listings[] = {
-        "list $DLQ --class poison", "list $DLQ --class poison --json",
-        "export $DLQ - --class poison", "export $DLQ - --class crash"};
+    static const char *const listings[] = {"export $DLQ - --class crash",
+                                           "export $DLQ - --class crash | jq .",
+                                           "list $DLQ --class poison",
+                                           "list $DLQ --class poison --json",
+                                           "export $DLQ - --class poison",
+                                           "export $DLQ - --class poison | jq .",
+                                           "export $DLQ - --class poison | jq -s .",
+                                           "export $DLQ - --class poison | jq -sc ."};
     for (size_t i = 0; i < sizeof listings / sizeof *listings; i++)
         desk_script(desk,
                     format_name("rmqretry %s >ids; " PURGE
                                 " --dry-run --json | jq -sc 'map(.class)'",
                                 listings[i])
                         .text,
-                    0, i < 3 ? "[\"poison\"]" : "[\"crash\"]");
+                    0, i < 2 ? "[\"crash\"]" : "[\"poison\"]");
     desk_script(desk, "echo '" FIRST "  " SECOND "' >ids; " PURGE, 0, "Deleted 2 of 3");
 }
 

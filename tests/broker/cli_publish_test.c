@@ -88,6 +88,8 @@ static void lines_are_read_as_editors_save_them(void **state) {
     desk_script(desk, "rmqretry publish $Q --lines </dev/null", 0, "Published 0 messages.");
     desk_script(desk, "printf '\\xff\\xfea\\0\\n\\0' | rmqretry publish $Q --lines", 1, "UTF-16");
     desk_script(desk, "printf 'a\\rb\\r' | rmqretry publish $Q --lines", 1, "carriage returns");
+    desk_script(desk, "jq -n '{a: 1}' | rmqretry publish $Q --lines", 1, "jq -c");
+    desk_script(desk, "jq -n '[1, 2]' | rmqretry publish $Q --lines", 1, "jq -c");
     desk_script(desk, "rmqretry publish $Q </", 1, "cannot read standard input");
     assert_int_equal(client_depth(desk->client, desk->queue.text), 0);
 }

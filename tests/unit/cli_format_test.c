@@ -177,7 +177,7 @@ static void a_record_past_the_limits_is_refused(void **state) {
     for (char *at = list; at + 2 <= text + size; at += 2)
         stpcpy(at, "0,");
     expect_refusal(text, "line 1: the record is over the limit");
-    memcpy(list, "]\n{'id':[0", 10);
+    *stpcpy(list, "]\n{'id':[0") = ',';
     expect_refusal(text, "line 2: '}' expected");
     memset(list, '[', 5000);
     expect_refusal(text, "line 1: maximum parsing depth");

@@ -3,7 +3,7 @@
 #include "cli/dlq/fields.h"
 #include "cli/dlq/groups.h"
 #include "cli/dlq/packing.h"
-#include "cli/output/output.h"
+#include "cli/keep.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,8 +17,7 @@ int dlq_check_path(const cli_args *args, const char *flag, const char *path) {
                            flag, path);
 }
 
-static int add_field(dlq_body_filter *filter, const char *pair) {
-    const cli_args *args = filter->args;
+static int add_field(dlq_body_filter *filter, const cli_args *args, const char *pair) {
     const char *equals = strchr(pair, '=');
     if (!equals)
         return cli_usage_error(args, "--field takes PATH=VALUE, not '%s'", pair);
@@ -33,25 +32,27 @@ static int add_field(dlq_body_filter *filter, const char *pair) {
     if (!text)
         return cli_usage_error(
             args, "--field '%s': a value that begins with a quote must be a JSON string", pair);
-    char *path = cli_must(strndup(pair, (size_t)(equals - pair)));
+    const char *path = cli_keep_text(strndup(pair, (size_t)(equals - pair)));
     if (!json_object_get(filter->paths, path))
         json_object_set_new_nocheck(filter->paths, path, json_array());
     json_array_append_new(json_object_get(filter->paths, path), json_pack("[b, o]", quoted, text));
-    int exit_code = dlq_check_path(args, "field", path);
-    free(path);
-    return exit_code;
+    return dlq_check_path(args, "field", path);
 }
 
 int dlq_body_filter_init(dlq_body_filter *filter, const cli_args *args) {
     if (!cli_has(args, "body") && !cli_has(args, "field"))
         return CLI_OK;
-    *filter = (dlq_body_filter){.args = args, .paths = json_object(), .doubts = json_object()};
-    int exit_code = CLI_OK;
-    const char *pair = NULL;
-    for (size_t i = 0; exit_code == CLI_OK && (pair = cli_text_at(args, "field", i)); i++)
-        exit_code = add_field(filter, pair);
-    filter->unseen = json_copy(filter->paths);
-    return exit_code;
+    filter->texts = cli_keep(json_array());
+    filter->paths = cli_keep(json_object());
+    filter->doubts = cli_keep(json_object());
+    const char *value = NULL;
+    for (size_t i = 0; (value = cli_text_at(args, "body", i)); i++)
+        json_array_append_new(filter->texts, json_string_nocheck(value));
+    for (size_t i = 0; (value = cli_text_at(args, "field", i)); i++)
+        if (add_field(filter, args, value) != CLI_OK)
+            return CLI_USAGE;
+    filter->unseen = cli_keep(json_copy(filter->paths));
+    return CLI_OK;
 }
 
 typedef struct {
@@ -90,21 +91,22 @@ static bool has_fields(dlq_body_filter *filter, amqp_bytes_t body, const char **
     return all_matched;
 }
 
-static bool has_text(const cli_args *args, amqp_bytes_t body) {
-    const char *part = NULL;
-    for (size_t i = 0; body.len > 0 && (part = cli_text_at(args, "body", i)); i++)
+static bool has_text(const json_t *texts, amqp_bytes_t body) {
+    for (size_t i = 0; body.len > 0 && i < json_array_size(texts); i++) {
+        const char *part = json_string_value(json_array_get(texts, i));
         if (memmem(body.bytes, body.len, part, strlen(part)))
             return true;
-    return !cli_has(args, "body");
+    }
+    return json_array_size(texts) == 0;
 }
 
 bool dlq_body_filter_matches(dlq_body_filter *filter, const rmqr_letter *letter) {
-    if (!filter->args)
+    if (!filter->texts)
         return true;
     dlq_plain_body body = dlq_plain_body_of(letter);
     const char *doubt = body.problem;
     bool matches =
-        !doubt && has_text(filter->args, body.text) && has_fields(filter, body.text, &doubt);
+        !doubt && has_text(filter->texts, body.text) && has_fields(filter, body.text, &doubt);
     free(body.unpacked);
     if (doubt)
         dlq_count_up(filter->doubts, doubt, 1);
@@ -133,10 +135,4 @@ void dlq_body_filter_report(dlq_body_filter *filter, const char *queue) {
                         "customer.id, items.sku or items.0.sku",
                         path);
     }
-}
-
-void dlq_body_filter_release(dlq_body_filter *filter) {
-    json_decref(filter->paths);
-    json_decref(filter->unseen);
-    json_decref(filter->doubts);
 }

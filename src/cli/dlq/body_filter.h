@@ -8,14 +8,14 @@
 
 /* Start it zeroed. */
 typedef struct {
-    const cli_args *args; /* NULL if it selects every letter */
-    json_t *paths;        /* for each, a list of [is_string, text], of which one must be there */
-    json_t *unseen;       /* the paths at which no body has had a value */
-    json_t *doubts;       /* the number of bodies that could not be judged, by cause */
+    json_t *texts;  /* of which one must be there, if there are any; NULL if it selects all */
+    json_t *paths;  /* for each, a list of [is_string, text], of which one must be there */
+    json_t *unseen; /* the paths at which no body has had a value */
+    json_t *doubts; /* the number of bodies that could not be judged, by cause */
     bool has_judged;
 } dlq_body_filter;
 
-/* Reads the flags, and returns an exit code. Release the filter either way. */
+/* Reads the flags, and returns an exit code. */
 int dlq_body_filter_init(dlq_body_filter *filter, const cli_args *args);
 
 /* A purge may follow, so a body that is in doubt does not match. */
@@ -23,8 +23,6 @@ bool dlq_body_filter_matches(dlq_body_filter *filter, const rmqr_letter *letter)
 
 /* Warns of the bodies that were in doubt, and of a path that none had. */
 void dlq_body_filter_report(dlq_body_filter *filter, const char *queue);
-
-void dlq_body_filter_release(dlq_body_filter *filter);
 
 /* Warns of each cause, and forgets it. `result` is what became of them, as in "not selected". */
 void dlq_report_doubts(json_t *doubts, const char *queue, const char *result);

@@ -188,15 +188,6 @@ static const char *follow(const char *path, amqp_bytes_t key) {
     return path[key.len] == '\0' ? path + key.len : NULL;
 }
 
-/* One bit for each key that a path can begin with. */
-static uint64_t bit_of(const char *rest) {
-    unsigned keys = *rest ? 1 : 0;
-    for (; *rest; rest++)
-        if (*rest == '.')
-            keys++;
-    return UINT64_C(1) << keys % 64;
-}
-
 static bool walk_value(walk *json, const char *path);
 
 /* Parsers differ on which of two equal keys counts, so we cannot know what the handler saw. */
@@ -217,10 +208,11 @@ static bool walk_object(walk *json, const char *path) {
             return false;
         if (!rest)
             continue;
+        uint64_t key_bit = UINT64_C(1) << strlen(rest) % 64; /* "a" and "a.b" may both be keys */
         bool found_twice = found_before > found_at_start && json->found > found_before;
-        if (found_twice || (keys_followed & bit_of(rest)))
+        if (found_twice || (keys_followed & key_bit))
             json->doubt = "it has the field's key twice";
-        keys_followed |= bit_of(rest);
+        keys_followed |= key_bit;
     } while (take_mark(&json->text, ','));
     return take(&json->text, '}');
 }

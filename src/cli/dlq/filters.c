@@ -113,7 +113,7 @@ static int match_ids(dlq_scan *scan) {
         return cli_usage_error(scan->args, "--id and --ids-from both name the letters: choose one");
     int exit_code = scan->ids_from ? dlq_read_ids(ids, scan->ids_from) : dlq_complete_ids(scan);
     for (size_t i = 0; i < ids->count; i++)
-        rmqr_scan_match_id(scan->scan, ids->list[i].text);
+        rmqr_scan_match_id(scan->scan, ids->list[i]->text);
     if (scan->ids_from && ids->count < scan->limit)
         scan->limit = ids->count;
     return exit_code;
@@ -144,12 +144,12 @@ int dlq_report_unmet(const dlq_scan *scan) {
     enum { MOST_NAMED = 100 }; /* after an interrupted run, most of a long list has gone already */
     const char *dlq = scan->args->operands[0];
     for (size_t i = 0; i < scan->classes.count; i++)
-        if (dlq_names_is_first(&scan->classes, i) && !scan->classes.list[i].met)
-            warn_of_odd_class(scan->classes.list[i].text);
+        if (dlq_names_is_first(&scan->classes, i) && !scan->classes.list[i]->met)
+            warn_of_odd_class(scan->classes.list[i]->text);
     size_t different = 0;
     size_t unmet = 0;
     for (size_t i = 0; i < scan->ids.count; i++) {
-        const dlq_name *id = &scan->ids.list[i];
+        const dlq_name *id = scan->ids.list[i];
         if (!dlq_names_is_first(&scan->ids, i))
             continue;
         different++;

@@ -9,9 +9,18 @@
 
 enum { UUID_LENGTH = 36 };
 
+const cli_flag_group dlq_listed_flags = {
+    "Listed letters",
+    (const cli_flag[]){
+        {"ids-from", CLI_TEXT, "FILE",
+         "only letters whose whole ids are in this file, one letter for each mention: an export, "
+         "ids on their own lines, or rows of a spreadsheet or a log; an empty file selects nothing",
+         .option = NULL},
+        {0}}};
+
 /* What surrounds a pasted id: also a byte order mark, and a no-break and a zero-width space. */
-static const char *const padding[] = {" ", "\t",           ",",        ";",           "\"", "'",
-                                      "`", "\xef\xbb\xbf", "\xc2\xa0", "\xe2\x80\x8b"};
+static const char *const padding[] = {" ",  "\t", "\r", "\n",           ",",        ";",
+                                      "\"", "'",  "`",  "\xef\xbb\xbf", "\xc2\xa0", "\xe2\x80\x8b"};
 
 static size_t padding_at(const char *text) {
     for (size_t i = 0; i < sizeof padding / sizeof *padding; i++)
@@ -20,9 +29,7 @@ static size_t padding_at(const char *text) {
     return 0;
 }
 
-static char *trim(char *line) {
-    for (size_t length; (length = padding_at(line)) > 0;)
-        line += length;
+static void trim_end(char *line) {
     char *end = line;
     for (char *at = line; *at;) {
         size_t length = padding_at(at);
@@ -31,7 +38,6 @@ static char *trim(char *line) {
             end = at;
     }
     *end = '\0';
-    return line;
 }
 
 static bool is_random_id(const char *word, size_t length) {
@@ -60,15 +66,22 @@ static bool add_random_ids(dlq_names *ids, const char *row) {
     return ids->count > before;
 }
 
-/* A line of export or of list --json. Its body, headers and reason may mention other letters. */
-static bool add_id_of_record(dlq_names *ids, const char *line) {
-    json_t *record = *line == '{' ? json_loads(line, JSON_ALLOW_NUL, NULL) : NULL;
+/*
+ * A record of export or of list --json, on any number of lines and perhaps in an array. Its body,
+ * headers and reason may mention other letters. Returns its length, or 0 if `text` begins with
+ * none.
+ */
+static size_t add_id_of_record(dlq_names *ids, const char *text) {
+    const char *start = text + strspn(text, "[ \t\r\n");
+    json_error_t end = {0};
+    size_t flags = JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL;
+    json_t *record = *start == '{' ? json_loads(start, flags, &end) : NULL;
     const char *id = json_string_value(json_object_get(record, "id"));
     bool is_ours = id && (json_object_get(record, "format") || json_object_get(record, "class"));
     if (is_ours)
         dlq_names_add(ids, id);
     json_decref(record);
-    return is_ours;
+    return is_ours ? (size_t)(start - text) + (size_t)end.position : 0;
 }
 
 /* A row of our tables has the id, a gap, and other columns, whose reason may mention an id too. */
@@ -89,16 +102,24 @@ static void blank_colours(char *text) {
     }
 }
 
+static void add_line(dlq_names *ids, char *line) {
+    trim_end(line);
+    keep_id_column(line);
+    bool is_row = strpbrk(line, " \t,;|=\"[(");
+    bool ends_array = strcmp(line, "]") == 0;
+    if (!ends_array && !(is_row && add_random_ids(ids, line)))
+        dlq_names_add(ids, line);
+}
+
 static void add_lines(dlq_names *ids, char *text) {
     blank_colours(text);
-    for (char *line; (line = strsep(&text, "\r\n"));) {
-        line = trim(line);
-        if (add_id_of_record(ids, line))
-            continue;
-        keep_id_column(line);
-        bool is_row = strpbrk(line, " \t,;|=\"[(");
-        if (*line && !(is_row && add_random_ids(ids, line)))
-            dlq_names_add(ids, line);
+    while (text && *text) {
+        size_t taken = padding_at(text);
+        if (taken == 0)
+            taken = add_id_of_record(ids, text);
+        text += taken;
+        if (taken == 0)
+            add_line(ids, strsep(&text, "\r\n"));
     }
 }
 

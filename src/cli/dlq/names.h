@@ -6,13 +6,13 @@
 #include <stddef.h>
 
 typedef struct {
-    char *text;
     bool met;
+    char text[];
 } dlq_name;
 
 /* Start it zeroed. */
 typedef struct {
-    dlq_name *list; /* with repeats */
+    dlq_name **list; /* with repeats */
     size_t count, capacity;
 } dlq_names;
 

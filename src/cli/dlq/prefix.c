@@ -2,7 +2,6 @@
 #include "cli/dlq/scan.h"
 #include "cli/output/output.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { SHORTEST_PREFIX = 4 };
@@ -30,38 +29,37 @@ static bool starts_with(const char *id, const char *prefix) {
 static bool note_id(const rmqr_letter *letter, void *context) {
     search *all = context;
     for (size_t i = 0; i < all->scan->ids.count; i++)
-        if (starts_with(letter->id, all->scan->ids.list[i].text))
+        if (starts_with(letter->id, all->scan->ids.list[i]->text))
             dlq_names_add(&all->found, letter->id);
     return true;
 }
 
-static int complete(dlq_name *given, const dlq_names *found, bool random_only) {
+/* Returns the whole id, or `given` if it starts none, or NULL after a message. */
+static const char *complete(const char *given, const dlq_names *found, bool random_only) {
     const char *whole = NULL;
     /* They are sorted, so an id that is equal to the given one comes first. */
-    for (size_t i = 0; i < found->count && may_be_prefix(given->text, random_only); i++) {
-        const char *id = found->list[i].text;
-        if (strcmp(id, given->text) == 0)
-            return CLI_OK;
+    for (size_t i = 0; i < found->count && may_be_prefix(given, random_only); i++) {
+        const char *id = found->list[i]->text;
+        if (strcmp(id, given) == 0)
+            return given;
         bool is_random = is_hex(id) && strlen(id) >= DLQ_ID_LENGTH;
-        if (!starts_with(id, given->text) || (random_only && !is_random))
+        if (!starts_with(id, given) || (random_only && !is_random))
             continue;
-        if (whole && strcmp(whole, id) != 0)
-            return cli_fail("several ids start with '%s', such as '%s' and '%s': give more of the "
-                            "one that you mean",
-                            given->text, whole, id);
+        if (whole && strcmp(whole, id) != 0) {
+            cli_message("several ids start with '%s', such as '%s' and '%s': give more of the one "
+                        "that you mean",
+                        given, whole, id);
+            return NULL;
+        }
         whole = id;
     }
-    if (whole) {
-        free(given->text);
-        given->text = cli_must(strdup(whole));
-    }
-    return CLI_OK;
+    return whole ? whole : given;
 }
 
 int dlq_complete_ids(dlq_scan *scan) {
     bool needed = false;
     for (size_t i = 0; i < scan->ids.count; i++)
-        needed = needed || may_be_prefix(scan->ids.list[i].text, scan->removes);
+        needed = needed || may_be_prefix(scan->ids.list[i]->text, scan->removes);
     /* With --force, the user has agreed to one read. */
     if (!needed || cli_has(scan->args, "force"))
         return CLI_OK;
@@ -72,8 +70,16 @@ int dlq_complete_ids(dlq_scan *scan) {
                                               .on_letter = note_id,
                                               .context = &all});
     dlq_names_rewind(&all.found);
-    for (size_t i = 0; exit_code == CLI_OK && i < scan->ids.count; i++)
-        exit_code = complete(&scan->ids.list[i], &all.found, scan->removes);
+    dlq_names given = scan->ids;
+    scan->ids = (dlq_names){0};
+    for (size_t i = 0; exit_code == CLI_OK && i < given.count; i++) {
+        const char *id = complete(given.list[i]->text, &all.found, scan->removes);
+        if (id)
+            dlq_names_add(&scan->ids, id);
+        else
+            exit_code = CLI_FAILED;
+    }
+    dlq_names_release(&given);
     dlq_names_release(&all.found);
     return exit_code;
 }

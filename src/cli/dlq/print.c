@@ -45,6 +45,12 @@ json_t *dlq_letter_record(const rmqr_letter *letter) {
     return cli_must(dlq_record_to_json(&record, object) ? object : NULL);
 }
 
+bool dlq_count_letter(const rmqr_letter *letter, void *groups) {
+    dlq_groups_add(groups, letter->queue, letter->failure_class, letter->reason,
+                   letter->failed_at_ms);
+    return true;
+}
+
 static void add_group_row(cli_table *table, const dlq_group *group) {
     cli_table_format(table, "%" PRIu64, group->tally.count);
     cli_table_text(table, group->queue);

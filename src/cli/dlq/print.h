@@ -26,6 +26,9 @@ void dlq_print_with_ids(FILE *stream, json_t *object, const rmqr_letter *letter)
 /* The brief and the whole message: a record of the export format. */
 json_t *dlq_letter_record(const rmqr_letter *letter);
 
+/* A scan's on_letter, whose context is a dlq_groups. */
+bool dlq_count_letter(const rmqr_letter *letter, void *groups);
+
 /* The titles of a table of groups, or "" for a column to leave out. */
 typedef struct {
     const char *queue, *failure_class, *reason;

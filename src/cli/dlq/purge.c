@@ -18,7 +18,6 @@ static const cli_flag_group purge_flags = {
                         "print each letter in the format of export, just before it is deleted; the "
                         "rest goes to stderr",
                         .option = NULL},
-                       DLQ_IDS_FROM_FLAG,
                        {0}}};
 
 typedef struct {
@@ -58,9 +57,7 @@ static bool show_letter(const rmqr_letter *letter, void *context) {
         dlq_names_add(&purge->shown, identity_of(letter).text);
     else if (purge->json)
         cli_print_json(stdout, dlq_letter_record(letter));
-    dlq_groups_add(&purge->groups, letter->queue, letter->failure_class, letter->reason,
-                   letter->failed_at_ms);
-    return cli_stdout_ok();
+    return dlq_count_letter(letter, &purge->groups) && cli_stdout_ok();
 }
 
 static bool user_agrees(const dlq_scan *scan) {
@@ -205,6 +202,6 @@ const cli_command cli_purge = {
         "kill can also leave half a line, whose letter was not deleted: remove that line.",
     .example = "rmqretry purge orders.dlq --class poison\n"
                "rmqretry purge orders.dlq --older-than 30d --yes --json >>deleted.jsonl",
-    .groups = {&purge_flags, &dlq_filter_flags, &cli_api_flags},
+    .groups = {&purge_flags, &dlq_filter_flags, &dlq_listed_flags, &cli_api_flags},
     .run = purge_letters,
 };

@@ -7,12 +7,6 @@
 static const cli_flag_group replay_flags = {
     "Replay",
     (const cli_flag[]){
-        {"dry-run", CLI_SWITCH, NULL,
-         "list what would happen to each letter, or to each group if there are over 50, and move "
-         "none",
-         .option = NULL},
-        {"rate", CLI_NUMBER, "PER_SECOND", "at most this many a second (default: no limit)", 0.001,
-         1e9, "rate"},
         {"to", CLI_TEXT, "QUEUE", "send all to this queue (default: the one where each failed)",
          .option = "target"},
         {"max-replays", CLI_INTEGER, "N", "skip letters that have been replayed N times already", 1,
@@ -32,9 +26,7 @@ static const cli_flag_group replay_flags = {
          "why you replay; the messages record it, with who you are and when", .option = NULL},
         {"drop-header", CLI_TEXTS, "NAME", "leave out this header (may be repeated)",
          .option = NULL},
-        DLQ_IDS_FROM_FLAG,
         CLI_KEEP_ROUTING_KEY_FLAG,
-        {"json", CLI_SWITCH, NULL, "print only the counts, as one JSON object", .option = NULL},
         {0}}};
 
 static void configure(rmqr_scan *scan, const cli_args *args) {
@@ -93,6 +85,7 @@ const cli_command cli_replay = {
         "rmqretry replay orders.dlq --class exhausted --rate 100 --canary 10 --canary-wait 2m\n"
         "rmqretry replay orders.dlq --reason currency --edit \"sed s/EURO/EUR/\" --note 'ticket "
         "42'",
-    .groups = {&replay_flags, &dlq_filter_flags, &cli_api_flags},
+    .groups = {&dlq_send_flags, &replay_flags, &dlq_filter_flags, &dlq_listed_flags,
+               &cli_api_flags},
     .run = replay,
 };

@@ -59,7 +59,7 @@ int dlq_scan_open(dlq_scan *scan) {
     scan->scan = rmqr_scan_new(options);
     rmqr_options_free(options);
     for (size_t i = 0; retry_queues && i < retry_queues->count; i++)
-        rmqr_scan_add_retry_queue(scan->scan, retry_queues->list[i].text);
+        rmqr_scan_add_retry_queue(scan->scan, retry_queues->list[i]->text);
     rmqr_scan_set_force(scan->scan, cli_has(args, "force"));
     rmqr_scan_set_callback(scan->scan, on_letter, scan);
     scan->limit = INT64_MAX;
@@ -70,7 +70,7 @@ int dlq_scan_open(dlq_scan *scan) {
 static bool needs_reviews(const dlq_scan *scan, dlq_action action) {
     if (scan->ids_from || scan->on_review)
         return true;
-    return scan->bodies.args && (action != DLQ_LOOK || scan->limit < INT64_MAX);
+    return scan->bodies.texts && (action != DLQ_LOOK || scan->limit < INT64_MAX);
 }
 
 static rmqr_status run(dlq_scan *scan, dlq_action action, rmqr_error *error) {
@@ -130,7 +130,6 @@ void dlq_scan_close(dlq_scan *scan) {
     rmqr_scan_free(scan->scan);
     dlq_names_release(&scan->ids);
     dlq_names_release(&scan->classes);
-    dlq_body_filter_release(&scan->bodies);
 }
 
 int dlq_scan_look(dlq_scan *scan) {

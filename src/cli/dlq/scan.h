@@ -8,16 +8,7 @@
 
 /* With --limit and --force. The second is for a command whose operand is the id. */
 extern const cli_flag_group dlq_filter_flags, dlq_filter_flags_but_id;
-extern const cli_flag_group dlq_json_flags;
-
-/* A row for a table of flags. */
-#define DLQ_IDS_FROM_FLAG                                                                          \
-    {                                                                                              \
-        "ids-from", CLI_TEXT, "FILE",                                                              \
-            "only letters whose whole ids are in this file, one letter for each mention: ids on "  \
-            "their own lines, or rows of a spreadsheet or a log; an empty file selects nothing",   \
-            .option = NULL                                                                         \
-    }
+extern const cli_flag_group dlq_listed_flags, dlq_json_flags, dlq_send_flags;
 
 enum { DLQ_ID_LENGTH = 16 }; /* of the library's own, which are hexadecimal */
 

@@ -9,6 +9,18 @@
 /* A dry run with more letters than this prints groups. */
 enum { MOST_ROWS = 50, MOST_CAUSES = 20 };
 
+const cli_flag_group dlq_send_flags = {
+    "Sending",
+    (const cli_flag[]){
+        {"dry-run", CLI_SWITCH, NULL,
+         "list what would happen to each message, or to each group if there are over 50, and move "
+         "none",
+         .option = NULL},
+        {"rate", CLI_NUMBER, "PER_SECOND", "at most this many a second (default: no limit)", 0.001,
+         1e9, "rate"},
+        {"json", CLI_SWITCH, NULL, "print only the counts, as one JSON object", .option = NULL},
+        {0}}};
+
 typedef struct {
     const char *done, *would, *verb, *key, *source;
 } wording;

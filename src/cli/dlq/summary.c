@@ -3,6 +3,7 @@
 #include "cli/dlq/interrupt.h"
 #include "cli/dlq/packing.h"
 #include "cli/dlq/print.h"
+#include "cli/keep.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -64,12 +65,6 @@ static bool count_values(const rmqr_letter *letter, void *context) {
     for (void *at = json_object_iter(values); at; at = json_object_iter_next(values, at))
         dlq_groups_add_value(&count->groups, json_object_iter_key(at), one);
     json_decref(values);
-    return true;
-}
-
-static bool count_reason(const rmqr_letter *letter, void *context) {
-    dlq_groups_add(&((census *)context)->groups, letter->queue, letter->failure_class,
-                   letter->reason, letter->failed_at_ms);
     return true;
 }
 
@@ -135,8 +130,8 @@ static int take_census(const cli_args *args, census *count, bool one_of_several)
     const char *dlq = args->operands[0];
     dlq_groups *groups = &count->groups;
     dlq_scan scan = {.args = args,
-                     .on_letter = count->path ? count_values : count_reason,
-                     .context = count,
+                     .on_letter = count->path ? count_values : dlq_count_letter,
+                     .context = count->path ? (void *)count : groups,
                      .progress = "Counted"};
     int exit_code = dlq_scan_look(&scan);
     dlq_report_doubts(count->doubts, dlq, "counted as " UNREADABLE);
@@ -211,8 +206,9 @@ static int summary(const cli_args *args) {
     const char *path = cli_text(args, "group-by");
     if (path && dlq_check_path(args, "group-by", path))
         return CLI_USAGE;
-    census count = {path, json_object(), cli_has(args, "json") ? json_array() : NULL,
-                    .doubts = json_object()};
+    census count = {path, cli_keep(json_object()),
+                    cli_has(args, "json") ? cli_keep(json_array()) : NULL,
+                    .doubts = cli_keep(json_object())};
     bool several = args->operands[1] != NULL;
     size_t dlqs_read = 0;
     int exit_code = CLI_OK;
@@ -233,9 +229,6 @@ static int summary(const cli_args *args) {
         print_rows(count.rows);
     else if (dlqs_read > 1)
         print_shared(&count);
-    json_decref(count.across);
-    json_decref(count.rows);
-    json_decref(count.doubts);
     return exit_code;
 }
 

@@ -154,21 +154,12 @@ const cli_command cli_waiting = {
     .run = waiting,
 };
 
-static const cli_flag_group retry_flags = {
-    "Sending",
-    (const cli_flag[]){
-        {"dry-run", CLI_SWITCH, NULL, "say what would be sent, and move nothing", .option = NULL},
-        {"rate", CLI_NUMBER, "PER_SECOND", "at most this many a second (default: no limit)", 0.001,
-         1e9, "rate"},
-        {"json", CLI_SWITCH, NULL, "print only the counts, as one JSON object", .option = NULL},
-        {0}}};
-
 static int retry_now(const cli_args *args) {
     dlq_names queues = {0};
     int exit_code = find_retry_queues(args, &queues);
     /* The longest first, so that one which fails again goes to a queue that we have left. */
     for (size_t i = 0; i < queues.count / 2; i++) {
-        dlq_name first = queues.list[i];
+        dlq_name *first = queues.list[i];
         queues.list[i] = queues.list[queues.count - 1 - i];
         queues.list[queues.count - 1 - i] = first;
     }
@@ -195,7 +186,7 @@ const cli_command cli_retry_now = {
         "the filters leave, so a slow --rate delays them. The exit code is as for replay.",
     .example = "rmqretry retry-now orders --dry-run\n"
                "rmqretry retry-now orders --api http://localhost:15672 --rate 200",
-    .groups = {&retry_flags, &dlq_filter_flags, &cli_policy_flags, &cli_queue_flags,
+    .groups = {&dlq_send_flags, &dlq_filter_flags, &cli_policy_flags, &cli_queue_flags,
                &cli_api_flags},
     .run = retry_now,
 };

@@ -82,9 +82,11 @@ static bool decode_base64(decoder *d, const char *text, amqp_bytes_t *bytes) {
                  EVP_DecodeFinal(context, out + most, &rest) >= 0;
     EVP_ENCODE_CTX_free(context);
     *bytes = (amqp_bytes_t){(size_t)most + (size_t)rest, out};
+    out[bytes->len] = '\0';
     return valid || dlq_refuse(d->error, "not valid base64 (the standard alphabet, padded with =)");
 }
 
+/* A NUL follows them. */
 static bool decode_bytes(decoder *d, json_t *json, amqp_bytes_t *bytes) {
     if (json_is_string(json)) {
         *bytes = (amqp_bytes_t){json_string_length(json), (void *)json_string_value(json)};
@@ -243,13 +245,13 @@ static bool decode_properties(decoder *d, json_t *json, amqp_basic_properties_t 
     if (!json_is_object(json))
         return dlq_refuse(d->error, "expected an object");
     size_t base = strlen(d->path);
-    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at)) {
-        const char *name = json_object_iter_key(at);
+    const char *name;
+    json_t *value;
+    json_object_foreach(json, name, value) {
         const dlq_property *property = dlq_properties;
         while (property->name && strcmp(property->name, name) != 0)
             property++;
-        json_t *value = member(d, base, json, name);
-        if (json_is_null(value))
+        if (json_is_null(member(d, base, json, name)))
             continue;
         if (!property->name)
             return dlq_refuse(d->error, "unknown property");
@@ -267,10 +269,8 @@ static bool decode_queue(decoder *d, json_t *json, const char **queue) {
     amqp_bytes_t name = {0, ""};
     if (!decode_name(d, json, &name))
         return false;
-    char *text = allocate(d, name.len);
-    *(char *)mempcpy(text, name.bytes, name.len) = '\0';
-    *queue = text;
-    return strlen(text) == name.len || dlq_refuse(d->error, "holds a NUL");
+    *queue = name.bytes;
+    return strlen(*queue) == name.len || dlq_refuse(d->error, "holds a NUL");
 }
 
 static bool check_version(decoder *d, json_t *version) {

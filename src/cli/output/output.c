@@ -83,17 +83,6 @@ char *cli_shell_word(const char *text) {
     return cli_must(word);
 }
 
-static const char *first_url(const char *text) {
-    static const char *const schemes[] = {"amqp://", "amqps://", "http://", "https://"};
-    const char *first = NULL;
-    for (size_t i = 0; i < sizeof schemes / sizeof *schemes; i++) {
-        const char *url = strcasestr(text, schemes[i]);
-        if (url && (!first || url < first))
-            first = url;
-    }
-    return first;
-}
-
 void cli_progress(const char *format, ...) {
     static int64_t due_ms;
     if (cli_now_ms() < due_ms)
@@ -119,10 +108,10 @@ void cli_progress_clear(void) {
 static void print_message(char *raw) {
     char *text = cli_safe_text(amqp_cstring_bytes(raw), 0);
     cli_progress_clear();
-    const char *url = first_url(text);
+    const char *url = strstr(text, "://");
     const char *host = url ? strrchr(url, '@') : NULL;
     if (host)
-        fprintf(stderr, "rmqretry: %.*s***%s\n", (int)(strchr(url, '/') + 2 - text), text, host);
+        fprintf(stderr, "rmqretry: %.*s***%s\n", (int)(url + 3 - text), text, host);
     else
         fprintf(stderr, "rmqretry: %s\n", text);
     free(text);

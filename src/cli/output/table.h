@@ -24,7 +24,7 @@ void cli_table_text(cli_table *table, const char *text);
 void cli_table_format(cli_table *table, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Prints the remaining rows and frees the table. One with no rows prints nothing. Takes NULL. */
+/* At the end of a row, prints the rest and frees it. With no rows it prints nothing. Takes NULL. */
 void cli_table_finish(cli_table *table);
 
 #endif

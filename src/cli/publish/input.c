@@ -56,13 +56,15 @@ static amqp_bytes_t trim(amqp_bytes_t line) {
 }
 
 /* Returns why the line would be cut in the wrong places, or NULL. */
-static const char *find_fault(amqp_bytes_t line, bool is_all_input) {
+static const char *find_fault(amqp_bytes_t line, bool is_first, bool is_last) {
     if (memchr(line.bytes, '\0', line.len) || starts_with(line, "\xff\xfe") ||
         starts_with(line, "\xfe\xff"))
         return "it is binary or UTF-16, and --lines needs text; for UTF-16, use iconv -f UTF-16 -t "
                "UTF-8";
-    if (is_all_input && memchr(line.bytes, '\r', line.len))
+    if (is_first && is_last && memchr(line.bytes, '\r', line.len))
         return "the lines end in carriage returns only; use tr '\\r' '\\n'";
+    if (is_first && line.len == 1 && (starts_with(line, "{") || starts_with(line, "[")))
+        return "it is JSON that spans lines; use jq -c . for objects, or jq -c '.[]' for an array";
     return NULL;
 }
 
@@ -75,7 +77,7 @@ static input_result take_body(publish_input *input, const char *line_feed, amqp_
         *body = trim(*body);
     if (body->len > input->max_mib << 20)
         return refuse_size(input);
-    const char *fault = input->by_lines ? find_fault(*body, input->line == 0 && !line_feed) : NULL;
+    const char *fault = input->by_lines ? find_fault(*body, input->line == 0, !line_feed) : NULL;
     if (fault)
         return refuse(input, fault);
     input->start += line_feed ? length + 1 : length;
