@@ -35,7 +35,8 @@ static void ack(rmqr_channel *channel, rmqr_message *first, bool cumulative) {
         tag = message->tag;
         if (message->consumer && message->consumer == inbox->subscription.consumer)
             inbox->subscription.held--;
-        rmqr_quarantine_acked(&inbox->quarantine, &message->suspicion, inbox->core->now_ms);
+        inbox->quarantine.acked.places += message->suspicion.share.places;
+        inbox->quarantine.acked.strikes += message->suspicion.share.strikes;
         rmqr_inbox_forget(message);
         message = cumulative && next != &channel->unacked ? rmqr_unacked_at(next) : NULL;
     }
@@ -65,7 +66,7 @@ static int worth_gathering(rmqr_channel *channel) {
         return rmqr_gate_has_work(inbox) || inbox->copies.count > 0 ? INT_MAX : 1;
     /* Until a replaced consumer is gone, the prefetch that counts may be its smaller one. */
     if (core->input_paused || inbox->subscription.replaced || core->solitude.wanted ||
-        rmqr_quarantine_awaits_acks(&inbox->quarantine))
+        rmqr_share_is_taken(inbox->quarantine.taken))
         return 0;
     /* The program's prefetch is unknown, but it has some to spare while messages wait. */
     if (core->own_loop)
@@ -81,8 +82,9 @@ bool rmqr_acks_can_wait(rmqr_channel *channel) {
 static void send_acks(rmqr_channel *channel) {
     rmqr_inbox *inbox = channel->inbox;
     rmqr_core *core = inbox->core;
-    if (rmqr_list_empty(&channel->safe) ||
-        (channel == &inbox->channel && rmqr_subscription_holds_acks(inbox)))
+    /* An ack would make the next message the first, and pass the last mark's blame on to it. */
+    bool held = rmqr_tally_is_final(&inbox->tally) || rmqr_subscription_holds_acks(inbox);
+    if (rmqr_list_empty(&channel->safe) || (channel == &inbox->channel && held))
         return;
     int gathering = worth_gathering(channel);
     int run = safe_at_front(channel);
@@ -103,24 +105,17 @@ static void send_acks(rmqr_channel *channel) {
         rmqr_due(core, channel->ack_at_ms);
 }
 
-/* A reply proves that the broker has read the acks before it, which frees the quarantine's slots.
- */
-static void prove_acks(rmqr_inbox *inbox) {
-    rmqr_quarantine *quarantine = &inbox->quarantine;
-    if (!rmqr_quarantine_awaits_acks(quarantine))
-        return;
-    /* No reply can be read while memory is full, so time has to do. */
-    if (inbox->core->input_paused &&
-        rmqr_due(inbox->core, quarantine->acked_at_ms + ACK_TRAVEL_MS)) {
-        if (rmqr_quarantine_synced(quarantine))
-            rmqr_quarantine_synced(quarantine);
-    } else if (inbox->channel.awaited == 0 && rmqr_quarantine_synced(quarantine)) {
-        rmqr_channel_do(&inbox->channel, (rmqr_action){.kind = RMQR_DO_SYNC});
-    }
-}
-
+/* A crash can discard an ack that was sent, so the quarantine waits for a round trip after it. */
 void rmqr_acks_step(rmqr_channel *channel) {
+    rmqr_inbox *inbox = channel->inbox;
+    rmqr_share *acked = &inbox->quarantine.acked;
+    rmqr_share before = *acked;
     send_acks(channel);
-    if (channel == &channel->inbox->channel)
-        prove_acks(channel->inbox);
+    if (acked->places > before.places || acked->strikes > before.strikes) {
+        inbox->share_acked_ms = inbox->core->now_ms;
+        rmqr_channel_do(channel, (rmqr_action){.kind = RMQR_DO_SYNC});
+    }
+    /* No reply can be read while memory is full, so time has to do. */
+    if (inbox->core->input_paused && rmqr_due(inbox->core, inbox->share_acked_ms + ACK_TRAVEL_MS))
+        rmqr_quarantine_release(&inbox->quarantine, acked);
 }

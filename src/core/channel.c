@@ -13,6 +13,8 @@ static void act(rmqr_channel *channel, rmqr_action action) {
     rmqr_core *core = channel->inbox->core;
     if (action.kind <= RMQR_DO_CLOSE) {
         channel->awaited++;
+        channel->asked = action.kind;
+        channel->asked_mark = action.mark;
         /* A silence counts from the first request that it leaves unanswered. */
         if (!core->unanswered)
             core->heard_at_ms = core->now_ms;
@@ -31,34 +33,31 @@ void rmqr_channel_do(rmqr_channel *channel, rmqr_action action) {
     act(channel, action);
 }
 
-static void lose_consumer(rmqr_inbox *inbox) {
-    rmqr_subscription *subscription = &inbox->subscription;
-    rmqr_flow_lost(&inbox->flow, subscription->prefetch);
-    subscription->consumer = subscription->replaced = 0;
-    subscription->prefetch = 0;
-    subscription->confirmed = false;
-    subscription->holding_at_ms = RMQR_NEVER;
-}
-
 void rmqr_channel_lost(rmqr_channel *channel) {
     rmqr_inbox *inbox = channel->inbox;
+    rmqr_subscription *subscription = &inbox->subscription;
     rmqr_suspects *suspects = &inbox->core->suspects;
-    bool had_deliveries = channel->last_tag > 0;
+    bool gives_back = !rmqr_list_empty(&channel->unacked);
     while (!rmqr_list_empty(&channel->unacked))
         rmqr_inbox_orphan(rmqr_unacked_at(channel->unacked.next));
     if (channel == &suspects->channel) {
-        had_deliveries = suspects->phase >= RMQR_SUSPECTS_FETCHING;
+        gives_back |= suspects->phase >= RMQR_SUSPECTS_FETCHING;
         suspects->phase = RMQR_SUSPECTS_IDLE;
         inbox->core->solitude.wanted = false;
     } else {
-        had_deliveries |= inbox->subscription.confirmed;
-        lose_consumer(inbox);
+        gives_back |= channel->last_tag > 0 || subscription->confirmed;
+        rmqr_flow_lost(&inbox->flow, subscription->prefetch);
+        subscription->consumer = subscription->replaced = 0;
+        subscription->prefetch = 0;
+        subscription->confirmed = false;
+        subscription->holding_at_ms = RMQR_NEVER;
         rmqr_quarantine_lost(&inbox->quarantine);
         rmqr_tally_lost(&inbox->tally);
     }
-    /* A process that lost a channel and lived knows why its messages come back. */
-    if (had_deliveries)
-        rmqr_quarantine_excuse(&inbox->quarantine);
+    if (gives_back)
+        inbox->quarantine.excused_until_ms = RMQR_NEVER;
+    if (inbox->tally.phase == RMQR_TALLY_CUT_SHORT)
+        inbox->quarantine.excused_until_ms = 0;
     rmqr_channel_init(channel, inbox);
 }
 

@@ -37,6 +37,8 @@ void rmqr_core_add(rmqr_core *core, rmqr_inbox *inbox, rmqr_context *context) {
                           .pause = {.keeps_consumer = true},
                           .capacity = {.threads = options->threads, .max_kept = options->max_kept},
                           .breaker = {.policy = options->breaker},
+                          .quarantine = rmqr_quarantine_for(options),
+                          .flow = rmqr_flow_new(),
                           .rate = {.per_second = options->rate}};
     rmqr_channel_init(&inbox->channel, inbox);
     rmqr_list_init(&inbox->waiting);
@@ -45,9 +47,8 @@ void rmqr_core_add(rmqr_core *core, rmqr_inbox *inbox, rmqr_context *context) {
     rmqr_list_init(&inbox->orphans);
     rmqr_list_init(&inbox->order.behind);
     rmqr_list_init(&inbox->order.resting);
+    rmqr_list_init(&inbox->order.late);
     rmqr_keys_init(&inbox->keys);
-    rmqr_flow_init(&inbox->flow);
-    rmqr_quarantine_init(&inbox->quarantine, options);
     rmqr_inbox **end = &core->inboxes;
     while (*end)
         end = &(*end)->next;
@@ -114,7 +115,7 @@ void rmqr_core_disconnected(rmqr_core *core, const rmqr_error *cause, bool by_a_
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
         /* Its first deliveries may have been on their way. */
         if (inbox->subscription.consumer)
-            rmqr_quarantine_excuse(&inbox->quarantine);
+            inbox->quarantine.excused_until_ms = RMQR_NEVER;
         rmqr_channel_lost(&inbox->channel);
     }
 }
@@ -132,8 +133,6 @@ void rmqr_core_delivered(rmqr_channel *channel, rmqr_message *message, uint64_t 
         rmqr_flow_arrived(&inbox->flow, message->content->body.len, redelivered);
         rmqr_order_admit(inbox, message);
     }
-    amqp_bytes_t failure_id = message->history.failure_id;
-    message->identity = rmqr_breaker_identity(failure_id.bytes, failure_id.len);
     message->suspicion.redelivered = redelivered;
     message->suspicion.deliveries = redelivered ? rmqr_message_deliveries(message) : 0;
     if (!rmqr_inbox_take(channel, message, tag, consumer))
@@ -175,10 +174,11 @@ void rmqr_core_replied(rmqr_channel *channel, uint32_t count) {
     if (channel->state != RMQR_CHANNEL_OPEN || channel->awaited == 0 || --channel->awaited > 0)
         return;
     if (channel != &core->suspects.channel) {
+        /* A reply proves that the broker has read the acks before it. */
+        rmqr_quarantine_release(&channel->inbox->quarantine, &channel->inbox->quarantine.acked);
         rmqr_subscription_replied(channel->inbox);
-    } else if (core->suspects.phase == RMQR_SUSPECTS_LENT) {
-        core->suspects.phase = RMQR_SUSPECTS_IDLE;
-        rmqr_evidence_replied(channel->inbox);
+    } else if (channel->asked_mark) {
+        rmqr_evidence_answered(channel, NULL);
     } else {
         rmqr_suspects_replied(core, count);
     }
@@ -192,8 +192,8 @@ void rmqr_core_closed(rmqr_channel *channel, const rmqr_error *cause) {
         return;
     if (cause && channel != &core->suspects.channel)
         rmqr_subscription_refused(channel->inbox, cause);
-    else if (cause && core->suspects.phase == RMQR_SUSPECTS_LENT)
-        rmqr_evidence_refused(channel->inbox, cause);
+    else if (cause && channel->asked_mark && channel->awaited > 0)
+        rmqr_evidence_answered(channel, cause);
     else if (cause)
         rmqr_suspects_refused(core, cause);
     rmqr_channel_lost(channel);

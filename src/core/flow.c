@@ -32,8 +32,8 @@
 #define MOST_PAUSE_MS 20000
 #define MOST_SHARED_PAUSE_MS 2000
 
-void rmqr_flow_init(rmqr_flow *flow) {
-    *flow = (rmqr_flow){.most_in_transit = MOST_IN_TRANSIT, .paused_at_ms = RMQR_NEVER};
+rmqr_flow rmqr_flow_new(void) {
+    return (rmqr_flow){.most_in_transit = MOST_IN_TRANSIT, .paused_at_ms = RMQR_NEVER};
 }
 
 /* Some hosted brokers close a connection that holds 1,000 unacked messages. */
@@ -102,8 +102,7 @@ static int64_t by_time(const rmqr_inbox *inbox) {
  */
 static int count_held_back(const rmqr_inbox *inbox) {
     int count = 0;
-    if (!rmqr_quarantine_awaits_acks(&inbox->quarantine) ||
-        rmqr_capacity_most(&inbox->capacity) == 1)
+    if (!rmqr_share_is_taken(inbox->quarantine.taken) || rmqr_capacity_most(&inbox->capacity) == 1)
         return 0;
     RMQR_EACH(node, &inbox->waiting) {
         if (rmqr_message_at(node)->suspicion.degree > 1)
@@ -154,13 +153,13 @@ static bool is_out_of_room(const rmqr_inbox *inbox) {
     if (subscription->cancelled)
         return false;
     /* Messages that their keys or a tally hold make no room, and cannot go back in order. */
-    bool awaits_tally =
-        rmqr_tally_ask(&inbox->tally).reason != RMQR_GO || inbox->tally.at_last_mark;
+    bool awaits_tally = rmqr_tally_ask(&inbox->tally, UINT64_MAX).reason != RMQR_GO;
     if (rmqr_is_ordered(inbox->options) && (awaits_tally || !rmqr_gate_has_work(inbox)))
         return false;
     bool more_may_come = inbox->channel.awaited > 0 ||
                          (subscription->consumer && !rmqr_subscription_is_full(subscription));
-    return more_may_come && inbox->channel.state == RMQR_CHANNEL_OPEN && inbox->bytes > 0 &&
+    /* Only this channel's messages are sure to make room, and an accused suspect is not one. */
+    return more_may_come && !rmqr_list_empty(&inbox->channel.unacked) && inbox->bytes > 0 &&
            inbox->bytes + inbox->flow.last_body_size > inbox->options->memory_budget_bytes;
 }
 

@@ -10,7 +10,7 @@ typedef enum {
     RMQR_INPUT_GIVE_BACK /* that has taken too long: close the channel */
 } rmqr_input;
 
-void rmqr_flow_init(rmqr_flow *flow);
+rmqr_flow rmqr_flow_new(void);
 void rmqr_flow_lost(rmqr_flow *flow, int prefetch);
 void rmqr_flow_arrived(rmqr_flow *flow, size_t body_size, bool redelivered);
 void rmqr_flow_handled(rmqr_inbox *inbox, int64_t elapsed_ms);

@@ -31,32 +31,33 @@ static rmqr_hold ask_about_all(const rmqr_inbox *inbox) {
     const rmqr_core *core = inbox->core;
     rmqr_hold hold = rmqr_capacity_ask(&inbox->capacity);
     rmqr_hold_add(&hold, rmqr_pause_ask(&inbox->pause));
-    rmqr_hold_add(&hold, rmqr_tally_ask(&inbox->tally));
-    rmqr_hold_add(&hold, rmqr_solitude_ask(&core->solitude));
-    rmqr_hold_add(&hold, rmqr_last_run_ask(&core->last_run, &inbox->tally, core->now_ms));
+    rmqr_hold_add(&hold, rmqr_solitude_ask(&core->solitude, &inbox->tally));
     int64_t start_ms = rmqr_max(rmqr_gate_rate_due_ms(inbox), core->now_ms);
     rmqr_hold_add(&hold, rmqr_hold_until(start_ms, core->now_ms, RMQR_HOLD_RATE));
     rmqr_hold_add(&hold, rmqr_stop_ask(&core->stop, inbox->flow.longest_ms, start_ms));
-    /* A stop does not wait for the end of an outage, or of an ordered queue's endless deliveries.
-     */
+    /* A stop waits neither for an outage to end, nor for an ordered queue to run dry. */
     if (inbox->breaker.open || rmqr_is_ordered(inbox->options))
         rmqr_hold_add(&hold, rmqr_hold_if(rmqr_core_stopping(core), RMQR_HOLD_STOPPING));
     return hold;
 }
 
 /* The guards that may hold one message, and let a later one pass. */
-static rmqr_hold ask_about_one(const rmqr_inbox *inbox, const rmqr_message *message) {
+static rmqr_hold ask_about_one(const rmqr_inbox *inbox, const rmqr_message *message,
+                               bool overtakes) {
     const rmqr_core *core = inbox->core;
     const rmqr_suspicion *suspicion = &message->suspicion;
-    rmqr_hold hold = rmqr_breaker_ask(&inbox->breaker, message->identity, core->now_ms);
-    rmqr_hold_add(&hold, rmqr_keys_ask(&message->turn, core->now_ms));
-    /* The other two wait for acks, which a stop or a pause holds back. */
+    rmqr_hold hold = rmqr_keys_ask(&message->turn, core->now_ms);
+    rmqr_hold_add(&hold, rmqr_tally_ask(&inbox->tally, message->tag));
+    if (inbox->breaker.open)
+        rmqr_hold_add(
+            &hold, rmqr_breaker_ask(&inbox->breaker, rmqr_message_identity(message), core->now_ms));
+    /* The others wait for acks, which a stop or a pause holds back. */
     if (rmqr_core_stopping(core) || inbox->pause.asked)
         return hold;
     rmqr_hold_add(&hold, rmqr_strikes_ask(&core->strikes, suspicion->redelivered, core->now_ms));
-    rmqr_hold_add(&hold, rmqr_quarantine_ask(&inbox->quarantine, suspicion));
-    rmqr_hold_add(&hold, rmqr_tally_ask_about(&inbox->tally, message->tag));
-    if (suspicion->unstruck && inbox->context->counters[RMQR_COUNT_BLOCKED])
+    rmqr_hold_add(&hold, rmqr_quarantine_ask(&inbox->quarantine, suspicion, overtakes));
+    bool striking = inbox->quarantine.taken.strikes > 0 || inbox->quarantine.unstruck;
+    if (suspicion->degree > 0 && striking && inbox->context->counters[RMQR_COUNT_BLOCKED])
         rmqr_hold_add(&hold, rmqr_strikes_ask_in_alarm(core->started_ms, core->now_ms));
     return hold;
 }
@@ -90,7 +91,7 @@ static rmqr_hold ask_about_prefetch(const rmqr_inbox *inbox) {
     if (!rmqr_list_empty(&inbox->order.resting) && inbox->copies.count == 0)
         return rmqr_hold_if(full && rmqr_list_empty(&inbox->channel.safe), RMQR_HOLD_KEYS_FULL);
     /* A program's own prefetch is unknown. A message that waits for its strike has yet to run. */
-    if (full || inbox->core->own_loop || inbox->quarantine.taken[RMQR_STRIKE_SLOT] > 0 ||
+    if (full || inbox->core->own_loop || inbox->quarantine.taken.strikes > 0 ||
         inbox->context->queue_full || inbox->keys.behind > 0)
         return rmqr_copies_ask(&inbox->copies, inbox->progress_at_ms, inbox->core->now_ms);
     return rmqr_go();
@@ -115,14 +116,16 @@ rmqr_gate_answer rmqr_gate_ask(const rmqr_inbox *inbox) {
     rmqr_hold hold = ask_about_all(inbox);
     if (hold.reason != RMQR_GO)
         return (rmqr_gate_answer){NULL, hold};
+    bool overtakes = false;
     RMQR_EACH(node, &inbox->waiting) {
-        rmqr_hold own = ask_about_one(inbox, rmqr_message_at(node));
+        rmqr_hold own = ask_about_one(inbox, rmqr_message_at(node), overtakes);
         if (own.reason == RMQR_GO)
             return (rmqr_gate_answer){rmqr_message_at(node), own};
         rmqr_hold_add(&hold, own);
-        /* Where the queue's order counts, no message overtakes one that waits for its turn. */
-        if (own.reason == RMQR_HOLD_QUARANTINE &&
-            (inbox->traits.single_active || rmqr_capacity_most(&inbox->capacity) == 1))
+        if (own.reason == RMQR_HOLD_QUARANTINE)
+            overtakes = true;
+        /* Where the queue's order counts, no message passes one that waits for its turn. */
+        if (overtakes && (inbox->traits.single_active || rmqr_capacity_most(&inbox->capacity) == 1))
             break;
     }
     rmqr_hold_add(&hold, rmqr_order_ask(inbox));

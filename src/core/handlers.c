@@ -1,5 +1,6 @@
 #include "core/handlers.h"
 
+#include "core/evidence.h"
 #include "core/flow.h"
 #include "core/gate.h"
 #include "core/inbox.h"
@@ -9,13 +10,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <string.h>
 
 bool rmqr_core_can_start(const rmqr_inbox *inbox) { return rmqr_gate_ask(inbox).message != NULL; }
 
 bool rmqr_core_has_flowing_work(const rmqr_inbox *inbox) {
     return !rmqr_list_empty(&inbox->waiting) && !inbox->breaker.open &&
-           !rmqr_quarantine_awaits_acks(&inbox->quarantine) && !inbox->core->solitude.wanted &&
+           !rmqr_share_is_taken(inbox->quarantine.taken) && !inbox->core->solitude.wanted &&
            rmqr_gate_ask(inbox).hold.reason <= RMQR_HOLD_KEPT;
 }
 
@@ -38,10 +38,9 @@ rmqr_message *rmqr_core_start(rmqr_inbox *inbox) {
     rmqr_rate_started(&inbox->core->rate, message->started_ms);
     inbox->last_shared_start = inbox->core->rate.starts;
     message->probe = rmqr_breaker_started(&inbox->breaker);
-    /* Only an ack on this channel frees a slot, and a rescued orphan may never get one. */
+    /* Only an ack on this channel frees its places, and a rescued orphan may never get one. */
     if (message->suspicion.degree > 0 && message->channel == &inbox->channel)
-        rmqr_quarantine_take_slot(&inbox->quarantine, &message->suspicion,
-                                  message->suspicion.degree);
+        rmqr_quarantine_started(&inbox->quarantine, &message->suspicion);
     return message;
 }
 
@@ -91,14 +90,11 @@ static void tell_breaker(rmqr_inbox *inbox, rmqr_message *message) {
         rmqr_breaker_succeeded(&inbox->breaker, message->probe, message->started_ms,
                                inbox->core->now_ms);
     } else if (!message->poison && !stays_alone(message)) {
-        amqp_bytes_t id = message->history.failure_id;
-        rmqr_breaker_failure failure = {
-            .message = id.len ? message->identity
-                              : rmqr_breaker_identity(message->plan.id, strlen(message->plan.id)),
-            .first = id.len == 0,
-            .probe = message->probe,
-            .started_ms = message->started_ms,
-            .retry_after_ms = message->retry_after_ms};
+        rmqr_breaker_failure failure = {.message = rmqr_message_identity(message),
+                                        .first = message->history.failure_id.len == 0,
+                                        .probe = message->probe,
+                                        .started_ms = message->started_ms,
+                                        .retry_after_ms = message->retry_after_ms};
         if (rmqr_breaker_failed(&inbox->breaker, &failure, inbox->core->now_ms))
             rmqr_plan_deferral(message, "while the breaker is open");
         else if (message->plan.record.failure_class == RMQR_CLASS_EXHAUSTED)
@@ -144,8 +140,9 @@ static void conclude(rmqr_message *message) {
         limit_hold(message);
         rmqr_keys_failed(&inbox->keys, &message->turn, inbox->core->now_ms);
     }
-    if (message->stage != RMQR_STAGE_SAFE && !stays_alone(message))
-        rmqr_quarantine_free_slot(&inbox->quarantine, &message->suspicion);
+    if (message->stage != RMQR_STAGE_SAFE && message->suspicion.share.places > 0 &&
+        !stays_alone(message))
+        rmqr_evidence_leave_room(message);
 }
 
 static void fail_as_late(rmqr_message *message) {
@@ -163,6 +160,7 @@ static void release(rmqr_message *message) {
         return;
     if (message->stage == RMQR_STAGE_TIMED_OUT) {
         inbox->capacity.late_kept--;
+        rmqr_list_remove(&message->node);
         rmqr_order_leave(message);
         rmqr_message_destroy(message);
         return;
@@ -204,7 +202,6 @@ static bool time_out(rmqr_message *late) {
     stand_in->consumer = late->consumer;
     stand_in->fingerprint = late->fingerprint;
     stand_in->started_ms = late->started_ms;
-    stand_in->identity = late->identity;
     stand_in->probe = late->probe;
     stand_in->rescued = late->rescued;
     rmqr_list_append(&late->unacked, &stand_in->unacked);
@@ -212,7 +209,10 @@ static bool time_out(rmqr_message *late) {
     rmqr_list_remove(&late->node);
     stand_in->suspicion = late->suspicion;
     rmqr_message_take_attempts(stand_in, late);
-    rmqr_keys_timed_out(&inbox->keys, &late->turn, &stand_in->turn, inbox->core->now_ms);
+    if (late->turn.ordered) {
+        rmqr_keys_timed_out(&inbox->keys, &late->turn, &stand_in->turn);
+        rmqr_list_append(&inbox->order.late, &late->node);
+    }
     late->stage = RMQR_STAGE_TIMED_OUT;
     if (late->in_handler) {
         inbox->capacity.late_handlers++;

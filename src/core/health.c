@@ -121,6 +121,7 @@ void rmqr_health_step(rmqr_inbox *inbox) {
     inbox->last_reason = hold.reason;
 
     /* Whatever it is that the messages wait for, it ends with their channel. */
-    if (hold.reason == RMQR_HOLD_STANDSTILL && !core->own_loop && rmqr_inbox_may_give_back(inbox))
+    if (hold.reason == RMQR_HOLD_STANDSTILL && !core->own_loop &&
+        inbox->channel.state == RMQR_CHANNEL_OPEN && rmqr_inbox_may_give_back(inbox))
         rmqr_channel_close(&inbox->channel);
 }

@@ -68,8 +68,6 @@ static void relist(rmqr_message *message) {
 
 void rmqr_inbox_retry(rmqr_message *message) {
     rmqr_message_prepare_retry(message);
-    amqp_bytes_t failure_id = message->history.failure_id;
-    message->identity = rmqr_breaker_identity(failure_id.bytes, failure_id.len);
     message->turn.due_ms = message->inbox->core->now_ms + message->plan.record.delay_ms;
     /* At the front, since it is older than those that wait, and they may be waiting for it. */
     move(message, RMQR_STAGE_WAITING, message->channel ? message->inbox->waiting.next : NULL);
@@ -77,7 +75,7 @@ void rmqr_inbox_retry(rmqr_message *message) {
 }
 
 void rmqr_inbox_orphan(rmqr_message *message) {
-    rmqr_quarantine_free_slot(&message->inbox->quarantine, &message->suspicion);
+    rmqr_quarantine_release(&message->inbox->quarantine, &message->suspicion.share);
     bool may_be_rescued = message->inbox->subscription.cancelled && !message->turn.ordered;
     if (!has_started(message) && !may_be_rescued) {
         rmqr_inbox_forget(message);

@@ -108,6 +108,13 @@ rmqr_spent rmqr_message_spent(const rmqr_message *message) {
                            history->rule_counts.bytes, history->rule_counts.len);
 }
 
+uint64_t rmqr_message_identity(const rmqr_message *message) {
+    amqp_bytes_t id = message->history.failure_id;
+    if (id.len == 0)
+        id = amqp_cstring_bytes(message->plan.id);
+    return rmqr_hash(id.bytes, id.len);
+}
+
 int rmqr_message_deliveries(const rmqr_message *message) {
     int32_t deliveries = 0;
     rmqr_field_int(rmqr_message_header(message, "x-delivery-count"), &deliveries);

@@ -63,7 +63,6 @@ struct rmqr_message {
     uint32_t consumer;
     uint64_t fingerprint; /* only once the channel has closed */
     int64_t started_ms, deadline_ms;
-    uint64_t identity; /* for the breaker: the same in each of its retries */
     rmqr_suspicion suspicion;
     rmqr_turn turn;
     bool retried_in_place;
@@ -101,6 +100,14 @@ struct rmqr_message {
     char first_reason[RMQR_MAX_REASON + 1];
 };
 
+/* FNV-1a. */
+static inline uint64_t rmqr_hash(const void *bytes, size_t length) {
+    uint64_t hash = 0xcbf29ce484222325U;
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3U;
+    return hash;
+}
+
 static inline rmqr_message *rmqr_message_at(rmqr_list *node) {
     return RMQR_ITEM(node, rmqr_message, node);
 }
@@ -116,6 +123,8 @@ void rmqr_message_check_signature(rmqr_message *message);
 bool rmqr_message_doubts_signature(const rmqr_message *message);
 /* True if the producer's deadline counts, and passes by the end of this delay. */
 bool rmqr_message_expires_within(const rmqr_message *message, int64_t delay_ms);
+/* A number that is the same in each of its attempts, from its failure id. */
+uint64_t rmqr_message_identity(const rmqr_message *message);
 /* Before this one, as a quorum queue counts them. */
 int rmqr_message_deliveries(const rmqr_message *message);
 

@@ -10,6 +10,9 @@
 
 #define WARN_OF_CROWD_MS 600000
 
+/* A handler that is this far past its timeout is not expected back. */
+#define LATE_PATIENCE_MS 30000
+
 enum { DIGITS_SIZE = 24, SHOWN_KEY_SIZE = 80 };
 
 /* Producers in different languages write one number with different types, or as text. */
@@ -44,7 +47,7 @@ void rmqr_order_admit(rmqr_inbox *inbox, rmqr_message *message) {
     char digits[DIGITS_SIZE];
     amqp_bytes_t key = key_of(message, digits);
     size_t length = key.bytes ? key.len : 0;
-    message->turn = rmqr_turn_of(key.bytes, length);
+    rmqr_turn_init(&message->turn, rmqr_hash(key.bytes, length));
     if (length == 0 && !inbox->order.warned_of_no_key) {
         inbox->order.warned_of_no_key = true;
         rmqr_report(inbox->context, RMQR_EVENT_WARNING,
@@ -110,7 +113,15 @@ void rmqr_order_set_aside(rmqr_inbox *inbox) {
 
 rmqr_hold rmqr_order_ask(const rmqr_inbox *inbox) {
     const rmqr_list *resting = &inbox->order.resting;
-    rmqr_hold hold = rmqr_keys_ask_about_late(&inbox->keys, inbox->core->now_ms);
+    rmqr_hold hold = rmqr_go();
+    RMQR_EACH(node, &inbox->order.late) {
+        int64_t until_ms = rmqr_message_at(node)->deadline_ms + LATE_PATIENCE_MS;
+        if (!rmqr_keys_next(&inbox->keys, &rmqr_message_at(node)->turn))
+            continue;
+        if (inbox->core->now_ms >= until_ms)
+            return (rmqr_hold){RMQR_HOLD_KEY_HUNG, RMQR_NEVER};
+        rmqr_hold_add(&hold, (rmqr_hold){RMQR_HOLD_KEY, until_ms});
+    }
     if (!rmqr_list_empty(resting))
         rmqr_hold_add(&hold,
                       (rmqr_hold){RMQR_HOLD_KEY, rmqr_message_at(resting->next)->turn.due_ms});
@@ -123,7 +134,7 @@ static void warn_of_crowd(rmqr_inbox *inbox) {
     if (prefetch == 0 || 4 * inbox->keys.behind < 3 * prefetch ||
         !rmqr_list_empty(&inbox->waiting) || rmqr_list_empty(&inbox->order.behind) ||
         rmqr_capacity_ask(&inbox->capacity).reason != RMQR_GO ||
-        (inbox->options->threads == 1 && inbox->keys.failed_count == 0) ||
+        (inbox->options->threads == 1 && rmqr_list_empty(&inbox->keys.failed)) ||
         inbox->core->now_ms < inbox->order.warn_of_crowd_at_ms)
         return;
     inbox->order.warn_of_crowd_at_ms = inbox->core->now_ms + WARN_OF_CROWD_MS;
@@ -147,7 +158,9 @@ void rmqr_order_step(rmqr_inbox *inbox) {
             break;
         bring_back(rmqr_message_at(node));
     }
-    inbox->context->counters[RMQR_COUNT_KEYS_HELD] = (uint64_t)inbox->keys.failed_count;
-    inbox->context->key_held_since_ms = rmqr_keys_held_since_ms(&inbox->keys);
+    int64_t since_ms = 0;
+    inbox->context->counters[RMQR_COUNT_KEYS_HELD] =
+        (uint64_t)rmqr_keys_count_held(&inbox->keys, &since_ms);
+    inbox->context->key_held_since_ms = since_ms;
     warn_of_crowd(inbox);
 }

@@ -11,7 +11,6 @@
 #include "guards/solitude.h"
 #include "guards/stop.h"
 #include "guards/strikes.h"
-#include "guards/tally.h"
 
 #define RMQR_OUT_OF_MEMORY_PAUSE_MS 100
 #define RMQR_BREAKDOWNS_OF_STALL 3
@@ -21,19 +20,6 @@
 
 typedef struct rmqr_core rmqr_core;
 typedef struct rmqr_inbox rmqr_inbox;
-
-/* One AMQP channel of the consuming connection. Delivery tags live and die with it. */
-typedef struct rmqr_channel {
-    rmqr_inbox *inbox; /* whose messages it carries */
-    amqp_channel_t number;
-    enum { RMQR_CHANNEL_CLOSED, RMQR_CHANNEL_OPEN, RMQR_CHANNEL_CLOSING } state;
-    int awaited;       /* replies */
-    rmqr_list unacked; /* in the order of their tags */
-    rmqr_list safe;
-    uint64_t last_tag;
-    bool shared; /* it has had deliveries that we did not see, so no ack may cover others */
-    int64_t ack_at_ms;
-} rmqr_channel;
 
 typedef enum {
     /* The driver answers each of these with rmqr_core_replied. */
@@ -52,6 +38,21 @@ typedef enum {
     RMQR_DO_ACK,
     RMQR_DO_REPAIR /* the main queue may be a new one: bind it, and learn its traits */
 } rmqr_action_kind;
+
+/* One AMQP channel of the consuming connection. Delivery tags live and die with it. */
+typedef struct rmqr_channel {
+    rmqr_inbox *inbox; /* whose messages it carries */
+    amqp_channel_t number;
+    enum { RMQR_CHANNEL_CLOSED, RMQR_CHANNEL_OPEN, RMQR_CHANNEL_CLOSING } state;
+    int awaited;            /* replies */
+    rmqr_action_kind asked; /* the last request, */
+    int asked_mark;         /* and its mark, or 0 */
+    rmqr_list unacked;      /* in the order of their tags */
+    rmqr_list safe;
+    uint64_t last_tag;
+    bool shared; /* it has had deliveries that we did not see, so no ack may cover others */
+    int64_t ack_at_ms;
+} rmqr_channel;
 
 typedef struct {
     rmqr_action_kind kind;
@@ -106,19 +107,19 @@ typedef struct {
     int64_t full_at_ms;   /* the last time that they did */
 } rmqr_flow;
 
+typedef enum {
+    RMQR_SUSPECTS_IDLE,
+    RMQR_SUSPECTS_COUNTING,
+    RMQR_SUSPECTS_DRAINING, /* from here on, no other handler starts */
+    RMQR_SUSPECTS_FETCHING,
+    RMQR_SUSPECTS_RUNNING,
+    RMQR_SUSPECTS_SYNCING
+} rmqr_suspects_phase;
+
 /* Running one suspect alone: suspects.c. */
 typedef struct {
-    rmqr_channel channel; /* its inbox is the one whose suspects are in hand */
-    enum {
-        RMQR_SUSPECTS_IDLE,
-        RMQR_SUSPECTS_LENT, /* the channel awaits a reply about a tally */
-        RMQR_SUSPECTS_COUNTING,
-        RMQR_SUSPECTS_DRAINING, /* from here on, no other handler starts */
-        RMQR_SUSPECTS_FETCHING,
-        RMQR_SUSPECTS_RUNNING,
-        RMQR_SUSPECTS_SYNCING
-    } phase;
-    uint64_t last_tag; /* before the fetch */
+    rmqr_channel channel; /* its inbox is the one that it was last used for */
+    rmqr_suspects_phase phase;
     int64_t began_ms, fetched_ms, rest_until_ms;
 } rmqr_suspects;
 
@@ -126,6 +127,7 @@ typedef struct {
 typedef struct {
     rmqr_list behind;  /* another message of their key */
     rmqr_list resting; /* until their retry, from the soonest */
+    rmqr_list late;    /* not waiting: their handlers have timed out, and hold the key */
     bool warned_of_no_key, warned_of_priority;
     int64_t warn_of_crowd_at_ms;
 } rmqr_ordering;
@@ -147,6 +149,7 @@ struct rmqr_inbox {
     rmqr_list orphans; /* started, and then their channel closed: see inbox.c */
     int64_t bytes;     /* of bodies, without those that are on a handler's thread */
     int64_t count_suspects_at_ms;
+    int64_t share_acked_ms; /* when a message with a share of the quarantine was last acked */
 
     /* The guards that the gate asks. */
     rmqr_pause pause;
@@ -185,7 +188,6 @@ struct rmqr_core {
     rmqr_stop stop;
     rmqr_strikes strikes;
     rmqr_solitude solitude;
-    rmqr_last_run last_run;
     rmqr_rate rate;
 
     bool connected;
@@ -208,6 +210,12 @@ static inline rmqr_message *rmqr_unacked_at(rmqr_list *node) {
 
 static inline bool rmqr_core_stopping(const rmqr_core *core) {
     return core->stop.at_ms != RMQR_NEVER;
+}
+
+/* The channel for suspects also carries the requests about marks. */
+static inline bool rmqr_suspects_channel_is_free(const rmqr_core *core) {
+    return core->connected && core->suspects.phase == RMQR_SUSPECTS_IDLE &&
+           core->suspects.channel.awaited == 0;
 }
 
 /* True if the broker can send nothing more until something is acked. */

@@ -102,8 +102,8 @@ static void hold_acks(rmqr_inbox *inbox) {
 }
 
 /*
- * True if strikes that the broker does not take fill half of the prefetch. They do not count
- * against a new consumer's, so that lets the other messages go on.
+ * True if suspected messages fill half of the prefetch, while the broker does not take strikes.
+ * They do not count against a new consumer's, so that lets the other messages go on.
  */
 static bool is_clogged(const rmqr_inbox *inbox) {
     const rmqr_subscription *subscription = &inbox->subscription;
@@ -113,8 +113,8 @@ static bool is_clogged(const rmqr_inbox *inbox) {
     int stuck = 0;
     RMQR_EACH(node, &inbox->channel.unacked) {
         const rmqr_message *message = rmqr_unacked_at(node);
-        if (message->stage == RMQR_STAGE_COPYING && !message->finished &&
-            message->consumer == subscription->consumer)
+        bool suspected = message->suspicion.share.strikes > 0 || message->suspicion.degree > 0;
+        if (suspected && !message->finished && message->consumer == subscription->consumer)
             stuck++;
     }
     return 2 * stuck >= subscription->prefetch;
@@ -156,7 +156,7 @@ static void leave_in_order(rmqr_inbox *inbox) {
     rmqr_subscription *subscription = &inbox->subscription;
     const rmqr_stop *stop = &inbox->core->stop;
     /* A handler that has timed out is still at work on its key, but it may never return. */
-    bool awaits_late = !rmqr_list_empty(&inbox->keys.late) &&
+    bool awaits_late = !rmqr_list_empty(&inbox->order.late) &&
                        !rmqr_due(inbox->core, stop->at_ms + stop->timeout_ms * 3 / 4);
     if (awaits_late || inbox->capacity.running > 0 || inbox->copies.count > 0 ||
         !rmqr_list_empty(&inbox->channel.safe))

@@ -1,6 +1,10 @@
 /*
  * A suspect is fetched once no other handler of any queue runs, so that it is never held while some
  * other message kills the process.
+ *
+ * A process that is being killed from outside would take innocent suspects with it. So one whose
+ * run was cut short is only accused. It stays in hand, and gets its strike and its last run once a
+ * process has lived for so long that it plainly does not die whatever it runs.
  */
 #include "core/suspects.h"
 
@@ -19,18 +23,12 @@
 #define FIRST_COUNT_MS 1000
 
 /*
- * A process that is being killed from outside would take innocent suspects with it. So one whose
- * run was cut short is only accused. It stays in hand, and gets its strike and its last run once a
- * process has lived for so long that it plainly does not die whatever it runs. Each process that
- * dies with the accused in hand, and not running, is a sign that they do.
+ * That calm must be long against a run of the handler. A process that has nothing else to run
+ * cannot measure one, so it goes by the stop timeout, which the program chose for its handlers.
  */
-#define RUNS_OF_CALM 12
-#define CALM_FOR_EACH_DEATH_MS INT64_C(10000)
-#define MOST_DEATHS_COUNTED 3
-#define MOST_CALM_MS 60000
-
-/* Other suspects pass one that is accused, but their crashes must not keep it from its calm. */
-#define MOST_DELIVERIES_PASSED 7
+#define STOP_TIMEOUTS_OF_CALM 3
+#define LEAST_CALM_MS 10000
+#define MOST_CALM_MS 600000
 
 /* A handler that runs much longer than others do is not waited for, be it the suspect's own. */
 #define RUNS_OF_PATIENCE 4
@@ -45,23 +43,11 @@
 /* After holding up other work, suspects leave it this many times as long. */
 #define REST_FACTOR 5
 
-static int64_t longest_run_ms(const rmqr_core *core) {
-    int64_t longest_ms = 0;
-    for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
-        longest_ms = rmqr_max(longest_ms, inbox->flow.longest_ms);
-    return longest_ms;
-}
-
-static bool is_calm(rmqr_core *core, int deaths) {
-    int64_t counted = rmqr_max(1, rmqr_min(deaths, MOST_DEATHS_COUNTED));
-    int64_t calm_ms =
-        rmqr_max(CALM_FOR_EACH_DEATH_MS * counted, RUNS_OF_CALM * longest_run_ms(core));
-    return rmqr_due(core, core->started_ms + rmqr_min(calm_ms, MOST_CALM_MS));
-}
-
 /* When the handlers that run, and the copies and acks on their way, are no longer waited for. */
 static int64_t quiet_at_ms(const rmqr_core *core) {
-    int64_t patience_ms = rmqr_max(LEAST_PATIENCE_MS, RUNS_OF_PATIENCE * longest_run_ms(core));
+    int64_t patience_ms = LEAST_PATIENCE_MS;
+    for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+        patience_ms = rmqr_max(patience_ms, RUNS_OF_PATIENCE * inbox->flow.longest_ms);
     int64_t at_ms = core->now_ms;
     for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
         if (inbox->capacity.running > 0)
@@ -86,7 +72,7 @@ static bool can_run_suspects(const rmqr_inbox *inbox) {
     bool breaker_allows =
         !inbox->breaker.open || (rmqr_list_empty(&inbox->waiting) && !inbox->breaker.probing);
     return inbox->options->crash_quarantine && inbox->described && !inbox->pause.asked &&
-           breaker_allows && !inbox->core->last_run.tally && !rmqr_core_stopping(inbox->core) &&
+           breaker_allows && !inbox->core->solitude.tally && !rmqr_core_stopping(inbox->core) &&
            !inbox->core->input_paused;
 }
 
@@ -94,23 +80,27 @@ static int64_t count_at_ms(const rmqr_inbox *inbox) {
     return rmqr_max(inbox->count_suspects_at_ms, rmqr_gate_rate_due_ms(inbox) - RATE_PATIENCE_MS);
 }
 
+static void ask(rmqr_suspects *suspects, rmqr_suspects_phase phase, rmqr_action_kind kind) {
+    suspects->phase = phase;
+    rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = kind});
+}
+
 /* The queue that has waited longest for its turn. */
 static void count_next(rmqr_core *core) {
-    rmqr_suspects *suspects = &core->suspects;
     rmqr_inbox *next = NULL;
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
         if (can_run_suspects(inbox) && (!next || count_at_ms(inbox) < count_at_ms(next)))
             next = inbox;
-    if (!next || !rmqr_due(core, rmqr_max(count_at_ms(next), suspects->rest_until_ms)) ||
-        !rmqr_due(core, core->started_ms + FIRST_COUNT_MS))
+    if (!next || !rmqr_due(core, rmqr_max(count_at_ms(next), core->suspects.rest_until_ms)))
         return;
     /* While suspected messages still run, the next crash is likely to be soon. */
-    if (rmqr_quarantine_awaits_acks(&next->quarantine) && !is_calm(core, 1))
+    int64_t uptime_ms =
+        rmqr_share_is_taken(next->quarantine.taken) ? LEAST_CALM_MS : FIRST_COUNT_MS;
+    if (!rmqr_due(core, core->started_ms + uptime_ms))
         return;
     next->count_suspects_at_ms = core->now_ms + COUNT_MS;
-    suspects->channel.inbox = next;
-    suspects->phase = RMQR_SUSPECTS_COUNTING;
-    rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_COUNT_SUSPECTS});
+    core->suspects.channel.inbox = next;
+    ask(&core->suspects, RMQR_SUSPECTS_COUNTING, RMQR_DO_COUNT_SUSPECTS);
 }
 
 static void resume_others(rmqr_core *core) {
@@ -124,11 +114,14 @@ static void resume_others(rmqr_core *core) {
                 core->now_ms + REST_FACTOR * (core->now_ms - suspects->began_ms);
 }
 
-/* The one that the next must wait for, or NULL. */
+/*
+ * The one that the next must wait for, or NULL. Others pass one that is accused, unless their
+ * crashes would keep it from its calm, by bringing it to the deliveries at which it starts afresh.
+ */
 static rmqr_message *suspect_in_hand(const rmqr_core *core) {
     RMQR_EACH(node, &core->suspects.channel.unacked) {
         const rmqr_suspicion *suspicion = &rmqr_unacked_at(node)->suspicion;
-        if (!suspicion->accused || suspicion->deliveries >= MOST_DELIVERIES_PASSED)
+        if (!suspicion->accused || suspicion->deliveries + 1 >= RMQR_MOST_DELIVERIES)
             return rmqr_unacked_at(node);
     }
     return NULL;
@@ -147,55 +140,47 @@ void rmqr_suspects_admit(rmqr_message *suspect) {
     rmqr_inbox *inbox = suspect->inbox;
     bool redelivered = suspect->suspicion.redelivered;
     bool excused = rmqr_quarantine_is_excused(&inbox->quarantine, redelivered, inbox->core->now_ms);
-    if (excused || !redelivered)
+    bool last_run = suspect->history.crash_count > RMQR_STRIKES_OF_SUSPECT;
+    if (!redelivered || (excused && last_run))
         rmqr_inbox_wait(suspect);
-    else if (suspect->history.crash_count > RMQR_STRIKES_OF_SUSPECT)
+    else if (last_run)
         strike(suspect, RMQR_STRIKES_OF_DEAD);
-    else if (suspect->suspicion.deliveries >= RMQR_MOST_DELIVERIES)
-        strike(suspect, RMQR_STRIKES_OF_SUSPECT); /* before a policy's limit can delete it */
-    else
+    else if (suspect->suspicion.deliveries < RMQR_MOST_DELIVERIES)
         suspect->suspicion.accused = true;
+    else /* before a policy's limit can delete it; and if those were deaths, it starts afresh */
+        strike(suspect, excused ? RMQR_STRIKES_OF_SUSPECT + 1 : RMQR_STRIKES_OF_SUSPECT);
 }
 
-/* All at once, or the first one's last run would cost the others their calm. */
 static void strike_the_accused(rmqr_core *core) {
-    int deaths = 0;
+    int64_t calm_ms = rmqr_min(STOP_TIMEOUTS_OF_CALM * core->stop.timeout_ms, MOST_CALM_MS);
+    int64_t calm_at_ms = core->started_ms + rmqr_max(calm_ms, LEAST_CALM_MS);
     RMQR_EACH(node, &core->suspects.channel.unacked) {
-        deaths = (int)rmqr_max(deaths, rmqr_unacked_at(node)->suspicion.deliveries);
-    }
-    RMQR_EACH(node, &core->suspects.channel.unacked) {
-        if (rmqr_unacked_at(node)->suspicion.accused && is_calm(core, deaths))
+        if (rmqr_unacked_at(node)->suspicion.accused && rmqr_due(core, calm_at_ms))
             strike(rmqr_unacked_at(node), RMQR_STRIKES_OF_SUSPECT + 1);
     }
 }
 
 static void drain(rmqr_core *core) {
-    rmqr_suspects *suspects = &core->suspects;
-    int64_t start_ms = rmqr_gate_rate_due_ms(suspects->channel.inbox);
-    bool quiet = has_waited(core, rmqr_max(quiet_at_ms(core), start_ms));
+    const rmqr_inbox *inbox = core->suspects.channel.inbox;
+    bool quiet = has_waited(core, rmqr_max(quiet_at_ms(core), rmqr_gate_rate_due_ms(inbox)));
     /* Every thread may be in a handler that was not waited for. */
-    bool has_thread = rmqr_capacity_ask(&suspects->channel.inbox->capacity).reason == RMQR_GO;
-    if (!can_run_suspects(suspects->channel.inbox) || (quiet && !has_thread)) {
+    bool has_thread = rmqr_capacity_ask(&inbox->capacity).reason == RMQR_GO;
+    if (!can_run_suspects(inbox) || (quiet && !has_thread))
         resume_others(core);
-    } else if (quiet) {
-        suspects->phase = RMQR_SUSPECTS_FETCHING;
-        suspects->last_tag = suspects->channel.last_tag;
-        rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_GET_SUSPECT});
-    }
+    else if (quiet)
+        ask(&core->suspects, RMQR_SUSPECTS_FETCHING, RMQR_DO_GET_SUSPECT);
 }
 
 static void await_suspect(rmqr_core *core) {
-    rmqr_suspects *suspects = &core->suspects;
     rmqr_message *suspect = suspect_in_hand(core);
     if (!suspect) {
-        suspects->phase = RMQR_SUSPECTS_SYNCING;
         core->solitude.until_ms = RMQR_NEVER;
-        rmqr_channel_do(&suspects->channel, (rmqr_action){.kind = RMQR_DO_SYNC});
+        ask(&core->suspects, RMQR_SUSPECTS_SYNCING, RMQR_DO_SYNC);
         return;
     }
     /* One that still waits has no thread after all. */
     int64_t until_ms = suspect->stage == RMQR_STAGE_WAITING
-                           ? suspects->fetched_ms + 2 * LEAST_PATIENCE_MS
+                           ? core->suspects.fetched_ms + 2 * LEAST_PATIENCE_MS
                            : quiet_at_ms(core);
     if (suspect->suspicion.accused || has_waited(core, until_ms))
         resume_others(core);
@@ -204,10 +189,8 @@ static void await_suspect(rmqr_core *core) {
 void rmqr_suspects_step(rmqr_core *core) {
     rmqr_suspects *suspects = &core->suspects;
     rmqr_acks_step(&suspects->channel);
-    if (suspects->channel.state == RMQR_CHANNEL_CLOSING)
-        return;
     strike_the_accused(core);
-    if (suspects->phase == RMQR_SUSPECTS_IDLE && !suspect_in_hand(core))
+    if (rmqr_suspects_channel_is_free(core) && !suspect_in_hand(core))
         count_next(core);
     else if (suspects->phase == RMQR_SUSPECTS_DRAINING)
         drain(core);
@@ -221,16 +204,17 @@ void rmqr_suspects_step(rmqr_core *core) {
 
 void rmqr_suspects_replied(rmqr_core *core, uint32_t count) {
     rmqr_suspects *suspects = &core->suspects;
-    if (suspects->phase == RMQR_SUSPECTS_COUNTING) {
-        suspects->phase = count > 0 ? RMQR_SUSPECTS_DRAINING : RMQR_SUSPECTS_IDLE;
+    if (suspects->phase == RMQR_SUSPECTS_COUNTING && count > 0) {
+        suspects->phase = RMQR_SUSPECTS_DRAINING;
         suspects->began_ms = core->now_ms;
-        core->solitude = (rmqr_solitude){count > 0, RMQR_NEVER};
-    } else if (suspects->phase == RMQR_SUSPECTS_FETCHING &&
-               suspects->channel.last_tag > suspects->last_tag) {
+        core->solitude = (rmqr_solitude){.wanted = true, .until_ms = RMQR_NEVER};
+    } else if (suspects->phase == RMQR_SUSPECTS_FETCHING) {
         suspects->phase = RMQR_SUSPECTS_RUNNING;
         suspects->fetched_ms = suspects->channel.inbox->count_suspects_at_ms = core->now_ms;
-    } else if (suspects->phase != RMQR_SUSPECTS_IDLE) {
+    } else if (suspects->phase == RMQR_SUSPECTS_SYNCING) {
         resume_others(core);
+    } else {
+        suspects->phase = RMQR_SUSPECTS_IDLE;
     }
 }
 

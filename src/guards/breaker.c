@@ -20,16 +20,9 @@
 #define MOST_FAILURES_ASKED 1000
 #define WRONG_FOR_MS 60000
 
-uint64_t rmqr_breaker_identity(const void *failure_id, size_t length) {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < length; i++)
-        hash = hash * 131 + ((const unsigned char *)failure_id)[i];
-    return hash;
-}
-
 rmqr_hold rmqr_breaker_ask(const rmqr_breaker *breaker, uint64_t message, int64_t now_ms) {
-    if (!breaker->open || breaker->probing)
-        return rmqr_hold_if(breaker->probing, RMQR_HOLD_BUSY);
+    if (breaker->probing)
+        return (rmqr_hold){RMQR_HOLD_BUSY, RMQR_NEVER};
     return rmqr_hold_until(rmqr_breaker_probe_at_ms(breaker, message, now_ms), now_ms,
                            RMQR_HOLD_BREAKER);
 }

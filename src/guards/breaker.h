@@ -22,16 +22,14 @@ typedef struct {
 
 /* A transient failure. Poison says nothing of the dependency. */
 typedef struct {
-    uint64_t message; /* its identity */
+    uint64_t message; /* the same number in each of its attempts */
     bool first;       /* it has never failed before */
     bool probe;
     int64_t started_ms;
     int64_t retry_after_ms; /* 0 for none */
 } rmqr_breaker_failure;
 
-/* A number that is the same for each attempt of a message, from its failure id. */
-uint64_t rmqr_breaker_identity(const void *failure_id, size_t length);
-
+/* Only while it is open. */
 rmqr_hold rmqr_breaker_ask(const rmqr_breaker *breaker, uint64_t message, int64_t now_ms);
 
 /* True if the message is a probe. Clear `probing` when it has ended. */

@@ -10,7 +10,7 @@
 /* Copies that take longer than this are stuck, and the other messages go on. */
 #define RMQR_STRIKES_PATIENCE_MS 2000
 
-#define RMQR_UNSTRUCK_AFTER_MS 300000
+#define RMQR_ALARM_PATIENCE_MS 300000
 
 /* One for all of a worker's queues, since a crash ends them all. Zero while there are none. */
 typedef struct {
@@ -44,11 +44,12 @@ static inline rmqr_hold rmqr_strikes_ask(const rmqr_strikes *strikes, bool redel
 }
 
 /*
- * For a message that may run without its strike. The alarm may need the queue to drain, so it does
- * run in the end, but so late that a crash repeats only slowly. Nothing signals the alarm's end.
+ * For a suspected message, once an alarm has held up a strike. The broker may store that later, so
+ * each crash could add a duplicate. The alarm may need the queue to drain, so the message does run
+ * in the end, but so late that a crash repeats only slowly. Nothing signals the alarm's end.
  */
 static inline rmqr_hold rmqr_strikes_ask_in_alarm(int64_t started_ms, int64_t now_ms) {
-    int64_t until_ms = rmqr_min(started_ms + RMQR_UNSTRUCK_AFTER_MS, now_ms + 1000);
+    int64_t until_ms = rmqr_min(started_ms + RMQR_ALARM_PATIENCE_MS, now_ms + 1000);
     return rmqr_hold_until(until_ms, now_ms, RMQR_HOLD_QUARANTINE);
 }
 

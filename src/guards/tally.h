@@ -1,60 +1,45 @@
 /*
  * On a queue with a single active consumer, a copy would lose its place. So there the evidence of a
  * crash is a count of the deaths since the queue last moved, and no message starts until this one
- * is counted. core/evidence.c keeps the count in the broker.
+ * is counted. core/evidence.c keeps the count in the broker, as marks.
  */
 #ifndef RMQR_GUARDS_TALLY_H
 #define RMQR_GUARDS_TALLY_H
 
 #include "guards/hold.h"
 
+/* A death after the last mark is blamed on the first message. */
+#define RMQR_LAST_MARK 3
+
 typedef struct {
     enum {
-        RMQR_TALLY_IDLE,
+        RMQR_TALLY_COUNTED,
+        RMQR_TALLY_CUT_SHORT, /* by the end of the channel, so the next one counts the death */
         RMQR_TALLY_READING,
-        RMQR_TALLY_WRITING,
-        RMQR_TALLY_WRITTEN,   /* until the first message is settled */
-        RMQR_TALLY_RETRACTING /* the last mark, since the channel ended and the process did not */
+        RMQR_TALLY_TO_WRITE,
+        RMQR_TALLY_WRITING
     } phase;
-    int marks;          /* found so far */
+    bool ordered;       /* its queue is, so that the blame leads straight to the DLQ */
+    int marks;          /* that have been found or written, and not yet seen to go */
     uint64_t first_tag; /* of the first redelivery */
-    int64_t began_ms;
-    bool retraction_sent;
-    bool at_last_mark; /* an ordered queue has all of its marks, until they are known to be gone */
+    int64_t began_ms;   /* when this process first tried to count the death */
 } rmqr_tally;
 
-/* The channel has closed. Its first message will be the first of the next. */
 static inline void rmqr_tally_lost(rmqr_tally *tally) {
-    if (tally->at_last_mark)
-        *tally = (rmqr_tally){.phase = RMQR_TALLY_RETRACTING, .first_tag = 1, .at_last_mark = true};
-    else if (tally->phase != RMQR_TALLY_IDLE)
-        *tally = (rmqr_tally){.phase = RMQR_TALLY_WRITTEN, .first_tag = 1};
+    tally->first_tag = 1;
+    if (tally->phase == RMQR_TALLY_WRITING)
+        tally->phase = RMQR_TALLY_COUNTED;
+    if (tally->phase != RMQR_TALLY_COUNTED)
+        *tally = (rmqr_tally){RMQR_TALLY_CUT_SHORT, .began_ms = tally->began_ms};
 }
 
-static inline rmqr_hold rmqr_tally_ask(const rmqr_tally *tally) {
-    return rmqr_hold_if(tally->phase == RMQR_TALLY_READING || tally->phase == RMQR_TALLY_WRITING,
-                        RMQR_HOLD_QUARANTINE);
+static inline bool rmqr_tally_is_final(const rmqr_tally *tally) {
+    return tally->ordered && tally->marks == RMQR_LAST_MARK;
 }
 
-/* Any other message's crash would now be blamed on the first. */
-static inline rmqr_hold rmqr_tally_ask_about(const rmqr_tally *tally, uint64_t tag) {
-    return rmqr_hold_if(tally->at_last_mark && tag != tally->first_tag, RMQR_HOLD_QUARANTINE);
-}
-
-/*
- * On an ordered queue, the death after the last mark sends the first message to the DLQ. So while
- * that mark stands, the worker's other queues start nothing. One for all of a worker's queues.
- */
-typedef struct {
-    const rmqr_tally *tally; /* whose run it is, or NULL */
-    int64_t until_ms;
-} rmqr_last_run;
-
-static inline rmqr_hold rmqr_last_run_ask(const rmqr_last_run *run, const rmqr_tally *own,
-                                          int64_t now_ms) {
-    return run->tally && run->tally != own
-               ? rmqr_hold_until(run->until_ms, now_ms, RMQR_HOLD_SUSPECT)
-               : rmqr_go();
+static inline rmqr_hold rmqr_tally_ask(const rmqr_tally *tally, uint64_t tag) {
+    bool blames_another = rmqr_tally_is_final(tally) && tag > tally->first_tag;
+    return rmqr_hold_if(tally->phase >= RMQR_TALLY_READING || blames_another, RMQR_HOLD_QUARANTINE);
 }
 
 #endif

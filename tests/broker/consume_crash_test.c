@@ -28,6 +28,7 @@ static int be_the_program(const char *queue) {
     signal(SIGTERM, stop);
     rmqr_options *options = rmqr_options_new(broker_url(), queue);
     rmqr_options_set_handler(options, crash_or_print, NULL);
+    rmqr_options_set_stop_timeout_ms(options, 4000); /* a last run waits for three of these */
     loop_rig rig = {.scene = &(test_scene){.queue = format_name("%s", queue)}, .prefetch = 20};
     rig.consumer = rmqr_consumer_new(options, &rig.error);
     rmqr_options_free(options);

@@ -303,6 +303,8 @@ static bool is_sorted_out(test_scene *scene, const atomic_int *successes) {
 
 static void the_quarantine_finds_the_message_that_crashes_a_batch(void **state) {
     test_scene *scene = add_keeper(*state, QUEUE_CLASSIC);
+    rmqr_options_set_stop_timeout_ms(scene->options,
+                                     4000); /* a last run waits for three of these */
     const size_t size = BATCH_SIZE * sizeof(atomic_int);
     atomic_int *successes =
         mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

@@ -66,6 +66,7 @@ static rmqr_status run_worker(const char *queue, char *settings, rmqr_error *err
     rmqr_options *options = numbered_options(broker_url(), queue);
     rmqr_options_set_handler(options, handle, NULL);
     rmqr_options_set_event_callback(options, hear, NULL);
+    rmqr_options_set_stop_timeout_ms(options, 4000); /* a last run waits for three of these */
     for (char *value; (value = strsep(&settings, " ")) && *value;) {
         const char *name = strsep(&value, "=");
         if (rmqr_options_set(options, name, value, error) != RMQR_OK)

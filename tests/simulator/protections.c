@@ -111,10 +111,9 @@ static void play_alarm_own_loop(void) {
     require_quick_conviction(culprit);
 }
 
-/* Each process lives long enough to finish a message or two, as under a failing liveness probe. */
-static void play_killed_often(void) {
+static void kill_again_and_again(int64_t most_spare_ms) {
     int64_t run_ms = between(1, 3) * SECOND;
-    int64_t life_ms = run_ms + between(SECOND, 3 * SECOND);
+    int64_t life_ms = run_ms + between(SECOND, most_spare_ms);
     bool regular = one_in(2);
     produce_many(100, (order){add_plain(one_in(2) ? "" : "threads=4"), .run_ms = run_ms});
     start_workers(1);
@@ -126,6 +125,12 @@ static void play_killed_often(void) {
     figure("dead letters", count_dead());
     require_only_dead(GOOD);
 }
+
+/* Each process lives long enough to finish a message or two, as under a failing liveness probe. */
+static void play_killed_often(void) { kill_again_and_again(3 * SECOND); }
+
+/* The kills are up to 43 s apart, so many a process looks sound. */
+static void play_killed_far_apart(void) { kill_again_and_again(26 * SECOND); }
 
 /* One process dies while no handler runs, and the next ones each live long enough to look sound. */
 static void play_killed_seldom(void) {
@@ -315,6 +320,7 @@ const scenario protection_scenarios[] = {{"held-copy", play_held_copy, 20},
                                          {"alarm-own-loop", play_alarm_own_loop, 20},
                                          {"many-crashers", play_many_crashers, 20},
                                          {"killed-often", play_killed_often, 20},
+                                         {"killed-far-apart", play_killed_far_apart, 20},
                                          {"killed-seldom", play_killed_seldom, 5},
                                          {"single-active-kills", play_single_active_kills, 20},
                                          {"single-active-crash", play_single_active_crash, 20},
