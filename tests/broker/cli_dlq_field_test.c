@@ -117,6 +117,14 @@ static void a_summary_counts_the_values_of_a_field(void **state) {
                 " 1 - - 9007199254740992\n 1 - - 9007199254740993\n");
 }
 
+static void a_summary_says_when_it_has_too_many_values_to_count_exactly(void **state) {
+    test_desk *desk = *state;
+    desk_script(desk, "seq 4097 | jq -c '{n: .}' | rmqretry publish $DLQ --lines", 0, "4097");
+    desk_script(desk, "echo [$(rmqretry summary $DLQ --group-by n --limit 4096 2>&1 >out)]", 0,
+                "[]");
+    desk_script(desk, "rmqretry summary $DLQ --group-by n", 0, "counts may be too low");
+}
+
 static void a_summary_of_several_dlqs_shows_what_they_share(void **state) {
     test_desk *desk = *state;
     static const char *const letters[][2] = {{"a.dlq", "HTTP 503 for order 1"},
@@ -150,6 +158,7 @@ int main(void) {
         DESK_TEST(waiting_retries_are_selected_too),
         DESK_TEST(packed_bodies_are_read_and_stay_as_they_are),
         DESK_TEST(a_summary_counts_the_values_of_a_field),
+        DESK_TEST(a_summary_says_when_it_has_too_many_values_to_count_exactly),
         DESK_TEST_IN_VHOST(a_summary_of_several_dlqs_shows_what_they_share),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,7 +10,7 @@
 
 enum { TABLE_ROWS = 50, LONGEST_VALUE = 1000 };
 
-/* Rows of --group-by that are no value. A value that begins so is put in quotes. */
+/* Rows of --group-by that are no value. A value that begins with '(' is put in quotes. */
 #define NO_VALUE "(no value)"
 #define UNREADABLE "(unreadable)"
 
@@ -137,6 +137,10 @@ static int take_census(const cli_args *args, census *count, bool one_of_several)
     dlq_report_doubts(count->doubts, dlq, "counted as " UNREADABLE);
     if (exit_code == CLI_OK) {
         dlq_note_if_none(&scan);
+        if (groups->other.count)
+            cli_message(
+                "warning: '%s' has over %d groups, so the counts may be too low: add a filter", dlq,
+                DLQ_MAX_GROUPS);
         dlq_groups_keep(groups, DLQ_MAX_GROUPS);
         for (size_t i = 0; i < groups->count; i++)
             note_group(count, dlq, groups->list[i]);
