@@ -3,10 +3,15 @@
 
 enum { CRASHES_TO_CONVICT = 5 };
 
+/*
+ * A channel holds acks back once 32 of them await a quorum queue's commit. A crash loses those, and
+ * can then cost one more. With the culprit in the middle, no process sends that many before it
+ * dies.
+ */
 static void expect_only_the_culprit_to_die(test_scene *scene, const char *culprit) {
     enum { INNOCENTS = 49 };
     supervisor workers = {scene, "threads=4 prefetch=50", .work_ms = 5};
-    supervisor_send(&workers, INNOCENTS, culprit, (int[]){10}, 1);
+    supervisor_send(&workers, INNOCENTS, culprit, (int[]){INNOCENTS / 2}, 1);
     assert_int_equal(supervisor_finish(&workers, INNOCENTS, culprit, 1), 1);
     assert_int_equal(workers.crashes, CRASHES_TO_CONVICT);
 }
