@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "runtime/handler.h"
 
 /* One call's arguments. */
 typedef struct {

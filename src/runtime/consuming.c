@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/thread.h"
-#include "runtime/engine_start.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -17,6 +16,8 @@ void rmqr_consuming_enter(rmqr_consuming *consuming, int64_t now_ms) {
 
 static void destroy(rmqr_consuming *consuming) {
     rmqr_core_clear(&consuming->core);
+    while (consuming->spare_count > 0)
+        free(consuming->spares[--consuming->spare_count]);
     rmqr_link_destroy(&consuming->link);
     rmqr_engine_destroy(rmqr_engine_of(consuming->core.inboxes->context));
     for (rmqr_inbox *inbox = consuming->core.inboxes, *next; inbox; inbox = next) {
@@ -161,7 +162,9 @@ rmqr_status rmqr_consuming_set_rate(rmqr_consuming *consuming, const char *queue
 static void take_copied(rmqr_consuming *consuming) {
     rmqr_list copied;
     rmqr_list_init(&copied);
-    rmqr_take_done(consuming->publishing, &copied);
+    pthread_mutex_lock(&consuming->publishing->lock);
+    rmqr_list_splice(&copied, &consuming->publishing->done);
+    pthread_mutex_unlock(&consuming->publishing->lock);
     for (rmqr_list *node; (node = rmqr_list_pop(&copied));)
         rmqr_core_copied(rmqr_message_at(node));
 }

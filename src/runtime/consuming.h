@@ -42,6 +42,9 @@ typedef struct {
     bool woken;
     bool busy;  /* a message has arrived or finished since the last turn */
     bool freed; /* by its owner, so it lasts only for handlers that are late */
+    /* Memory for messages. Freed in batches, it would go back to the system each time. */
+    rmqr_message *spares[RMQR_BATCH];
+    size_t spare_count;
 
     /* The loop's own. Both batches keep system calls out from under the lock. */
     rmqr_link link;
@@ -50,11 +53,8 @@ typedef struct {
     size_t body_read;       /* the link's, at the last turn */
     rmqr_error start_error; /* why no queue could be set up, if that is a mistake */
     amqp_bytes_t own_tag;   /* in a program's own loop, its consumer's; empty until it is known */
-    struct rmqr_delivery {
-        rmqr_channel *channel;
-        rmqr_message *message;
-        rmqr_arrival arrival;
-    } arrivals[RMQR_BATCH];
+    uint64_t first_ack;     /* and the first tag that was acked on its channel, or 0 */
+    rmqr_arrival arrivals[RMQR_BATCH];
     size_t arrival_count;
     rmqr_action actions[RMQR_BATCH];
     size_t action_count;
@@ -97,11 +97,19 @@ bool rmqr_consuming_stopped(rmqr_consuming *consuming, rmqr_error *result);
 /* The reply proves that the broker has acted on the channel's acks. */
 void rmqr_consuming_close(rmqr_consuming *consuming, const rmqr_channel *channel);
 
+/* pool.c */
+
+/* Starts the threads that are missing: all at first, then one for each that has timed out. */
+rmqr_status rmqr_pool_fill(rmqr_inbox *inbox, rmqr_error *error);
+/* Waits for the handlers, but not for those that have timed out. */
+void rmqr_pool_stop(rmqr_inbox *inbox);
+
 /* frames.c */
 void rmqr_consuming_hear_message(void *context, const rmqr_arrival *arrival);
 void rmqr_consuming_hear_method(void *context, amqp_channel_t number, const amqp_method_t *method);
 /* Under the lock. */
 void rmqr_consuming_deliver(rmqr_consuming *consuming);
+void rmqr_consuming_recycle(rmqr_core *core, rmqr_message *message);
 void rmqr_consuming_act(rmqr_core *core, const rmqr_action *action);
 void rmqr_consuming_send(rmqr_consuming *consuming);
 

@@ -8,11 +8,44 @@
 
 #include "amqp/pipeline.h"
 #include "core/outbox.h"
+#include "core/report.h"
 #include "message/lost_count.h"
-#include "runtime/histogram.h"
-#include "runtime/notices.h"
 #include "topology/claim.h"
 #include "topology/upkeep.h"
+
+/* How long the broker may take over its last replies, once the time for a stop is up. */
+#define RMQR_GOODBYE_MS 1000
+
+enum { RMQR_TIME_BOUND_COUNT = 14, RMQR_MAX_NOTICES = 128 };
+
+/* The upper bounds of the buckets for a handler's times. One more bucket takes the rest. */
+extern const int64_t rmqr_time_bounds_ns[RMQR_TIME_BOUND_COUNT];
+
+typedef struct {
+    _Atomic uint64_t runs[RMQR_TIME_BOUND_COUNT + 1]; /* not cumulative */
+    _Atomic uint64_t total_ns;
+} rmqr_histogram;
+
+/* What waits for the event thread. */
+typedef struct {
+    pthread_t thread;
+    pthread_cond_t work;
+    bool busy, closing;
+    rmqr_list messages; /* that go back to their owners once the program has heard of them */
+    size_t first, count, dropped;
+    struct rmqr_notice {
+        rmqr_context *context;
+        rmqr_event_type type;
+        char text[RMQR_EVENT_TEXT_SIZE];
+    } notices[RMQR_MAX_NOTICES];
+} rmqr_events;
+
+/* The program's own connection, while a call of the library keeps it waiting. */
+typedef struct rmqr_heartbeat {
+    amqp_connection_state_t connection;
+    int64_t due_ms;
+    int status; /* librabbitmq's */
+} rmqr_heartbeat;
 
 typedef struct rmqr_publishing rmqr_publishing;
 
@@ -38,7 +71,7 @@ struct rmqr_engine {
 
     /* Under the lock. */
     bool joined;
-    rmqr_list posted;
+    rmqr_list posted;          /* messages, or a publisher's parcels */
     rmqr_publisher *publisher; /* NULL unless the engine is one's */
     rmqr_error trouble;        /* why it has not started, or why copies are held up */
     bool described;            /* it has started, and `traits` says what its main queue is like */
@@ -87,6 +120,15 @@ static inline bool rmqr_is_mistake(rmqr_status status) {
            status != RMQR_E_NOT_FOUND;
 }
 
+/* engine_start.c */
+
+/* Blocks until its queues are set up. It joins `first`, unless that is NULL. */
+rmqr_engine *rmqr_engine_start(const rmqr_options *options, rmqr_use use, rmqr_engine *first,
+                               rmqr_error *error);
+/* Both take the first engine, and cover those that joined it. Stop hands every message back. */
+void rmqr_engine_stop(rmqr_engine *first);
+void rmqr_engine_destroy(rmqr_engine *first);
+
 /* mailbox.c */
 
 /* Takes a list of messages that have begun copying, of engines that share `publishing`. */
@@ -95,8 +137,6 @@ void rmqr_post(rmqr_publishing *publishing, rmqr_list *messages);
 rmqr_status rmqr_post_result(rmqr_message *message, rmqr_error *error);
 /* Waits for a message that was marked `awaited`. If it is not back, `error` says why. */
 bool rmqr_await(rmqr_engine *engine, rmqr_message *message, int64_t deadline_ms, rmqr_error *error);
-/* Moves every message that is back to `list`, and leaves `done_fd` as it is. */
-void rmqr_take_done(rmqr_publishing *publishing, rmqr_list *list);
 /* Under the lock: gives a message back to its owner. */
 void rmqr_hand_back(rmqr_publishing *publishing, rmqr_message *message);
 
@@ -107,5 +147,37 @@ void *rmqr_publishing_run(void *argument);
 extern const rmqr_outbox_driver rmqr_link_outbox_driver;
 void rmqr_outboxes_listen(rmqr_publishing *publishing);
 void rmqr_outboxes_lose_channel(rmqr_engine *engine, const rmqr_error *cause);
+
+/* events.c */
+void *rmqr_events_run(void *argument);
+/* Waits until the program has heard of everything so far, or until the deadline. */
+void rmqr_events_flush(rmqr_publishing *publishing, int64_t deadline_ms);
+/* Tells the rest, and ends the thread. */
+void rmqr_events_stop(rmqr_publishing *publishing);
+/* For rmqr_context.notify. Not under the lock. */
+void rmqr_events_notify(rmqr_context *context, rmqr_event_type type, const char *text);
+/* Under the lock: hands a finished message back, once the program has heard what it wants to. */
+void rmqr_events_pass_on(rmqr_publishing *publishing, rmqr_message *message);
+/* Tells of a connection that is lost or back, and counts the second for every engine. */
+void rmqr_report_link(rmqr_engine *first, const rmqr_link *link, rmqr_link_change change);
+
+/* login_name.c */
+
+/* On the publishing thread, when the signer is asking. It waits for the broker's answer. */
+void rmqr_login_name_ask(rmqr_publishing *publishing);
+/* Before a handler runs: waits briefly, if the message's sender depends on that answer. */
+void rmqr_login_name_await(rmqr_message *message);
+
+/* handler.c */
+
+/*
+ * Runs the handler, with any immediate retries, and judges its result, unless it kept the message
+ * or is past its deadline. Returns the time at which it ended.
+ */
+int64_t rmqr_run_handler(rmqr_message *message);
+/* Sends one if it is due. False if the connection is broken. */
+bool rmqr_heartbeat_send(rmqr_heartbeat *heartbeat);
+/* Tells one connection from the next, which may well reuse its address and descriptor. */
+uint64_t rmqr_socket_id(amqp_connection_state_t connection);
 
 #endif

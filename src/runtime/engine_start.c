@@ -1,27 +1,14 @@
 /* Starting and stopping engines. */
-#include "runtime/engine_start.h"
+#include "runtime/engine.h"
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/warning.h"
-#include "runtime/events.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-/* How long the publishing thread may take over a polite goodbye. */
-#define GOODBYE_MS 1000
-
-static void name_process(rmqr_publishing *publishing) {
-    char host[RMQR_NAME_SIZE] = "";
-    char name[sizeof publishing->failed_by];
-    (void)gethostname(host, sizeof host - 1);
-    (void)snprintf(name, sizeof name, "%s:%ld", host, (long)getpid());
-    rmqr_text_line(publishing->failed_by, sizeof name, amqp_cstring_bytes(name));
-}
 
 static void destroy_publishing(rmqr_publishing *publishing) {
     rmqr_link_destroy(&publishing->link);
@@ -33,13 +20,27 @@ static void destroy_publishing(rmqr_publishing *publishing) {
     free(publishing);
 }
 
+static bool start_threads(rmqr_publishing *publishing, rmqr_error *error) {
+    if (rmqr_thread_start(&publishing->events.thread, RMQR_IO_STACK, rmqr_events_run, publishing,
+                          error))
+        return false;
+    if (!rmqr_thread_start(&publishing->thread, RMQR_IO_STACK, rmqr_publishing_run, publishing,
+                           error))
+        return true;
+    rmqr_events_stop(publishing);
+    return false;
+}
+
 static rmqr_publishing *start_publishing(const rmqr_options *options, rmqr_error *error) {
     rmqr_publishing *publishing = calloc(1, sizeof *publishing);
     if (!publishing) {
         rmqr_error_no_memory(error);
         return NULL;
     }
-    name_process(publishing);
+    char host[RMQR_NAME_SIZE] = "";
+    (void)gethostname(host, sizeof host - 1);
+    rmqr_text_format(publishing->failed_by, sizeof publishing->failed_by, "%s:%ld", host,
+                     (long)getpid());
     pthread_mutex_init(&publishing->lock, NULL);
     rmqr_cond_init(&publishing->changed);
     pthread_cond_init(&publishing->events.work, NULL);
@@ -48,58 +49,49 @@ static rmqr_publishing *start_publishing(const rmqr_options *options, rmqr_error
     rmqr_link_init(&publishing->link, options, "publishing", (rmqr_listener){0});
     publishing->wakeup_fd = publishing->done_fd = -1;
     if (!rmqr_wakeup_open(&publishing->wakeup_fd, error) &&
-        !rmqr_wakeup_open(&publishing->done_fd, error) &&
-        !rmqr_thread_start(&publishing->thread, RMQR_IO_STACK, rmqr_publishing_run, publishing,
-                           error))
+        !rmqr_wakeup_open(&publishing->done_fd, error) && start_threads(publishing, error))
         return publishing;
     destroy_publishing(publishing);
     return NULL;
 }
 
-static rmqr_status configure_queues(rmqr_engine *engine, const rmqr_options *options,
-                                    rmqr_error *error) {
-    rmqr_status status =
-        rmqr_config_init(&engine->context.config, options, engine->use != RMQR_FOR_ENGINE, error);
-    if (status)
+static rmqr_status configure(rmqr_engine *engine, const rmqr_options *options, rmqr_error *error) {
+    rmqr_config *config = &engine->context.config;
+    if (!rmqr_has_queues(engine)) {
+        rmqr_status status = rmqr_options_check(options, error);
+        if (!status)
+            config->options = *options;
+        /* With a queue in its name, its connection would be taken for that queue's worker. */
+        config->options.queue[0] = '\0';
         return status;
-    if (!options->handler && engine->use != RMQR_FOR_ENGINE)
+    }
+    bool consumes = engine->use != RMQR_FOR_ENGINE;
+    rmqr_status status = rmqr_config_init(config, options, consumes, error);
+    if (status || options->handler)
+        return status;
+    if (consumes)
         return rmqr_error_set(error, RMQR_E_INVALID, "a %s needs option handler",
                               engine->use == RMQR_FOR_WORKER ? "worker" : "consumer");
-    if (!options->handler && options->policy.immediate_retries > 0)
+    if (options->policy.immediate_retries > 0)
         return rmqr_error_set(error, RMQR_E_INVALID, "%s needs option handler",
                               RMQR_OPTION(options, "immediate_retries"));
     return RMQR_OK;
 }
 
-static rmqr_status configure(rmqr_engine *engine, const rmqr_options *options,
-                             const rmqr_engine *first, rmqr_error *error) {
-    rmqr_config *config = &engine->context.config;
-    rmqr_status status = rmqr_has_queues(engine) ? configure_queues(engine, options, error)
-                                                 : rmqr_options_check(options, error);
-    if (status)
-        return status;
-    if (!rmqr_has_queues(engine)) {
-        config->options = *options;
-        /* With a queue in its name, its connection would be taken for that queue's worker. */
-        config->options.queue[0] = '\0';
-    }
+/* Each step that the publishing thread takes meanwhile has its own limit. */
+static rmqr_status join(rmqr_engine *engine, const rmqr_engine *first, rmqr_error *error) {
+    rmqr_publishing *publishing = engine->publishing;
+    rmqr_options *options = &engine->context.config.options;
     if (first && (!options->on_event || options->on_event == rmqr_print_warning)) {
-        config->options.on_event = first->context.config.options.on_event;
-        config->options.event_context = first->context.config.options.event_context;
+        options->on_event = first->context.config.options.on_event;
+        options->event_context = first->context.config.options.event_context;
     }
     rmqr_random_seed(&engine->context.random);
-    engine->context.notify = rmqr_events_notify;
     rmqr_list_init(&engine->posted);
-    return RMQR_OK;
-}
-
-/* Each step that the publishing thread takes meanwhile has its own limit. */
-static rmqr_status join(rmqr_engine *engine, rmqr_error *error) {
-    rmqr_publishing *publishing = engine->publishing;
+    engine->context.notify = rmqr_events_notify;
     engine->context.failed_by = publishing->failed_by;
     engine->context.signer = &publishing->signer;
-    if (engine->context.config.options.on_event && rmqr_events_start(publishing, error))
-        return RMQR_E_SYSTEM;
+
     pthread_mutex_lock(&publishing->lock);
     publishing->joining = engine;
     rmqr_wakeup_send(publishing->wakeup_fd);
@@ -119,10 +111,10 @@ rmqr_engine *rmqr_engine_start(const rmqr_options *options, rmqr_use use, rmqr_e
         return NULL;
     }
     engine->use = use;
-    if (!configure(engine, options, first, error))
+    if (!configure(engine, options, error))
         engine->publishing =
             first ? first->publishing : start_publishing(&engine->context.config.options, error);
-    if (engine->publishing && !join(engine, error))
+    if (engine->publishing && !join(engine, first, error))
         return engine;
     if (engine->publishing && !first) {
         rmqr_engine_stop(engine);
@@ -138,7 +130,7 @@ rmqr_engine *rmqr_engine_new(const rmqr_options *options, rmqr_error *error) {
 
 void rmqr_engine_stop(rmqr_engine *first) {
     rmqr_publishing *publishing = first->publishing;
-    int64_t deadline_ms = rmqr_now_ms() + GOODBYE_MS;
+    int64_t deadline_ms = rmqr_now_ms() + RMQR_GOODBYE_MS;
     pthread_mutex_lock(&publishing->lock);
     publishing->stopping = true;
     rmqr_wakeup_send(publishing->wakeup_fd);

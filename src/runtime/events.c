@@ -1,7 +1,9 @@
-#include "runtime/events.h"
+/* The thread that calls the event callback, so that one which blocks stops no heartbeat. */
+#include "runtime/engine.h"
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "base/warning.h"
 
 #include <stdio.h>
 
@@ -22,13 +24,35 @@ void rmqr_events_notify(rmqr_context *context, rmqr_event_type type, const char 
     pthread_mutex_unlock(&publishing->lock);
 }
 
-void rmqr_report_link(rmqr_context *context, const rmqr_link *link, rmqr_link_change change) {
-    if (change == RMQR_LINK_OPENED)
-        rmqr_report(context, RMQR_EVENT_RECONNECTED, "the %s connection is back", link->purpose);
-    else
-        rmqr_report(context, RMQR_EVENT_CONNECTION_LOST,
+/* A message from rmqr_submit, whose program may have left out its headers. */
+static bool is_submitted(const rmqr_message *message) {
+    return !message->inbox && !message->runtime.awaited;
+}
+
+void rmqr_events_pass_on(rmqr_publishing *publishing, rmqr_message *message) {
+    /* The default callback prints nothing for a retry, so that need not wake the thread. */
+    bool unheard = message->context->config.options.on_event == rmqr_print_warning &&
+                   message->outcome == RMQR_RETRIED && !message->plan.wanted_delay_ms &&
+                   !is_submitted(message);
+    if (unheard || !rmqr_has_news(message)) {
+        rmqr_hand_back(publishing, message);
+        return;
+    }
+    rmqr_list_append(&publishing->events.messages, &message->node);
+    pthread_cond_signal(&publishing->events.work);
+}
+
+void rmqr_report_link(rmqr_engine *first, const rmqr_link *link, rmqr_link_change change) {
+    if (change == RMQR_LINK_LOST) {
+        rmqr_report(&first->context, RMQR_EVENT_CONNECTION_LOST,
                     "the %s connection is down, next try in %d ms: %s", link->purpose,
                     rmqr_ms_until(link->reconnect_at_ms), link->error.text);
+        return;
+    }
+    for (rmqr_engine *engine = first; engine; engine = engine->next)
+        rmqr_count(&engine->context, RMQR_COUNT_RECONNECTS, 1);
+    rmqr_report(&first->context, RMQR_EVENT_RECONNECTED, "the %s connection is back",
+                link->purpose);
 }
 
 static void tell_text(const rmqr_context *context, rmqr_event_type type, const char *text) {
@@ -59,8 +83,7 @@ static void tell_message(rmqr_publishing *publishing) {
     rmqr_engine *engine = rmqr_engine_of(message->context);
     pthread_mutex_unlock(&publishing->lock);
     rmqr_tell_of(message);
-    bool submitted = !message->inbox && !message->runtime.awaited;
-    if (submitted && message->outcome == RMQR_RETRIED &&
+    if (is_submitted(message) && message->outcome == RMQR_RETRIED &&
         rmqr_lost_count_note(&engine->lost_count, message->content, message->plan.record.delay_ms,
                              rmqr_now_ms()))
         tell_text(message->context, RMQR_EVENT_WARNING, RMQR_LOST_COUNT_WARNING);
@@ -68,7 +91,7 @@ static void tell_message(rmqr_publishing *publishing) {
     rmqr_hand_back(publishing, message);
 }
 
-static void *run(void *argument) {
+void *rmqr_events_run(void *argument) {
     rmqr_publishing *publishing = argument;
     rmqr_events *events = &publishing->events;
     pthread_mutex_lock(&publishing->lock);
@@ -89,14 +112,6 @@ static void *run(void *argument) {
     return NULL;
 }
 
-rmqr_status rmqr_events_start(rmqr_publishing *publishing, rmqr_error *error) {
-    rmqr_events *events = &publishing->events;
-    if (!events->running)
-        events->running =
-            !rmqr_thread_start(&events->thread, RMQR_IO_STACK, run, publishing, error);
-    return events->running ? RMQR_OK : RMQR_E_SYSTEM;
-}
-
 void rmqr_events_flush(rmqr_publishing *publishing, int64_t deadline_ms) {
     rmqr_events *events = &publishing->events;
     pthread_mutex_lock(&publishing->lock);
@@ -111,6 +126,5 @@ void rmqr_events_stop(rmqr_publishing *publishing) {
     events->closing = true;
     pthread_cond_signal(&events->work);
     pthread_mutex_unlock(&publishing->lock);
-    if (events->running)
-        pthread_join(events->thread, NULL);
+    pthread_join(events->thread, NULL);
 }

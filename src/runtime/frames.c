@@ -8,6 +8,7 @@
 #include "message/wire.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 /* A mark that nobody clears goes by itself, but outlasts a supervisor's longest pauses. */
 #define MARK_EXPIRES_MS 3600000
@@ -22,24 +23,50 @@ static rmqr_channel *channel_numbered(rmqr_core *core, amqp_channel_t number) {
     return number == core->suspects.channel.number ? &core->suspects.channel : NULL;
 }
 
+void rmqr_consuming_recycle(rmqr_core *core, rmqr_message *message) {
+    rmqr_consuming *consuming = rmqr_consuming_of(core);
+    if (consuming->spare_count == RMQR_BATCH) {
+        rmqr_message_destroy(message);
+        return;
+    }
+    rmqr_message_drop_copies(message);
+    rmqr_content_release(message->content);
+    consuming->spares[consuming->spare_count++] = message;
+}
+
+/* False if there is no memory. */
+static bool deliver(rmqr_consuming *consuming, rmqr_channel *channel, const rmqr_arrival *arrival) {
+    rmqr_message *message = consuming->spare_count > 0 ? consuming->spares[--consuming->spare_count]
+                                                       : malloc(sizeof *message);
+    if (!message)
+        return false;
+    rmqr_message_init(message, channel->inbox->context, arrival->content);
+    bool own = consuming->core.own_loop && channel == &channel->inbox->channel;
+    /* Tags start again if the program has reopened its channel. */
+    if (own && arrival->tag <= channel->last_tag)
+        rmqr_core_attached(channel->inbox);
+    rmqr_core_delivered(channel, message, arrival->tag, own ? 1 : arrival->consumer,
+                        arrival->redelivered);
+    return true;
+}
+
 void rmqr_consuming_deliver(rmqr_consuming *consuming) {
     rmqr_core *core = &consuming->core;
     int deeply_prefetched = 0;
+    bool has_memory = true;
     for (size_t i = 0; i < consuming->arrival_count; i++) {
-        const rmqr_arrival *arrival = &consuming->arrivals[i].arrival;
-        rmqr_channel *channel = consuming->arrivals[i].channel;
-        uint32_t consumer = arrival->consumer;
-        if (core->own_loop && channel != &core->suspects.channel) {
-            /* Tags start again if the program has reopened its channel. */
-            if (arrival->tag <= channel->last_tag)
-                rmqr_core_attached(channel->inbox);
-            consumer = 1;
-        }
-        deeply_prefetched +=
-            !core->own_loop && channel->inbox->subscription.prefetch >= FLOOD_PREFETCH;
-        rmqr_core_delivered(channel, consuming->arrivals[i].message, arrival->tag, consumer,
-                            arrival->redelivered);
+        const rmqr_arrival *arrival = &consuming->arrivals[i];
+        rmqr_channel *channel = channel_numbered(core, arrival->channel);
+        if (channel && has_memory)
+            has_memory = deliver(consuming, channel, arrival);
+        if (!channel || !has_memory)
+            rmqr_content_release(arrival->content);
+        else if (!core->own_loop && channel->inbox->subscription.prefetch >= FLOOD_PREFETCH)
+            deeply_prefetched++;
     }
+    /* Dropping the connection needs no memory, and gives every delivery back to the broker. */
+    if (!has_memory)
+        rmqr_error_no_memory(rmqr_link_failure(&consuming->link));
     if (deeply_prefetched >= FLOOD_MESSAGES)
         consuming->flooded_until_ms = core->now_ms + FLOOD_MS;
     consuming->busy |= consuming->arrival_count > 0;
@@ -48,19 +75,7 @@ void rmqr_consuming_deliver(rmqr_consuming *consuming) {
 
 void rmqr_consuming_hear_message(void *context, const rmqr_arrival *arrival) {
     rmqr_consuming *consuming = context;
-    rmqr_channel *channel = channel_numbered(&consuming->core, arrival->channel);
-    if (!channel) {
-        rmqr_content_release(arrival->content);
-        return;
-    }
-    rmqr_message *message = rmqr_message_create(channel->inbox->context, arrival->content);
-    /* Dropping the connection needs no memory, and gives every delivery back to the broker. */
-    if (!message) {
-        rmqr_error_no_memory(rmqr_link_failure(&consuming->link));
-        return;
-    }
-    consuming->arrivals[consuming->arrival_count++] =
-        (struct rmqr_delivery){channel, message, *arrival};
+    consuming->arrivals[consuming->arrival_count++] = *arrival;
     if (consuming->arrival_count == RMQR_BATCH) {
         rmqr_consuming_enter(consuming, rmqr_now_ms());
         rmqr_consuming_deliver(consuming);
@@ -157,6 +172,8 @@ static void send_action(rmqr_consuming *consuming, const rmqr_action *action) {
         tag = rmqr_consumer_tag(buffer, action->consumer);
     switch (action->kind) {
     case RMQR_DO_ACK:
+        if (!consuming->first_ack && action->channel == &action->inbox->channel)
+            consuming->first_ack = action->tag;
         send_method(consuming, action, AMQP_BASIC_ACK_METHOD,
                     &(amqp_basic_ack_t){action->tag, action->multiple});
         break;

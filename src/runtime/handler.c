@@ -1,12 +1,25 @@
-#include "runtime/handler.h"
+/* Calling the program's handler, timing it, and keeping the program's own connection alive. */
+#include "runtime/engine.h"
 
 #include "base/clock.h"
-#include "runtime/login_name.h"
 
 #include <poll.h>
 #include <sys/stat.h>
 
 #define MS ((int64_t)1000000)
+
+const int64_t rmqr_time_bounds_ns[RMQR_TIME_BOUND_COUNT] = {
+    1 * MS,   5 * MS,    10 * MS,   25 * MS,   50 * MS,    100 * MS,   250 * MS,
+    500 * MS, 1000 * MS, 2500 * MS, 5000 * MS, 10000 * MS, 60000 * MS, 300000 * MS,
+};
+
+static void note_time(rmqr_histogram *times, int64_t elapsed_ns) {
+    size_t bucket = 0;
+    while (bucket < RMQR_TIME_BOUND_COUNT && elapsed_ns > rmqr_time_bounds_ns[bucket])
+        bucket++;
+    atomic_fetch_add_explicit(&times->runs[bucket], 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&times->total_ns, (uint64_t)elapsed_ns, memory_order_relaxed);
+}
 
 int64_t rmqr_run_handler(rmqr_message *message) {
     const rmqr_options *options = &message->context->config.options;
@@ -17,7 +30,7 @@ int64_t rmqr_run_handler(rmqr_message *message) {
         int64_t started_ns = rmqr_now_ns();
         int code = options->handler(message, options->handler_context);
         int64_t ended_ns = rmqr_now_ns();
-        rmqr_histogram_add(&rmqr_engine_of(message->context)->handler_times, ended_ns - started_ns);
+        note_time(&rmqr_engine_of(message->context)->handler_times, ended_ns - started_ns);
         if (message->kept || ended_ns / MS >= message->deadline_ms)
             return ended_ns / MS;
         rmqr_judge(message, code);

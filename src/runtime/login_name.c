@@ -1,4 +1,8 @@
-#include "runtime/login_name.h"
+/*
+ * Learning the name of a login that does not tell it, such as a token. The broker logs an error for
+ * that, so it is done once, and only when a message has a sender. See message/signer.h.
+ */
+#include "runtime/engine.h"
 
 #include "base/clock.h"
 #include "base/thread.h"

@@ -51,12 +51,6 @@ void rmqr_hand_back(rmqr_publishing *publishing, rmqr_message *message) {
     }
 }
 
-void rmqr_take_done(rmqr_publishing *publishing, rmqr_list *list) {
-    pthread_mutex_lock(&publishing->lock);
-    rmqr_list_splice(list, &publishing->done);
-    pthread_mutex_unlock(&publishing->lock);
-}
-
 bool rmqr_await(rmqr_engine *engine, rmqr_message *message, int64_t deadline_ms,
                 rmqr_error *error) {
     rmqr_publishing *publishing = engine->publishing;

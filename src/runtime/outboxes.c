@@ -50,7 +50,9 @@ void rmqr_outboxes_lose_channel(rmqr_engine *engine, const rmqr_error *cause) {
 
 static void hear_queue_method(void *context, amqp_channel_t channel, const amqp_method_t *method) {
     rmqr_engine *engine = engine_on(context, channel);
-    if (engine && method->id == AMQP_CHANNEL_CLOSE_METHOD) {
+    if (!engine)
+        return;
+    if (method->id == AMQP_CHANNEL_CLOSE_METHOD) {
         const amqp_channel_close_t *close = method->decoded;
         rmqr_error cause;
         rmqr_error_set(&cause, rmqr_status_of_reply(close->reply_code),
@@ -58,7 +60,7 @@ static void hear_queue_method(void *context, amqp_channel_t channel, const amqp_
         rmqr_signer_hear_close(&engine->publishing->signer, close->reply_text);
         forget_channel(engine);
         rmqr_outbox_closed(&engine->outbox, &cause);
-    } else if (engine) {
+    } else {
         engine->outbox.now_ms = rmqr_now_ms();
         rmqr_pipeline_hear_notice(&engine->pipeline, method);
     }

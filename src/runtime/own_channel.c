@@ -19,7 +19,7 @@ static void adopt_channel(rmqr_consumer *consumer, amqp_channel_t number) {
     rmqr_consuming_begin_turn(&consumer->consuming);
     consumer->leftovers = LEFTOVERS_OLD;
     consumer->no_ack = (rmqr_no_ack){0};
-    consumer->close_held_until_ms = 0;
+    consumer->consuming.first_ack = 0;
     rmqr_own_inbox(consumer)->channel.number = number;
     rmqr_core_attached(rmqr_own_inbox(consumer));
     rmqr_consuming_end_turn(&consumer->consuming);
@@ -63,7 +63,7 @@ static bool is_ours(rmqr_consumer *consumer, const amqp_frame_t *frame) {
            (rmqr_is_method(frame, AMQP_BASIC_CANCEL_OK_METHOD) && inbox->channel.awaited > 0);
 }
 
-static void pass_to_program(rmqr_consumer *consumer, const amqp_frame_t *frame) {
+void rmqr_own_pass_to_program(rmqr_consumer *consumer, const amqp_frame_t *frame) {
     if (rmqr_is_method(frame, AMQP_CHANNEL_CLOSE_METHOD) ||
         rmqr_is_method(frame, AMQP_BASIC_CANCEL_METHOD))
         rmqr_consuming_hear_method(consumer, frame->channel, &frame->payload.method);
@@ -73,37 +73,15 @@ static void pass_to_program(rmqr_consumer *consumer, const amqp_frame_t *frame) 
     consumer->has_frame = true;
 }
 
-/*
- * The broker has forgotten what it sent to a no_ack consumer, so those messages exist only here.
- * Its close is held back while they are handled and copied, unless that work stands still.
- */
-void rmqr_own_hold_close(rmqr_consumer *consumer) {
-    consumer->close_held_until_ms =
-        rmqr_now_ms() + rmqr_own_inbox(consumer)->options->stop_timeout_ms;
-}
-
-void rmqr_own_release_close(rmqr_consumer *consumer) {
-    amqp_method_t close = {AMQP_CHANNEL_CLOSE_METHOD, &consumer->no_ack.close};
-    consumer->close_held_until_ms = 0;
-    pass_to_program(consumer, &(amqp_frame_t){AMQP_FRAME_METHOD,
-                                              rmqr_own_inbox(consumer)->channel.number,
-                                              {.method = close}});
-}
-
 bool rmqr_own_diverts(void *context, const amqp_frame_t *frame) {
     rmqr_consumer *consumer = context;
-    const rmqr_inbox *inbox = rmqr_own_inbox(consumer);
     if (is_ours(consumer, frame)) {
         if (rmqr_is_method(frame, AMQP_BASIC_DELIVER_METHOD))
             hear_delivery(consumer, frame->payload.method.decoded);
         return false;
     }
-    if (rmqr_no_ack_recognise(&consumer->no_ack, &inbox->channel, frame)) {
-        rmqr_report(inbox->context, RMQR_EVENT_WARNING, "%s", consumer->no_ack.cause.text);
-        rmqr_own_hold_close(consumer);
-    } else {
-        pass_to_program(consumer, frame);
-    }
+    if (!rmqr_no_ack_recognise(consumer, frame))
+        rmqr_own_pass_to_program(consumer, frame);
     return true;
 }
 
@@ -194,7 +172,7 @@ void rmqr_own_read_until(rmqr_consumer *consumer, int64_t deadline_ms) {
 /* Opening a channel takes requests, and librabbitmq remembers the reply to the last. */
 static bool may_have_reopened(const rmqr_consumer *consumer) {
     amqp_rpc_reply_t last = amqp_get_rpc_reply(consumer->consuming.link.connection);
-    return last.reply_type == AMQP_RESPONSE_NORMAL && !consumer->close_held_until_ms &&
+    return last.reply_type == AMQP_RESPONSE_NORMAL && !consumer->no_ack.close_held_until_ms &&
            rmqr_own_inbox(consumer)->channel.state == RMQR_CHANNEL_OPEN &&
            (last.reply.id != consumer->last_reply.id ||
             last.reply.decoded != consumer->last_reply.decoded);

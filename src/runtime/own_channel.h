@@ -9,8 +9,15 @@
 #define RMQR_RUNTIME_OWN_CHANNEL_H
 
 #include "runtime/consuming.h"
-#include "runtime/handler.h"
-#include "runtime/no_ack.h"
+
+/* Zeroed for each channel: see no_ack.c. */
+typedef struct {
+    rmqr_error cause; /* set once the broker has refused the first ack */
+    /* A copy of that refusal, which outlasts librabbitmq's buffers. */
+    amqp_channel_close_t close;
+    char close_text[RMQR_NAME_SIZE];
+    int64_t close_held_until_ms; /* 0 unless it is being held back from the program */
+} rmqr_no_ack;
 
 struct rmqr_consumer {
     rmqr_consuming consuming;
@@ -25,7 +32,6 @@ struct rmqr_consumer {
     amqp_frame_t frame;
     bool warned_of_cancels;
     rmqr_no_ack no_ack;
-    int64_t close_held_until_ms; /* 0 unless the broker's close is being held back */
 };
 
 static inline rmqr_inbox *rmqr_own_inbox(const rmqr_consumer *consumer) {
@@ -51,8 +57,16 @@ void rmqr_own_read_until(rmqr_consumer *consumer, int64_t deadline_ms);
 /* The link's callback: true for a frame that is the program's, and not the core's. */
 bool rmqr_own_diverts(void *context, const amqp_frame_t *frame);
 
-/* Holds back the broker's close of a no_ack consumer's channel, and then passes it on. */
-void rmqr_own_hold_close(rmqr_consumer *consumer);
-void rmqr_own_release_close(rmqr_consumer *consumer);
+void rmqr_own_pass_to_program(rmqr_consumer *consumer, const amqp_frame_t *frame);
+
+/* no_ack.c */
+
+/* True if this frame is the refusal of the first ack, which is then held back. */
+bool rmqr_no_ack_recognise(rmqr_consumer *consumer, const amqp_frame_t *frame);
+/* After a handler has run: holds it back for longer. */
+void rmqr_no_ack_note_progress(rmqr_consumer *consumer);
+/* Under the lock: true if it is time to pass that refusal on. */
+bool rmqr_no_ack_is_over(const rmqr_consumer *consumer);
+void rmqr_no_ack_release(rmqr_consumer *consumer);
 
 #endif

@@ -7,9 +7,6 @@
 #include <inttypes.h>
 #include <poll.h>
 
-/* How long past the stop timeout the broker may take over its last reply. */
-#define GOODBYE_MS 1000
-
 rmqr_consumer *rmqr_consumer_new(const rmqr_options *options, rmqr_error *error) {
     if (rmqr_options_check(options, error))
         return NULL;
@@ -33,21 +30,6 @@ rmqr_consumer *rmqr_consumer_new(const rmqr_options *options, rmqr_error *error)
     return consumer;
 }
 
-static void end_turn(rmqr_consumer *consumer) {
-    rmqr_consuming *consuming = &consumer->consuming;
-    rmqr_no_ack_watch(&consumer->no_ack, &rmqr_own_inbox(consumer)->channel, consuming->actions,
-                      consuming->action_count);
-    rmqr_consuming_end_turn(consuming);
-}
-
-static bool has_unsafe_messages(const rmqr_inbox *inbox) {
-    RMQR_EACH(node, &inbox->channel.unacked) {
-        if (RMQR_ITEM(node, rmqr_message, unacked)->stage != RMQR_STAGE_SAFE)
-            return true;
-    }
-    return false;
-}
-
 /* Steps the core, and starts a message unless a frame waits. Returns when to come again. */
 static int64_t take_turn(rmqr_consumer *consumer, rmqr_message **started) {
     rmqr_consuming *consuming = &consumer->consuming;
@@ -57,15 +39,12 @@ static int64_t take_turn(rmqr_consumer *consumer, rmqr_message **started) {
     rmqr_core_step(&consuming->core);
     if (!consumer->has_frame && rmqr_link_ok(&consuming->link))
         *started = rmqr_core_start(rmqr_own_inbox(consumer));
+    bool releases = !*started && !consumer->has_frame && rmqr_no_ack_is_over(consumer);
     int64_t wake_at_ms = consuming->core.wake_at_ms;
-    int64_t held_until_ms = consumer->close_held_until_ms;
-    bool releases =
-        held_until_ms && !*started && !consumer->has_frame &&
-        (!has_unsafe_messages(rmqr_own_inbox(consumer)) || rmqr_now_ms() >= held_until_ms);
-    end_turn(consumer);
+    rmqr_consuming_end_turn(consuming);
     if (releases)
-        rmqr_own_release_close(consumer);
-    return held_until_ms ? rmqr_min(wake_at_ms, held_until_ms) : wake_at_ms;
+        rmqr_no_ack_release(consumer);
+    return wake_at_ms;
 }
 
 static void handle(rmqr_consumer *consumer, rmqr_message *message) {
@@ -74,9 +53,8 @@ static void handle(rmqr_consumer *consumer, rmqr_message *message) {
     rmqr_core_returned(message);
     if (!rmqr_own_is_behind(consumer))
         rmqr_core_step(&consumer->consuming.core);
-    end_turn(consumer);
-    if (consumer->close_held_until_ms)
-        rmqr_own_hold_close(consumer);
+    rmqr_consuming_end_turn(&consumer->consuming);
+    rmqr_no_ack_note_progress(consumer);
 }
 
 static rmqr_consume_result fail(rmqr_consumer *consumer, rmqr_error *error) {
@@ -181,7 +159,7 @@ static void drain(rmqr_consumer *consumer, rmqr_error *result) {
     rmqr_consuming *consuming = &consumer->consuming;
     int64_t deadline_ms = set_stop(consuming, rmqr_now_ms());
     bool knew_tag = consuming->own_tag.len > 0;
-    consuming->link.deadline_ms = deadline_ms + GOODBYE_MS;
+    consuming->link.deadline_ms = deadline_ms + RMQR_GOODBYE_MS;
     for (bool stopped = false; !stopped && can_send(&consuming->link);) {
         rmqr_message *message = NULL;
         consumer->has_frame = false;
@@ -189,7 +167,7 @@ static void drain(rmqr_consumer *consumer, rmqr_error *result) {
         if (message) {
             handle(consumer, message);
             /* A handler that outlasts the timeout is no fault of the broker's. */
-            consuming->link.deadline_ms = rmqr_max(deadline_ms, rmqr_now_ms()) + GOODBYE_MS;
+            consuming->link.deadline_ms = rmqr_max(deadline_ms, rmqr_now_ms()) + RMQR_GOODBYE_MS;
         }
         rmqr_consuming_enter(consuming, rmqr_now_ms());
         /* Only a delivery tells the consumer's tag, so a cancel before the first has missed it. */

@@ -1,9 +1,9 @@
-#include "runtime/pool.h"
+/* One queue's handler threads. Everything here is under the consuming lock, but for the stop. */
+#include "runtime/consuming.h"
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/thread.h"
-#include "runtime/handler.h"
 
 #include <stdlib.h>
 

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "core/outbox_outgoing.h"
-#include "runtime/engine_start.h"
 
 #include <stdlib.h>
 
@@ -16,27 +15,10 @@
 #define KNOWN_FLAGS ((unsigned)(RMQR_PUBLISH_FAIL_IF_FULL | RMQR_PUBLISH_ALLOW_UNROUTABLE))
 
 static void destroy(rmqr_publisher *publisher) {
+    rmqr_engine_destroy(publisher->engine);
     pthread_cond_destroy(&publisher->has_results);
     pthread_cond_destroy(&publisher->has_freed);
     free(publisher);
-}
-
-static rmqr_status start(rmqr_publisher *publisher, const rmqr_options *options,
-                         rmqr_error *error) {
-    rmqr_engine *engine = rmqr_engine_start(options, RMQR_FOR_PUBLISHER, NULL, error);
-    if (!engine)
-        return RMQR_E_SYSTEM;
-    publisher->engine = engine;
-    publisher->options = &engine->context.config.options;
-    publisher->lock = &engine->publishing->lock;
-    pthread_mutex_lock(publisher->lock);
-    engine->publisher = publisher;
-    rmqr_status status = rmqr_thread_start(&publisher->callback_thread, RMQR_HANDLER_STACK,
-                                           rmqr_publisher_call_back, publisher, error);
-    pthread_mutex_unlock(publisher->lock);
-    if (status)
-        rmqr_engine_free(engine);
-    return status;
 }
 
 rmqr_publisher *rmqr_publisher_new(const rmqr_options *options, rmqr_error *error) {
@@ -45,17 +27,31 @@ rmqr_publisher *rmqr_publisher_new(const rmqr_options *options, rmqr_error *erro
         rmqr_error_no_memory(error);
         return NULL;
     }
+    rmqr_engine *engine = rmqr_engine_start(options, RMQR_FOR_PUBLISHER, NULL, error);
+    if (!engine) {
+        free(publisher);
+        return NULL;
+    }
+    publisher->engine = engine;
+    publisher->options = &engine->context.config.options;
+    publisher->lock = &engine->publishing->lock;
     rmqr_cond_init(&publisher->has_results);
     rmqr_cond_init(&publisher->has_freed);
-    rmqr_list_init(&publisher->posted);
     rmqr_list_init(&publisher->untold);
     rmqr_list_init(&publisher->due);
     /* A seed of its own, so that an id has 128 random bits. */
     rmqr_random random;
     rmqr_random_seed(&random);
     publisher->id_prefix = rmqr_random_next(&random);
-    if (!start(publisher, options, error))
+
+    pthread_mutex_lock(publisher->lock);
+    engine->publisher = publisher;
+    rmqr_status status = rmqr_thread_start(&publisher->callback_thread, RMQR_HANDLER_STACK,
+                                           rmqr_publisher_call_back, publisher, error);
+    pthread_mutex_unlock(publisher->lock);
+    if (!status)
         return publisher;
+    rmqr_engine_stop(engine);
     destroy(publisher);
     return NULL;
 }
@@ -65,38 +61,25 @@ static void write_hex(char out[16], uint64_t bits) {
         out[i] = "0123456789abcdef"[bits & 15];
 }
 
-static void give_id(rmqr_publisher *publisher, amqp_basic_properties_t *properties,
-                    char id[ID_LENGTH]) {
-    write_hex(id, rmqr_random_next(&publisher->engine->context.random));
-    write_hex(id + ID_LENGTH / 2, publisher->id_prefix);
-    properties->_flags |= AMQP_BASIC_MESSAGE_ID_FLAG;
-    properties->message_id = (amqp_bytes_t){ID_LENGTH, id};
-}
-
-/* NULL, with the cause in `error`, on failure. */
-static rmqr_ticket *make_ticket(rmqr_publisher *publisher, rmqr_content parts, unsigned flags,
-                                rmqr_error *error) {
+static rmqr_status fill_ticket(rmqr_publisher *publisher, rmqr_ticket *ticket, rmqr_content parts,
+                               unsigned flags, rmqr_error *error) {
     char id[ID_LENGTH];
-    if (parts.properties.message_id.len == 0)
-        give_id(publisher, &parts.properties, id);
+    if (parts.properties.message_id.len == 0) {
+        write_hex(id, rmqr_random_next(&publisher->engine->context.random));
+        write_hex(id + ID_LENGTH / 2, publisher->id_prefix);
+        parts.properties._flags |= AMQP_BASIC_MESSAGE_ID_FLAG;
+        parts.properties.message_id = (amqp_bytes_t){ID_LENGTH, id};
+    }
     const char *fault = flags & ~KNOWN_FLAGS ? "it has a flag that this version does not know"
                                              : rmqr_outgoing_fault(&parts);
-    if (fault) {
-        rmqr_error_set(error, RMQR_E_INVALID, "the message cannot be sent: %s", fault);
-        return NULL;
-    }
-    rmqr_ticket *ticket = calloc(1, sizeof *ticket);
-    rmqr_content *content = ticket ? rmqr_content_clone(&parts) : NULL;
-    if (!content) {
-        free(ticket);
-        rmqr_error_no_memory(error);
-        return NULL;
-    }
-    ticket->parcel.copy.content = content;
-    ticket->parcel.copy.publication.needs_no_queue = flags & RMQR_PUBLISH_ALLOW_UNROUTABLE;
-    ticket->size = sizeof *ticket + sizeof *content + content->body.len +
-                   (size_t)rmqr_properties_size(&content->properties);
-    return ticket;
+    if (fault)
+        return rmqr_error_set(error, RMQR_E_INVALID, "the message cannot be sent: %s", fault);
+    rmqr_copy *copy = &ticket->parcel.copy;
+    copy->content = rmqr_content_clone(&parts);
+    copy->publication.needs_no_queue = flags & RMQR_PUBLISH_ALLOW_UNROUTABLE;
+    ticket->size = sizeof *ticket + sizeof parts + parts.body.len +
+                   (size_t)rmqr_properties_size(&parts.properties);
+    return copy->content ? RMQR_OK : rmqr_error_no_memory(error);
 }
 
 static bool is_on_callback_thread(const rmqr_publisher *publisher) {
@@ -125,45 +108,55 @@ static rmqr_status await_room(rmqr_publisher *publisher, unsigned flags, int64_t
         publisher->held, rmqr_publisher_trouble(publisher));
 }
 
-/* Takes over the ticket. */
-static rmqr_status accept_ticket(rmqr_publisher *publisher, rmqr_ticket *ticket, unsigned flags,
-                                 rmqr_error *error) {
+static rmqr_status post(rmqr_publisher *publisher, rmqr_ticket *ticket, unsigned flags,
+                        rmqr_error *error) {
+    rmqr_list *posted = &publisher->engine->posted;
     int64_t timeout_ms = publisher->options->publish_timeout_ms;
     int64_t deadline_ms = rmqr_now_ms() + timeout_ms;
-    bool waits_for_result = !ticket->callback;
     pthread_mutex_lock(publisher->lock);
     rmqr_status status = await_room(publisher, flags, deadline_ms, error);
     if (status) {
         pthread_mutex_unlock(publisher->lock);
-        rmqr_content_release(ticket->parcel.copy.content);
-        free(ticket);
         return status;
     }
     publisher->held++;
     publisher->held_bytes += ticket->size;
     ticket->number = ++publisher->accepted;
     /* With a callback the time starts here, so those deadlines are in the order of the list. */
-    ticket->deadline_ms = waits_for_result ? deadline_ms : rmqr_now_ms() + timeout_ms;
+    ticket->deadline_ms = ticket->callback ? rmqr_now_ms() + timeout_ms : deadline_ms;
     ticket->in_outbox = true;
     rmqr_list_append(&publisher->untold, &ticket->untold);
-    bool is_first = rmqr_list_empty(&publisher->posted);
-    rmqr_list_append(&publisher->posted, &ticket->parcel.copy.publication.node);
+    bool is_first = rmqr_list_empty(posted);
+    rmqr_list_append(posted, &ticket->parcel.copy.publication.node);
     pthread_mutex_unlock(publisher->lock);
     if (is_first)
         rmqr_wakeup_send(publisher->engine->publishing->wakeup_fd);
     return RMQR_OK;
 }
 
+/* With no callback, it waits for the result. */
+static rmqr_status publish(rmqr_publisher *publisher, rmqr_content parts, unsigned flags,
+                           rmqr_publish_callback callback, void *context, rmqr_error *error) {
+    rmqr_ticket *ticket = calloc(1, sizeof *ticket);
+    if (!ticket)
+        return rmqr_error_no_memory(error);
+    ticket->callback = callback;
+    ticket->context = context;
+    rmqr_status status = fill_ticket(publisher, ticket, parts, flags, error);
+    if (!status)
+        status = post(publisher, ticket, flags, error);
+    if (!status)
+        return callback ? RMQR_OK : rmqr_publisher_await(publisher, ticket, error);
+    rmqr_content_release(ticket->parcel.copy.content);
+    free(ticket);
+    return status;
+}
+
 rmqr_status rmqr_publish(rmqr_publisher *publisher, const char *exchange, const char *routing_key,
                          const amqp_basic_properties_t *properties, amqp_bytes_t body,
                          unsigned flags, rmqr_error *error) {
-    rmqr_error cause;
-    rmqr_ticket *ticket = make_ticket(
-        publisher, rmqr_outgoing(exchange, routing_key, properties, body), flags, &cause);
-    if (!ticket)
-        return rmqr_error_copy(error, &cause);
-    rmqr_status status = accept_ticket(publisher, ticket, flags, error);
-    return status ? status : rmqr_publisher_await(publisher, ticket, error);
+    return publish(publisher, rmqr_outgoing(exchange, routing_key, properties, body), flags, NULL,
+                   NULL, error);
 }
 
 rmqr_status rmqr_publish_async(rmqr_publisher *publisher, const char *exchange,
@@ -173,14 +166,8 @@ rmqr_status rmqr_publish_async(rmqr_publisher *publisher, const char *exchange,
     if (!callback)
         return rmqr_error_set(error, RMQR_E_INVALID,
                               "rmqr_publish_async needs a callback, or a failure would go unheard");
-    rmqr_error cause;
-    rmqr_ticket *ticket = make_ticket(
-        publisher, rmqr_outgoing(exchange, routing_key, properties, body), flags, &cause);
-    if (!ticket)
-        return rmqr_error_copy(error, &cause);
-    ticket->callback = callback;
-    ticket->context = context;
-    return accept_ticket(publisher, ticket, flags, error);
+    return publish(publisher, rmqr_outgoing(exchange, routing_key, properties, body), flags,
+                   callback, context, error);
 }
 
 /* It stops counting at `most`. */
@@ -230,7 +217,6 @@ size_t rmqr_publisher_close(rmqr_publisher *publisher, int64_t timeout_ms) {
     pthread_join(publisher->callback_thread, NULL);
 
     size_t left = publisher->cut_short;
-    rmqr_engine_destroy(publisher->engine);
     destroy(publisher);
     return left;
 }

@@ -38,7 +38,6 @@ struct rmqr_publisher {
     /* Under the lock. */
     pthread_cond_t has_results; /* for the callback thread */
     pthread_cond_t has_freed;   /* for threads that wait for room, or flush */
-    rmqr_list posted;           /* parcels for the outbox */
     rmqr_list untold;           /* every ticket whose result has not been told, oldest first */
     rmqr_list due;              /* those whose callback is to be called */
     uint64_t accepted;

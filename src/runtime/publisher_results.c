@@ -66,7 +66,7 @@ void rmqr_publisher_exchange(rmqr_publisher *publisher, rmqr_outbox *outbox) {
         take_back(publisher, RMQR_ITEM(node, rmqr_ticket, parcel.copy.publication.node));
     if (!rmqr_list_empty(&publisher->due))
         pthread_cond_signal(&publisher->has_results);
-    rmqr_outbox_add_parcels(outbox, &publisher->posted);
+    rmqr_outbox_add_parcels(outbox, &publisher->engine->posted);
 }
 
 rmqr_status rmqr_publisher_await(rmqr_publisher *publisher, rmqr_ticket *ticket,

@@ -3,8 +3,6 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "runtime/events.h"
-#include "runtime/login_name.h"
 #include "runtime/publisher.h"
 
 #define START_AGAIN_MS 1000
@@ -71,11 +69,8 @@ static void hear_opened(rmqr_publishing *publishing) {
         return;
     publishing->address = link->next_address - 1;
     publishing->connected = true;
-    RMQR_EACH_ENGINE(engine, publishing) {
-        rmqr_count(&engine->context, RMQR_COUNT_RECONNECTS, again);
-    }
     if (again)
-        rmqr_report_link(&publishing->engines->context, link, RMQR_LINK_OPENED);
+        rmqr_report_link(publishing->engines, link, RMQR_LINK_OPENED);
 }
 
 static void hear_lost(rmqr_publishing *publishing) {
@@ -86,7 +81,7 @@ static void hear_lost(rmqr_publishing *publishing) {
         rmqr_gauge(&engine->context, RMQR_COUNT_BLOCKED, false);
     }
     if (publishing->engines->joined)
-        rmqr_report_link(&publishing->engines->context, &publishing->link, RMQR_LINK_LOST);
+        rmqr_report_link(publishing->engines, &publishing->link, RMQR_LINK_LOST);
 }
 
 static rmqr_engine **place_of(rmqr_publishing *publishing, const rmqr_engine *engine) {
@@ -198,17 +193,6 @@ static int64_t serve(rmqr_publishing *publishing) {
     return wake_at_ms;
 }
 
-static void pass_on_finished(rmqr_publishing *publishing, rmqr_outbox *outbox) {
-    for (rmqr_list *node; (node = rmqr_list_pop(&outbox->finished));) {
-        if (rmqr_has_news(rmqr_message_at(node))) {
-            rmqr_list_append(&publishing->events.messages, node);
-            pthread_cond_signal(&publishing->events.work);
-        } else {
-            rmqr_hand_back(publishing, rmqr_message_at(node));
-        }
-    }
-}
-
 typedef struct {
     bool stop, login;
     rmqr_engine *joining;
@@ -221,12 +205,13 @@ static requests exchange(rmqr_publishing *publishing) {
     pthread_mutex_lock(&publishing->lock);
     RMQR_EACH_ENGINE(engine, publishing) {
         rmqr_outbox *outbox = &engine->outbox;
-        pass_on_finished(publishing, outbox);
         outbox->now_ms = now_ms;
-        for (rmqr_list *node; (node = rmqr_list_pop(&engine->posted));)
-            rmqr_outbox_add(outbox, rmqr_message_at(node));
         if (engine->publisher)
             rmqr_publisher_exchange(engine->publisher, outbox);
+        for (rmqr_list *node; (node = rmqr_list_pop(&engine->posted));)
+            rmqr_outbox_add(outbox, rmqr_message_at(node));
+        for (rmqr_list *node; (node = rmqr_list_pop(&outbox->finished));)
+            rmqr_events_pass_on(publishing, rmqr_message_at(node));
         idle &= rmqr_confirms_idle(outbox->confirms);
         if (engine->repair_asked && rmqr_confirms_idle(outbox->confirms)) {
             engine->repair_asked = false;

@@ -2,17 +2,13 @@
  * The worker: a loop that owns the consuming connection, and handler threads for each queue. The
  * loop runs no handler, so heartbeats flow whatever a handler does.
  */
+#include "runtime/consuming.h"
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/thread.h"
-#include "runtime/consuming.h"
-#include "runtime/events.h"
-#include "runtime/pool.h"
 
 #include <string.h>
-
-/* How long past the stop timeout the loop may take to close its connection. */
-#define GOODBYE_MS 1000
 
 /*
  * Waking the loop for each finished message would cost more than a fast handler does. So while
@@ -131,10 +127,9 @@ static void hear_opened(rmqr_worker *worker) {
     consuming->core.round_trip_ms = link->round_trip_ms;
     rmqr_core_connected(&consuming->core);
     rmqr_consuming_leave(consuming);
-    for (rmqr_inbox *inbox = first_inbox(worker); inbox; inbox = inbox->next)
-        rmqr_count(inbox->context, RMQR_COUNT_RECONNECTS, worker->has_lost);
     if (worker->has_lost)
-        rmqr_report_link(first_inbox(worker)->context, &consuming->link, RMQR_LINK_OPENED);
+        rmqr_report_link(rmqr_engine_of(first_inbox(worker)->context), &consuming->link,
+                         RMQR_LINK_OPENED);
     worker->connected = worker->has_connected = true;
 }
 
@@ -150,7 +145,7 @@ static void keep_connected(rmqr_worker *worker) {
     worker->connected = false;
     worker->has_lost = true;
     if (worker->stop_at_ms == RMQR_NEVER)
-        rmqr_report_link(first_inbox(worker)->context, link, RMQR_LINK_LOST);
+        rmqr_report_link(rmqr_engine_of(first_inbox(worker)->context), link, RMQR_LINK_LOST);
 }
 
 static void say_goodbye(rmqr_worker *worker) {
@@ -220,12 +215,12 @@ rmqr_status rmqr_worker_run(rmqr_worker *worker, rmqr_error *error) {
     /* ThreadSanitizer knows that the stop came before the free only from a read, not a poll. */
     rmqr_wakeup_clear(worker->stop_fd);
     int64_t deadline_ms =
-        worker->stop_at_ms + first_inbox(worker)->options->stop_timeout_ms + GOODBYE_MS;
+        worker->stop_at_ms + first_inbox(worker)->options->stop_timeout_ms + RMQR_GOODBYE_MS;
     if (worker->connected)
         rmqr_wakeup_wait(worker->finished_fd, deadline_ms);
     rmqr_link_abort(&worker->consuming.link);
     pthread_join(loop, NULL);
-    rmqr_events_flush(worker->consuming.publishing, rmqr_now_ms() + GOODBYE_MS);
+    rmqr_events_flush(worker->consuming.publishing, rmqr_now_ms() + RMQR_GOODBYE_MS);
     return worker->result.status ? rmqr_error_copy(error, &worker->result) : RMQR_OK;
 }
 
