@@ -56,12 +56,8 @@ static int safe_at_front(const rmqr_channel *channel) {
     return count;
 }
 
-/* How many acks are worth gathering into one; 0 if each is needed at once. */
-static int worth_gathering(rmqr_channel *channel) {
-    rmqr_inbox *inbox = channel->inbox;
+int rmqr_acks_batch(rmqr_inbox *inbox) {
     rmqr_core *core = inbox->core;
-    if (channel != &inbox->channel)
-        return 0;
     if (rmqr_core_stopping(core))
         return rmqr_gate_has_work(inbox) || inbox->copies.count > 0 ? INT_MAX : 1;
     /* Until a replaced consumer is gone, the prefetch that counts may be its smaller one. */
@@ -76,17 +72,17 @@ static int worth_gathering(rmqr_channel *channel) {
 }
 
 bool rmqr_acks_can_wait(rmqr_channel *channel) {
-    return safe_at_front(channel) < worth_gathering(channel);
+    return safe_at_front(channel) < rmqr_acks_batch(channel->inbox);
 }
 
 static void send_acks(rmqr_channel *channel) {
     rmqr_inbox *inbox = channel->inbox;
     rmqr_core *core = inbox->core;
-    /* An ack would make the next message the first, and pass the last mark's blame on to it. */
-    bool held = rmqr_tally_is_final(&inbox->tally) || rmqr_subscription_holds_acks(inbox);
+    /* An ack would make the next message the first, and pass a tally's blame on to it. */
+    bool held = rmqr_tally_singles_out(&inbox->tally) || rmqr_subscription_holds_acks(inbox);
     if (rmqr_list_empty(&channel->safe) || (channel == &inbox->channel && held))
         return;
-    int gathering = worth_gathering(channel);
+    int gathering = channel == &inbox->channel ? rmqr_acks_batch(inbox) : 0;
     int run = safe_at_front(channel);
     bool due = gathering == 0 || core->now_ms >= channel->ack_at_ms;
     if (run > 0 && (due || run >= gathering))

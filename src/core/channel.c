@@ -1,6 +1,5 @@
 #include "core/channel.h"
 
-#include "core/flow.h"
 #include "core/inbox.h"
 
 void rmqr_channel_init(rmqr_channel *channel, rmqr_inbox *inbox) {
@@ -46,7 +45,6 @@ void rmqr_channel_lost(rmqr_channel *channel) {
         inbox->core->solitude.wanted = false;
     } else {
         gives_back |= channel->last_tag > 0 || subscription->confirmed;
-        rmqr_flow_lost(&inbox->flow, subscription->prefetch);
         subscription->consumer = subscription->replaced = 0;
         subscription->prefetch = 0;
         subscription->confirmed = false;

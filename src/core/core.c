@@ -8,7 +8,6 @@
 #include "core/gate.h"
 #include "core/inbox.h"
 #include "core/order.h"
-#include "core/subscription.h"
 #include "core/suspects.h"
 
 static void heard(rmqr_core *core) {
@@ -116,6 +115,7 @@ void rmqr_core_disconnected(rmqr_core *core, const rmqr_error *cause, bool by_a_
         /* Its first deliveries may have been on their way. */
         if (inbox->subscription.consumer)
             inbox->quarantine.excused_until_ms = RMQR_NEVER;
+        rmqr_flow_lost(&inbox->flow, inbox->subscription.prefetch);
         rmqr_channel_lost(&inbox->channel);
     }
 }
@@ -132,6 +132,8 @@ void rmqr_core_delivered(rmqr_channel *channel, rmqr_message *message, uint64_t 
         rmqr_subscription_delivered(inbox, consumer);
         rmqr_flow_arrived(&inbox->flow, message->content->body.len, redelivered);
         rmqr_order_admit(inbox, message);
+        if (channel->last_tag == 0)
+            rmqr_evidence_first_delivery(inbox, redelivered);
     }
     message->suspicion.redelivered = redelivered;
     message->suspicion.deliveries = redelivered ? rmqr_message_deliveries(message) : 0;
@@ -161,11 +163,6 @@ void rmqr_core_copied(rmqr_message *message) {
     if (message->plan.queue == rmqr_suspect_queue(&inbox->context->config))
         inbox->count_suspects_at_ms = 0;
     rmqr_inbox_mark_safe(message);
-}
-
-void rmqr_core_cancelled(rmqr_channel *channel) {
-    if (channel->state == RMQR_CHANNEL_OPEN)
-        rmqr_subscription_cancelled(channel->inbox);
 }
 
 void rmqr_core_replied(rmqr_channel *channel, uint32_t count) {
@@ -208,10 +205,7 @@ static bool step_inbox(rmqr_inbox *inbox) {
         return false;
     rmqr_subscription_step(inbox);
     rmqr_acks_step(&inbox->channel);
-    rmqr_input input = rmqr_flow_step(inbox);
-    if (input == RMQR_INPUT_GIVE_BACK)
-        rmqr_channel_close(&inbox->channel);
-    return input == RMQR_INPUT_PAUSE;
+    return rmqr_flow_step(inbox);
 }
 
 void rmqr_core_step(rmqr_core *core) {
@@ -242,42 +236,36 @@ int64_t rmqr_core_stop_deadline_ms(const rmqr_core *core) {
     return rmqr_core_stopping(core) ? core->stop.at_ms + core->stop.timeout_ms : RMQR_NEVER;
 }
 
-static bool is_finished(const rmqr_channel *channel) {
-    RMQR_EACH(node, &channel->unacked) {
-        if (rmqr_unacked_at(node)->stage != RMQR_STAGE_WAITING)
-            return false;
-    }
-    return channel->awaited == 0;
-}
-
-static bool is_copying_rescued(const rmqr_inbox *inbox) {
-    RMQR_EACH(node, &inbox->orphans) {
-        const rmqr_message *orphan = rmqr_unacked_at(node);
-        if (orphan->rescued && orphan->stage != RMQR_STAGE_SAFE &&
-            orphan->stage != RMQR_STAGE_WAITING)
+/* True if one of them has started, and has yet to be acked or, with no channel, to be safe. */
+static bool is_under_way(const rmqr_list *unacked) {
+    RMQR_EACH(node, unacked) {
+        const rmqr_message *message = rmqr_unacked_at(node);
+        if (message->stage != RMQR_STAGE_WAITING &&
+            (message->channel || (message->rescued && message->stage != RMQR_STAGE_SAFE)))
             return true;
     }
     return false;
 }
 
+static bool awaits_reply(const rmqr_core *core) {
+    for (const rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
+        if (inbox->channel.awaited > 0)
+            return true;
+    return core->suspects.channel.awaited > 0;
+}
+
 bool rmqr_core_stopped(const rmqr_core *core) {
-    if (!rmqr_core_stopping(core) || !is_finished(&core->suspects.channel))
+    if (!rmqr_core_stopping(core))
         return false;
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
         if (inbox->subscription.consumer || rmqr_gate_has_work(inbox) ||
-            !is_finished(&inbox->channel) || is_copying_rescued(inbox))
+            is_under_way(&inbox->channel.unacked) || is_under_way(&inbox->orphans))
             return false;
-    return true;
+    return !awaits_reply(core) && !is_under_way(&core->suspects.channel.unacked);
 }
 
 bool rmqr_core_unanswered(rmqr_core *core) {
     int64_t timeout_ms = core->inboxes->options->network_timeout_ms;
-    bool awaiting = core->suspects.channel.awaited > 0;
-    for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
-        awaiting |= inbox->channel.awaited > 0;
-    return awaiting && !core->input_paused && rmqr_due(core, core->heard_at_ms + timeout_ms);
-}
-
-const rmqr_error *rmqr_core_refused(const rmqr_core *core) {
-    return rmqr_subscription_mistake(core);
+    return awaits_reply(core) && !core->input_paused &&
+           rmqr_due(core, core->heard_at_ms + timeout_ms);
 }

@@ -10,6 +10,7 @@
 
 #include "core/handlers.h"
 #include "core/health.h"
+#include "core/subscription.h"
 
 /* Set `core->suspects.channel.number` and each `inbox->channel.number` afterwards. */
 void rmqr_core_init(rmqr_core *core, const rmqr_driver *driver, int64_t now_ms);
@@ -36,8 +37,6 @@ void rmqr_core_disconnected(rmqr_core *core, const rmqr_error *cause, bool by_a_
 void rmqr_core_delivered(rmqr_channel *channel, rmqr_message *message, uint64_t tag,
                          uint32_t consumer, bool redelivered);
 void rmqr_core_replied(rmqr_channel *channel, uint32_t count);
-/* The broker has cancelled a consumer. */
-void rmqr_core_cancelled(rmqr_channel *channel);
 /* `cause` is NULL for the reply to RMQR_DO_CLOSE. */
 void rmqr_core_closed(rmqr_channel *channel, const rmqr_error *cause);
 /* The outbox has handed the message back. */
@@ -55,7 +54,5 @@ int64_t rmqr_core_stop_deadline_ms(const rmqr_core *core);
 bool rmqr_core_stopped(const rmqr_core *core);
 /* True if a reply is awaited and the broker has been silent for the network timeout. */
 bool rmqr_core_unanswered(rmqr_core *core);
-/* Why no queue could ever be consumed from, if that is a mistake and not an outage; else NULL. */
-const rmqr_error *rmqr_core_refused(const rmqr_core *core);
 
 #endif

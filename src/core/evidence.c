@@ -17,8 +17,8 @@
  * Nor is it read sooner, so that a process that has only lost its connection can take it back.
  */
 #define CALM_BEFORE_LAST_MARK_MS 10000
-/* The most that other queues wait for that run. It waits half as long for their handlers. */
-#define LAST_RUN_MS 20000
+/* The most that other queues wait for a run alone. That waits half as long for their handlers. */
+#define RUN_ALONE_MS 20000
 
 /* Before this many deliveries, a message may do without a strike that cannot be stored. */
 #define MOST_DELIVERIES_UNSTRUCK 4
@@ -58,6 +58,16 @@ void rmqr_evidence_leave_room(rmqr_message *message) {
         hold_others(message, INT64_MAX);
 }
 
+void rmqr_evidence_first_delivery(rmqr_inbox *inbox, bool redelivered) {
+    const rmqr_quarantine *quarantine = &inbox->quarantine;
+    if (!redelivered)
+        inbox->tally.phase = RMQR_TALLY_COUNTED; /* by the process that has moved the queue on */
+    /* A process that is excused reads no marks, and so must not leave another's standing. */
+    else if (quarantine->ordered && inbox->options->crash_quarantine && !quarantine->must_copy &&
+             quarantine->excused_until_ms)
+        inbox->tally = (rmqr_tally){.ordered = true, .marks = RMQR_LAST_MARK};
+}
+
 void rmqr_evidence_admit(rmqr_message *message) {
     rmqr_inbox *inbox = message->inbox;
     rmqr_quarantine *quarantine = &inbox->quarantine;
@@ -80,8 +90,6 @@ void rmqr_evidence_admit(rmqr_message *message) {
         inbox->tally = (rmqr_tally){RMQR_TALLY_READING, quarantine->ordered,
                                     .first_tag = message->tag, .began_ms = began_ms};
     }
-    if (inbox->tally.phase == RMQR_TALLY_CUT_SHORT && !message->suspicion.redelivered)
-        inbox->tally.phase = RMQR_TALLY_COUNTED; /* by the process that has moved the queue on */
     if (remedy == RMQR_REMEDY_NONE || remedy == RMQR_REMEDY_TALLY)
         rmqr_inbox_wait(message);
     else
@@ -147,36 +155,31 @@ void rmqr_evidence_answered(const rmqr_channel *channel, const rmqr_error *refus
 }
 
 static int marks_to_keep(const rmqr_inbox *inbox) {
-    /* The channel has ended, and this process has not. */
-    if (inbox->channel.last_tag < inbox->tally.first_tag)
-        return RMQR_LAST_MARK - 1;
     const rmqr_message *first = first_message(inbox);
     if (!first || !first->turn.ordered)
         return first ? RMQR_LAST_MARK : 0;
     /* An ordered one may stay unsettled through deaths that are not its fault. */
     if (rmqr_core_stopping(inbox->core))
         return 0;
-    if (first->retried_in_place || first->finished)
-        return 1;
-    bool may_crash = first->stage == RMQR_STAGE_RUNNING ||
-                     (first->stage == RMQR_STAGE_WAITING && !inbox->pause.asked);
-    return may_crash ? RMQR_LAST_MARK : RMQR_LAST_MARK - 1;
+    bool is_next =
+        first->stage == RMQR_STAGE_WAITING && !first->retried_in_place && !inbox->pause.asked;
+    return is_next || first->stage == RMQR_STAGE_RUNNING ? RMQR_LAST_MARK : 1;
 }
 
 /* True once the first message could start, and no other queue's handler runs or will start. */
-static bool clear_way_for_last_run(rmqr_inbox *inbox) {
+static bool clear_the_way(rmqr_inbox *inbox) {
     rmqr_core *core = inbox->core;
     if (inbox->pause.asked || rmqr_core_stopping(core))
         return false;
     if (!core->solitude.tally)
         core->solitude =
-            (rmqr_solitude){.tally = &inbox->tally, .until_ms = core->now_ms + LAST_RUN_MS};
+            (rmqr_solitude){.tally = &inbox->tally, .until_ms = core->now_ms + RUN_ALONE_MS};
     bool quiet = true;
     for (const rmqr_inbox *other = core->inboxes; other; other = other->next)
         if (other->capacity.running > 0)
             quiet = false;
     return core->solitude.tally == &inbox->tally &&
-           (quiet || rmqr_due(core, core->solitude.until_ms - LAST_RUN_MS / 2));
+           (quiet || rmqr_due(core, core->solitude.until_ms - RUN_ALONE_MS / 2));
 }
 
 static void request(rmqr_inbox *inbox, rmqr_action_kind kind, int mark) {
@@ -188,7 +191,6 @@ static void request(rmqr_inbox *inbox, rmqr_action_kind kind, int mark) {
 static void keep_tally(rmqr_inbox *inbox) {
     const rmqr_config *config = &inbox->context->config;
     rmqr_tally *tally = &inbox->tally;
-    bool last_run = tally->ordered && tally->marks + 1 == RMQR_LAST_MARK;
     if (tally->phase == RMQR_TALLY_COUNTED) {
         int kept = marks_to_keep(inbox);
         for (int mark = RMQR_LAST_MARK; kept < tally->marks && mark > kept; mark--)
@@ -197,9 +199,10 @@ static void keep_tally(rmqr_inbox *inbox) {
                RMQR_NAME_SIZE) {
         give_up_tally(inbox, "the name of its suspect queue is too long");
     } else if (tally->phase == RMQR_TALLY_READING) {
-        if (!last_run || rmqr_due(inbox->core, tally->began_ms + CALM_BEFORE_LAST_MARK_MS))
+        bool needs_calm = tally->ordered && tally->marks + 1 == RMQR_LAST_MARK;
+        if (!needs_calm || rmqr_due(inbox->core, tally->began_ms + CALM_BEFORE_LAST_MARK_MS))
             request(inbox, RMQR_DO_FIND_MARK, tally->marks + 1);
-    } else if (!last_run || clear_way_for_last_run(inbox)) {
+    } else if (!tally->ordered || tally->marks == 0 || clear_the_way(inbox)) {
         /* After a second death, the culprit must be the first message at the next. */
         inbox->quarantine.one_by_one = tally->marks > 0;
         tally->phase = RMQR_TALLY_WRITING;
@@ -209,7 +212,7 @@ static void keep_tally(rmqr_inbox *inbox) {
 
 void rmqr_evidence_step(rmqr_core *core) {
     const rmqr_tally *alone = core->solitude.tally;
-    if (alone && ((alone->phase != RMQR_TALLY_TO_WRITE && alone->marks < RMQR_LAST_MARK) ||
+    if (alone && ((alone->phase != RMQR_TALLY_TO_WRITE && !rmqr_tally_singles_out(alone)) ||
                   rmqr_due(core, core->solitude.until_ms)))
         core->solitude.tally = NULL;
     bool striking = false;

@@ -4,6 +4,8 @@
 
 #include "core/state.h"
 
+/* Before the inbox takes the first delivery on its channel. */
+void rmqr_evidence_first_delivery(rmqr_inbox *inbox, bool redelivered);
 /* For a message that has come from the main queue: it waits for a handler, or is copied. */
 void rmqr_evidence_admit(rmqr_message *message);
 /* A suspected message has run, and is not yet safe. */

@@ -7,6 +7,7 @@
  */
 #include "core/flow.h"
 
+#include "core/channel.h"
 #include "core/gate.h"
 #include "core/inbox.h"
 #include "core/report.h"
@@ -95,22 +96,6 @@ static int64_t by_time(const rmqr_inbox *inbox) {
                     SINGLE_ACTIVE_PREFETCH);
 }
 
-/*
- * How many messages wait for one of a few slots, while others may pass them. Those of degree 1 get
- * through soon, and a deeper prefetch for their sake would put more under suspicion at the next
- * crash.
- */
-static int count_held_back(const rmqr_inbox *inbox) {
-    int count = 0;
-    if (!rmqr_share_is_taken(inbox->quarantine.taken) || rmqr_capacity_most(&inbox->capacity) == 1)
-        return 0;
-    RMQR_EACH(node, &inbox->waiting) {
-        if (rmqr_message_at(node)->suspicion.degree > 1)
-            count++;
-    }
-    return count;
-}
-
 /* The runs and the round trip count twice, since a prefetch stays until it is off by half. */
 static int64_t by_rate(const rmqr_inbox *inbox, const rmqr_rate *rate) {
     /* No other worker could run a single active consumer's messages. */
@@ -134,11 +119,6 @@ int rmqr_flow_prefetch(const rmqr_inbox *inbox, int current) {
         return 1;
     int64_t allowed = rmqr_min(by_rate(inbox, &inbox->rate), by_rate(inbox, &inbox->core->rate));
     int64_t wanted = options->prefetch ? options->prefetch : rmqr_min(by_time(inbox), allowed);
-    /* Suspected messages must not fill the prefetch, and leave threads with nothing to do. */
-    int held_back = options->prefetch ? 0 : count_held_back(inbox);
-    if (held_back > 0 && held_back > rmqr_min(wanted, current ? current : wanted) -
-                                         rmqr_capacity_most(&inbox->capacity))
-        wanted = rmqr_min(rmqr_max(wanted, MOST_MESSAGES), 2 * rmqr_max(wanted, held_back));
     if (!fits_memory(inbox, wanted))
         wanted = options->threads + options->memory_budget_bytes / 2 / inbox->flow.body_size;
     /* A change costs a new consumer, so small ones are not made. */
@@ -163,7 +143,7 @@ static bool is_out_of_room(const rmqr_inbox *inbox) {
            inbox->bytes + inbox->flow.last_body_size > inbox->options->memory_budget_bytes;
 }
 
-rmqr_input rmqr_flow_step(rmqr_inbox *inbox) {
+bool rmqr_flow_step(rmqr_inbox *inbox) {
     rmqr_core *core = inbox->core;
     rmqr_flow *flow = &inbox->flow;
     bool shared = core->inboxes->next != NULL;
@@ -171,7 +151,7 @@ rmqr_input rmqr_flow_step(rmqr_inbox *inbox) {
         /* Many short pauses hold up the other queues as much as a long one. */
         if (!shared || core->now_ms - flow->full_at_ms > MOST_SHARED_PAUSE_MS)
             flow->paused_at_ms = RMQR_NEVER;
-        return RMQR_INPUT_READ;
+        return false;
     }
     flow->full_at_ms = core->now_ms;
     flow->paused_at_ms = rmqr_min(flow->paused_at_ms, core->now_ms);
@@ -179,9 +159,9 @@ rmqr_input rmqr_flow_step(rmqr_inbox *inbox) {
     flow->arrived = flow->arrived_bytes = 0;
     if (core->own_loop ||
         !rmqr_due(core, flow->paused_at_ms + (shared ? MOST_SHARED_PAUSE_MS : MOST_PAUSE_MS)))
-        return RMQR_INPUT_PAUSE;
+        return true;
     if (rmqr_is_ordered(inbox->options) || !rmqr_inbox_may_give_back(inbox))
-        return RMQR_INPUT_READ; /* so the budget has to give */
+        return false; /* so the budget has to give */
     /* What is on its way is thrown away as it comes, and the next consumer takes fewer. */
     flow->paused_at_ms = RMQR_NEVER;
     rmqr_report(
@@ -189,5 +169,6 @@ rmqr_input rmqr_flow_step(rmqr_inbox *inbox) {
         "large messages have filled the memory budget of queue '%s', so those that have not "
         "started go back to it",
         inbox->options->queue);
-    return RMQR_INPUT_GIVE_BACK;
+    rmqr_channel_close(&inbox->channel);
+    return false;
 }

@@ -111,7 +111,7 @@ static rmqr_message *waiting_suspect(const rmqr_inbox *inbox) {
 
 rmqr_gate_answer rmqr_gate_ask(const rmqr_inbox *inbox) {
     rmqr_message *suspect = waiting_suspect(inbox);
-    if (suspect)
+    if (suspect || rmqr_list_empty(&inbox->waiting))
         return (rmqr_gate_answer){suspect, rmqr_go()};
     rmqr_hold hold = ask_about_all(inbox);
     if (hold.reason != RMQR_GO)

@@ -45,7 +45,10 @@ void rmqr_inbox_forget(rmqr_message *message) {
         return;
     }
     rmqr_list_remove(&message->node);
-    rmqr_message_destroy(message);
+    if (inbox->core->recycle)
+        inbox->core->recycle(inbox->core, message);
+    else
+        rmqr_message_destroy(message);
 }
 
 static bool has_started(const rmqr_message *message) {

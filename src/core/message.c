@@ -1,7 +1,5 @@
 #include "core/message.h"
 
-#include "base/error.h"
-#include "base/numbers.h"
 #include "base/text.h"
 #include "message/wire.h"
 
@@ -28,13 +26,14 @@ static void warn_of_stranger(rmqr_context *context, amqp_bytes_t login) {
     if (!options->on_event || !context->signer ||
         atomic_exchange(&context->signer->has_warned_of_a_stranger, true))
         return;
-    rmqr_error line;
-    rmqr_error_set(&line, RMQR_OK,
-                   "a retry is signed by the login '%.*s', which this worker does not know as its "
-                   "own, so the handler sees no user_id; if workers of this queue use that login, "
-                   "add it to %s",
-                   RMQR_BYTES_ARGS(login), RMQR_OPTION(options, "trusted_logins"));
-    context->notify(context, RMQR_EVENT_WARNING, line.text);
+    char line[2 * RMQR_NAME_SIZE];
+    rmqr_text_format(
+        line, sizeof line,
+        "a retry is signed by the login '%.*s', which this worker does not know as its "
+        "own, so the handler sees no user_id; if workers of this queue use that login, "
+        "add it to %s",
+        RMQR_BYTES_ARGS(login), RMQR_OPTION(options, "trusted_logins"));
+    context->notify(context, RMQR_EVENT_WARNING, line);
 }
 
 /*
@@ -64,6 +63,12 @@ bool rmqr_message_doubts_signature(const rmqr_message *message) {
     return message->history.signed_sender.len > 0 && message->shown.user_id.len == 0;
 }
 
+static bool has_retries_left(const rmqr_message *message) {
+    int retries = message->context->config.options.policy.retries;
+    return message->history.retry_count < retries ||
+           rmqr_message_spent(message).by_policy < retries;
+}
+
 void rmqr_message_init(rmqr_message *message, rmqr_context *context, rmqr_content *content) {
     const rmqr_config *config = &context->config;
     memset(message, 0, offsetof(rmqr_message, reason) + 1);
@@ -79,7 +84,7 @@ void rmqr_message_init(rmqr_message *message, rmqr_context *context, rmqr_conten
         rmqr_message_check_signature(message);
     start_deadline(message);
     message->immediate_retries = config->options.policy.immediate_retries;
-    message->retries_left = rmqr_message_spent(message).by_policy < config->options.policy.retries;
+    message->retries_left = has_retries_left(message);
     message->deadline_ms = RMQR_NEVER;
     message->outcome = RMQR_PENDING;
     rmqr_list_init(&message->node);
@@ -165,8 +170,7 @@ static void set_attempts(rmqr_message *message, int retry_count, const char *rul
     history->rule_counts = amqp_cstring_bytes(message->rule_counts);
     if (history->failure_id.len == 0)
         history->failure_id = amqp_cstring_bytes(message->plan.id);
-    message->retries_left =
-        rmqr_message_spent(message).by_policy < message->context->config.options.policy.retries;
+    message->retries_left = has_retries_left(message);
 }
 
 void rmqr_message_prepare_retry(rmqr_message *message) {

@@ -1,7 +1,5 @@
 #include "core/plan.h"
 
-#include "base/numbers.h"
-
 static void make_id(char id[RMQR_ID_SIZE], uint64_t bits) {
     for (size_t i = 0; i < RMQR_ID_SIZE - 1; i++, bits >>= 4)
         id[i] = "0123456789abcdef"[bits & 15];
@@ -13,8 +11,8 @@ static amqp_bytes_t sender_of(const rmqr_message *message) {
     return properties->_flags & AMQP_BASIC_USER_ID_FLAG ? properties->user_id : amqp_empty_bytes;
 }
 
-/* A copy for the DLQ, with these counts, and the failure if there is one. */
-static rmqr_plan *begin(rmqr_message *message, rmqr_purpose purpose, const rmqr_spent *spent) {
+/* A copy for the DLQ, with the failure if there is one. */
+static rmqr_plan *begin(rmqr_message *message, rmqr_purpose purpose, rmqr_class failure_class) {
     rmqr_context *context = message->context;
     rmqr_plan *plan = &message->plan;
     bool failed = message->result == RMQR_FAILED;
@@ -27,10 +25,12 @@ static rmqr_plan *begin(rmqr_message *message, rmqr_purpose purpose, const rmqr_
     plan->wanted_delay_ms = 0;
     if (!*plan->id)
         make_id(plan->id, rmqr_random_next(&context->random));
-    rmqr_spent_write(spent, &context->config.options.policy, plan->rule_counts);
+    rmqr_spent spent = rmqr_message_spent(message);
+    rmqr_spent_write(&spent, &context->config.options.policy, plan->rule_counts);
     plan->record =
         (rmqr_record){.queue = context->config.options.queue,
-                      .retry_count = spent->total,
+                      .failure_class = failure_class,
+                      .retry_count = spent.total,
                       .rule_counts = plan->rule_counts,
                       /* A handler that returned did not crash. */
                       .crash_count = failed ? 0 : message->history.crash_count,
@@ -66,9 +66,7 @@ static void delay_briefly(rmqr_plan *plan, const rmqr_lanes *lanes) {
 
 static void plan_expiry(rmqr_message *message) {
     bool discards = message->context->config.options.on_expiry == RMQR_EXPIRY_DISCARD;
-    rmqr_spent spent = rmqr_message_spent(message);
-    rmqr_plan *plan = begin(message, discards ? RMQR_FOR_DISCARD : RMQR_FOR_FAILURE, &spent);
-    plan->record.failure_class = RMQR_CLASS_EXPIRED;
+    begin(message, discards ? RMQR_FOR_DISCARD : RMQR_FOR_FAILURE, RMQR_CLASS_EXPIRED);
 }
 
 /* The last retry of an event loop's message may have expired, and never have run. */
@@ -79,39 +77,39 @@ static bool is_too_late(const rmqr_message *message) {
     return record->failure_class == RMQR_CLASS_EXHAUSTED && rmqr_message_is_expired(message);
 }
 
-void rmqr_plan_result(rmqr_message *message) {
+static void plan_failure(rmqr_message *message) {
     const rmqr_config *config = &message->context->config;
     rmqr_spent spent = rmqr_message_spent(message);
-    if (message->result == RMQR_SUCCEEDED) {
-        begin(message, RMQR_FOR_FOLLOW_UPS, &spent);
-        return;
-    }
-    if (message->poison && message->ending == RMQR_ENDS_DISCARDED) {
-        begin(message, RMQR_FOR_DISCARD, &spent);
-        return;
-    }
-    if (message->poison && message->ending == RMQR_ENDS_UNRUN) {
-        plan_expiry(message);
-        return;
-    }
     rmqr_failure failure = {message->code, message->poison, message->retry_after_ms};
     rmqr_decision decision = rmqr_policy_decide(&config->options.policy, &spent, failure,
                                                 rmqr_random_fraction(&message->context->random));
-    rmqr_plan *plan = begin(message, RMQR_FOR_FAILURE, &spent);
-    plan->record.failure_class = decision.failure_class;
-    plan->retry = decision.retry;
-    plan->retries = decision.retries;
-    if (decision.failure_class == RMQR_ALIVE)
+    rmqr_plan *plan = begin(message, RMQR_FOR_FAILURE, decision.failure_class);
+    if (decision.failure_class == RMQR_ALIVE) {
+        rmqr_spent_write(&spent, &config->options.policy, plan->rule_counts);
+        plan->record.retry_count = spent.total;
+        plan->retry = decision.retry;
+        plan->retries = decision.retries;
+        plan->in_place = message->turn.ordered;
         delay(plan, &config->lanes, decision.delay_ms);
-    plan->in_place = message->turn.ordered && decision.failure_class == RMQR_ALIVE;
+    }
     if (is_too_late(message))
         plan_expiry(message);
 }
 
+void rmqr_plan_result(rmqr_message *message) {
+    if (message->result == RMQR_SUCCEEDED)
+        begin(message, RMQR_FOR_FOLLOW_UPS, RMQR_ALIVE);
+    else if (message->poison && message->ending == RMQR_ENDS_DISCARDED)
+        begin(message, RMQR_FOR_DISCARD, RMQR_ALIVE);
+    else if (message->poison && message->ending == RMQR_ENDS_UNRUN)
+        plan_expiry(message);
+    else
+        plan_failure(message);
+}
+
 void rmqr_plan_deferral(rmqr_message *message, const char *why) {
     const rmqr_config *config = &message->context->config;
-    rmqr_spent spent = rmqr_message_spent(message);
-    rmqr_plan *plan = begin(message, RMQR_FOR_DEFERRAL, &spent);
+    rmqr_plan *plan = begin(message, RMQR_FOR_DEFERRAL, RMQR_ALIVE);
     plan->why_deferred = why;
     plan->in_place = message->turn.ordered && message->result == RMQR_FAILED;
     if (message->retry_after_ms > 0)
@@ -123,21 +121,18 @@ void rmqr_plan_deferral(rmqr_message *message, const char *why) {
 }
 
 void rmqr_plan_exhaustion(rmqr_message *message) {
-    rmqr_spent spent = rmqr_message_spent(message);
-    begin(message, RMQR_FOR_FAILURE, &spent)->record.failure_class = RMQR_CLASS_EXHAUSTED;
+    begin(message, RMQR_FOR_FAILURE, RMQR_CLASS_EXHAUSTED);
 }
 
 void rmqr_plan_strike(rmqr_message *message, int strikes, bool to_suspects) {
     const rmqr_config *config = &message->context->config;
-    rmqr_spent spent = rmqr_message_spent(message);
-    rmqr_plan *plan = begin(message, RMQR_FOR_STRIKE, &spent);
+    bool dead = strikes >= RMQR_STRIKES_OF_DEAD;
+    rmqr_plan *plan = begin(message, RMQR_FOR_STRIKE, dead ? RMQR_CLASS_CRASH : RMQR_ALIVE);
     plan->record.crash_count = strikes;
-    if (strikes >= RMQR_STRIKES_OF_DEAD) {
-        plan->record.failure_class = RMQR_CLASS_CRASH;
+    if (dead)
         plan->record.reason = "the worker died both times that it ran this message alone";
-    } else if (to_suspects) {
+    else if (to_suspects)
         plan->queue = rmqr_suspect_queue(config);
-    } else {
+    else
         delay_briefly(plan, &config->lanes);
-    }
 }

@@ -34,20 +34,13 @@ void rmqr_tell(const rmqr_options *options, rmqr_event event) {
         options->on_event(&event, options->event_context);
 }
 
-__attribute__((format(printf, 2, 0))) static void write_line(char line[RMQR_EVENT_TEXT_SIZE],
-                                                             const char *format, va_list values) {
-    char raw[RMQR_EVENT_TEXT_SIZE + 8] = "";
-    (void)vsnprintf(raw, sizeof raw, format, values);
-    rmqr_text_line(line, RMQR_EVENT_TEXT_SIZE, amqp_cstring_bytes(raw));
-}
-
 void rmqr_report(rmqr_context *context, rmqr_event_type type, const char *format, ...) {
     if (!context->config.options.on_event)
         return;
     char line[RMQR_EVENT_TEXT_SIZE];
     va_list values;
     va_start(values, format);
-    write_line(line, format, values);
+    rmqr_text_vformat(line, sizeof line, format, values);
     va_end(values);
     context->notify(context, type, line);
 }
@@ -57,7 +50,7 @@ tell_with(const rmqr_event *about, rmqr_event_type type, const char *format, ...
     char line[RMQR_EVENT_TEXT_SIZE];
     va_list values;
     va_start(values, format);
-    write_line(line, format, values);
+    rmqr_text_vformat(line, sizeof line, format, values);
     va_end(values);
     rmqr_event event = *about;
     event.type = type;

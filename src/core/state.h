@@ -179,6 +179,8 @@ struct rmqr_core {
     bool cancels_on_timeout; /* the broker does, from RabbitMQ 4.3 */
     bool can_publish;        /* the publishing connection is up */
     atomic_bool ended;       /* its owner has freed it, so no result matters any more */
+    /* Optional: takes the place of rmqr_message_destroy for a delivery that is done with. */
+    void (*recycle)(rmqr_core *core, rmqr_message *message);
 
     /* A step sets these. */
     int64_t wake_at_ms; /* when to step again, if nothing happens sooner */

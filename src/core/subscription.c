@@ -102,22 +102,26 @@ static void hold_acks(rmqr_inbox *inbox) {
 }
 
 /*
- * True if suspected messages fill half of the prefetch, while the broker does not take strikes.
- * They do not count against a new consumer's, so that lets the other messages go on.
+ * True if half of the prefetch is taken by suspected messages that will be slow to go: they wait
+ * for strikes that the broker does not take, or behind one of a high degree. They do not count
+ * against a new consumer's prefetch, so that lets the other messages go on.
  */
 static bool is_clogged(const rmqr_inbox *inbox) {
     const rmqr_subscription *subscription = &inbox->subscription;
-    if (!rmqr_strikes_are_stuck(&inbox->core->strikes, inbox->core->now_ms) ||
-        !rmqr_subscription_is_full(subscription))
+    if (!rmqr_share_is_taken(inbox->quarantine.taken) || !rmqr_subscription_is_full(subscription))
         return false;
-    int stuck = 0;
+    bool slow = rmqr_strikes_are_stuck(&inbox->core->strikes, inbox->core->now_ms);
+    bool may_pass = !inbox->options->prefetch && rmqr_capacity_most(&inbox->capacity) > 1;
+    int count = 0;
     RMQR_EACH(node, &inbox->channel.unacked) {
         const rmqr_message *message = rmqr_unacked_at(node);
+        if (may_pass && message->suspicion.degree > 1 && !message->suspicion.share.strikes)
+            slow = true;
         bool suspected = message->suspicion.share.strikes > 0 || message->suspicion.degree > 0;
-        if (suspected && !message->finished && message->consumer == subscription->consumer)
-            stuck++;
+        if (slow && suspected && !message->finished && message->consumer == subscription->consumer)
+            count++;
     }
-    return 2 * stuck >= subscription->prefetch;
+    return 2 * count >= subscription->prefetch;
 }
 
 static void review_prefetch(rmqr_inbox *inbox) {
@@ -165,13 +169,6 @@ static void leave_in_order(rmqr_inbox *inbox) {
         subscription->consumer = 0;
 }
 
-static void subscribe(rmqr_inbox *inbox) {
-    if (inbox->core->own_loop || !inbox->described ||
-        !rmqr_due(inbox->core, inbox->subscription.subscribe_at_ms))
-        return;
-    consume(inbox, rmqr_flow_prefetch(inbox, 0));
-}
-
 void rmqr_subscription_step(rmqr_inbox *inbox) {
     rmqr_subscription *subscription = &inbox->subscription;
     if (inbox->channel.state == RMQR_CHANNEL_CLOSING)
@@ -186,7 +183,9 @@ void rmqr_subscription_step(rmqr_inbox *inbox) {
         else if (subscription->consumer)
             unsubscribe(inbox);
     } else if (!subscription->consumer) {
-        subscribe(inbox);
+        if (!inbox->core->own_loop && inbox->described &&
+            rmqr_due(inbox->core, subscription->subscribe_at_ms))
+            consume(inbox, rmqr_flow_prefetch(inbox, 0));
     } else if (subscription->replaced) {
         finish_replacing(inbox);
     } else if (inbox->core->own_loop || inbox->traits.single_active) {
@@ -223,7 +222,7 @@ void rmqr_subscription_replied(rmqr_inbox *inbox) {
                 inbox->options->queue);
 }
 
-const rmqr_error *rmqr_subscription_mistake(const rmqr_core *core) {
+const rmqr_error *rmqr_core_refused(const rmqr_core *core) {
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
         rmqr_status status = inbox->subscription.trouble.status;
         if (inbox->subscription.ever_confirmed ||
@@ -244,7 +243,7 @@ void rmqr_subscription_refused(rmqr_inbox *inbox, const rmqr_error *cause) {
     if (missing && subscription->failures == 0)
         rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST, "waiting for the queue: %s",
                     cause->text);
-    else if (!missing && !rmqr_subscription_mistake(inbox->core))
+    else if (!missing && !rmqr_core_refused(inbox->core))
         rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST, "%s", subscription->trouble.text);
     subscription->subscribe_at_ms =
         inbox->core->now_ms + rmqr_doubling_ms(FIRST_PAUSE_MS, subscription->failures,
@@ -258,7 +257,10 @@ void rmqr_subscription_refused(rmqr_inbox *inbox, const rmqr_error *cause) {
  * the consumer until it is told otherwise. Only a new channel is sure, and its consumer tells which
  * of the two it was.
  */
-void rmqr_subscription_cancelled(rmqr_inbox *inbox) {
+void rmqr_core_cancelled(rmqr_channel *channel) {
+    rmqr_inbox *inbox = channel->inbox;
+    if (channel->state != RMQR_CHANNEL_OPEN)
+        return;
     bool may_be_timeout =
         inbox->core->cancels_on_timeout && (inbox->traits.quorum || !inbox->traits.known);
     rmqr_report(inbox->context, RMQR_EVENT_CONSUMER_LOST,

@@ -7,7 +7,7 @@
 /* One for all of a worker's queues. */
 typedef struct {
     bool wanted;             /* for a message from a suspect queue */
-    const rmqr_tally *tally; /* or for the first message of this one's queue, in its last run */
+    const rmqr_tally *tally; /* or for the first message of this one's queue */
     int64_t until_ms; /* when the wait for a handler ends, or RMQR_NEVER in a wait for a reply */
 } rmqr_solitude;
 

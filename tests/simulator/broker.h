@@ -4,6 +4,8 @@
 
 #include "simulator/network.h"
 
+enum { MOST_SLIPS = 8 };
+
 typedef struct queue {
     const char *name;
     service *service;

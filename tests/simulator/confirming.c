@@ -72,7 +72,6 @@ void broker_block(connection *publisher) {
  * such change is a fault that can double a message, so a run has few of them.
  */
 static bool is_unbound(queue *target) {
-    enum { MOST_SLIPS = 8 };
     return world.now_ms < target->unbound_until_ms && (one_in(2) || ++target->slips > MOST_SLIPS);
 }
 

@@ -89,6 +89,7 @@ void ledger_stored(const queue *target, const rmqr_content *content) {
     world.suspects += target->index == rmqr_suspect_queue(&target->service->config);
     require(++order_of(content)->stored <= MOST_DUPLICATES, "order %d keeps multiplying",
             order_of(content)->id);
+    world.most_stored = (int)rmqr_max(world.most_stored, order_of(content)->stored);
     world.unfinished++;
 }
 

@@ -18,6 +18,14 @@ static const scenario *const families[] = {random_scenarios,     progress_scenar
                                            protection_scenarios, follow_up_scenarios,
                                            order_scenarios,      NULL};
 
+/* Seeds that once failed. They are played with their scenario's usual ones. */
+static const struct {
+    const char *scenario;
+    int64_t seed;
+} hard_seeds[] = {{"busy-crashes", 100021},  {"busy-crashes", 200034},  {"busy-crashes", 200102},
+                  {"killed-far-apart", 147}, {"killed-far-apart", 379}, {"faults", 379163},
+                  {"faults", 634373}};
+
 static struct range {
     const char *name;
     double least, most;
@@ -51,7 +59,7 @@ static void name_the_seed(int signal_number) {
     _exit(1);
 }
 
-static bool play(const scenario *chosen, int64_t seed) {
+static void play(const scenario *chosen, int64_t seed, int *failures) {
     (void)snprintf(replay, sizeof replay,
                    "    make simulate SCENARIO=%s SEED=%" PRId64 " TRACE=1\n", chosen->name, seed);
     long blocks = allocations_live();
@@ -61,7 +69,8 @@ static bool play(const scenario *chosen, int64_t seed) {
     end_workers();
     world_end();
     require(allocations_live() == blocks, "%ld blocks leaked", allocations_live() - blocks);
-    return !world.failed;
+    if (world.failed && ++*failures <= MOST_FAILURES_SHOWN)
+        printf("FAIL %s: %s\n%s", chosen->name, world.failure, replay);
 }
 
 /* Returns how many seeds failed, or -1 if the scenario was not asked for. */
@@ -73,8 +82,10 @@ static int play_seeds(const scenario *chosen, int64_t round) {
     int64_t seed = from;
     int failures = 0;
     for (; seed < from + count; seed++)
-        if (!play(chosen, seed) && ++failures <= MOST_FAILURES_SHOWN)
-            printf("FAIL %s: %s\n%s", chosen->name, world.failure, replay);
+        play(chosen, seed, &failures);
+    for (size_t i = 0; from == 1 && !first_seed && i < sizeof hard_seeds / sizeof *hard_seeds; i++)
+        if (strcmp(hard_seeds[i].scenario, chosen->name) == 0)
+            play(chosen, hard_seeds[i].seed, &failures);
     if (failures > 0)
         printf("FAIL %s: %d of the", chosen->name, failures);
     else

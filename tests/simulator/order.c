@@ -190,6 +190,47 @@ static void play_cut_last_run(void) {
     require_only_dead(GOOD);
 }
 
+static bool is_first_acked(void) { return world.orders[0]->acks > 0; }
+
+static void play_kill_after_last_run(void) {
+    produce((order){bring_to_last_run(), .run_ms = SECOND, .key = 1}, 0);
+    require(run_until(is_first_acked, MINUTE), "it has had no last run");
+    process_kill(world.workers[0]);
+    require_finished(2 * MINUTE);
+    require_only_dead(GOOD);
+}
+
+/* The standby has lost a connection before, so it takes the redelivery for no crash. */
+static void play_excused_standby(void) {
+    produce((order){bring_to_last_run(), .run_ms = 8 * SECOND, .key = 1}, 0);
+    require(run_until(has_run_four_times, MINUTE), "it has had no last run");
+    process_start(1);
+    run_for(SECOND);
+    network_cut(world.workers[1]->consuming, 0, 0);
+    run_for(SECOND);
+    process_kill(world.workers[0]);
+    require(run_until(is_first_acked, MINUTE), "the standby has not handled it");
+    run_for(SECOND);
+    process_kill(world.workers[1]);
+    require_finished(2 * MINUTE);
+    require_only_dead(GOOD);
+}
+
+static bool has_last_mark_or_succeeded(void) {
+    return world.services[0]->queues->marks[RMQR_LAST_MARK] || world.orders[0]->successes > 0;
+}
+
+/* Another queue's culprit must not bring a slow message to where one kill convicts it. */
+static void play_ordered_neighbours(void) {
+    produce((order){add_ordered(""), .run_ms = 3 * SECOND}, 0);
+    produce((order){add_ordered(""), CRASHING, .run_ms = 50}, 0);
+    start_workers(1);
+    require(run_until(has_last_mark_or_succeeded, MINUTE), "the slow message is stuck");
+    process_kill(world.workers[0]);
+    require_finished(2 * MINUTE);
+    require_only_dead(CRASHING);
+}
+
 static void play_paused_last_run(void) {
     service *only = bring_to_last_run();
     run_for(8 * SECOND);
@@ -285,11 +326,20 @@ static void play_suspects_rate(void) {
     require_finished(MINUTE);
 }
 
-const scenario order_scenarios[] = {
-    {"other-keys", play_other_keys, 5},       {"full-prefetch", play_full_prefetch, 5},
-    {"hung-key", play_hung_key, 5},           {"ordered-crash", play_ordered_crash, 40},
-    {"ordered-restarts", play_restarts, 10},  {"ordered-limit", play_ordered_limit, 5},
-    {"lone-failure", play_lone_failure, 6},   {"stop-after-timeout", play_stop_after_timeout, 5},
-    {"cut-last-run", play_cut_last_run, 10},  {"paused-last-run", play_paused_last_run, 5},
-    {"suspects-rate", play_suspects_rate, 5}, {"rate", play_rate, 20},
-    {"shared-rate", play_shared_rate, 10},    {NULL, NULL, 0}};
+const scenario order_scenarios[] = {{"other-keys", play_other_keys, 5},
+                                    {"full-prefetch", play_full_prefetch, 5},
+                                    {"hung-key", play_hung_key, 5},
+                                    {"ordered-crash", play_ordered_crash, 40},
+                                    {"ordered-restarts", play_restarts, 10},
+                                    {"ordered-limit", play_ordered_limit, 5},
+                                    {"lone-failure", play_lone_failure, 6},
+                                    {"stop-after-timeout", play_stop_after_timeout, 5},
+                                    {"cut-last-run", play_cut_last_run, 10},
+                                    {"paused-last-run", play_paused_last_run, 5},
+                                    {"kill-after-last-run", play_kill_after_last_run, 20},
+                                    {"excused-standby", play_excused_standby, 5},
+                                    {"ordered-neighbours", play_ordered_neighbours, 10},
+                                    {"suspects-rate", play_suspects_rate, 5},
+                                    {"rate", play_rate, 20},
+                                    {"shared-rate", play_shared_rate, 10},
+                                    {NULL, NULL, 0}};

@@ -73,6 +73,8 @@ static void require_pace(int64_t began_ms) {
         for (int i = 0; i < world.order_count; i++)
             handled += world.orders[i]->succeeded_at_ms >= from_ms &&
                        world.orders[i]->succeeded_at_ms < to_ms;
+        if (calm)
+            figure("handled in 10 s with no crash", handled);
         require(!calm || handled >= RATE * WINDOW_S * 8 / 10,
                 "only %d were handled in the %d s from second %d, which had no crash", handled,
                 WINDOW_S, second);

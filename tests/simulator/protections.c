@@ -132,8 +132,8 @@ static void play_killed_often(void) { kill_again_and_again(3 * SECOND); }
 /* The kills are up to 43 s apart, so many a process looks sound. */
 static void play_killed_far_apart(void) { kill_again_and_again(26 * SECOND); }
 
-/* One process dies while no handler runs, and the next ones each live long enough to look sound. */
-static void play_killed_seldom(void) {
+/* Returns a healthy message whose first run alone has been cut short. */
+static const order *kill_until_accused(void) {
     const order *slow = produce((order){add_plain(""), .run_ms = 3 * SECOND}, 0);
     start_workers(1);
     while (slow->interrupted_alone == 0 && slow->successes == 0 && !world.failed) {
@@ -141,6 +141,12 @@ static void play_killed_seldom(void) {
         process_kill(world.workers[0]);
     }
     require(slow->successes == 0, "the message has escaped the kills");
+    return slow;
+}
+
+/* One process dies while no handler runs, and the next ones each live long enough to look sound. */
+static void play_killed_seldom(void) {
+    kill_until_accused();
     run_for(5 * SECOND);
     for (int kills = 0; kills < 5; kills++) {
         process_kill(world.workers[0]);
@@ -148,6 +154,64 @@ static void play_killed_seldom(void) {
     }
     require_finished(5 * MINUTE);
     require_only_dead(GOOD);
+}
+
+/* The worst of kills that are up to 43 s apart: each comes as soon as the message runs. */
+static void play_killed_in_last_run(void) {
+    const order *slow = kill_until_accused();
+    for (int kills = 0; kills < 5; kills++) {
+        int runs = slow->runs;
+        for (int seconds = 0; seconds < 43 && slow->runs == runs; seconds++)
+            run_for(SECOND);
+        process_kill(world.workers[0]);
+    }
+    require_finished(5 * MINUTE);
+    require_only_dead(GOOD);
+}
+
+/* Each crash between a copy and its ack doubles a message, so crashes must not come in a loop. */
+static void play_crash_loops(void) {
+    enum { ORDERS = 40, MOST_COPIES = 12 };
+    world.own_loop_prefetch = one_in(4) ? 20 : 0;
+    rmqr_queue_traits traits = plain_queue(one_in(2));
+    traits.single_active = one_in(2);
+    service *only = add_service(traits, "retries=2 delay=200ms threads=%d",
+                                world.own_loop_prefetch || one_in(2) ? 1 : 7);
+    for (int i = 0; i < ORDERS; i++)
+        produce((order){only,
+                        i % 10 == 5 ? CRASHING
+                        : i % 2     ? GOOD
+                                    : FLAKY,
+                        1, .run_ms = between(0, 3)},
+                0);
+    start_workers((int)between(1, 3));
+    run_for(between(0, 3 * SECOND));
+    int64_t trouble = between(0, 2);
+    queue *lane = &only->queues[RMQR_FIRST_LANE];
+    if (trouble == 1)
+        broker_alarm(MINUTE);
+    if (trouble == 2)
+        lane->unbound_until_ms = world.now_ms + 30 * SECOND;
+    require_finished(20 * MINUTE);
+    /* Each copy that slips through a binding that comes and goes is a duplicate. */
+    require(world.most_stored <= MOST_COPIES + rmqr_min(lane->slips, MOST_SLIPS),
+            "%d copies of one message at once", world.most_stored);
+    figure("copies of one message at once", world.most_stored);
+    require_only_dead(CRASHING);
+}
+
+/* It fills the memory budget for as long as it is accused, and nothing can make room. */
+static void play_large_suspect(void) {
+    world.own_loop_prefetch = 10;
+    service *only = add_plain("memory_budget_bytes=1048576");
+    produce((order){only, CRASHING, .run_ms = 5, .size = 900000}, 0);
+    start_workers(1);
+    run_for(20 * SECOND);
+    for (int i = 0; i < 5; i++)
+        produce((order){only, .run_ms = 5, .size = 300000}, i * SECOND);
+    require(run_until(have_good_ones_succeeded, 10 * SECOND), "a good message waits after 10 s");
+    require_finished(5 * MINUTE);
+    require_only_dead(CRASHING);
 }
 
 /* Caution about kills from outside must not keep a producer's bad batch from ever being found. */
@@ -207,8 +271,8 @@ static void play_single_active_kills(void) {
 /* Keeping the order must not let a message crash the workers for ever. */
 static void play_single_active_crash(void) {
     service *only = add_single_active();
-    produce_many((int)between(0, 100), (order){only, .run_ms = 20});
-    const order *culprit = produce((order){only, CRASHING, .run_ms = 20}, 0);
+    produce_many((int)between(0, 100), (order){only, .follow_ups = one_in(2), .run_ms = 20});
+    const order *culprit = produce((order){only, CRASHING, .run_ms = between(0, 20)}, 0);
     produce_many(100, (order){only, .run_ms = 20});
     start_workers((int)between(1, 3));
     require_finished(5 * MINUTE);
@@ -321,6 +385,9 @@ const scenario protection_scenarios[] = {{"held-copy", play_held_copy, 20},
                                          {"many-crashers", play_many_crashers, 20},
                                          {"killed-often", play_killed_often, 20},
                                          {"killed-far-apart", play_killed_far_apart, 20},
+                                         {"killed-in-last-run", play_killed_in_last_run, 5},
+                                         {"crash-loops", play_crash_loops, 40},
+                                         {"large-suspect", play_large_suspect, 5},
                                          {"killed-seldom", play_killed_seldom, 5},
                                          {"single-active-kills", play_single_active_kills, 20},
                                          {"single-active-crash", play_single_active_crash, 20},

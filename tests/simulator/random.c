@@ -178,8 +178,7 @@ static void cause_fault(void) {
 }
 
 static void go_through_faults(void) {
-    /* An ordered queue rests for 10 s after three deaths. A real timeout is at least a minute. */
-    world.consumer_timeout_ms = one_in(4) ? between(ordered ? 11 : 10, 30) * SECOND : 0;
+    world.consumer_timeout_ms = one_in(4) ? between(10, 30) * SECOND : 0;
     world.timeout_cancels = one_in(2);
     if (one_in(8))
         any_service()->queues[RMQR_FIRST_LANE + 1].misconfigured_until_ms =

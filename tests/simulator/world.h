@@ -111,6 +111,7 @@ extern struct world {
     int events[MOST_EVENT_TYPES];
     int awaited_events; /* that had the words */
     int64_t most_bytes; /* of bodies, in one process */
+    int most_stored;    /* of one order, at once */
     int deaths;
     int64_t died_at_ms[64];
 } world;
