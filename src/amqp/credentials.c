@@ -162,23 +162,6 @@ rmqr_status rmqr_credentials_read(const rmqr_options *options, const rmqr_url *u
     return status;
 }
 
-rmqr_status rmqr_login_refused(const rmqr_url *url, const rmqr_login *login, rmqr_status status,
-                               amqp_bytes_t reply, rmqr_error *error) {
-    const struct amqp_connection_info *to = &url->parts;
-    /* If lines or fields were swapped, a user from anywhere but the URL is really the password. */
-    char who[sizeof login->user + 8] = "the user that the credentials name";
-    if (strcmp(login->user, to->user) == 0)
-        (void)snprintf(who, sizeof who, "user '%s'", login->user);
-    size_t length = strlen(login->password);
-    bool padded = length > 0 && (strchr(BLANKS, login->password[0]) ||
-                                 strchr(BLANKS, login->password[length - 1]));
-    return rmqr_error_set(
-        error, status, "%s:%d refused the login of %s to vhost '%s'%s: %.*s", to->host, to->port,
-        who, login->vhost,
-        padded ? " (a space at the password's start or end counts as a part of it)" : "",
-        RMQR_BYTES_ARGS(reply));
-}
-
 void rmqr_login_free(rmqr_login *login) {
     if (login)
         OPENSSL_cleanse(login, sizeof *login);

@@ -15,10 +15,6 @@ static inline bool rmqr_credentials_change(const rmqr_options *options) {
 rmqr_status rmqr_credentials_read(const rmqr_options *options, const rmqr_url *url,
                                   rmqr_login *login, rmqr_error *error);
 
-/* Words the broker's refusal of a login so that it quotes no secret, and returns `status`. */
-rmqr_status rmqr_login_refused(const rmqr_url *url, const rmqr_login *login, rmqr_status status,
-                               amqp_bytes_t reply, rmqr_error *error);
-
 /* Wipes the password, and frees a login that came from malloc. */
 void rmqr_login_free(rmqr_login *login);
 

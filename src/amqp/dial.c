@@ -9,6 +9,8 @@
 #include <amqp_tcp_socket.h>
 #endif
 
+#include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/time.h>
 
@@ -40,12 +42,13 @@ rmqr_status rmqr_count_addresses(const rmqr_options *options, size_t *count, rmq
     return RMQR_OK;
 }
 
-static struct timeval network_timeout(const rmqr_address *address) {
-    return (struct timeval){address->timeout_ms / 1000, address->timeout_ms % 1000 * 1000};
+static struct timeval network_timeout(const rmqr_options *options) {
+    int64_t timeout_ms = options->network_timeout_ms;
+    return (struct timeval){timeout_ms / 1000, timeout_ms % 1000 * 1000};
 }
 
-static rmqr_status open_socket(amqp_connection_state_t connection, const rmqr_options *options,
-                               rmqr_address *address, rmqr_error *error) {
+rmqr_status rmqr_dial(amqp_connection_state_t connection, const rmqr_options *options,
+                      rmqr_address *address, rmqr_error *error) {
     const char *host = address->url.parts.host;
     int port = address->url.parts.port;
     amqp_socket_t *socket = NULL;
@@ -58,7 +61,7 @@ static rmqr_status open_socket(amqp_connection_state_t connection, const rmqr_op
         return rmqr_error_no_memory(error);
     }
 
-    struct timeval timeout = network_timeout(address);
+    struct timeval timeout = network_timeout(options);
     int result = amqp_socket_open_noblock(socket, host, port, &timeout);
     if (result == AMQP_STATUS_OK)
         return RMQR_OK;
@@ -71,37 +74,29 @@ static rmqr_status open_socket(amqp_connection_state_t connection, const rmqr_op
                               : amqp_error_string2(result));
 }
 
-rmqr_status rmqr_dial(amqp_connection_state_t connection, const rmqr_options *options, size_t index,
-                      rmqr_address *address, rmqr_error *error) {
-    memset(address, 0, sizeof *address);
-    rmqr_error cause;
-    rmqr_options *own = rmqr_url_read(&address->url, options, index, &cause);
-    if (!own)
-        return rmqr_error_copy(error, &cause);
-    address->heartbeat_s = own->heartbeat_s;
-    address->timeout_ms = own->network_timeout_ms;
-    rmqr_status status = open_socket(connection, own, address, error);
-    rmqr_options_free(own);
-    return status;
+/* It quotes no secret. */
+static rmqr_status explain_refusal(const struct amqp_connection_info *to, const rmqr_login *login,
+                                   const amqp_connection_close_t *close, rmqr_error *error) {
+    /* If lines or fields were swapped, a user from anywhere but the URL is really the password. */
+    char who[sizeof login->user + 8] = "the user that the credentials name";
+    if (strcmp(login->user, to->user) == 0)
+        (void)snprintf(who, sizeof who, "user '%s'", login->user);
+    size_t length = strlen(login->password);
+    bool padded = length > 0 && (isblank((unsigned char)login->password[0]) ||
+                                 isblank((unsigned char)login->password[length - 1]));
+    return rmqr_error_set(
+        error, rmqr_status_of_reply(close->reply_code),
+        "%s:%d refused the login of %s to vhost '%s'%s: %.*s", to->host, to->port, who,
+        login->vhost,
+        padded ? " (a space at the password's start or end counts as a part of it)" : "",
+        RMQR_BYTES_ARGS(close->reply_text));
 }
 
-static rmqr_status log_in_as(amqp_connection_state_t connection, const rmqr_address *address,
-                             const rmqr_login *login, const amqp_table_t *client_properties,
-                             rmqr_error *error) {
+static rmqr_status explain_failure(const rmqr_address *address, const rmqr_login *login,
+                                   amqp_rpc_reply_t reply, rmqr_error *error) {
     const struct amqp_connection_info *to = &address->url.parts;
-    struct timeval timeout = network_timeout(address);
-    amqp_set_handshake_timeout(connection, &timeout);
-    amqp_rpc_reply_t reply = amqp_login_with_properties(
-        connection, login->vhost, 0, FRAME_MAX, address->heartbeat_s, client_properties,
-        AMQP_SASL_METHOD_PLAIN, login->user, login->password);
-    if (reply.reply_type == AMQP_RESPONSE_NORMAL)
-        return RMQR_OK;
-
-    if (reply.reply_type == AMQP_RESPONSE_SERVER_EXCEPTION) {
-        const amqp_connection_close_t *close = reply.reply.decoded;
-        return rmqr_login_refused(&address->url, login, rmqr_status_of_reply(close->reply_code),
-                                  close->reply_text, error);
-    }
+    if (reply.reply_type == AMQP_RESPONSE_SERVER_EXCEPTION)
+        return explain_refusal(to, login, reply.reply.decoded, error);
     /* In TLS 1.3 the broker's verdict on our certificate comes after the handshake. */
     if (rmqr_is_tls_failure(reply.library_error))
         return rmqr_error_set(error, RMQR_E_TLS,
@@ -122,6 +117,23 @@ static rmqr_status log_in_as(amqp_connection_state_t connection, const rmqr_addr
         to->port, amqp_error_string2(reply.library_error), to->ssl ? "amqps" : "plain amqp");
 }
 
+static rmqr_status log_in_as(amqp_connection_state_t connection, const rmqr_options *options,
+                             rmqr_address *address, const rmqr_login *login,
+                             const amqp_table_t *client_properties, rmqr_error *error) {
+    struct timeval timeout = network_timeout(options);
+    amqp_set_handshake_timeout(connection, &timeout);
+    amqp_rpc_reply_t reply = amqp_login_with_properties(
+        connection, login->vhost, 0, FRAME_MAX, options->heartbeat_s, client_properties,
+        AMQP_SASL_METHOD_PLAIN, login->user, login->password);
+    if (reply.reply_type != AMQP_RESPONSE_NORMAL)
+        return explain_failure(address, login, reply, error);
+    rmqr_refresh_start(&address->refresh, &address->url, address->tls.session, login);
+    /* Every JWT starts so. The broker takes the user's name from it, and ignores ours. */
+    if (strncmp(login->password, "eyJ", 3) != 0)
+        memcpy(address->user, login->user, sizeof address->user);
+    return RMQR_OK;
+}
+
 rmqr_status rmqr_log_in(amqp_connection_state_t connection, const rmqr_options *options,
                         rmqr_address *address, const amqp_table_t *client_properties,
                         rmqr_error *error) {
@@ -130,12 +142,7 @@ rmqr_status rmqr_log_in(amqp_connection_state_t connection, const rmqr_options *
         return rmqr_error_no_memory(error);
     rmqr_status status = rmqr_credentials_read(options, &address->url, login, error);
     if (!status)
-        status = log_in_as(connection, address, login, client_properties, error);
-    if (!status)
-        rmqr_renewal_start(&address->renewal, &address->url, address->tls.session, login);
-    /* Every JWT starts so. The broker takes the user's name from it, and ignores ours. */
-    if (!status && strncmp(login->password, "eyJ", 3) != 0)
-        memcpy(address->user, login->user, sizeof address->user);
+        status = log_in_as(connection, options, address, login, client_properties, error);
     rmqr_login_free(login);
     return status;
 }

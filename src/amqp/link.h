@@ -9,9 +9,11 @@
 #define RMQR_AMQP_LINK_H
 
 #include "amqp/dial.h"
+#include "base/error.h"
 #include "base/random.h"
 #include "message/content.h"
 
+#include <poll.h>
 #include <pthread.h>
 
 /* The broker closing this channel fails the link, so that no tag can outlive its channel. */
@@ -20,6 +22,7 @@
 #define RMQR_SIDE_CHANNEL 2
 /* From here on, each serves one queue, whose trouble then closes no other's channel. */
 #define RMQR_FIRST_QUEUE_CHANNEL 3
+#define RMQR_ANY_CHANNEL (-1)
 
 /* The client property that carries a link's `claim`. */
 #define RMQR_CLAIM_PROPERTY "rmqretry_retry_queues"
@@ -31,10 +34,10 @@
 #define RMQR_SEND_CHUNK 16384
 
 typedef struct {
-    amqp_method_number_t method; /* basic.deliver, basic.get-ok or basic.return */
+    amqp_method_number_t method; /* basic.deliver, basic.return or basic.get-ok */
     amqp_channel_t channel;
     uint64_t tag;
-    uint32_t consumer; /* the number that was given to rmqr_link_consume */
+    uint32_t consumer; /* the number that was given to rmqr_consumer_tag */
     bool redelivered;
     rmqr_content *content; /* the listener's to release */
 } rmqr_arrival;
@@ -69,7 +72,8 @@ typedef struct {
     size_t frame_max;                  /* for what we send */
     long major_version, minor_version; /* the broker's */
     bool blocked;                      /* by a broker alarm */
-    int64_t round_trip_ms;             /* of the quickest call so far */
+    int64_t blocked_at_ms;
+    int64_t round_trip_ms; /* of the quickest call so far */
 
     /* A message may have caused the failure: on this channel, or any if it is 0. */
     bool broken_by_message;
@@ -94,8 +98,8 @@ typedef struct {
     bool corked;
     bool side_channel_open;
 
-    amqp_channel_t awaited_channel;
-    bool awaiting;
+    int awaited_channel; /* or RMQR_ANY_CHANNEL */
+    int replies_due;
     amqp_method_t reply;
 
     rmqr_arrival arrival; /* a message that is partly read */
@@ -109,7 +113,7 @@ void rmqr_link_init(rmqr_link *link, const rmqr_options *options, const char *pu
                     rmqr_listener listener);
 void rmqr_link_destroy(rmqr_link *link);
 
-/* Tries each URL once, starting after the last that was used, and opens both channels. */
+/* Tries each URL once, starting after the last that was used, and opens the channels. */
 rmqr_status rmqr_link_open(rmqr_link *link);
 
 /* Says goodbye if the link is sound, so that the broker has acted on all that was sent. */
@@ -134,6 +138,17 @@ static inline bool rmqr_link_ok(const rmqr_link *link) {
     return link->connection && link->error.status == RMQR_OK;
 }
 
+/* True if the broker has that version or a later one. */
+static inline bool rmqr_broker_is_from(const rmqr_link *link, long major, long minor) {
+    return link->major_version > major ||
+           (link->major_version == major && link->minor_version >= minor);
+}
+
+/* RMQR_OK, or a copy of the link's failure. */
+static inline rmqr_status rmqr_link_status(const rmqr_link *link, rmqr_error *error) {
+    return link->error.status ? rmqr_error_copy(error, &link->error) : RMQR_OK;
+}
+
 /* Where to record a cause that fails the link: nowhere, if it has failed already. */
 static inline rmqr_error *rmqr_link_failure(rmqr_link *link) {
     return link->error.status ? NULL : &link->error;
@@ -146,6 +161,9 @@ static inline rmqr_error *rmqr_link_failure(rmqr_link *link) {
  */
 bool rmqr_link_wait(rmqr_link *link, int wakeup_fd, bool for_room, int64_t deadline_ms);
 
+/* For a caller that polls several links, and then waits on each. It may lower the deadline. */
+struct pollfd rmqr_link_pollfd(const rmqr_link *link, bool for_room, int64_t *deadline_ms);
+
 /*
  * Sends a method and waits, within the network timeout, for the reply. `*reply` (optional) is valid
  * until the link next reads. A refusal, but on the main channel, is returned and leaves the link
@@ -153,6 +171,13 @@ bool rmqr_link_wait(rmqr_link *link, int wakeup_fd, bool for_room, int64_t deadl
  */
 rmqr_status rmqr_link_call(rmqr_link *link, amqp_channel_t channel, amqp_method_number_t id,
                            void *method, amqp_method_t *reply, rmqr_error *error);
+
+/* The same on the side channel, where only success or refusal matters. */
+rmqr_status rmqr_link_ask(rmqr_link *link, amqp_method_number_t id, void *method,
+                          rmqr_error *error);
+
+/* Opens the channels from `first` to `last`, in one round trip. */
+void rmqr_link_open_channels(rmqr_link *link, int first, int last);
 
 /* Sends are held back, to share packets, until the next flush, wait or call. */
 void rmqr_link_send(rmqr_link *link, const amqp_frame_t *frame);
@@ -165,11 +190,7 @@ void rmqr_link_send_now(rmqr_link *link, const amqp_frame_t *frame);
 /* True if about `size` more bytes can be sent without blocking. */
 bool rmqr_link_has_room(rmqr_link *link, size_t size);
 
-/* On the main channel. A consumer is known by a number of the caller's choice. */
-rmqr_status rmqr_link_consume(rmqr_link *link, const char *queue, uint32_t consumer, int prefetch);
-rmqr_status rmqr_link_cancel(rmqr_link *link, uint32_t consumer);
-void rmqr_link_ack(rmqr_link *link, uint64_t tag);
-
+/* A consumer is known by a number of the caller's choice. */
 amqp_bytes_t rmqr_consumer_tag(char buffer[32], uint32_t consumer);
 uint32_t rmqr_consumer_number(amqp_bytes_t consumer_tag);
 

@@ -2,7 +2,6 @@
 #include "amqp/link.h"
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/text.h"
 #include "message/wire.h"
 
@@ -71,12 +70,16 @@ static void connect_by_hook(rmqr_link *link, const amqp_table_t *properties) {
 }
 
 static void connect_by_url(rmqr_link *link, size_t index, const amqp_table_t *properties) {
+    link->address = (rmqr_address){0};
+    rmqr_options *own = rmqr_url_read(&link->address.url, link->options, index, &link->error);
+    if (!own)
+        return;
     link->connection = amqp_new_connection();
     if (!link->connection)
         rmqr_error_no_memory(&link->error);
-    else if (!rmqr_dial(link->connection, link->options, index, &link->address, &link->error) &&
-             adopt_socket(link))
-        rmqr_log_in(link->connection, link->options, &link->address, properties, &link->error);
+    else if (!rmqr_dial(link->connection, own, &link->address, &link->error) && adopt_socket(link))
+        rmqr_log_in(link->connection, own, &link->address, properties, &link->error);
+    rmqr_options_free(own);
 }
 
 static void log_in(rmqr_link *link, size_t index) {
@@ -100,61 +103,56 @@ static void log_in(rmqr_link *link, size_t index) {
         connect_by_url(link, index, &properties);
 }
 
-/* Another broker, or an older one, ignores the arguments that make a lane safe, and says nothing.
- */
-static void check_version(rmqr_link *link) {
-    amqp_bytes_t version = amqp_cstring_bytes("unknown");
-    rmqr_field_text(rmqr_table_find(amqp_get_server_properties(link->connection), "version"),
-                    &version);
-    char text[32];
-    rmqr_text_line(text, sizeof text, version);
-    char *rest = NULL;
-    long major = link->major_version = strtol(text, &rest, 10);
-    long minor = link->minor_version = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
-    const amqp_table_t *server = amqp_get_server_properties(link->connection);
-    amqp_bytes_t product = amqp_cstring_bytes("unknown");
-    amqp_bytes_t platform = amqp_empty_bytes;
-    rmqr_field_text(rmqr_table_find(server, "product"), &product);
-    rmqr_field_text(rmqr_table_find(server, "platform"), &platform);
-    /* A site may rename RabbitMQ, but not its platform. */
-    if (!rmqr_bytes_equal(product, amqp_cstring_bytes("RabbitMQ")) &&
-        (platform.len < 6 || memcmp(platform.bytes, "Erlang", 6) != 0))
-        rmqr_error_set(&link->error, RMQR_E_UNSUPPORTED,
-                       "the broker is %.*s %s, not RabbitMQ: safe retries need RabbitMQ's quorum "
-                       "queues, which dead-letter at least once",
-                       RMQR_BYTES_ARGS(product), text);
-    else if (major < 3 || (major == 3 && minor < 10))
-        rmqr_error_set(&link->error, RMQR_E_UNSUPPORTED,
-                       "the broker's version is %s, and safe retries need RabbitMQ 3.10 or later",
-                       text);
+static void read_server_property(const rmqr_link *link, const char *key, char text[64]) {
+    amqp_bytes_t value = amqp_cstring_bytes("unknown");
+    rmqr_field_text(rmqr_table_find(amqp_get_server_properties(link->connection), key), &value);
+    rmqr_text_line(text, 64, value);
 }
 
-/* Each channel keeps a buffer of one frame's size. A frame that is larger gets one of its own. */
-static void shrink_buffers_of_many_channels(rmqr_link *link) {
-    enum { MANY_CHANNELS = 8, SMALL_BUFFER = 16384 };
-    if (rmqr_link_ok(link) && link->queue_channels > MANY_CHANNELS &&
-        amqp_tune_connection(link->connection, amqp_get_channel_max(link->connection), SMALL_BUFFER,
+/* Another broker, or an older one, silently ignores the arguments that make a lane safe. */
+static void check_version(rmqr_link *link) {
+    char product[64], platform[64], version[64];
+    read_server_property(link, "product", product);
+    read_server_property(link, "platform", platform);
+    read_server_property(link, "version", version);
+    char *rest = NULL;
+    link->major_version = strtol(version, &rest, 10);
+    link->minor_version = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
+    /* A site may rename RabbitMQ, but not its platform. */
+    if (strcmp(product, "RabbitMQ") != 0 && strncmp(platform, "Erlang", 6) != 0)
+        rmqr_error_set(&link->error, RMQR_E_UNSUPPORTED,
+                       "the broker is %s %s, not RabbitMQ: safe retries need RabbitMQ's quorum "
+                       "queues, which dead-letter at least once",
+                       product, version);
+    else if (!rmqr_broker_is_from(link, 3, 10))
+        rmqr_error_set(&link->error, RMQR_E_UNSUPPORTED,
+                       "the broker's version is %s, and safe retries need RabbitMQ 3.10 or later",
+                       version);
+}
+
+static void set_largest_frame(rmqr_link *link, int size) {
+    if (rmqr_link_ok(link) &&
+        amqp_tune_connection(link->connection, amqp_get_channel_max(link->connection), size,
                              amqp_get_heartbeat(link->connection)))
         rmqr_error_no_memory(&link->error);
 }
 
 static void set_up(rmqr_link *link) {
+    enum { MANY_CHANNELS = 8, SMALL_BUFFER = 16384 };
     link->frame_max = (size_t)amqp_get_frame_max(link->connection);
     link->round_trip_ms = link->options->network_timeout_ms;
     check_version(link);
-    shrink_buffers_of_many_channels(link);
-    amqp_channel_open_t open = {amqp_empty_bytes};
-    for (int channel = 1; channel < RMQR_FIRST_QUEUE_CHANNEL + link->queue_channels; channel++)
-        rmqr_link_call(link, (amqp_channel_t)channel, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL);
+    /* Each channel keeps a buffer of one frame's size. A larger frame gets one of its own. */
+    if (link->queue_channels > MANY_CHANNELS)
+        set_largest_frame(link, SMALL_BUFFER);
+    /* The first opens alone, which measures the round trip. */
+    rmqr_link_open_channels(link, RMQR_MAIN_CHANNEL, RMQR_MAIN_CHANNEL);
+    rmqr_link_open_channels(link, RMQR_SIDE_CHANNEL, RMQR_SIDE_CHANNEL + link->queue_channels);
     /*
      * The broker adds headers after it has checked their size, and so delivers frames larger than
-     * was agreed. librabbitmq would fail on that message after every reconnect. This comes after
-     * the channels have opened, because a channel's buffers take their size from it.
+     * was agreed. librabbitmq would fail on that message after every reconnect.
      */
-    if (rmqr_link_ok(link) &&
-        amqp_tune_connection(link->connection, amqp_get_channel_max(link->connection),
-                             RMQR_MAX_INBOUND_FRAME, amqp_get_heartbeat(link->connection)))
-        rmqr_error_no_memory(&link->error);
+    set_largest_frame(link, RMQR_MAX_INBOUND_FRAME);
 }
 
 /* A connect and a login can each take the network timeout. */
@@ -195,7 +193,6 @@ static void forget_connection(rmqr_link *link) {
     link->connection = NULL;
     link->opened_at_ms = 0;
     link->room = 0;
-
     link->blocked = link->corked = link->side_channel_open = link->deaf = false;
 }
 
@@ -215,12 +212,9 @@ void rmqr_link_close(rmqr_link *link) {
     if (link->opened_at_ms && rmqr_now_ms() - link->opened_at_ms >= STABLE_MS)
         link->failures = 0;
     /* A blocked connection is not being read, so no answer would come. */
-    if (!link->blocked) {
-        amqp_channel_close_t channel = {.reply_code = AMQP_REPLY_SUCCESS};
-        amqp_connection_close_t connection = {.reply_code = AMQP_REPLY_SUCCESS};
-        rmqr_link_call(link, RMQR_MAIN_CHANNEL, AMQP_CHANNEL_CLOSE_METHOD, &channel, NULL, NULL);
-        rmqr_link_call(link, 0, AMQP_CONNECTION_CLOSE_METHOD, &connection, NULL, NULL);
-    }
+    if (!link->blocked)
+        rmqr_link_call(link, 0, AMQP_CONNECTION_CLOSE_METHOD,
+                       &(amqp_connection_close_t){.reply_code = AMQP_REPLY_SUCCESS}, NULL, NULL);
     /* A forked child may hold the socket too, and would keep the deliveries from going back. */
     if (link->socket >= 0)
         shutdown(link->socket, SHUT_RDWR);

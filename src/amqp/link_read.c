@@ -2,11 +2,8 @@
 #include "amqp/link.h"
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/text.h"
 #include "base/thread.h"
-
-#include <poll.h>
 
 /* Bounds one wait, so that a flood cannot keep the caller from its other work. */
 #define MAX_FRAMES_AT_ONCE 1024
@@ -36,12 +33,21 @@ static bool is_a_queues(const rmqr_link *link, amqp_channel_t channel) {
     return channel >= (link->diverts ? 1 : RMQR_FIRST_QUEUE_CHANNEL);
 }
 
+static const rmqr_listener *listener_of(const rmqr_link *link, amqp_channel_t channel) {
+    bool aside = channel == RMQR_SIDE_CHANNEL && link->side_listener.on_message;
+    return aside ? &link->side_listener : &link->listener;
+}
+
 static void take_reply(rmqr_link *link, amqp_channel_t channel, amqp_method_t method) {
-    bool awaited = link->awaiting && channel == link->awaited_channel;
+    bool awaited = link->replies_due > 0 &&
+                   (link->awaited_channel == channel || link->awaited_channel == RMQR_ANY_CHANNEL);
     if (awaited) {
         link->reply = method;
-        link->awaiting = false;
+        link->replies_due--;
     }
+    if (channel == RMQR_SIDE_CHANNEL)
+        link->side_channel_open =
+            method.id != AMQP_CHANNEL_CLOSE_METHOD && method.id != AMQP_CHANNEL_CLOSE_OK_METHOD;
     if (is_a_queues(link, channel) && (!awaited || method.id == AMQP_CHANNEL_CLOSE_METHOD))
         link->on_queue_method(link->listener.context, channel, &method);
 }
@@ -52,8 +58,7 @@ static void finish_message_if_whole(rmqr_link *link) {
     rmqr_arrival arrival = link->arrival;
     link->arrival = (rmqr_arrival){0};
     link->bytes_read += link->body_read;
-    bool aside = arrival.channel == RMQR_SIDE_CHANNEL && link->side_listener.on_message;
-    const rmqr_listener *listener = aside ? &link->side_listener : &link->listener;
+    const rmqr_listener *listener = listener_of(link, arrival.channel);
     if (listener->on_message)
         listener->on_message(listener->context, &arrival);
     else
@@ -89,24 +94,33 @@ static void take_channel_close(rmqr_link *link, amqp_channel_t channel, amqp_met
     const amqp_channel_close_t *close = method.decoded;
     rmqr_link_send_method(link, channel, AMQP_CHANNEL_CLOSE_OK_METHOD,
                           &(amqp_channel_close_ok_t){0});
-    if (channel == RMQR_SIDE_CHANNEL || is_a_queues(link, channel)) {
-        link->side_channel_open &= channel != RMQR_SIDE_CHANNEL;
+    if (channel == RMQR_SIDE_CHANNEL || is_a_queues(link, channel))
         take_reply(link, channel, method);
-    } else {
+    else
         rmqr_error_set(rmqr_link_failure(link), rmqr_status_of_reply(close->reply_code),
                        "the broker closed the channel: %.*s", RMQR_BYTES_ARGS(close->reply_text));
-    }
 }
 
 static void take_connection_close(rmqr_link *link, const amqp_connection_close_t *close) {
     rmqr_link_send_method(link, 0, AMQP_CONNECTION_CLOSE_OK_METHOD,
                           &(amqp_connection_close_ok_t){0});
     /* This is all that the broker says when one of its channels has crashed. */
-    link->broken_by_message =
-        rmqr_bytes_equal(close->reply_text, amqp_cstring_bytes("INTERNAL_ERROR"));
+    link->broken_by_message = rmqr_bytes_are(close->reply_text, "INTERNAL_ERROR");
     link->broken_channel = 0;
     rmqr_error_set(&link->error, rmqr_status_of_reply(close->reply_code),
                    "the broker closed the connection: %.*s", RMQR_BYTES_ARGS(close->reply_text));
+}
+
+static void take_notice(rmqr_link *link, amqp_channel_t channel, amqp_method_t method) {
+    const rmqr_listener *listener = listener_of(link, channel);
+    if (channel == 0) {
+        link->blocked = method.id == AMQP_CONNECTION_BLOCKED_METHOD;
+        link->blocked_at_ms = rmqr_now_ms();
+    }
+    if (is_a_queues(link, channel))
+        link->on_queue_method(link->listener.context, channel, &method);
+    else if (listener->on_notice)
+        listener->on_notice(listener->context, &method);
 }
 
 static void take_method(rmqr_link *link, amqp_channel_t channel, amqp_method_t method) {
@@ -140,18 +154,9 @@ static void take_method(rmqr_link *link, amqp_channel_t channel, amqp_method_t m
     case AMQP_BASIC_ACK_METHOD:
     case AMQP_BASIC_NACK_METHOD:
     case AMQP_BASIC_CANCEL_METHOD:
-        if (channel == 0)
-            link->blocked = method.id == AMQP_CONNECTION_BLOCKED_METHOD;
-        if (is_a_queues(link, channel))
-            link->on_queue_method(link->listener.context, channel, &method);
-        else if (channel == RMQR_SIDE_CHANNEL && link->side_listener.on_notice)
-            link->side_listener.on_notice(link->side_listener.context, &method);
-        else if (link->listener.on_notice)
-            link->listener.on_notice(link->listener.context, &method);
+        take_notice(link, channel, method);
         break;
     default:
-        if (method.id == AMQP_CHANNEL_OPEN_OK_METHOD && channel == RMQR_SIDE_CHANNEL)
-            link->side_channel_open = true;
         take_reply(link, channel, method);
     }
 }
@@ -176,7 +181,7 @@ static void fail_to_read(rmqr_link *link, int status) {
 static bool read_frame(rmqr_link *link) {
     amqp_frame_t frame;
     amqp_maybe_release_buffers_on_channel(link->connection, link->last_channel);
-    int status = rmqr_renewal_read_frame(&link->address.renewal, link->connection, &frame);
+    int status = rmqr_refresh_read_frame(&link->address.refresh, link->connection, &frame);
     if (status == AMQP_STATUS_TIMEOUT)
         return false;
     if (status != AMQP_STATUS_OK) {
@@ -194,17 +199,18 @@ static bool read_frame(rmqr_link *link) {
 }
 
 static bool has_buffered(const rmqr_link *link) {
-    return amqp_data_in_buffer(link->connection) || amqp_frames_enqueued(link->connection) ||
-           rmqr_renewal_has_buffered(&link->address.renewal);
+    return !link->deaf &&
+           (amqp_data_in_buffer(link->connection) || amqp_frames_enqueued(link->connection) ||
+            rmqr_refresh_has_buffered(&link->address.refresh));
 }
 
 static void read_frames(rmqr_link *link) {
     /* A reply lives in librabbitmq's buffers, so reading stops there. */
-    bool was_awaiting = link->awaiting;
+    int replies_due = link->replies_due;
     link->bytes_read = 0;
     for (int frames = 1; read_frame(link); frames++)
-        if (!has_buffered(link) || link->awaiting != was_awaiting || frames == MAX_FRAMES_AT_ONCE ||
-            link->bytes_read >= MAX_BYTES_AT_ONCE)
+        if (!has_buffered(link) || link->replies_due != replies_due ||
+            frames == MAX_FRAMES_AT_ONCE || link->bytes_read >= MAX_BYTES_AT_ONCE)
             break;
 }
 
@@ -215,26 +221,31 @@ static void stay_alive_unread(rmqr_link *link, short events) {
         rmqr_link_send_now(link, &(amqp_frame_t){.frame_type = AMQP_FRAME_HEARTBEAT});
 }
 
+struct pollfd rmqr_link_pollfd(const rmqr_link *link, bool for_room, int64_t *deadline_ms) {
+    if (!rmqr_link_ok(link))
+        return (struct pollfd){.fd = -1};
+    *deadline_ms = has_buffered(link) ? 0 : rmqr_min(*deadline_ms, link->tick_at_ms);
+    int events = (link->deaf ? POLLRDHUP : POLLIN) | (for_room ? POLLOUT : 0);
+    return (struct pollfd){.fd = link->socket, .events = (short)events};
+}
+
 bool rmqr_link_wait(rmqr_link *link, int wakeup_fd, bool for_room, int64_t deadline_ms) {
     if (!link->connection && link->reconnect_at_ms)
         return rmqr_wakeup_wait(wakeup_fd, rmqr_min(deadline_ms, link->reconnect_at_ms));
     if (rmqr_link_ok(link))
         link->tick_at_ms =
             rmqr_min(link->tick_at_ms,
-                     rmqr_renewal_step(&link->address.renewal, link->connection, link->options,
+                     rmqr_refresh_step(&link->address.refresh, link->connection, link->options,
                                        link->blocked || link->deaf, &link->error));
     rmqr_link_flush(link);
     if (!rmqr_link_ok(link))
         return false;
-    bool buffered = !link->deaf && has_buffered(link);
-    struct pollfd watched[] = {
-        {.fd = link->socket,
-         .events = (short)((link->deaf ? POLLRDHUP : POLLIN) | (for_room ? POLLOUT : 0))},
-        {.fd = wakeup_fd, .events = POLLIN},
-    };
+    bool buffered = has_buffered(link);
+    struct pollfd watched[] = {rmqr_link_pollfd(link, for_room, &deadline_ms),
+                               {.fd = wakeup_fd, .events = POLLIN}};
     if (link->flooded && !buffered)
         (void)ppoll(&watched[1], 1, &(struct timespec){.tv_nsec = GATHER_NS}, NULL);
-    (void)poll(watched, 2, buffered ? 0 : rmqr_ms_until(rmqr_min(deadline_ms, link->tick_at_ms)));
+    (void)poll(watched, 2, rmqr_ms_until(deadline_ms));
 
     int64_t now_ms = rmqr_now_ms();
     if (buffered || watched[0].revents & ~POLLOUT || now_ms >= link->tick_at_ms) {

@@ -1,7 +1,6 @@
 #include "amqp/pipeline.h"
 
 #include "base/clock.h"
-#include "base/error.h"
 
 #include <inttypes.h>
 
@@ -86,6 +85,19 @@ void rmqr_pipeline_hear_notice(rmqr_pipeline *pipeline, const amqp_method_t *met
 void rmqr_pipeline_hear_message(rmqr_pipeline *pipeline, const rmqr_arrival *arrival) {
     if (arrival->method == AMQP_BASIC_RETURN_METHOD)
         rmqr_confirms_return(&pipeline->confirms, arrival->content);
+}
+
+static void hear_message(void *pipeline, const rmqr_arrival *arrival) {
+    rmqr_pipeline_hear_message(pipeline, arrival);
+    rmqr_content_release(arrival->content);
+}
+
+static void hear_notice(void *pipeline, const amqp_method_t *method) {
+    rmqr_pipeline_hear_notice(pipeline, method);
+}
+
+rmqr_listener rmqr_pipeline_listener(rmqr_pipeline *pipeline) {
+    return (rmqr_listener){hear_message, hear_notice, pipeline};
 }
 
 void rmqr_pipeline_check(rmqr_pipeline *pipeline) {

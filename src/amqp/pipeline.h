@@ -34,6 +34,8 @@ void rmqr_pipeline_send(rmqr_pipeline *pipeline, rmqr_publication *publication,
 /* For the link's listener to pass on. Each ignores what is not about a publication. */
 void rmqr_pipeline_hear_notice(rmqr_pipeline *pipeline, const amqp_method_t *method);
 void rmqr_pipeline_hear_message(rmqr_pipeline *pipeline, const rmqr_arrival *arrival);
+/* For a channel that does nothing else. */
+rmqr_listener rmqr_pipeline_listener(rmqr_pipeline *pipeline);
 
 /* Fails the link if confirms have stopped for no stated reason. Call it now and then. */
 void rmqr_pipeline_check(rmqr_pipeline *pipeline);

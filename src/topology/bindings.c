@@ -1,6 +1,5 @@
 #include "topology/bindings.h"
 
-#include "base/error.h"
 #include "topology/digest.h"
 
 #include <inttypes.h>
@@ -36,8 +35,7 @@ rmqr_status rmqr_exchange_declare(rmqr_link *link, const char *name, const char 
                                       .type = amqp_cstring_bytes(type ? type : ""),
                                       .passive = !type,
                                       .durable = true};
-    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DECLARE_METHOD, &method, NULL,
-                          error);
+    return rmqr_link_ask(link, AMQP_EXCHANGE_DECLARE_METHOD, &method, error);
 }
 
 rmqr_status rmqr_queue_bind(rmqr_link *link, const char *queue, const char *exchange,
@@ -45,7 +43,7 @@ rmqr_status rmqr_queue_bind(rmqr_link *link, const char *queue, const char *exch
     amqp_queue_bind_t method = {.queue = amqp_cstring_bytes(queue),
                                 .exchange = amqp_cstring_bytes(exchange),
                                 .routing_key = amqp_cstring_bytes(routing_key)};
-    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_BIND_METHOD, &method, NULL, error);
+    return rmqr_link_ask(link, AMQP_QUEUE_BIND_METHOD, &method, error);
 }
 
 /*
@@ -107,8 +105,7 @@ rmqr_status rmqr_bindings_watch(rmqr_link *link, const rmqr_config *config) {
                                        .durable = true,
                                        .auto_delete = true,
                                        .internal = true};
-    rmqr_status status =
-        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DECLARE_METHOD, &witness, NULL, NULL);
+    rmqr_status status = rmqr_link_ask(link, AMQP_EXCHANGE_DECLARE_METHOD, &witness, NULL);
     return status ? status : rmqr_queue_bind(link, config->options.queue, name, "", NULL);
 }
 

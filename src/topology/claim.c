@@ -1,7 +1,8 @@
 #include "topology/claim.h"
 
 #include "base/clock.h"
-#include "base/error.h"
+#include "topology/depth.h"
+#include "topology/lock.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -27,11 +28,10 @@ void rmqr_claim_add(rmqr_claim *claim, const rmqr_config *config) {
 /* A scan that holds many retries has a consumer for each of its channels. */
 static bool is_marked(rmqr_link *link, const char *queue, const rmqr_depth *depth) {
     return depth->consumers == RMQR_PRUNE_CONSUMERS ||
-           (depth->consumers > RMQR_PRUNE_CONSUMERS && !rmqr_scan_is_locked(link, queue));
+           (depth->consumers > RMQR_PRUNE_CONSUMERS && !rmqr_is_locked(link, queue));
 }
 
-/* RMQR_E_NOT_FOUND if the queue is gone. */
-static rmqr_status await_prune(rmqr_link *link, const char *queue, rmqr_error *error) {
+rmqr_status rmqr_claim_await_prune(rmqr_link *link, const char *queue, rmqr_error *error) {
     int64_t deadline_ms = rmqr_now_ms() + LONGEST_PRUNE_MS;
     for (; rmqr_now_ms() < deadline_ms; rmqr_link_wait(link, -1, false, rmqr_now_ms() + POLL_MS)) {
         rmqr_depth depth = {0, 0};
@@ -47,16 +47,4 @@ static rmqr_status await_prune(rmqr_link *link, const char *queue, rmqr_error *e
                           "retry queue '%s' is being pruned: let 'rmqretry prune' end, or stop the "
                           "queue's consumers",
                           queue);
-}
-
-/* A retry queue is declared before it is looked at, since a look at a missing one is logged. */
-rmqr_status rmqr_claim_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
-                              bool we_consume, rmqr_ensured *ensured, rmqr_error *error) {
-    rmqr_status status = rmqr_queue_ensure(link, config, queue, we_consume, ensured, error);
-    if (status || rmqr_ttl_of(config, queue) == 0)
-        return status;
-    status = await_prune(link, config->queues[queue], error);
-    if (status == RMQR_E_NOT_FOUND && rmqr_link_ok(link))
-        return rmqr_queue_ensure(link, config, queue, we_consume, ensured, error);
-    return status;
 }

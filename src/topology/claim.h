@@ -9,7 +9,8 @@
 #ifndef RMQR_TOPOLOGY_CLAIM_H
 #define RMQR_TOPOLOGY_CLAIM_H
 
-#include "topology/topology.h"
+#include "amqp/link.h"
+#include "config/config.h"
 
 /* More than a shovel or a reader of waiting retries has, so that these hold nobody up. */
 #define RMQR_PRUNE_CONSUMERS 7
@@ -26,10 +27,9 @@ typedef struct {
 void rmqr_claim_add(rmqr_claim *claim, const rmqr_config *config);
 
 /*
- * As rmqr_queue_ensure, for after each login with a claim and before the first copy. It also waits
- * while a prune has marked a retry queue. RMQR_E_BUSY if that lasts a minute.
+ * Waits while a prune has marked that retry queue. RMQR_E_NOT_FOUND if the queue is gone, and
+ * RMQR_E_BUSY after a minute. For after each login with a claim, and before the first copy.
  */
-rmqr_status rmqr_claim_ensure(rmqr_link *link, const rmqr_config *config, size_t queue,
-                              bool we_consume, rmqr_ensured *ensured, rmqr_error *error);
+rmqr_status rmqr_claim_await_prune(rmqr_link *link, const char *queue, rmqr_error *error);
 
 #endif

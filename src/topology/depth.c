@@ -1,8 +1,7 @@
 #include "topology/depth.h"
 
+#include "amqp/courier.h"
 #include "base/clock.h"
-#include "base/error.h"
-#include "topology/courier.h"
 
 #include <string.h>
 
@@ -14,10 +13,15 @@
 
 rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth,
                             rmqr_error *error) {
+    return rmqr_queue_look_on(link, RMQR_SIDE_CHANNEL, name, depth, error);
+}
+
+rmqr_status rmqr_queue_look_on(rmqr_link *link, amqp_channel_t channel, const char *name,
+                               rmqr_depth *depth, rmqr_error *error) {
     amqp_queue_declare_t declare = {.queue = amqp_cstring_bytes(name), .passive = true};
     amqp_method_t reply = {0};
     rmqr_status status =
-        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &declare, &reply, error);
+        rmqr_link_call(link, channel, AMQP_QUEUE_DECLARE_METHOD, &declare, &reply, error);
     const amqp_queue_declare_ok_t *found = reply.decoded;
     if (depth)
         *depth = reply.id == AMQP_QUEUE_DECLARE_OK_METHOD
@@ -79,9 +83,16 @@ rmqr_status rmqr_queue_prove_depth(rmqr_link *link, const char *name, rmqr_depth
     return status;
 }
 
+rmqr_status rmqr_queue_declare(rmqr_link *link, const char *name, amqp_table_t arguments,
+                               rmqr_error *error) {
+    amqp_queue_declare_t method = {
+        .queue = amqp_cstring_bytes(name), .durable = true, .arguments = arguments};
+    return rmqr_link_ask(link, AMQP_QUEUE_DECLARE_METHOD, &method, error);
+}
+
 rmqr_status rmqr_queue_delete(rmqr_link *link, const char *name, rmqr_error *error) {
     amqp_queue_delete_t method = {.queue = amqp_cstring_bytes(name)};
-    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DELETE_METHOD, &method, NULL, error);
+    return rmqr_link_ask(link, AMQP_QUEUE_DELETE_METHOD, &method, error);
 }
 
 bool rmqr_says_deleted(rmqr_status status, const rmqr_error *refusal) {

@@ -1,4 +1,4 @@
-/* Whether a queue exists, and how much it holds. All on the side channel. */
+/* Single requests about a queue, and above all how much it holds. All on the side channel. */
 #ifndef RMQR_TOPOLOGY_DEPTH_H
 #define RMQR_TOPOLOGY_DEPTH_H
 
@@ -16,6 +16,9 @@ typedef struct {
  */
 rmqr_status rmqr_queue_look(rmqr_link *link, const char *name, rmqr_depth *depth,
                             rmqr_error *error);
+/* On another channel, so that the answer comes after its deliveries. */
+rmqr_status rmqr_queue_look_on(rmqr_link *link, amqp_channel_t channel, const char *name,
+                               rmqr_depth *depth, rmqr_error *error);
 
 /*
  * The same for a depth that will be believed. RMQR_E_TIMEOUT, with the link still sound, if the
@@ -42,6 +45,9 @@ rmqr_status rmqr_queue_count_settled(rmqr_link *link, const char *name, rmqr_dep
 rmqr_status rmqr_queue_prove_depth(rmqr_link *link, const char *name, rmqr_depth *depth,
                                    rmqr_error *error);
 
+/* A durable one. */
+rmqr_status rmqr_queue_declare(rmqr_link *link, const char *name, amqp_table_t arguments,
+                               rmqr_error *error);
 /* With whatever it holds. */
 rmqr_status rmqr_queue_delete(rmqr_link *link, const char *name, rmqr_error *error);
 

@@ -1,16 +1,21 @@
 /*
+ * Keeping our queues alive under a policy with `expires`, which AMQP does not show.
+ *
+ * An empty queue, the sentinel, is never renewed, and ours are renewed a few seconds after it is
+ * created. Under any `expires` it therefore goes first, and then all of this is repeated. Where
+ * there is no such policy, it happens once in the queues' life.
+ *
  * One worker renews, and holds a lock meanwhile. Workers with other retry queues have other locks.
  *
  * An exchange with the sentinel's name, the marker, exists while the sentinel has its lead. Whoever
  * finds it missing competes for the lock, so a renewal is finished even if its worker stops.
  */
-#include "topology/expiry.h"
+#include "topology/upkeep.h"
 
 #include "base/clock.h"
 #include "message/wire.h"
 #include "topology/bindings.h"
 #include "topology/digest.h"
-#include "topology/renew.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -38,38 +43,25 @@ static void enter(rmqr_expiry *expiry, rmqr_expiry_phase phase, int64_t after_ms
     expiry->next_queue = RMQR_DLQ;
 }
 
-/* False if another worker has it. One that cannot be had at all is done without. */
+/* False if another worker has it. */
 static bool lock(rmqr_expiry *expiry, const rmqr_config *config, rmqr_link *link) {
     uint32_t digest = RMQR_DIGEST_START;
     for (size_t queue = 0; queue < config->queue_count; queue++)
         digest = rmqr_digest(digest, config->queues[queue]);
-    bool named = snprintf(expiry->lock, sizeof expiry->lock, "%s.%08" PRIx32, config->sentinel,
-                          digest) < (int)sizeof expiry->lock;
-    rmqr_status status = named ? rmqr_scan_lock(link, expiry->lock, 0) : RMQR_E_INVALID;
-    if (status)
-        *expiry->lock = '\0';
-    return status != RMQR_E_BUSY;
-}
-
-static void unlock(rmqr_expiry *expiry, rmqr_link *link) {
-    if (*expiry->lock)
-        rmqr_scan_unlock(link, expiry->lock);
-    *expiry->lock = '\0';
+    char name[2 * RMQR_NAME_SIZE];
+    (void)snprintf(name, sizeof name, "%s.%08" PRIx32, config->sentinel, digest);
+    return rmqr_queue_lock_take(&expiry->lock, link, name, 0, NULL) != RMQR_E_BUSY;
 }
 
 static rmqr_status create_sentinel(rmqr_expiry *expiry, const char *name, rmqr_link *link,
                                    rmqr_error *error) {
     amqp_table_entry_t type = rmqr_entry("x-queue-type", rmqr_text_field("quorum"));
-    amqp_queue_declare_t declare = {
-        .queue = amqp_cstring_bytes(name), .durable = true, .arguments = {1, &type}};
-    rmqr_status status =
-        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &declare, NULL, error);
-    if (!status || !*expiry->lock)
+    rmqr_status status = rmqr_queue_declare(link, name, (amqp_table_t){1, &type}, error);
+    if (!status || !*expiry->lock.name)
         return status;
     /* The lock may have taken the last place under a limit on queues. */
-    unlock(expiry, link);
-    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &declare, NULL,
-                          error);
+    rmqr_queue_lock_release(&expiry->lock, link);
+    return rmqr_queue_declare(link, name, (amqp_table_t){1, &type}, error);
 }
 
 static void begin_lead(rmqr_expiry *expiry, rmqr_setup *setup, rmqr_link *link) {
@@ -115,7 +107,7 @@ static void take_charge(rmqr_expiry *expiry, rmqr_setup *setup, rmqr_link *link,
     }
     amqp_exchange_delete_t unmark = {.exchange = amqp_cstring_bytes(sentinel)};
     if (marked)
-        rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DELETE_METHOD, &unmark, NULL, NULL);
+        rmqr_link_ask(link, AMQP_EXCHANGE_DELETE_METHOD, &unmark, NULL);
     if (marked || expiry->was_settled) {
         rmqr_setup_find_twins(setup, link);
         enter(expiry, RMQR_EXPIRY_RESCUING, 0);
@@ -173,7 +165,7 @@ static void end_round(rmqr_expiry *expiry, rmqr_setup *setup, rmqr_link *link) {
             return;
         expiry->has_no_marker = status != RMQR_OK;
         expiry->was_settled = true;
-        unlock(expiry, link);
+        rmqr_queue_lock_release(&expiry->lock, link);
     }
     expiry->touch_at_ms = rmqr_now_ms() + TOUCH_EVERY_MS;
     enter(expiry, RMQR_EXPIRY_WATCHING, 0);

@@ -1,18 +1,14 @@
 #include "topology/keys.h"
 
-#include "base/error.h"
 #include "topology/bindings.h"
-#include "topology/claim.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define DLX "x-dead-letter-exchange"
-
 bool rmqr_shape_passes_key_on(const rmqr_shape *shape) {
-    return shape->complete && rmqr_shape_has(shape, DLX) &&
-           !rmqr_shape_has(shape, "x-dead-letter-routing-key");
+    return shape->complete && rmqr_shape_has(shape, RMQR_DLX) &&
+           !rmqr_shape_has(shape, RMQR_DLX_KEY);
 }
 
 /* Declares only an exchange that has just been seen. The broker compares the type first. */
@@ -27,7 +23,7 @@ static bool is_fanout(rmqr_link *link, const char *exchange) {
 }
 
 bool rmqr_shape_needs_routing_key(rmqr_link *link, const rmqr_shape *shape) {
-    return rmqr_shape_passes_key_on(shape) && !is_fanout(link, rmqr_shape_text(shape, DLX));
+    return rmqr_shape_passes_key_on(shape) && !is_fanout(link, rmqr_shape_text(shape, RMQR_DLX));
 }
 
 bool rmqr_needs_routing_key(rmqr_link *link, const char *queue) {
@@ -59,10 +55,7 @@ rmqr_status rmqr_keyed_route_open(rmqr_link *link, const rmqr_config *keyed,
         rmqr_queue_bind(link, keyed->options.queue, keyed->return_exchange, "", error);
     if (status == RMQR_E_NOT_FOUND && rmqr_shape_needs_routing_key(link, main_shape))
         status = rmqr_return_route_ensure(link, keyed->options.queue, error);
-    rmqr_ensured ensured;
-    for (size_t lane = RMQR_FIRST_LANE; !status && rmqr_is_lane(keyed, lane); lane++)
-        status = rmqr_claim_ensure(link, keyed, lane, false, &ensured, error);
-    return status;
+    return status ? status : rmqr_lanes_ensure(link, keyed, error);
 }
 
 void rmqr_advise_on_key(const rmqr_options *options, char *advice, size_t size) {

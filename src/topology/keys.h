@@ -8,8 +8,7 @@
 #ifndef RMQR_TOPOLOGY_KEYS_H
 #define RMQR_TOPOLOGY_KEYS_H
 
-#include "config/config.h"
-#include "topology/shape.h"
+#include "topology/topology.h"
 
 /* No I/O. True if the arguments say so, whatever the type of the dead-letter exchange. */
 bool rmqr_shape_passes_key_on(const rmqr_shape *shape);

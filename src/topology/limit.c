@@ -1,9 +1,9 @@
 #include "topology/limit.h"
 
-#include "base/error.h"
+#include "amqp/courier.h"
 #include "message/wire.h"
-#include "topology/courier.h"
 #include "topology/depth.h"
+#include "topology/shape.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -38,17 +38,13 @@ static rmqr_status create(experiment *trial, bool has_argument, rmqr_error *erro
         rmqr_entry("x-quorum-initial-group-size", rmqr_int_field(1)),
         rmqr_entry("x-expires", rmqr_int_field(EXPIRES_MS)),
         /* Else a policy's dead-letter exchange would put our message in somebody's DLQ. */
-        rmqr_entry("x-dead-letter-exchange", rmqr_text_field("")),
-        rmqr_entry("x-dead-letter-routing-key", rmqr_text_field("")),
+        rmqr_entry(RMQR_DLX, rmqr_text_field("")),
+        rmqr_entry(RMQR_DLX_KEY, rmqr_text_field("")),
         rmqr_entry("x-dead-letter-strategy", rmqr_text_field("at-most-once")),
         rmqr_entry("x-delivery-limit", rmqr_int_field(INT32_MAX)),
     };
-    amqp_queue_declare_t declare = {
-        .queue = amqp_cstring_bytes(trial->name),
-        .durable = true,
-        .arguments = {(int)(sizeof entries / sizeof *entries) - !has_argument, entries}};
-    return rmqr_link_call(&trial->link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &declare,
-                          NULL, error);
+    int count = (int)(sizeof entries / sizeof *entries) - !has_argument;
+    return rmqr_queue_declare(&trial->link, trial->name, (amqp_table_t){count, entries}, error);
 }
 
 /* Its count, unlike a depth, includes delayed messages. */
@@ -89,7 +85,7 @@ static int64_t count_returns(experiment *trial, int64_t most) {
         rmqr_error_set(rmqr_link_failure(&trial->link), RMQR_E_REFUSED, "it dropped a message");
     for (; survived < most; survived++) {
         /* From RabbitMQ 4.3 a nack does not count. A reject does, like a channel that closes. */
-        rmqr_courier_reject(&trial->courier);
+        rmqr_courier_reject(&trial->courier, true);
         if (!get_message(trial))
             break;
     }
@@ -104,8 +100,7 @@ static bool survives_nack(experiment *trial) {
 static rmqr_status measure(experiment *trial, bool has_argument, int64_t most,
                            rmqr_measurement *found, rmqr_error *error) {
     rmqr_link *link = &trial->link;
-    if (rmqr_link_open(link))
-        return rmqr_error_copy(error, &link->error);
+    rmqr_link_open(link);
     rmqr_status status = create(trial, has_argument, error);
     if (status)
         return status;
@@ -132,11 +127,8 @@ rmqr_status rmqr_limit_measure(const rmqr_options *options, const char *queue, b
     rmqr_link_init(&trial.link, &patient, "measuring", (rmqr_listener){0});
     rmqr_courier_begin(&trial.courier, &trial.link);
     rmqr_status status = measure(&trial, has_argument, most, found, error);
+    rmqr_link_close(&trial.link);
     rmqr_courier_end(&trial.courier);
     rmqr_link_destroy(&trial.link);
     return status;
-}
-
-bool rmqr_may_delay_returns(const rmqr_link *link) {
-    return link->major_version > 4 || (link->major_version == 4 && link->minor_version >= 3);
 }

@@ -26,6 +26,8 @@ rmqr_status rmqr_limit_measure(const rmqr_options *options, const char *queue, b
                                int64_t most, rmqr_measurement *found, rmqr_error *error);
 
 /* True from RabbitMQ 4.3, which brought delayed retry. The link is open. */
-bool rmqr_may_delay_returns(const rmqr_link *link);
+static inline bool rmqr_may_delay_returns(const rmqr_link *link) {
+    return rmqr_broker_is_from(link, 4, 3);
+}
 
 #endif

@@ -1,6 +1,7 @@
 /*
  * Whoever holds a queue's messages also holds its lock: an exclusive queue, which tells others that
- * the depth reads too low, and vanishes with its connection. All on the side channel.
+ * the depth reads too low, and vanishes with its connection. Nobody else can ask about such a
+ * queue, so a second one, the nameplate, says who the holder is.
  */
 #ifndef RMQR_TOPOLOGY_LOCK_H
 #define RMQR_TOPOLOGY_LOCK_H
@@ -10,15 +11,33 @@
 /* A lock is named as its queue, plus this. */
 #define RMQR_SCAN_SUFFIX ".scan"
 
+/* This holder is soon done, so others wait for it. */
+#define RMQR_RENEWING_WORKER "a worker's renewal"
+
+/* Start it zeroed. */
+typedef struct {
+    char name[RMQR_NAME_SIZE]; /* empty unless we hold it */
+    bool has_nameplate;
+} rmqr_queue_lock;
+
 /*
- * RMQR_E_BUSY if another connection still has it after `patience_ms`. After any other failure,
- * nobody is known to have it.
+ * RMQR_E_BUSY if another connection still has it after `patience_ms`. With an `error`, it names the
+ * holder, and waits longer for a renewal. Whoever may not make the lock goes on without it.
  */
-rmqr_status rmqr_scan_lock(rmqr_link *link, const char *queue, int64_t patience_ms);
-/* Only after rmqr_scan_lock has succeeded. */
-void rmqr_scan_unlock(rmqr_link *link, const char *queue);
+rmqr_status rmqr_queue_lock_take(rmqr_queue_lock *lock, rmqr_link *link, const char *queue,
+                                 int64_t patience_ms, rmqr_error *error);
+
+/* Tells others who has the lock, and since when, if the permissions allow. */
+void rmqr_queue_lock_sign(rmqr_queue_lock *lock, rmqr_link *link, const char *who);
+
+/* The queues would go with the connection, but not always before the next scan asks. */
+void rmqr_queue_lock_release(rmqr_queue_lock *lock, rmqr_link *link);
 
 /* True if another connection has it. Either answer is an error in the broker's log. */
-bool rmqr_scan_is_locked(rmqr_link *link, const char *queue);
+bool rmqr_is_locked(rmqr_link *link, const char *queue);
+
+/* The bare lock, for a holder that keeps its own nameplate. */
+rmqr_status rmqr_scan_lock(rmqr_link *link, const char *queue, int64_t patience_ms);
+void rmqr_scan_unlock(rmqr_link *link, const char *queue);
 
 #endif

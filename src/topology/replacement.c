@@ -5,7 +5,6 @@
 #include "message/fingerprint.h"
 #include "message/headers.h"
 #include "message/wire.h"
-#include "policy/lanes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,10 +12,6 @@
 
 /* The sender, the id and the time. */
 #define MOST_ADDED 3
-
-static bool is(amqp_bytes_t name, const char *word) {
-    return rmqr_bytes_equal(name, amqp_cstring_bytes(word));
-}
 
 static void append(amqp_table_t *table, amqp_table_entry_t entry) {
     table->entries[table->num_entries++] = entry;
@@ -39,10 +34,10 @@ bool rmqr_replacement_draft(rmqr_replacement *replacement, const rmqr_content *o
         return false;
     for (int i = 0; i < old.num_entries; i++) {
         amqp_table_entry_t entry = old.entries[i];
-        if (is(entry.key, "CC"))
+        if (rmqr_bytes_are(entry.key, "CC"))
             entry.key = rmqr_header_names[RMQR_H_CC];
-        if (!is(entry.key, "x-delivery-count") && !is(entry.key, "x-acquired-count") &&
-            !is(entry.key, "BCC"))
+        if (!rmqr_bytes_are(entry.key, "x-delivery-count") &&
+            !rmqr_bytes_are(entry.key, "x-acquired-count") && !rmqr_bytes_are(entry.key, "BCC"))
             append(&kept, entry);
     }
 
@@ -88,8 +83,7 @@ int64_t rmqr_replacement_keep_due_time(rmqr_replacement *replacement, int64_t tt
     int64_t failed_at_ms = rmqr_moment_read(text);
     int64_t delay_ms = delay_of(properties, ttl_ms);
     int64_t left_ms = failed_at_ms > 0 ? failed_at_ms + delay_ms - now_unix_ms : delay_ms;
-    /* A message that only steps aside for a moment has the time of some earlier failure. */
-    left_ms = rmqr_min(rmqr_max(left_ms, RMQR_SHORT_DELAY_MS), delay_ms);
+    left_ms = rmqr_min(rmqr_max(left_ms, 1), delay_ms);
 
     rmqr_moment_write(replacement->failed_at, now_unix_ms);
     *stamp = rmqr_text_field(replacement->failed_at);

@@ -25,7 +25,8 @@ bool rmqr_replacement_draft(rmqr_replacement *replacement, const rmqr_content *o
 /*
  * For the draft of a retry from a queue with that TTL. It is due at x-failed-at plus its
  * expiration, and the broker counts from the copy's arrival, so both are written anew. Returns the
- * delay left.
+ * delay left. A message that only steps aside for a second has the time of some earlier failure,
+ * and so is due at once.
  */
 int64_t rmqr_replacement_keep_due_time(rmqr_replacement *replacement, int64_t ttl_ms,
                                        int64_t now_unix_ms);

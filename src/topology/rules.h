@@ -1,32 +1,39 @@
-/* What a queue's settings do to its messages. The rules do no I/O: AMQP or the API feeds them. */
+/*
+ * What a queue's settings do to its messages. rules.c has the rules, which do no I/O, so AMQP or
+ * the management API can feed them. checks.c adds what AMQP shows of the routes, and of the
+ * options.
+ */
 #ifndef RMQR_TOPOLOGY_RULES_H
 #define RMQR_TOPOLOGY_RULES_H
 
-#include "config/config.h"
-#include "topology/shape.h"
+#include "topology/topology.h"
 
+/* One queue that is being checked. */
 typedef struct {
-    rmqr_link *link;
-    const rmqr_config *config;
     rmqr_finding_callback on_finding;
     void *context;
+    const char *queue; /* "" if it has no name, and the texts call it "it" */
+    rmqr_role role;
+    const rmqr_shape *shape;
 } rmqr_checker;
 
-void rmqr_check_report(const rmqr_checker *checker, rmqr_finding finding, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+/* The text follows "queue 'NAME' ". With no `fix`, it advises how to replace the queue safely. */
+void rmqr_check_report(const rmqr_checker *at, rmqr_severity severity, const char *check,
+                       const char *fix, const char *format, ...)
+    __attribute__((format(printf, 5, 6)));
+
+void rmqr_apply_rules(const rmqr_checker *at);
+
+/*
+ * Reports what is wrong with config->queues[queue], once its shape has been learned. It fails with
+ * the link, and with RMQR_E_CONFLICT and no finding if a worker must refuse its main queue.
+ */
+rmqr_status rmqr_check_queue(const rmqr_checker *at, rmqr_link *link, const rmqr_config *config,
+                             size_t queue, rmqr_error *error);
 
 /* Nobody reads a queue a million times. */
 static inline bool rmqr_limit_is_low(int64_t delivery_limit) {
     return delivery_limit >= 0 && delivery_limit < 1000000;
 }
-
-typedef enum { RMQR_ROLE_MAIN, RMQR_ROLE_DLQ, RMQR_ROLE_RETRY, RMQR_ROLE_SUSPECT } rmqr_role;
-
-/* Uses only the checker's callback. */
-void rmqr_apply_rules(const rmqr_checker *checker, const char *queue, rmqr_role role,
-                      const rmqr_shape *shape);
-
-/* How to be rid of such a queue and lose nothing. */
-const char *rmqr_advice_to_replace(rmqr_role role);
 
 #endif

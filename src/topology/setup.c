@@ -1,14 +1,10 @@
 #include "topology/setup.h"
 
-#include "base/error.h"
 #include "base/text.h"
 #include "message/record.h"
-#include "topology/checks.h"
-#include "topology/claim.h"
 #include "topology/keys.h"
+#include "topology/rules.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 void rmqr_setup_init(rmqr_setup *setup, const rmqr_config *config, rmqr_setup_callback on_event,
@@ -27,13 +23,11 @@ void rmqr_setup_release(rmqr_setup *setup) {
 }
 
 void rmqr_setup_tell(const rmqr_setup *setup, rmqr_event_type type, const char *format, ...) {
-    char raw[2048] = "";
-    char text[sizeof raw - 8];
+    char text[2048];
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(raw, sizeof raw, format, arguments);
+    rmqr_text_vformat(text, sizeof text, format, arguments);
     va_end(arguments);
-    rmqr_text_line(text, sizeof text, amqp_cstring_bytes(raw));
     setup->on_event(setup->context, type, text);
 }
 
@@ -79,10 +73,13 @@ void rmqr_setup_find_twins(rmqr_setup *setup, rmqr_link *link) {
 static rmqr_status ensure(rmqr_setup *setup, rmqr_link *link, size_t queue, bool we_consume,
                           rmqr_ensured *ensured, rmqr_error *error) {
     const rmqr_config *config = setup->config;
-    rmqr_status status = rmqr_claim_ensure(link, config, queue, we_consume, ensured, error);
+    rmqr_status status = rmqr_queue_ensure(link, config, queue, we_consume, ensured, error);
     if (status)
         return status;
-    rmqr_setup_misses(setup, link, queue);
+    if (config->options.declare && queue != RMQR_MAIN_QUEUE)
+        setup->roster.presence[queue] = RMQR_PRESENT;
+    else
+        rmqr_setup_misses(setup, link, queue);
     if (ensured->shape.complete)
         setup->queues[queue].type = ensured->shape.type;
     return RMQR_OK;
@@ -93,22 +90,13 @@ static void warn_of_loss(const rmqr_finding *finding, void *setup) {
         rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s. %s", finding->text, finding->fix);
 }
 
-static rmqr_status learn(const rmqr_setup *setup, rmqr_link *link, size_t queue, rmqr_shape *shape,
-                         rmqr_error *error) {
-    rmqr_arguments ours;
-    rmqr_queue_arguments(&ours, setup->config, queue);
-    return shape->complete
-               ? RMQR_OK
-               : rmqr_shape_learn(link, setup->config->queues[queue], &ours.table, shape, error);
-}
-
 static rmqr_status check(rmqr_setup *setup, rmqr_link *link, size_t queue, const rmqr_shape *shape,
-                         rmqr_status learned, rmqr_error *error) {
+                         rmqr_error *error) {
+    const rmqr_config *config = setup->config;
+    rmqr_checker checker = {warn_of_loss, setup, config->queues[queue], rmqr_role_of(config, queue),
+                            shape};
     setup->queues[queue].type = shape->type;
-    rmqr_status status = rmqr_check_shape(&(rmqr_checker){link, setup->config, warn_of_loss, setup},
-                                          queue, shape, learned, error);
-    /* Whether a queue may be missing or exclusive has been judged by now. */
-    return status == RMQR_E_NOT_FOUND || status == RMQR_E_BUSY ? RMQR_OK : status;
+    return rmqr_check_queue(&checker, link, config, queue, error);
 }
 
 /* If that cannot be done, the check of the main queue warns of it. */
@@ -135,11 +123,11 @@ static void keep_key_if_needed(rmqr_setup *setup, rmqr_link *link) {
 }
 
 static rmqr_status take_main(rmqr_setup *setup, rmqr_link *link, const rmqr_shape *shape,
-                             rmqr_status learned, rmqr_error *error) {
+                             rmqr_error *error) {
     setup->main_shape = *shape;
     setup->traits = rmqr_shape_traits(shape);
     keep_key_if_needed(setup, link);
-    rmqr_status status = check(setup, link, RMQR_MAIN_QUEUE, shape, learned, error);
+    rmqr_status status = check(setup, link, RMQR_MAIN_QUEUE, shape, error);
     /* What the broken link has cut short is done again at the next repair. */
     if (!rmqr_link_ok(link))
         setup->main_shape.complete = false;
@@ -164,9 +152,9 @@ static rmqr_status start_queue(rmqr_setup *setup, rmqr_link *link, size_t queue,
         rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s", ensured.warning.text);
     if (queue != RMQR_MAIN_QUEUE && !is_worth_checking(setup, queue))
         return RMQR_OK;
-    rmqr_status learned = learn(setup, link, queue, &ensured.shape, error);
-    return queue == RMQR_MAIN_QUEUE ? take_main(setup, link, &ensured.shape, learned, error)
-                                    : check(setup, link, queue, &ensured.shape, learned, error);
+    rmqr_queue_learn(link, setup->config, queue, &ensured.shape, NULL);
+    return queue == RMQR_MAIN_QUEUE ? take_main(setup, link, &ensured.shape, error)
+                                    : check(setup, link, queue, &ensured.shape, error);
 }
 
 rmqr_status rmqr_setup_start(rmqr_setup *setup, rmqr_link *link, bool we_consume,
@@ -174,7 +162,7 @@ rmqr_status rmqr_setup_start(rmqr_setup *setup, rmqr_link *link, bool we_consume
     rmqr_status status = RMQR_OK;
     for (size_t queue = 0; !status && queue < setup->config->queue_count; queue++)
         status = start_queue(setup, link, queue, we_consume, error);
-    return status || rmqr_link_ok(link) ? status : rmqr_error_copy(error, &link->error);
+    return status ? status : rmqr_link_status(link, error);
 }
 
 static void repair_queue(rmqr_setup *setup, rmqr_link *link, size_t queue) {
@@ -231,11 +219,11 @@ static void review_main(rmqr_setup *setup, rmqr_link *link) {
     rmqr_shape shape = {0};
     rmqr_error error;
     if (rmqr_shape_holds(link, setup->config->options.queue, &setup->main_shape) ||
-        learn(setup, link, RMQR_MAIN_QUEUE, &shape, &error))
+        rmqr_queue_learn(link, setup->config, RMQR_MAIN_QUEUE, &shape, NULL))
         return;
     bool changed =
         shape.complete || setup->main_shape.complete || shape.type != setup->main_shape.type;
-    if (changed && take_main(setup, link, &shape, RMQR_OK, &error) == RMQR_E_CONFLICT)
+    if (changed && take_main(setup, link, &shape, &error) == RMQR_E_CONFLICT)
         rmqr_setup_tell(setup, RMQR_EVENT_WARNING, "%s", error.text);
 }
 

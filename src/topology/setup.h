@@ -8,8 +8,9 @@
 
 #include "config/route.h"
 #include "message/signer.h"
-#include "topology/roster.h"
 #include "topology/topology.h"
+
+#include <stdatomic.h>
 
 /* For RMQR_EVENT_WARNING and RMQR_EVENT_QUEUE_VANISHED. The receiver counts the second. */
 typedef void (*rmqr_setup_callback)(void *context, rmqr_event_type type, const char *text);
@@ -22,6 +23,23 @@ typedef enum {
     RMQR_PRIORITIES_APART,    /* in the retry queues' twins */
     RMQR_PRIORITIES_LOWERED   /* with the others, at a normal priority */
 } rmqr_priorities;
+
+typedef enum {
+    RMQR_UNSEEN,
+    RMQR_PRESENT,
+    RMQR_MISSING,
+    RMQR_HIDDEN /* the broker does not let us look at it */
+} rmqr_presence;
+
+/*
+ * Which of the queues exist. Asking the broker about one that does not is an error in its log, so a
+ * scrape of the metrics goes by this. Any thread may use it.
+ */
+typedef struct {
+    _Atomic(const rmqr_config *) config; /* which names them */
+    _Atomic(rmqr_presence) presence[RMQR_MAX_QUEUES];
+    atomic_bool unreadable[RMQR_MAX_QUEUES]; /* a scrape has found that we may not read it */
+} rmqr_roster;
 
 typedef struct {
     rmqr_type type;

@@ -7,7 +7,6 @@
  */
 #include "topology/shape.h"
 
-#include "base/error.h"
 #include "base/text.h"
 #include "message/wire.h"
 
@@ -18,18 +17,25 @@
 #define TYPE "x-queue-type"
 #define MAX_PRIORITY "x-max-priority"
 
-static const rmqr_shape_argument *find(const rmqr_shape *shape, const char *name) {
+const rmqr_shape_argument *rmqr_shape_find(const rmqr_shape *shape, const char *name) {
     for (size_t i = 0; i < shape->count; i++)
         if (strcmp(shape->arguments[i].name, name) == 0)
             return &shape->arguments[i];
     return NULL;
 }
 
-bool rmqr_shape_has(const rmqr_shape *shape, const char *name) { return find(shape, name); }
+bool rmqr_shape_has(const rmqr_shape *shape, const char *name) {
+    return rmqr_shape_find(shape, name);
+}
 
 const char *rmqr_shape_text(const rmqr_shape *shape, const char *name) {
-    const rmqr_shape_argument *argument = find(shape, name);
+    const rmqr_shape_argument *argument = rmqr_shape_find(shape, name);
     return argument && !argument->unread ? argument->value : NULL;
+}
+
+bool rmqr_shape_is(const rmqr_shape *shape, const char *name, const char *value) {
+    const char *text = rmqr_shape_text(shape, name);
+    return text && strcmp(text, value) == 0;
 }
 
 bool rmqr_shape_number(const rmqr_shape *shape, const char *name, int64_t *number) {
@@ -39,16 +45,41 @@ bool rmqr_shape_number(const rmqr_shape *shape, const char *name, int64_t *numbe
     return text;
 }
 
+bool rmqr_shape_add(rmqr_shape *shape, const char *name, const amqp_field_value_t *value) {
+    if (!value || rmqr_shape_has(shape, name) || shape->count == RMQR_MAX_SHAPE_ARGUMENTS)
+        return false;
+    rmqr_shape_argument argument = {0};
+    amqp_bytes_t text;
+    int64_t number = 0;
+    (void)snprintf(argument.name, sizeof argument.name, "%s", name);
+    if (rmqr_field_text(value, &text))
+        (void)snprintf(argument.value, sizeof argument.value, "%.*s", RMQR_BYTES_ARGS(text));
+    else if (rmqr_field_whole(value, &number))
+        (void)snprintf(argument.value, sizeof argument.value, "%" PRId64, number);
+    else if (value->kind == AMQP_FIELD_KIND_BOOLEAN)
+        (void)snprintf(argument.value, sizeof argument.value,
+                       value->value.boolean ? "true" : "false");
+    else
+        return false;
+    shape->arguments[shape->count++] = argument;
+    return true;
+}
+
+bool rmqr_shape_delays_returns(const rmqr_shape *shape) {
+    return rmqr_shape_has(shape, "x-delayed-retry-type") &&
+           !rmqr_shape_is(shape, "x-delayed-retry-type", "disabled");
+}
+
 rmqr_queue_traits rmqr_shape_traits(const rmqr_shape *shape) {
-    const char *single = rmqr_shape_text(shape, "x-single-active-consumer");
     bool from_4 = shape->major_version >= 4;
     rmqr_queue_traits traits = {.known = shape->complete,
                                 .quorum = shape->type == RMQR_TYPE_QUORUM,
-                                .single_active = single && strcmp(single, "true") == 0,
+                                .single_active =
+                                    rmqr_shape_is(shape, "x-single-active-consumer", "true"),
                                 .prioritized = rmqr_shape_has(shape, MAX_PRIORITY) ||
                                                (shape->type == RMQR_TYPE_QUORUM && from_4),
                                 .auto_delete = shape->auto_delete,
-                                .dead_letters = rmqr_shape_has(shape, "x-dead-letter-exchange"),
+                                .dead_letters = rmqr_shape_has(shape, RMQR_DLX),
                                 .delivery_limit = -1};
     int64_t limit = 0;
     /* A negative limit is none from 4.0 on. Before, it acts as 0. */
@@ -84,8 +115,7 @@ static rmqr_status try_guess(rmqr_link *link, const char *queue, rmqr_shape *sha
                                    .durable = !shape->transient,
                                    .auto_delete = shape->auto_delete,
                                    .arguments = {(int)shape->count + 2, entries}};
-    rmqr_status status = rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method,
-                                        NULL, &shape->obstacle);
+    rmqr_status status = rmqr_link_ask(link, AMQP_QUEUE_DECLARE_METHOD, &method, &shape->obstacle);
     if (status == RMQR_E_CONFLICT && strstr(shape->obstacle.text, " - invalid arg '"))
         return rmqr_error_set(&shape->obstacle, RMQR_E_NOT_FOUND, "there is no queue '%s'", queue);
     return status;
@@ -100,11 +130,13 @@ static rmqr_shape_argument read_refusal(const rmqr_shape *shape) {
     /* "... but current is 'V'" or "... is the value 'V' of type 'T'", cut at 255 bytes. */
     const char *start = strstr(text, " but current is ");
     start = start ? strchr(start, '\'') : NULL;
-    const char *end = start ? strstr(++start, "' of type '") : NULL;
-    end = start && !end ? strrchr(start, '\'') : end;
+    if (!start)
+        return argument;
+    const char *end = strstr(++start, "' of type '");
+    end = end ? end : strrchr(start, '\'');
     argument.unread = !end;
-    if (end)
-        (void)snprintf(argument.value, sizeof argument.value, "%.*s", (int)(end - start), start);
+    size_t length = end ? (size_t)(end - start) : strlen(start);
+    (void)snprintf(argument.value, sizeof argument.value, "%.*s", (int)length, start);
     return argument;
 }
 
@@ -119,7 +151,7 @@ static bool correct(rmqr_shape *shape) {
         bool stream = shape->type == RMQR_TYPE_CLASSIC || strcmp(argument.value, "stream") == 0;
         shape->type = stream ? RMQR_TYPE_STREAM : RMQR_TYPE_CLASSIC;
         return !stream;
-    } else if (strncmp(argument.name, "x-", 2) != 0 || find(shape, argument.name) ||
+    } else if (strncmp(argument.name, "x-", 2) != 0 || rmqr_shape_has(shape, argument.name) ||
                shape->count == RMQR_MAX_SHAPE_ARGUMENTS) {
         return false;
     } else {
@@ -137,8 +169,8 @@ static rmqr_type type_by_order(rmqr_link *link, const char *queue, const rmqr_sh
     rmqr_shape guess = {.transient = shape->transient,
                         .auto_delete = shape->auto_delete,
                         .count = 2,
-                        .arguments = {{"x-expires", "-1", false},
-                                      {"x-dead-letter-exchange", "amq.rmqretry.none", false}}};
+                        .arguments = {{.name = "x-expires", .value = "-1"},
+                                      {.name = RMQR_DLX, .value = "amq.rmqretry.none"}}};
     if (try_guess(link, queue, &guess) != RMQR_E_CONFLICT)
         return RMQR_TYPE_UNKNOWN;
     rmqr_shape_argument named = read_refusal(&guess);
@@ -152,29 +184,15 @@ static bool is_stream(rmqr_link *link, const char *queue) {
     amqp_table_entry_t priority = rmqr_entry("x-priority", rmqr_bool_field(false));
     amqp_basic_consume_t method = {.queue = amqp_cstring_bytes(queue), .arguments = {1, &priority}};
     rmqr_error refusal;
-    return rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_BASIC_CONSUME_METHOD, &method, NULL,
-                          &refusal) == RMQR_E_CONFLICT &&
+    return rmqr_link_ask(link, AMQP_BASIC_CONSUME_METHOD, &method, &refusal) == RMQR_E_CONFLICT &&
            strstr(refusal.text, "of queue type rabbit_stream_queue");
 }
 
+/* The keys are our own, and so end in a NUL. */
 static void assume(rmqr_shape *shape, const amqp_table_t *likely) {
-    for (int i = 0; i < likely->num_entries && shape->count < RMQR_MAX_SHAPE_ARGUMENTS; i++) {
-        const amqp_table_entry_t *entry = &likely->entries[i];
-        rmqr_shape_argument argument = {0};
-        (void)snprintf(argument.name, sizeof argument.name, "%.*s", RMQR_BYTES_ARGS(entry->key));
-        if (entry->value.kind == AMQP_FIELD_KIND_UTF8)
-            (void)snprintf(argument.value, sizeof argument.value, "%.*s",
-                           RMQR_BYTES_ARGS(entry->value.value.bytes));
-        else if (entry->value.kind == AMQP_FIELD_KIND_BOOLEAN)
-            (void)snprintf(argument.value, sizeof argument.value, "%s",
-                           entry->value.value.boolean ? "true" : "false");
-        else
-            (void)snprintf(argument.value, sizeof argument.value, "%" PRId64,
-                           entry->value.kind == AMQP_FIELD_KIND_I32 ? entry->value.value.i32
-                                                                    : entry->value.value.i64);
-        if (strcmp(argument.name, TYPE) != 0 && !find(shape, argument.name))
-            shape->arguments[shape->count++] = argument;
-    }
+    for (int i = 0; i < likely->num_entries; i++)
+        if (strcmp(likely->entries[i].key.bytes, TYPE) != 0)
+            rmqr_shape_add(shape, likely->entries[i].key.bytes, &likely->entries[i].value);
 }
 
 rmqr_shape rmqr_shape_declared(const rmqr_link *link, rmqr_type type,
@@ -196,7 +214,7 @@ bool rmqr_shape_holds(rmqr_link *link, const char *queue, const rmqr_shape *shap
 static rmqr_status try_hunch(rmqr_link *link, const char *queue, const amqp_table_t *hunch,
                              rmqr_shape *shape) {
     size_t certain = shape->count;
-    shape->arguments[shape->count++] = (rmqr_shape_argument){MAX_PRIORITY, "-1", false};
+    shape->arguments[shape->count++] = (rmqr_shape_argument){.name = MAX_PRIORITY, .value = "-1"};
     assume(shape, hunch);
     rmqr_status status = try_guess(link, queue, shape);
     shape->count = certain;
@@ -214,7 +232,7 @@ static rmqr_status try_hunch(rmqr_link *link, const char *queue, const amqp_tabl
 
 /* So far it looks like the quorum main queue that a worker creates. */
 static bool may_be_our_main(const char *queue, const rmqr_shape *shape) {
-    const char *key = rmqr_shape_text(shape, "x-dead-letter-routing-key");
+    const char *key = rmqr_shape_text(shape, RMQR_DLX_KEY);
     size_t length = strlen(queue);
     return shape->type == RMQR_TYPE_UNKNOWN && shape->count == 2 && key &&
            strncmp(key, queue, length) == 0 && strcmp(key + length, RMQR_DLQ_SUFFIX) == 0;

@@ -7,18 +7,22 @@
 
 #define RMQR_MAX_SHAPE_ARGUMENTS 24
 
+#define RMQR_DLX "x-dead-letter-exchange"
+#define RMQR_DLX_KEY "x-dead-letter-routing-key"
+
 typedef enum { RMQR_TYPE_UNKNOWN, RMQR_TYPE_CLASSIC, RMQR_TYPE_QUORUM, RMQR_TYPE_STREAM } rmqr_type;
 
 typedef struct {
     char name[48];
     char value[RMQR_NAME_SIZE]; /* as text, whatever its type */
-    bool unread;                /* the queue has it, but the broker's text ended before its value */
+    bool unread;                /* the queue has it, but the broker's text ended within its value */
+    bool from_policy;           /* which only the management API shows */
 } rmqr_shape_argument;
 
 /* Whatever it holds is certain. What it lacks is certainly absent only if it is `complete`. */
 typedef struct {
     bool complete;
-    rmqr_error obstacle; /* why not: RMQR_E_ACCESS, or RMQR_E_CONFLICT for a text that was cut */
+    rmqr_error obstacle; /* why not; RMQR_E_CONFLICT is for a text that was cut */
     rmqr_type type;
     bool transient;
     bool auto_delete;
@@ -36,20 +40,27 @@ typedef struct {
 rmqr_status rmqr_shape_learn(rmqr_link *link, const char *queue, const amqp_table_t *likely,
                              rmqr_shape *shape, rmqr_error *error);
 
-/* The shape of a queue that has just been declared as durable, with that type and those arguments.
- */
+/* The shape of a durable queue that has just been declared with those arguments. */
 rmqr_shape rmqr_shape_declared(const rmqr_link *link, rmqr_type type,
                                const amqp_table_t *arguments);
 
 /* True if the shape is complete and the queue still has it, which leaves no error in the log. */
 bool rmqr_shape_holds(rmqr_link *link, const char *queue, const rmqr_shape *shape);
 
-/* True if the queue has that argument, even if its value could not be read. */
+/* False unless `value` is a string, an integer or a boolean, and the shape has no such argument. */
+bool rmqr_shape_add(rmqr_shape *shape, const char *name, const amqp_field_value_t *value);
+
+/* NULL if absent. */
+const rmqr_shape_argument *rmqr_shape_find(const rmqr_shape *shape, const char *name);
 bool rmqr_shape_has(const rmqr_shape *shape, const char *name);
+bool rmqr_shape_is(const rmqr_shape *shape, const char *name, const char *value);
 /* NULL if absent or unread. */
 const char *rmqr_shape_text(const rmqr_shape *shape, const char *name);
 /* False, leaving `number` alone, if absent or unread. */
 bool rmqr_shape_number(const rmqr_shape *shape, const char *name, int64_t *number);
+
+/* True if it has the delayed retry of RabbitMQ 4.3, which hides a message that is put back. */
+bool rmqr_shape_delays_returns(const rmqr_shape *shape);
 
 rmqr_queue_traits rmqr_shape_traits(const rmqr_shape *shape);
 

@@ -9,8 +9,8 @@
 
 #define LOOK_EVERY_MS 1500
 
-/* Each look at a missing queue is an error in the broker's log. */
-#define SEARCH_EVERY_MS 60000
+/* Each look at a missing queue is an error in the broker's log, so that is done once a minute. */
+#define SEARCH_EVERY_TURNS (60000 / LOOK_EVERY_MS)
 
 /* The main queue's owner may have deleted and declared it between two looks. */
 static void keep_bound(rmqr_upkeep *upkeep, const rmqr_config *config, rmqr_link *link) {
@@ -60,21 +60,15 @@ static void look_around(rmqr_upkeep *upkeep, rmqr_setup *setup, rmqr_link *link)
             break;
         }
     }
-    upkeep->turn++;
+    if (++upkeep->turn % SEARCH_EVERY_TURNS == 0)
+        search(setup, link);
 }
 
 int64_t rmqr_upkeep_tend(rmqr_upkeep *upkeep, rmqr_setup *setup, rmqr_link *link) {
-    int64_t now_ms = rmqr_now_ms();
-    if (!upkeep->look_at_ms) {
-        upkeep->look_at_ms = now_ms + LOOK_EVERY_MS;
-        upkeep->search_at_ms = now_ms + SEARCH_EVERY_MS;
-    }
-    if (now_ms >= upkeep->search_at_ms) {
-        search(setup, link);
-        upkeep->search_at_ms = now_ms + SEARCH_EVERY_MS;
-    }
-    if (now_ms >= upkeep->look_at_ms) {
-        look_around(upkeep, setup, link);
+    if (rmqr_now_ms() >= upkeep->look_at_ms) {
+        /* The first call comes straight after the start, which has seen every queue. */
+        if (upkeep->look_at_ms)
+            look_around(upkeep, setup, link);
         upkeep->look_at_ms = rmqr_now_ms() + LOOK_EVERY_MS;
     }
     return rmqr_min(upkeep->look_at_ms, rmqr_expiry_tend(&upkeep->expiry, setup, link));

@@ -2,7 +2,6 @@
 #include "watch/survey.h"
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/text.h"
 #include "runtime/consuming.h"
 
@@ -16,97 +15,31 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
+enum { OLDEST_HANDLER, OLDEST_KEY, LAST_PROGRESS, TIME_COUNT };
+enum { MESSAGES, CONSUMERS };
+
 /* What is known of one main queue. */
 typedef struct {
     const rmqr_config *config;
     const rmqr_engine *engine; /* NULL if there are only depths */
     rmqr_survey survey;
-    const rmqr_survey *plain; /* NULL, or the retry queues that do not keep the routing key */
+    rmqr_survey plain; /* the retry queues that do not keep the routing key */
     bool surveyed;
     /* If the library consumes for it. */
     rmqr_state state;
     const char *hold;
-    int64_t oldest_handler_ms, progress_unix_ms;
+    int64_t times_ms[TIME_COUNT];
 } subject;
 
+/* One subject's part of one family of metrics. */
 typedef struct {
     FILE *out;
-    const subject *subjects;
-    size_t count;
     const char *family;
+    const subject *of;
+    int which;
 } page;
 
-static const struct {
-    const char *name, *type, *help, *label;
-    struct {
-        rmqr_counter counter;
-        const char *value; /* of the label; NULL ends a family that has one */
-    } samples[8];
-} counted[] = {
-    {"messages_total",
-     "counter",
-     "Deliveries that ended other than as dead letters.",
-     "outcome",
-     {{RMQR_COUNT_SUCCEEDED, "succeeded"},
-      {RMQR_COUNT_RETRIED, "retried"},
-      {RMQR_COUNT_DEFERRED, "deferred"},
-      {RMQR_COUNT_SUSPECTED, "suspected"},
-      {RMQR_COUNT_DISCARDED, "discarded"}}},
-    {"dead_letters_total",
-     "counter",
-     "Messages put in the DLQ.",
-     "class",
-     {{RMQR_COUNT_DEAD_POISON, "poison"},
-      {RMQR_COUNT_DEAD_EXHAUSTED, "exhausted"},
-      {RMQR_COUNT_DEAD_CRASH, "crash"},
-      {RMQR_COUNT_DEAD_OVERSIZE, "oversize"},
-      {RMQR_COUNT_DEAD_UNROUTABLE, "unroutable"},
-      {RMQR_COUNT_DEAD_EXPIRED, "expired"}}},
-    {"copy_refusals_total",
-     "counter",
-     "Times that the broker did not take a copy.",
-     NULL,
-     {{RMQR_COUNT_REFUSALS, NULL}}},
-    {"follow_ups_total",
-     "counter",
-     "Follow-up messages that the broker has confirmed.",
-     NULL,
-     {{RMQR_COUNT_FOLLOW_UPS, NULL}}},
-    {"queues_vanished_total",
-     "counter",
-     "Times that one of the library's queues was deleted under it.",
-     NULL,
-     {{RMQR_COUNT_QUEUES_VANISHED, NULL}}},
-    {"reconnects_total", "counter", "Connections restored.", NULL, {{RMQR_COUNT_RECONNECTS, NULL}}},
-    {"copies_in_flight",
-     "gauge",
-     "Copies that are not yet safe.",
-     NULL,
-     {{RMQR_COUNT_COPIES_IN_FLIGHT, NULL}}},
-    {"blocked",
-     "gauge",
-     "1 while a broker alarm pauses the copies.",
-     NULL,
-     {{RMQR_COUNT_BLOCKED, NULL}}},
-    {"breaker_open",
-     "gauge",
-     "1 while the circuit breaker is open.",
-     NULL,
-     {{RMQR_COUNT_BREAKER_OPEN, NULL}}},
-    {"keys_held",
-     "gauge",
-     "Keys of an ordered queue that wait for a message that has failed.",
-     NULL,
-     {{RMQR_COUNT_KEYS_HELD, NULL}}},
-};
-
-static void begin_family(page *text, const char *name, const char *type, const char *help) {
-    text->family = name;
-    (void)fprintf(text->out, "# HELP rmqretry_%s %s\n# TYPE rmqretry_%s %s\n", name, help, name,
-                  type);
-}
-
-static void write_label(page *text, char separator, const char *name, const char *value) {
+static void write_label(const page *text, char separator, const char *name, const char *value) {
     char line[3 * RMQR_NAME_SIZE];
     rmqr_text_line(line, sizeof line, amqp_cstring_bytes(value));
     (void)fprintf(text->out, "%c%s=\"", separator, name);
@@ -115,27 +48,48 @@ static void write_label(page *text, char separator, const char *name, const char
     (void)fputc('"', text->out);
 }
 
-static void begin_sample(page *text, const subject *of, const char *suffix) {
+static void begin_sample(const page *text, const char *suffix) {
     (void)fprintf(text->out, "rmqretry_%s%s", text->family, suffix);
-    write_label(text, '{', "queue", of->config->options.queue);
+    write_label(text, '{', "queue", text->of->config->options.queue);
 }
 
-static void end_sample(page *text, uint64_t value) {
+static void end_sample(const page *text, uint64_t value) {
     (void)fprintf(text->out, "} %" PRIu64 "\n", value);
 }
 
-static void write_counters(page *text) {
-    for (size_t family = 0; family < COUNT(counted); family++) {
-        const char *label = counted[family].label;
-        begin_family(text, counted[family].name, counted[family].type, counted[family].help);
-        for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
-            for (size_t i = 0; i == 0 || counted[family].samples[i].value; i++) {
-                begin_sample(text, of, "");
-                if (label)
-                    write_label(text, ',', label, counted[family].samples[i].value);
-                end_sample(text, of->engine->context.counters[counted[family].samples[i].counter]);
-            }
-    }
+/* `label` may be NULL. */
+static void write_sample(const page *text, const char *suffix, const char *label, const char *name,
+                         uint64_t value) {
+    begin_sample(text, suffix);
+    if (label)
+        write_label(text, ',', label, name);
+    end_sample(text, value);
+}
+
+static void write_count(const page *text, const char *label, const char *name,
+                        rmqr_counter counter) {
+    write_sample(text, "", label, name, rmqr_engine_count(text->of->engine, counter));
+}
+
+static void write_counter(const page *text) {
+    write_count(text, NULL, NULL, (rmqr_counter)text->which);
+}
+
+static void write_outcomes(const page *text) {
+    write_count(text, "outcome", "succeeded", RMQR_COUNT_SUCCEEDED);
+    write_count(text, "outcome", "retried", RMQR_COUNT_RETRIED);
+    write_count(text, "outcome", "deferred", RMQR_COUNT_DEFERRED);
+    write_count(text, "outcome", "suspected", RMQR_COUNT_SUSPECTED);
+    write_count(text, "outcome", "discarded", RMQR_COUNT_DISCARDED);
+}
+
+static void write_classes(const page *text) {
+    write_count(text, "class", "poison", RMQR_COUNT_DEAD_POISON);
+    write_count(text, "class", "exhausted", RMQR_COUNT_DEAD_EXHAUSTED);
+    write_count(text, "class", "crash", RMQR_COUNT_DEAD_CRASH);
+    write_count(text, "class", "oversize", RMQR_COUNT_DEAD_OVERSIZE);
+    write_count(text, "class", "unroutable", RMQR_COUNT_DEAD_UNROUTABLE);
+    write_count(text, "class", "expired", RMQR_COUNT_DEAD_EXPIRED);
 }
 
 static const char *seconds(char out[32], uint64_t ns) {
@@ -146,119 +100,134 @@ static const char *seconds(char out[32], uint64_t ns) {
     return out;
 }
 
-static void write_histogram(page *text) {
-    begin_family(text, "handler_duration_seconds", "histogram", "How long the handler ran.");
-    for (const subject *of = text->subjects; of < text->subjects + text->count; of++) {
-        char number[32];
-        uint64_t runs = 0;
-        for (size_t bucket = 0; bucket <= RMQR_TIME_BOUND_COUNT; bucket++) {
-            runs += of->engine->handler_times.runs[bucket];
-            begin_sample(text, of, "_bucket");
-            write_label(text, ',', "le",
-                        bucket < RMQR_TIME_BOUND_COUNT
-                            ? seconds(number, (uint64_t)rmqr_time_bounds_ns[bucket])
-                            : "+Inf");
-            end_sample(text, runs);
-        }
-        begin_sample(text, of, "_sum");
-        (void)fprintf(text->out, "} %s\n", seconds(number, of->engine->handler_times.total_ns));
-        begin_sample(text, of, "_count");
-        end_sample(text, runs);
-    }
-}
-
-static void write_ms(page *text, const subject *of, int64_t ms) {
+static void write_seconds(const page *text, const char *suffix, uint64_t ns) {
     char number[32];
-    if (!of->engine->inbox)
-        return;
-    begin_sample(text, of, "");
-    (void)fprintf(text->out, "} %s\n", seconds(number, (uint64_t)ms * 1000000));
+    begin_sample(text, suffix);
+    (void)fprintf(text->out, "} %s\n", seconds(number, ns));
 }
 
-static void write_health(page *text) {
-    begin_family(text, "state", "gauge", "1 for the state that the work on a queue is in.");
-    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
-        for (rmqr_state state = 0; of->engine->inbox && state <= RMQR_STATE_STOPPING; state++) {
-            begin_sample(text, of, "");
-            write_label(text, ',', "state", rmqr_state_name(state));
-            end_sample(text, state == of->state);
-        }
-    begin_family(text, "hold", "gauge", "1 for the reason why no further message starts.");
-    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
-        if (of->hold) {
-            begin_sample(text, of, "");
-            write_label(text, ',', "reason", of->hold);
-            end_sample(text, 1);
-        }
-    begin_family(text, "oldest_handler_seconds", "gauge",
-                 "How long the oldest running handler has had its message.");
-    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
-        write_ms(text, of, of->oldest_handler_ms);
-    begin_family(text, "oldest_held_key_seconds", "gauge",
-                 "How long the oldest held key has waited for a message that has failed.");
-    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
-        write_ms(text, of, (int64_t)rmqr_engine_count(of->engine, RMQR_COUNT_KEY_HELD_MS));
-    begin_family(text, "last_progress_timestamp_seconds", "gauge",
-                 "When a handler last finished, or a message was last acked.");
-    for (const subject *of = text->subjects; of < text->subjects + text->count; of++)
-        write_ms(text, of, of->progress_unix_ms);
+static void write_histogram(const page *text) {
+    const rmqr_histogram *times = &text->of->engine->handler_times;
+    uint64_t runs = 0;
+    for (size_t bucket = 0; bucket < RMQR_TIME_BOUND_COUNT; bucket++) {
+        char bound[32];
+        runs += times->runs[bucket];
+        write_sample(text, "_bucket", "le", seconds(bound, (uint64_t)rmqr_time_bounds_ns[bucket]),
+                     runs);
+    }
+    runs += times->runs[RMQR_TIME_BOUND_COUNT];
+    write_sample(text, "_bucket", "le", "+Inf", runs);
+    write_seconds(text, "_sum", times->total_ns);
+    write_sample(text, "_count", NULL, NULL, runs);
 }
 
-static void write_survey(page *text, const subject *of, const rmqr_survey *survey, bool consumers) {
+static void write_state(const page *text) {
+    for (rmqr_state state = 0; text->of->engine->inbox && state <= RMQR_STATE_STOPPING; state++)
+        write_sample(text, "", "state", rmqr_state_name(state), state == text->of->state);
+}
+
+static void write_hold(const page *text) {
+    if (text->of->hold)
+        write_sample(text, "", "reason", text->of->hold, 1);
+}
+
+static void write_time(const page *text) {
+    if (text->of->engine->inbox)
+        write_seconds(text, "", (uint64_t)text->of->times_ms[text->which] * 1000000);
+}
+
+static void write_survey(const page *text, const rmqr_survey *survey) {
     for (size_t queue = 0; survey->taken && queue < survey->config->name_count; queue++) {
         /* No sample is better than one that calls a held DLQ empty. */
         if (!survey->exists[queue] || (queue == RMQR_DLQ && survey->scanning))
             continue;
         const rmqr_depth *depth = &survey->depths[queue];
-        begin_sample(text, of, "");
-        write_label(text, ',', "role", rmqr_queue_role(survey->config, queue));
+        begin_sample(text, "");
+        write_label(text, ',', "role", rmqr_role_names[rmqr_role_of(survey->config, queue)]);
         write_label(text, ',', "name", survey->config->queues[queue]);
-        end_sample(text, consumers ? depth->consumers : depth->messages);
+        end_sample(text, text->which == CONSUMERS ? depth->consumers : depth->messages);
     }
 }
 
-static void write_queues(page *text, bool consumers) {
-    for (const subject *of = text->subjects; of < text->subjects + text->count; of++) {
-        write_survey(text, of, &of->survey, consumers);
-        if (of->plain)
-            write_survey(text, of, of->plain, consumers);
-    }
+static void write_depths(const page *text) {
+    write_survey(text, &text->of->survey);
+    write_survey(text, &text->of->plain);
 }
 
-static void write_depths(page *text) {
-    begin_family(text, "queue_messages", "gauge", "Messages that are ready in a queue.");
-    write_queues(text, false);
-    begin_family(text, "queue_consumers", "gauge", "Consumers of a queue.");
-    write_queues(text, true);
-    begin_family(text, "dlq_scanning", "gauge",
-                 "1 while a scan or a consumer holds the DLQ's letters, so its depth is unknown.");
-    for (const subject *of = text->subjects; of < text->subjects + text->count; of++) {
-        begin_sample(text, of, "");
-        end_sample(text, of->survey.scanning);
-    }
-    begin_family(text, "depths_up", "gauge", "1 if the depths could be read from the broker.");
-    for (const subject *of = text->subjects; of < text->subjects + text->count; of++) {
-        begin_sample(text, of, "");
-        end_sample(text, of->survey.taken);
-    }
+static void write_scanning(const page *text) {
+    write_sample(text, "", NULL, NULL, text->of->survey.scanning);
+}
+
+static void write_up(const page *text) {
+    write_sample(text, "", NULL, NULL, text->of->survey.taken);
+}
+
+typedef struct {
+    const char *name, *type;
+    void (*write)(const page *text);
+    int which; /* for a function that writes several families */
+    const char *help;
+} family;
+
+static const family of_engines[] = {
+    {"messages_total", "counter", write_outcomes, 0,
+     "Deliveries that ended other than as dead letters."},
+    {"dead_letters_total", "counter", write_classes, 0, "Messages put in the DLQ."},
+    {"copy_refusals_total", "counter", write_counter, RMQR_COUNT_REFUSALS,
+     "Times that the broker did not take a copy."},
+    {"follow_ups_total", "counter", write_counter, RMQR_COUNT_FOLLOW_UPS,
+     "Follow-up messages that the broker has confirmed."},
+    {"queues_vanished_total", "counter", write_counter, RMQR_COUNT_QUEUES_VANISHED,
+     "Times that one of the library's queues was deleted under it."},
+    {"reconnects_total", "counter", write_counter, RMQR_COUNT_RECONNECTS, "Connections restored."},
+    {"copies_in_flight", "gauge", write_counter, RMQR_COUNT_COPIES_IN_FLIGHT,
+     "Copies that are not yet safe."},
+    {"blocked", "gauge", write_counter, RMQR_COUNT_BLOCKED,
+     "1 while a broker alarm pauses the copies."},
+    {"breaker_open", "gauge", write_counter, RMQR_COUNT_BREAKER_OPEN,
+     "1 while the circuit breaker is open."},
+    {"keys_held", "gauge", write_counter, RMQR_COUNT_KEYS_HELD,
+     "Keys of an ordered queue that wait for a message that has failed."},
+    {"handler_duration_seconds", "histogram", write_histogram, 0, "How long the handler ran."},
+    {"state", "gauge", write_state, 0, "1 for the state that the work on a queue is in."},
+    {"hold", "gauge", write_hold, 0, "1 for the reason why no further message starts."},
+    {"oldest_handler_seconds", "gauge", write_time, OLDEST_HANDLER,
+     "How long the oldest running handler has had its message."},
+    {"oldest_held_key_seconds", "gauge", write_time, OLDEST_KEY,
+     "How long the oldest held key has waited for a message that has failed."},
+    {"last_progress_timestamp_seconds", "gauge", write_time, LAST_PROGRESS,
+     "When a handler last finished, or a message was last acked."},
+};
+
+static const family of_depths[] = {
+    {"queue_messages", "gauge", write_depths, MESSAGES, "Messages that are ready in a queue."},
+    {"queue_consumers", "gauge", write_depths, CONSUMERS, "Consumers of a queue."},
+    {"dlq_scanning", "gauge", write_scanning, 0,
+     "1 while a scan or a consumer holds the DLQ's letters, so its depth is unknown."},
+    {"depths_up", "gauge", write_up, 0, "1 if the depths could be read from the broker."},
+};
+
+static void write_family(FILE *out, const family *kind, const subject *subjects, size_t count) {
+    (void)fprintf(out, "# HELP rmqretry_%s %s\n# TYPE rmqretry_%s %s\n", kind->name, kind->help,
+                  kind->name, kind->type);
+    for (size_t i = 0; i < count; i++)
+        kind->write(&(page){out, kind->name, &subjects[i], kind->which});
 }
 
 static char *render(const subject *subjects, size_t count, rmqr_error *error) {
     char *result = NULL;
     size_t size = 0;
-    page text = {open_memstream(&result, &size), subjects, count, NULL};
-    if (!text.out) {
+    FILE *out = open_memstream(&result, &size);
+    if (!out) {
         rmqr_error_no_memory(error);
         return NULL;
     }
-    if (subjects->engine) {
-        write_counters(&text);
-        write_histogram(&text);
-        write_health(&text);
-    }
-    write_depths(&text);
-    bool failed = ferror(text.out);
-    if (fclose(text.out) != 0 || failed || !result) {
+    for (size_t i = 0; subjects->engine && i < COUNT(of_engines); i++)
+        write_family(out, &of_engines[i], subjects, count);
+    for (size_t i = 0; i < COUNT(of_depths); i++)
+        write_family(out, &of_depths[i], subjects, count);
+    bool failed = ferror(out);
+    if (fclose(out) != 0 || failed || !result) {
         free(result);
         rmqr_error_no_memory(error);
         return NULL;
@@ -267,13 +236,14 @@ static char *render(const subject *subjects, size_t count, rmqr_error *error) {
 }
 
 char *rmqr_queues_metrics(const rmqr_options *options, rmqr_error *error) {
-    rmqr_inspection *inspection = rmqr_inspection_new(options, false, error);
-    if (!inspection)
-        return NULL;
-    subject only = {
-        .config = &inspection->config, .survey = inspection->survey, .plain = &inspection->plain};
-    char *text = render(&only, 1, error);
-    rmqr_inspection_free(inspection);
+    rmqr_visit *visit;
+    char *text = NULL;
+    if (!rmqr_visit_begin(&visit, options, "watching", error) &&
+        !rmqr_visit_survey(visit, false, error))
+        text = render(
+            &(subject){.config = &visit->config, .survey = visit->survey, .plain = visit->plain}, 1,
+            error);
+    rmqr_visit_end(visit);
     return text;
 }
 
@@ -298,8 +268,9 @@ static void read_health(subject *of) {
     rmqr_consuming_enter(consuming, rmqr_now_ms());
     of->state = rmqr_core_state(inbox);
     of->hold = rmqr_core_hold_name(inbox);
-    of->oldest_handler_ms = rmqr_core_oldest_handler_ms(inbox);
-    of->progress_unix_ms = rmqr_unix_ms() - (inbox->core->now_ms - inbox->progress_at_ms);
+    of->times_ms[OLDEST_KEY] = (int64_t)rmqr_engine_count(of->engine, RMQR_COUNT_KEY_HELD_MS);
+    of->times_ms[OLDEST_HANDLER] = rmqr_core_oldest_handler_ms(inbox);
+    of->times_ms[LAST_PROGRESS] = rmqr_unix_ms() - (inbox->core->now_ms - inbox->progress_at_ms);
     rmqr_consuming_leave(consuming);
 }
 

@@ -1,7 +1,6 @@
 /* Deleting retry queues, in step with the workers that claim them: see topology/claim.h. */
-#include "base/error.h"
 #include "topology/claim.h"
-#include "topology/topology.h"
+#include "topology/depth.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -64,8 +63,7 @@ static rmqr_status delete_one(pruning *state, size_t queue, rmqr_error *error) {
     /* With keep_routing_key, an exchange of the queue's own name feeds it. */
     amqp_exchange_delete_t feeder = {.exchange = amqp_cstring_bytes(name), .if_unused = true};
     if (strstr(name, "keyed."))
-        rmqr_link_call(&state->link, RMQR_SIDE_CHANNEL, AMQP_EXCHANGE_DELETE_METHOD, &feeder, NULL,
-                       NULL);
+        rmqr_link_ask(&state->link, AMQP_EXCHANGE_DELETE_METHOD, &feeder, NULL);
     if (state->not_empty[queue])
         return rmqr_error_set(error, RMQR_E_BUSY,
                               "a message came to '%s' while it was being deleted, and is lost",

@@ -1,9 +1,7 @@
 /* Describing, declaring and inspecting a worker's queues without running one. */
 #include "watch/survey.h"
 
-#include "base/error.h"
 #include "topology/bindings.h"
-#include "topology/setup.h"
 
 static void call_for_each(const rmqr_survey *survey, bool also_missing,
                           rmqr_queue_callback callback, void *context) {
@@ -17,7 +15,7 @@ static void call_for_each(const rmqr_survey *survey, bool also_missing,
         rmqr_queue_arguments(&arguments, config, queue);
         callback(
             &(rmqr_queue){.name = config->queues[queue],
-                          .role = rmqr_queue_role(config, queue),
+                          .role = rmqr_role_names[rmqr_role_of(config, queue)],
                           .arguments = &arguments.table,
                           .exchange = rmqr_is_keyed(config, queue) ? "" : config->options.exchange,
                           .exists = survey->exists[queue],
@@ -41,15 +39,16 @@ rmqr_status rmqr_queues_describe(const rmqr_options *options, rmqr_queue_callbac
 
 rmqr_status rmqr_queues_inspect(const rmqr_options *options, rmqr_queue_callback callback,
                                 void *context, rmqr_error *error) {
-    rmqr_error cause;
-    rmqr_inspection *inspection = rmqr_inspection_new(options, true, &cause);
-    if (!inspection)
-        return rmqr_error_copy(error, &cause);
-    call_for_each(&inspection->survey, true, callback, context);
-    if (inspection->plain.taken)
-        call_for_each(&inspection->plain, false, callback, context);
-    rmqr_inspection_free(inspection);
-    return RMQR_OK;
+    rmqr_visit *visit;
+    rmqr_status status = rmqr_visit_begin(&visit, options, "watching", error);
+    if (!status)
+        status = rmqr_visit_survey(visit, true, error);
+    if (!status) {
+        call_for_each(&visit->survey, true, callback, context);
+        call_for_each(&visit->plain, false, callback, context);
+    }
+    rmqr_visit_end(visit);
+    return status;
 }
 
 static void pass_on_warning(void *context, rmqr_event_type type, const char *text) {
@@ -59,34 +58,25 @@ static void pass_on_warning(void *context, rmqr_event_type type, const char *tex
         options->on_event(&event, options->event_context);
 }
 
-/* For workers that cannot choose to keep the routing key, as with option declare off. */
-static rmqr_status declare_plain_lanes(rmqr_link *link, const rmqr_config *config,
-                                       rmqr_error *error) {
-    rmqr_ensured ensured;
-    rmqr_error cause;
-    for (size_t lane = RMQR_FIRST_LANE; rmqr_is_lane(config, lane); lane++)
-        if (rmqr_queue_ensure(link, config, lane, false, &ensured, &cause))
-            return rmqr_error_copy(error, &cause);
-    return RMQR_OK;
+static rmqr_status declare_all(rmqr_link *link, rmqr_config *config, rmqr_error *error) {
+    rmqr_setup setup;
+    rmqr_setup_init(&setup, config, pass_on_warning, &config->options);
+    rmqr_status status = rmqr_setup_start(&setup, link, true, error);
+    /* For workers that cannot choose to keep the routing key, as with option declare off. */
+    if (!status && setup.config != config)
+        status = rmqr_lanes_ensure(link, config, error);
+    rmqr_setup_release(&setup);
+    return status;
 }
 
 rmqr_status rmqr_queues_declare(const rmqr_options *options, rmqr_error *error) {
-    rmqr_config config;
-    rmqr_status status = rmqr_config_init(&config, options, true, error);
-    if (status)
-        return status;
-    if (!options->declare)
+    if (options && !options->declare)
         return rmqr_error_set(error, RMQR_E_INVALID, "declaring is off (see %s)",
                               RMQR_OPTION(options, "declare"));
-    rmqr_link link;
-    rmqr_link_init(&link, &config.options, "declaring", (rmqr_listener){0});
-    rmqr_setup setup;
-    rmqr_setup_init(&setup, &config, pass_on_warning, &config.options);
-    status = rmqr_link_open(&link) ? rmqr_error_copy(error, &link.error)
-                                   : rmqr_setup_start(&setup, &link, true, error);
-    if (!status && setup.config != &config)
-        status = declare_plain_lanes(&link, &config, error);
-    rmqr_setup_release(&setup);
-    rmqr_link_destroy(&link);
+    rmqr_visit *visit;
+    rmqr_status status = rmqr_visit_begin(&visit, options, "declaring", error);
+    if (!status)
+        status = declare_all(&visit->link, &visit->config, error);
+    rmqr_visit_end(visit);
     return status;
 }

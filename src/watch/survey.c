@@ -1,16 +1,9 @@
 #include "watch/survey.h"
 
-#include "base/error.h"
 #include "topology/keys.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-const char *rmqr_queue_role(const rmqr_config *config, size_t queue) {
-    if (queue < RMQR_FIRST_LANE)
-        return queue == RMQR_MAIN_QUEUE ? "main" : "dlq";
-    return rmqr_ttl_of(config, queue) > 0 ? "retry" : "suspect";
-}
 
 /*
  * Two queues are asked to prove a depth of 0, and speak for the rest. A question to a queue with no
@@ -92,27 +85,11 @@ static rmqr_status read_all(rmqr_survey *survey, rmqr_link *link, bool only_retr
     return status;
 }
 
-/* By the longest, since only a worker adds a short one. */
-static bool has_lanes(rmqr_link *link, const rmqr_config *config) {
-    return config && config->lanes.count > 0 &&
-           !rmqr_queue_look(link, config->queues[rmqr_suspect_queue(config) - 1], NULL, NULL);
-}
-
-static rmqr_status inspect(rmqr_inspection *inspection, rmqr_link *link, bool looks_for_lock,
-                           rmqr_error *error) {
-    const rmqr_config *config = &inspection->config;
-    rmqr_survey *survey = &inspection->survey;
-    if (!config->options.keep_routing_key_given && !*config->options.retry_queue)
-        inspection->keyed_config = rmqr_keyed_config_new(config, NULL);
-    bool keyed = has_lanes(link, inspection->keyed_config);
-    survey->config = keyed ? inspection->keyed_config : config;
-    inspection->plain.config = config;
-    rmqr_status status = read_all(survey, link, false, error);
-    if (!status && looks_for_lock && !survey->scanning)
-        survey->scanning = rmqr_scan_is_locked(link, config->queues[RMQR_DLQ]);
-    if (!status && keyed && has_lanes(link, config))
-        status = read_all(&inspection->plain, link, true, error);
-    return status;
+/* At the longest, since only a worker adds a short one. */
+rmqr_status rmqr_lanes_look(rmqr_link *link, const rmqr_config *config) {
+    if (!config || config->lanes.count == 0)
+        return RMQR_E_INVALID;
+    return rmqr_queue_look(link, config->queues[rmqr_suspect_queue(config) - 1], NULL, NULL);
 }
 
 static rmqr_status check_names(const rmqr_survey *survey, rmqr_error *error) {
@@ -129,30 +106,40 @@ static rmqr_status check_names(const rmqr_survey *survey, rmqr_error *error) {
     return RMQR_OK;
 }
 
-static rmqr_status take(rmqr_inspection *inspection, bool looks_for_lock, rmqr_error *error) {
-    rmqr_link link;
-    rmqr_link_init(&link, &inspection->config.options, "watching", (rmqr_listener){0});
-    rmqr_status status = rmqr_link_open(&link) ? rmqr_error_copy(error, &link.error)
-                                               : inspect(inspection, &link, looks_for_lock, error);
-    rmqr_link_destroy(&link);
-    return status ? status : check_names(&inspection->survey, error);
+rmqr_status rmqr_visit_survey(rmqr_visit *visit, bool looks_for_lock, rmqr_error *error) {
+    rmqr_link *link = &visit->link;
+    rmqr_survey *survey = &visit->survey;
+    bool keyed = !rmqr_lanes_look(link, visit->keyed);
+    survey->config = keyed ? visit->keyed : &visit->config;
+    visit->plain.config = &visit->config;
+    rmqr_status status = read_all(survey, link, false, error);
+    if (!status && looks_for_lock && !survey->scanning)
+        survey->scanning = rmqr_is_locked(link, survey->config->queues[RMQR_DLQ]);
+    if (!status && keyed && !rmqr_lanes_look(link, &visit->config))
+        status = read_all(&visit->plain, link, true, error);
+    rmqr_link_close(link);
+    return status ? status : check_names(survey, error);
 }
 
-rmqr_inspection *rmqr_inspection_new(const rmqr_options *options, bool looks_for_lock,
-                                     rmqr_error *error) {
-    rmqr_inspection *inspection = calloc(1, sizeof *inspection);
-    if (!inspection) {
-        rmqr_error_no_memory(error);
-        return NULL;
-    }
-    if (!rmqr_config_init(&inspection->config, options, true, error) &&
-        !take(inspection, looks_for_lock, error))
-        return inspection;
-    rmqr_inspection_free(inspection);
-    return NULL;
+rmqr_status rmqr_visit_begin(rmqr_visit **visit, const rmqr_options *options, const char *purpose,
+                             rmqr_error *error) {
+    rmqr_visit *fresh = *visit = calloc(1, sizeof *fresh);
+    if (!fresh)
+        return rmqr_error_no_memory(error);
+    rmqr_link_init(&fresh->link, &fresh->config.options, purpose, (rmqr_listener){0});
+    rmqr_status status = rmqr_config_init(&fresh->config, options, true, error);
+    if (status)
+        return status;
+    if (!options->keep_routing_key_given && !*options->retry_queue)
+        fresh->keyed = rmqr_keyed_config_new(&fresh->config, NULL);
+    rmqr_link_open(&fresh->link);
+    return rmqr_link_status(&fresh->link, error);
 }
 
-void rmqr_inspection_free(rmqr_inspection *inspection) {
-    free(inspection->keyed_config);
-    free(inspection);
+void rmqr_visit_end(rmqr_visit *visit) {
+    if (!visit)
+        return;
+    rmqr_link_destroy(&visit->link);
+    free(visit->keyed);
+    free(visit);
 }

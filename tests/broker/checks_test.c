@@ -75,6 +75,13 @@ static void a_policy_for_the_end_of_the_dlqs_name_is_found(void **state) {
     assert_string_equal(findings(scene).text, "policy-delivery-limit:orders-dead ");
 }
 
+static void a_queue_that_cannot_keep_the_order_is_not_called_a_stream(void **state) {
+    test_scene *scene = *state;
+    declare(scene, (amqp_queue_declare_t){ORDERS, .durable = true});
+    rmqr_options_set_order_by(scene->options, "routing-key");
+    assert_string_equal(findings(scene).text, "order:orders ");
+}
+
 static void a_stream_is_refused_by_name(void **state) {
     test_scene *scene = *state;
     declare(scene,
@@ -248,6 +255,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         IN_VHOST(a_sound_set_up_has_no_finding_and_the_check_creates_nothing, WAY_WORKER),
         IN_VHOST(a_policy_for_the_end_of_the_dlqs_name_is_found, WAY_WORKER),
+        IN_VHOST(a_queue_that_cannot_keep_the_order_is_not_called_a_stream, WAY_WORKER),
         IN_VHOST(a_stream_is_refused_by_name, WAY_WORKER),
         IN_VHOST(a_quorum_queue_needs_a_dead_letter_exchange_from_4_on, WAY_DISPATCH),
         cmocka_unit_test(under_a_quorum_default_we_create_no_such_queue),

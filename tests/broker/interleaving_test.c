@@ -1,6 +1,6 @@
 /* Something happens on the broker at an exact point between two of the library's steps. */
 #include "harness/desk.h"
-#include "topology/renew.h"
+#include "topology/upkeep.h"
 
 #include <string.h>
 

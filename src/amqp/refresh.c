@@ -1,4 +1,4 @@
-#include "amqp/renewal.h"
+#include "amqp/refresh.h"
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -12,9 +12,9 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#define RENEW_SOONEST_MS 200
+#define REFRESH_SOONEST_MS 200
 /* For a token that the broker took although our clock says that it has expired. */
-#define RENEW_BLINDLY_MS 5000
+#define REFRESH_BLINDLY_MS 5000
 
 /* A frame is its type, channel and size, then the payload, then one byte. */
 enum { FRAME_START = 7, UPDATE_SECRET = 0x000a0046 };
@@ -25,38 +25,38 @@ static void digest_password(const rmqr_login *login, unsigned char digest[32]) {
 }
 
 /* Halfway to the expiry, so that a source that fails or lags is asked several times more. */
-static void schedule_renewal(rmqr_renewal *renewal) {
+static void schedule_refresh(rmqr_refresh *refresh) {
     int64_t now_ms = rmqr_now_ms();
-    renewal->due_at_ms =
-        now_ms + (renewal->expires_at_ms == RMQR_NEVER
-                      ? RENEW_BLINDLY_MS
-                      : rmqr_max((renewal->expires_at_ms - now_ms) / 2, RENEW_SOONEST_MS));
+    refresh->due_at_ms =
+        now_ms + (refresh->expires_at_ms == RMQR_NEVER
+                      ? REFRESH_BLINDLY_MS
+                      : rmqr_max((refresh->expires_at_ms - now_ms) / 2, REFRESH_SOONEST_MS));
 }
 
-static void adopt_login(rmqr_renewal *renewal, const rmqr_login *login) {
-    digest_password(login, renewal->digest);
-    renewal->expires_at_ms =
+static void adopt_login(rmqr_refresh *refresh, const rmqr_login *login) {
+    digest_password(login, refresh->digest);
+    refresh->expires_at_ms =
         login->valid_for_ms > 0 ? rmqr_now_ms() + login->valid_for_ms : RMQR_NEVER;
-    schedule_renewal(renewal);
+    schedule_refresh(refresh);
     if (login->valid_for_ms == 0)
-        renewal->due_at_ms = 0;
+        refresh->due_at_ms = 0;
 }
 
-void rmqr_renewal_start(rmqr_renewal *renewal, const rmqr_url *url, struct ssl_st *tls,
+void rmqr_refresh_start(rmqr_refresh *refresh, const rmqr_url *url, struct ssl_st *tls,
                         const rmqr_login *login) {
-    *renewal = (rmqr_renewal){.url = url, .tls = tls};
-    memcpy(renewal->user, login->user, sizeof renewal->user);
-    adopt_login(renewal, login);
+    *refresh = (rmqr_refresh){.url = url, .tls = tls};
+    memcpy(refresh->user, login->user, sizeof refresh->user);
+    adopt_login(refresh, login);
 }
 
 /* Returns how many bytes it moved, 0 if the socket is not ready, or -1 if it is broken. */
-static ssize_t move_bytes(const rmqr_renewal *renewal, amqp_connection_state_t connection,
+static ssize_t move_bytes(const rmqr_refresh *refresh, amqp_connection_state_t connection,
                           bool sending, void *bytes, size_t size) {
-    if (renewal->tls) {
+    if (refresh->tls) {
         ERR_clear_error();
-        int moved = sending ? SSL_write(renewal->tls, bytes, (int)size)
-                            : SSL_read(renewal->tls, bytes, (int)size);
-        int why = SSL_get_error(renewal->tls, moved);
+        int moved = sending ? SSL_write(refresh->tls, bytes, (int)size)
+                            : SSL_read(refresh->tls, bytes, (int)size);
+        int why = SSL_get_error(refresh->tls, moved);
         return moved > 0 ? moved : -(why != SSL_ERROR_WANT_READ && why != SSL_ERROR_WANT_WRITE);
     }
     int socket = amqp_get_sockfd(connection);
@@ -74,9 +74,9 @@ static unsigned char *put_long(unsigned char *at, size_t value) {
     return mempcpy(at, &(uint32_t){htonl((uint32_t)value)}, 4);
 }
 
-static bool send_secret(rmqr_renewal *renewal, amqp_connection_state_t connection,
+static bool send_secret(rmqr_refresh *refresh, amqp_connection_state_t connection,
                         const char *secret) {
-    static const char reason[] = "\x07renewal"; /* a short string, after its length */
+    static const char reason[] = "\x07refresh"; /* a short string, after its length */
     size_t length = strlen(secret);
     size_t payload = 8 + length + strlen(reason);
     size_t size = FRAME_START + payload + 1;
@@ -89,63 +89,63 @@ static bool send_secret(rmqr_renewal *renewal, amqp_connection_state_t connectio
     *at = AMQP_FRAME_END;
     size_t sent = 0;
     for (ssize_t moved = 0;
-         sent < size && becomes_writable(connection, renewal->answer_by_ms) &&
-         rmqr_now_ms() <= renewal->answer_by_ms &&
-         (moved = move_bytes(renewal, connection, true, frame + sent, size - sent)) >= 0;)
+         sent < size && becomes_writable(connection, refresh->answer_by_ms) &&
+         rmqr_now_ms() <= refresh->answer_by_ms &&
+         (moved = move_bytes(refresh, connection, true, frame + sent, size - sent)) >= 0;)
         sent += (size_t)moved;
     OPENSSL_cleanse(frame, size);
     free(frame);
     return sent == size;
 }
 
-static void renew_with(rmqr_renewal *renewal, amqp_connection_state_t connection,
-                       const rmqr_options *options, rmqr_login *login, rmqr_error *error) {
+static void refresh_with(rmqr_refresh *refresh, amqp_connection_state_t connection,
+                         const rmqr_options *options, rmqr_login *login, rmqr_error *error) {
     rmqr_error cause = {RMQR_OK, "no new one has been supplied"};
-    unsigned char digest[sizeof renewal->digest];
-    bool was_read = !rmqr_credentials_read(options, renewal->url, login, &cause);
+    unsigned char digest[sizeof refresh->digest];
+    bool was_read = !rmqr_credentials_read(options, refresh->url, login, &cause);
     if (was_read)
         digest_password(login, digest);
-    if (was_read && strcmp(login->user, renewal->user) != 0) {
+    if (was_read && strcmp(login->user, refresh->user) != 0) {
         rmqr_error_set(error, RMQR_E_CONNECTION,
                        "the user has changed, which needs a new connection");
-    } else if (was_read && memcmp(digest, renewal->digest, sizeof digest) != 0) {
-        adopt_login(renewal, login);
-        renewal->answer_by_ms = rmqr_now_ms() + options->network_timeout_ms;
-        if (!send_secret(renewal, connection, login->password))
+    } else if (was_read && memcmp(digest, refresh->digest, sizeof digest) != 0) {
+        adopt_login(refresh, login);
+        refresh->answer_by_ms = rmqr_now_ms() + options->network_timeout_ms;
+        if (!send_secret(refresh, connection, login->password))
             rmqr_error_set(error, RMQR_E_CONNECTION, "cannot send the broker the new password");
     } else if (was_read && login->valid_for_ms >= 0) {
-        adopt_login(renewal, login);
-    } else if (rmqr_now_ms() < renewal->expires_at_ms) {
-        schedule_renewal(renewal);
+        adopt_login(refresh, login);
+    } else if (rmqr_now_ms() < refresh->expires_at_ms) {
+        schedule_refresh(refresh);
     } else {
         /* The broker may keep such a connection open, and only refuse what is asked of it. */
         rmqr_error_set(error, RMQR_E_ACCESS, "the password or token has expired: %s", cause.text);
     }
 }
 
-int64_t rmqr_renewal_step(rmqr_renewal *renewal, amqp_connection_state_t connection,
+int64_t rmqr_refresh_step(rmqr_refresh *refresh, amqp_connection_state_t connection,
                           const rmqr_options *options, bool blocked, rmqr_error *error) {
-    if (!renewal->due_at_ms && !renewal->answer_by_ms)
+    if (!refresh->due_at_ms && !refresh->answer_by_ms)
         return RMQR_NEVER;
     int64_t now_ms = rmqr_now_ms();
-    if (renewal->answer_by_ms) {
-        if (blocked && now_ms < renewal->expires_at_ms)
-            renewal->answer_by_ms = now_ms + options->network_timeout_ms;
-        if (now_ms >= renewal->answer_by_ms)
+    if (refresh->answer_by_ms) {
+        if (blocked && now_ms < refresh->expires_at_ms)
+            refresh->answer_by_ms = now_ms + options->network_timeout_ms;
+        if (now_ms >= refresh->answer_by_ms)
             rmqr_error_set(error, RMQR_E_TIMEOUT, "the broker did not confirm the new password");
-        return renewal->answer_by_ms;
+        return refresh->answer_by_ms;
     }
-    if (now_ms < renewal->due_at_ms)
-        return renewal->due_at_ms;
+    if (now_ms < refresh->due_at_ms)
+        return refresh->due_at_ms;
     /* We can take over the reading only where librabbitmq holds no part of a frame. */
     if (blocked || amqp_data_in_buffer(connection) || amqp_frames_enqueued(connection) ||
         !amqp_release_buffers_ok(connection) || !becomes_writable(connection, now_ms))
-        return now_ms + RENEW_SOONEST_MS;
+        return now_ms + REFRESH_SOONEST_MS;
     rmqr_login *login = malloc(sizeof *login);
     if (login)
-        renew_with(renewal, connection, options, login, error);
+        refresh_with(refresh, connection, options, login, error);
     rmqr_login_free(login);
-    return now_ms + RENEW_SOONEST_MS;
+    return now_ms + REFRESH_SOONEST_MS;
 }
 
 /* librabbitmq may take the bytes in several helpings. They never go past the end of a frame. */
@@ -161,56 +161,56 @@ static int hand_over(amqp_connection_state_t connection, unsigned char *bytes, s
 }
 
 /* Enough of a frame to know whether it is the answer. */
-static size_t head_size(const rmqr_renewal *renewal) {
-    bool may_be_answer = renewal->head_length >= FRAME_START &&
-                         memcmp(renewal->head, secret_updated, FRAME_START) == 0;
+static size_t head_size(const rmqr_refresh *refresh) {
+    bool may_be_answer = refresh->head_length >= FRAME_START &&
+                         memcmp(refresh->head, secret_updated, FRAME_START) == 0;
     return may_be_answer ? sizeof secret_updated : FRAME_START;
 }
 
-static int take_head(rmqr_renewal *renewal, amqp_connection_state_t connection,
+static int take_head(rmqr_refresh *refresh, amqp_connection_state_t connection,
                      amqp_frame_t *frame) {
-    size_t length = renewal->head_length;
-    renewal->head_length = 0;
-    if (length == sizeof secret_updated && memcmp(renewal->head, secret_updated, length) == 0) {
-        renewal->answer_by_ms = 0;
+    size_t length = refresh->head_length;
+    refresh->head_length = 0;
+    if (length == sizeof secret_updated && memcmp(refresh->head, secret_updated, length) == 0) {
+        refresh->answer_by_ms = 0;
         /* Like a heartbeat, it shows only that the broker is there. */
         frame->frame_type = AMQP_FRAME_HEARTBEAT;
         return AMQP_STATUS_OK;
     }
     uint32_t payload = 0;
-    memcpy(&payload, renewal->head + 3, sizeof payload);
-    renewal->frame_left = (size_t)ntohl(payload) + FRAME_START + 1 - length;
-    return hand_over(connection, renewal->head, length, frame);
+    memcpy(&payload, refresh->head + 3, sizeof payload);
+    refresh->frame_left = (size_t)ntohl(payload) + FRAME_START + 1 - length;
+    return hand_over(connection, refresh->head, length, frame);
 }
 
-int rmqr_renewal_read_frame(rmqr_renewal *renewal, amqp_connection_state_t connection,
+int rmqr_refresh_read_frame(rmqr_refresh *refresh, amqp_connection_state_t connection,
                             amqp_frame_t *frame) {
     /* With a timeout of 0, some versions never notice that the broker's heartbeats have ended. */
-    if (!renewal->answer_by_ms)
+    if (!refresh->answer_by_ms)
         return amqp_simple_wait_frame_noblock(connection, frame, &(struct timeval){0, 1});
     int status = AMQP_STATUS_OK;
     for (frame->frame_type = 0; status == AMQP_STATUS_OK && frame->frame_type == 0;) {
         unsigned char piece[4096];
-        size_t left = renewal->frame_left;
+        size_t left = refresh->frame_left;
         ssize_t got =
-            left ? move_bytes(renewal, connection, false, piece,
+            left ? move_bytes(refresh, connection, false, piece,
                               left < sizeof piece ? left : sizeof piece)
-                 : move_bytes(renewal, connection, false, renewal->head + renewal->head_length,
-                              head_size(renewal) - renewal->head_length);
+                 : move_bytes(refresh, connection, false, refresh->head + refresh->head_length,
+                              head_size(refresh) - refresh->head_length);
         if (got <= 0)
             return got ? AMQP_STATUS_CONNECTION_CLOSED : AMQP_STATUS_TIMEOUT;
         if (left) {
-            renewal->frame_left -= (size_t)got;
+            refresh->frame_left -= (size_t)got;
             status = hand_over(connection, piece, (size_t)got, frame);
             continue;
         }
-        renewal->head_length += (size_t)got;
-        if (renewal->head_length == head_size(renewal))
-            status = take_head(renewal, connection, frame);
+        refresh->head_length += (size_t)got;
+        if (refresh->head_length == head_size(refresh))
+            status = take_head(refresh, connection, frame);
     }
     return status;
 }
 
-bool rmqr_renewal_has_buffered(const rmqr_renewal *renewal) {
-    return renewal->tls && SSL_pending(renewal->tls) > 0;
+bool rmqr_refresh_has_buffered(const rmqr_refresh *refresh) {
+    return refresh->tls && SSL_pending(refresh->tls) > 0;
 }

@@ -1,6 +1,6 @@
 /* Taking and publishing one message at a time on a link's side channel, and waiting for each. */
-#ifndef RMQR_TOPOLOGY_COURIER_H
-#define RMQR_TOPOLOGY_COURIER_H
+#ifndef RMQR_AMQP_COURIER_H
+#define RMQR_AMQP_COURIER_H
 
 #include "amqp/pipeline.h"
 
@@ -16,19 +16,19 @@ typedef struct {
 
 /* Until the end, it hears the link's side channel. */
 void rmqr_courier_begin(rmqr_courier *courier, rmqr_link *link);
-/* Leaves the channel fresh, so the broker takes back a message that was not acked. */
+/* Leaves the channel fresh, so the broker takes back a message that was not settled. */
 void rmqr_courier_end(rmqr_courier *courier);
 
-/* Closes the channel and opens it again. */
+/* Closes the channel. Call it after a refusal too, which has ended the confirm mode. */
 void rmqr_courier_reset(rmqr_courier *courier);
 
 /* An empty queue is no failure. */
 rmqr_status rmqr_courier_get(rmqr_courier *courier, const char *queue, rmqr_error *error);
 
-/* For the message that was taken. A nack and a reject both requeue it. */
+/* For the message that was taken. A nack requeues it. */
 void rmqr_courier_ack(rmqr_courier *courier);
 void rmqr_courier_nack(rmqr_courier *courier);
-void rmqr_courier_reject(rmqr_courier *courier);
+void rmqr_courier_reject(rmqr_courier *courier, bool requeue);
 
 /* RMQR_UNCONFIRMED if the link fails or is blocked, or the broker closes the channel. */
 rmqr_confirm rmqr_courier_publish(rmqr_courier *courier, rmqr_publication *publication,

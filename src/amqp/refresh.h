@@ -5,8 +5,8 @@
  * to reconnect instead would make the broker deliver every unacked message again. So we write that
  * one frame ourselves, and until the answer has come we read the socket in librabbitmq's place.
  */
-#ifndef RMQR_AMQP_RENEWAL_H
-#define RMQR_AMQP_RENEWAL_H
+#ifndef RMQR_AMQP_REFRESH_H
+#define RMQR_AMQP_REFRESH_H
 
 #include "amqp/credentials.h"
 
@@ -22,24 +22,25 @@ typedef struct {
     unsigned char head[12]; /* the start of the frame that is being read */
     size_t head_length;
     size_t frame_left; /* what follows the head */
-} rmqr_renewal;
+} rmqr_refresh;
 
 /* After a login. `url` must outlive the connection. */
-void rmqr_renewal_start(rmqr_renewal *renewal, const rmqr_url *url, struct ssl_st *tls,
+void rmqr_refresh_start(rmqr_refresh *refresh, const rmqr_url *url, struct ssl_st *tls,
                         const rmqr_login *login);
 
 /*
- * Renews if that is due, without waiting for the broker, and returns when to call it again. Sets
- * `error` if the connection must be given up. `blocked`: an alarm keeps the broker from reading.
+ * Refreshes the password if that is due, without waiting for the broker, and returns when to call
+ * it again. Sets `error` if the connection must be given up. `blocked`: an alarm keeps the broker
+ * from reading.
  */
-int64_t rmqr_renewal_step(rmqr_renewal *renewal, amqp_connection_state_t connection,
+int64_t rmqr_refresh_step(rmqr_refresh *refresh, amqp_connection_state_t connection,
                           const rmqr_options *options, bool blocked, rmqr_error *error);
 
 /* In place of amqp_simple_wait_frame_noblock. AMQP_STATUS_TIMEOUT if no whole frame has come. */
-int rmqr_renewal_read_frame(rmqr_renewal *renewal, amqp_connection_state_t connection,
+int rmqr_refresh_read_frame(rmqr_refresh *refresh, amqp_connection_state_t connection,
                             amqp_frame_t *frame);
 
 /* True if there is more to read, of which poll() would not tell. */
-bool rmqr_renewal_has_buffered(const rmqr_renewal *renewal);
+bool rmqr_refresh_has_buffered(const rmqr_refresh *refresh);
 
 #endif

@@ -1,7 +1,6 @@
-#include "topology/courier.h"
+#include "amqp/courier.h"
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "message/wire.h"
 
 static void hear_message(void *context, const rmqr_arrival *arrival) {
@@ -30,31 +29,24 @@ void rmqr_courier_begin(rmqr_courier *courier, rmqr_link *link) {
     link->side_listener = (rmqr_listener){hear_message, hear_notice, courier};
 }
 
-static void drop_taken(rmqr_courier *courier) {
-    rmqr_content_release(courier->taken.content);
-    courier->taken.content = NULL;
-}
-
 void rmqr_courier_end(rmqr_courier *courier) {
     if ((courier->confirming || courier->taken.content) && !courier->link->blocked)
         rmqr_courier_reset(courier);
     courier->link->side_listener = (rmqr_listener){0};
-    drop_taken(courier);
+    rmqr_content_release(courier->taken.content);
 }
 
 void rmqr_courier_reset(rmqr_courier *courier) {
     amqp_channel_close_t close = {.reply_code = AMQP_REPLY_SUCCESS};
-    amqp_channel_open_t open = {amqp_empty_bytes};
-    rmqr_link_call(courier->link, RMQR_SIDE_CHANNEL, AMQP_CHANNEL_CLOSE_METHOD, &close, NULL, NULL);
-    rmqr_link_call(courier->link, RMQR_SIDE_CHANNEL, AMQP_CHANNEL_OPEN_METHOD, &open, NULL, NULL);
+    rmqr_link_ask(courier->link, AMQP_CHANNEL_CLOSE_METHOD, &close, NULL);
     courier->confirming = false;
 }
 
 rmqr_status rmqr_courier_get(rmqr_courier *courier, const char *queue, rmqr_error *error) {
     amqp_basic_get_t get = {.queue = amqp_cstring_bytes(queue)};
-    drop_taken(courier);
-    return rmqr_link_call(courier->link, RMQR_SIDE_CHANNEL, AMQP_BASIC_GET_METHOD, &get, NULL,
-                          error);
+    rmqr_content_release(courier->taken.content);
+    courier->taken.content = NULL;
+    return rmqr_link_ask(courier->link, AMQP_BASIC_GET_METHOD, &get, error);
 }
 
 void rmqr_courier_ack(rmqr_courier *courier) {
@@ -67,8 +59,8 @@ void rmqr_courier_nack(rmqr_courier *courier) {
     rmqr_link_send_method(courier->link, RMQR_SIDE_CHANNEL, AMQP_BASIC_NACK_METHOD, &nack);
 }
 
-void rmqr_courier_reject(rmqr_courier *courier) {
-    amqp_basic_reject_t reject = {.delivery_tag = courier->taken.tag, .requeue = true};
+void rmqr_courier_reject(rmqr_courier *courier, bool requeue) {
+    amqp_basic_reject_t reject = {.delivery_tag = courier->taken.tag, .requeue = requeue};
     rmqr_link_send_method(courier->link, RMQR_SIDE_CHANNEL, AMQP_BASIC_REJECT_METHOD, &reject);
 }
 

@@ -1,0 +1,1 @@
+renewal_test_LDFLAGS = -Wl,--wrap=amqp_send_frame
