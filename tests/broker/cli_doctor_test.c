@@ -236,6 +236,44 @@ static void permissions_and_limits_are_advice_and_their_commands_let_a_worker_st
     doctor_expect_with(desk, ARGS("doctor", AS_WORKER, "--json", "--api", as_admin.text), "");
 }
 
+static void the_permissions_cover_the_exchanges_that_a_worker_declares(void **state) {
+    test_desk *desk = *state;
+    client_declare(desk->client, "orders", QUEUE_CLASSIC, NONE);
+    test_name user = unique_name("worker");
+    api_set_user(user.text, "hunter2", "");
+    api_set_permissions(desk->vhost.text, user.text, "", "", "^orders$");
+    test_name url = broker_url_as(user.text, "hunter2", desk->vhost.text);
+    test_name as_admin = format_name("http://guest:guest@%s", api_url() + strlen("http://"));
+#define ROUTES "--keep-routing-key", "--bind", "shop:order.*"
+    desk_run(desk, ARGS("doctor", AS_WORKER, ROUTES, "--json", "--api", as_admin.text), 0);
+    doctor_run_commands(desk);
+    desk_run(desk, ARGS("declare", AS_WORKER, ROUTES), 0);
+}
+
+static void the_api_hides_no_finding_about_order(void **state) {
+    test_desk *desk = *state;
+    client_declare(desk->client, "orders", QUEUE_QUORUM,
+                   TABLE(entry_bool("x-single-active-consumer", true),
+                         entry_int("x-delivery-limit", 3), entry_text("x-dead-letter-exchange", ""),
+                         entry_text("x-dead-letter-routing-key", "orders.dlq")));
+    declare(desk, "orders");
+    doctor_expect_with(desk, ARGS("doctor", "orders", "--json", "--order-by=routing-key"),
+                       "loss:order-delivery-limit advice:at-most-once ");
+}
+
+/* The strategy does nothing without the overflow reject-publish. */
+static void a_full_dlq_is_a_loss_unless_dead_lettering_is_really_at_least_once(void **state) {
+    test_desk *desk = *state;
+    client_declare(desk->client, "orders", QUEUE_QUORUM,
+                   TABLE(entry_int("x-message-ttl", 1),
+                         entry_text("x-dead-letter-strategy", "at-least-once"),
+                         entry_text("x-dead-letter-exchange", ""),
+                         entry_text("x-dead-letter-routing-key", "orders.dlq")));
+    declare(desk, "orders");
+    api_set_policy(desk->vhost.text, "short", "dlq$", 0, "{\"max-length\": 1}");
+    doctor_expect(desk, "orders", "loss:max-length advice:at-most-once ");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         DESK_TEST_IN_VHOST(a_sound_set_up_has_no_findings_and_missing_queues_are_advice),
@@ -250,6 +288,9 @@ int main(void) {
         DESK_TEST_IN_VHOST(a_fanout_exchange_that_duplicates_is_reported),
         DESK_TEST_IN_VHOST(the_type_and_the_lifetime_are_checked),
         DESK_TEST_IN_VHOST(permissions_and_limits_are_advice_and_their_commands_let_a_worker_start),
+        DESK_TEST_IN_VHOST(the_permissions_cover_the_exchanges_that_a_worker_declares),
+        DESK_TEST_IN_VHOST(the_api_hides_no_finding_about_order),
+        DESK_TEST_IN_VHOST(a_full_dlq_is_a_loss_unless_dead_lettering_is_really_at_least_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

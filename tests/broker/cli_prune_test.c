@@ -56,16 +56,11 @@ static void only_what_is_empty_and_unused_goes(void **state) {
     desk_await_statistic(desk, "orders.retry.50", "messages", 3);
 }
 
-/* As a publisher of copies that does not list its retry queues. */
-static amqp_connection_state_t connect_without_claim(const test_desk *desk) {
-    amqp_connection_state_t connection = amqp_new_connection();
-    assert_int_equal(
-        amqp_socket_open(amqp_tcp_socket_new(connection), "127.0.0.1", broker_node_port(1)), 0);
-    check_reply(amqp_login_with_properties(
-                    connection, desk->vhost.text, 0, CLIENT_FRAME_MAX, 0,
-                    &TABLE(entry_text("connection_name", "rmqretry publishing orders")),
-                    AMQP_SASL_METHOD_PLAIN, "guest", "guest"),
-                "log in");
+/* As any program that does not list its retry queues. */
+static amqp_connection_state_t consume_without_claim(const test_desk *desk) {
+    amqp_connection_state_t connection = plain_connect(desk->url.text);
+    assert_non_null(amqp_basic_consume(connection, CLIENT_CHANNEL, amqp_cstring_bytes("orders"),
+                                       amqp_empty_bytes, false, false, false, amqp_empty_table));
     return connection;
 }
 
@@ -78,15 +73,28 @@ static void where_it_cannot_know_it_refuses(void **state) {
     test_name url = broker_url_as(user.text, "secret", desk->vhost.text);
     expect_refusal(desk, ARGS("prune", "orders", "--yes", "--url", url.text), "tag 'monitoring'");
 
-    amqp_connection_state_t other = connect_without_claim(desk);
-    expect_refusal(desk, ARGS("prune", "orders", "--yes"), "does not list its retry queues");
-    plain_close(other);
+    amqp_connection_state_t other = consume_without_claim(desk);
+    expect_refusal(desk, ARGS("prune", "orders", "--yes"), "has more consumers than");
 
-    other = plain_connect(desk->url.text);
-    amqp_basic_consume(other, CLIENT_CHANNEL, amqp_cstring_bytes("orders"), amqp_empty_bytes, false,
-                       false, false, amqp_empty_table);
-    expect_refusal(desk, ARGS("prune", "orders", "--yes"), "none that says which");
+    /* A worker that does list its retry queues does not vouch for the other consumer. */
+    desk->worker = desk_start_command(desk, ARGS("run", "orders", ONLY("2s"), "--", "true"));
+    WAIT_UNTIL(client_consumers(desk->client, "orders") == 2, PATIENCE_MS);
+    expect_refusal(desk, ARGS("prune", "orders", "--yes"), "has more consumers than");
     plain_close(other);
+}
+
+static void a_worker_whose_list_is_too_long_may_use_any_retry_queue(void **state) {
+    test_desk *desk = *state;
+    desk_run(desk, ARGS("declare", "orders", ONLY("100ms")), 0);
+    amqp_connection_state_t worker = amqp_new_connection();
+    assert_int_equal(
+        amqp_socket_open(amqp_tcp_socket_new(worker), "127.0.0.1", broker_node_port(1)), 0);
+    check_reply(amqp_login_with_properties(worker, desk->vhost.text, 0, CLIENT_FRAME_MAX, 0,
+                                           &TABLE(entry_text(RMQR_CLAIM_PROPERTY, "*")),
+                                           AMQP_SASL_METHOD_PLAIN, "guest", "guest"),
+                "log in");
+    expect_refusal(desk, ARGS("prune", "orders", "--yes"), "does not list its retry queues");
+    plain_close(worker);
 }
 
 /* Returns with the prune stopped, just after it has marked the queue. */
@@ -102,7 +110,7 @@ static void start_prune_and_stop_it(test_desk *desk) {
 static void a_worker_with_no_claim_that_starts_meanwhile_stops_it(void **state) {
     test_desk *desk = *state;
     start_prune_and_stop_it(desk);
-    amqp_connection_state_t worker = connect_without_claim(desk);
+    amqp_connection_state_t worker = consume_without_claim(desk);
     child_signal(desk->worker, SIGCONT);
     command_finish(desk->worker, 1);
     assert_true(exists(desk, "orders.retry.100"));
@@ -193,6 +201,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         DESK_TEST_IN_VHOST(only_what_is_empty_and_unused_goes),
         DESK_TEST_IN_VHOST(where_it_cannot_know_it_refuses),
+        DESK_TEST_IN_VHOST(a_worker_whose_list_is_too_long_may_use_any_retry_queue),
         DESK_TEST_IN_VHOST(a_worker_with_no_claim_that_starts_meanwhile_stops_it),
         DESK_TEST_IN_VHOST(a_worker_that_starts_meanwhile_waits_and_loses_nothing),
         DESK_TEST_IN_VHOST(a_message_that_turns_up_saves_the_queue),

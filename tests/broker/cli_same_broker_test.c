@@ -3,6 +3,7 @@
  * plays the other broker: it answers for a twin vhost, with the same cluster name and queues.
  */
 #include "harness/desk.h"
+#include "support/proxy.h"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>
@@ -11,13 +12,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define TOKEN "eyJhbGciOiJub25lIn0.e30.x"
 #define FLAGS "--delays", "100ms", "--no-quarantine"
 
 static struct MHD_Daemon *server;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     test_name vhost, answering_vhost;
-    int stale_lists; /* so many more lists of connections are empty, as if they lagged */
+    int stale_lists;     /* so many more lists of connections are empty, as if they lagged */
+    bool describes_none; /* the slower list, which has the connections' own names, stays empty */
 } relay;
 
 static void *keep_target(void *context, const char *target, struct MHD_Connection *connection) {
@@ -47,6 +50,25 @@ static long forward(const char *target, const char *login, FILE *body) {
     return status;
 }
 
+/* Another broker would not have the connections that were made to this vhost. */
+static long forward_others(const char *target, const char *login, FILE *body) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *whole = open_memstream(&text, &size);
+    long status = forward(target, login, whole);
+    fclose(whole);
+    json_t *list = json_loads(text, 0, NULL);
+    json_t *vhost = json_string(relay.vhost.text);
+    for (size_t i = json_array_size(list); i-- > 0;)
+        if (json_equal(json_object_get(json_array_get(list, i), "vhost"), vhost))
+            json_array_remove(list, i);
+    json_dumpf(list, body, 0);
+    json_decref(vhost);
+    json_decref(list);
+    free(text);
+    return status;
+}
+
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
                               const char *method, const char *version, const char *upload,
                               size_t *upload_size, void **target) {
@@ -57,13 +79,20 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     FILE *body = open_memstream(&text, &size);
     long status = MHD_HTTP_OK;
     pthread_mutex_lock(&lock);
-    if (strcmp(path, "/api/connections") == 0 && relay.stale_lists > 0) {
+    const char *login = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Authorization");
+    /* The token stands for guest, but is no administrator's. */
+    if (strcmp(login, "Bearer " TOKEN) == 0 && !strstr(path, "/permissions/"))
+        login = "Basic Z3Vlc3Q6Z3Vlc3Q=";
+    bool quick_list = strcmp(path, "/api/connections") == 0;
+    if (quick_list && relay.stale_lists > 0) {
         relay.stale_lists--;
         fputs("[]", body);
+    } else if (quick_list && strcmp(relay.vhost.text, relay.answering_vhost.text) != 0) {
+        status = forward_others(*target, login, body);
+    } else if (!quick_list && strstr(path, "/connections") && relay.describes_none) {
+        fputs("[]", body);
     } else {
-        status = forward(*target,
-                         MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Authorization"),
-                         body);
+        status = forward(*target, login, body);
     }
     pthread_mutex_unlock(&lock);
     fclose(body);
@@ -81,6 +110,7 @@ static test_name relay_to(const test_desk *desk, const test_desk *answering, int
     relay.vhost = desk->vhost;
     relay.answering_vhost = answering->vhost;
     relay.stale_lists = stale_lists;
+    relay.describes_none = false;
     pthread_mutex_unlock(&lock);
     return format_name("--api=http://127.0.0.1:%d",
                        MHD_get_daemon_info(server, MHD_DAEMON_INFO_BIND_PORT)->port);
@@ -143,6 +173,35 @@ static void an_api_that_cannot_be_checked_only_makes_a_scan_more_careful(void **
     assert_lacks(child_stderr(desk->last), "vouches for nothing");
 }
 
+static void only_a_connection_through_a_proxy_waits_for_the_statistics(void **state) {
+    test_desk *desk = *state;
+    desk_run(desk, ARGS("declare", "orders", FLAGS), 0);
+    test_proxy *proxy = proxy_start(broker_node_port(1));
+    test_name url =
+        format_name("--url=amqp://127.0.0.1:%d/%s", proxy_port(proxy), desk->vhost.text);
+    test_name api = relay_to(desk, desk, 0);
+    desk_run(desk, ARGS("list", "orders.dlq", api.text, url.text), 0);
+
+    pthread_mutex_lock(&lock);
+    relay.describes_none = true;
+    pthread_mutex_unlock(&lock);
+    desk_run(desk, ARGS("list", "orders.dlq", api.text), 0);
+    desk_run(desk, ARGS("list", "orders.dlq", api.text, url.text, "--network-timeout=2s"), 1);
+    assert_contains(child_stderr(desk->last), "another broker");
+    proxy_free(proxy);
+}
+
+static void a_token_is_still_sent_after_one_request_was_refused(void **state) {
+    test_desk *desk = *state;
+    desk_run(desk, ARGS("declare", "orders", FLAGS), 0);
+    test_name plain = relay_to(desk, desk, 0);
+    test_name api =
+        format_name("--api=http://guest:" TOKEN "@%s", plain.text + strlen("--api=http://"));
+    const char *output = desk_run(desk, ARGS("doctor", "orders", api.text), 0);
+    assert_contains(output, "NOT CHECKED (permissions)");
+    assert_lacks(output, "NOT CHECKED (limits)");
+}
+
 int main(void) {
     curl_global_init(CURL_GLOBAL_DEFAULT);
     struct sockaddr_in loopback = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -155,6 +214,8 @@ int main(void) {
         DESK_TEST_IN_VHOST(another_brokers_word_deletes_nothing),
         DESK_TEST_IN_VHOST(a_worker_is_seen_although_the_list_of_connections_lags),
         DESK_TEST_IN_VHOST(an_api_that_cannot_be_checked_only_makes_a_scan_more_careful),
+        DESK_TEST_IN_VHOST(only_a_connection_through_a_proxy_waits_for_the_statistics),
+        DESK_TEST_IN_VHOST(a_token_is_still_sent_after_one_request_was_refused),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     MHD_stop_daemon(server);

@@ -64,6 +64,8 @@ static void the_vhost_has_a_row_for_each_main_queue_worst_first(void **state) {
     const char *const queues[] = {"a \"calm\"\\", "bad", "c-worst"};
     for (size_t i = 0; i < 3; i++)
         desk_run(desk, ARGS("declare", queues[i], "--retries", "0", "--no-quarantine"), 0);
+    /* This is how a single active consumer counts a death. It is no main queue. */
+    client_declare(desk->client, "bad.suspect.death-1", QUEUE_CLASSIC, amqp_empty_table);
     client_send_numbered(desk->client, "bad.dlq", 2);
     client_send_numbered(desk->client, "c-worst.dlq", 9);
     desk_await_statistic(desk, "bad.dlq", "messages", 2);
@@ -102,6 +104,10 @@ static void a_shared_dlq_counts_for_each_of_its_queues(void **state) {
     assert_int_equal(figure(child_stdout(desk->last), "dead", "dead"), -2);
     desk_run(desk, ARGS("status"), 0);
     assert_contains(child_stderr(desk->last), "2 queues share the DLQ 'dead'");
+    client_declare(client, "dead.scan", QUEUE_CLASSIC, amqp_empty_table);
+    assert_contains(STATUS("orders", "--prometheus"),
+                    "rmqretry_dlq_scanning{queue=\"orders\"} 1\n");
+    client_delete(client, "dead.scan");
     STATUS("orders", "--max-dead", "7");
     desk_run(desk, ARGS("status", "orders", "--max-dead", "6"), 1);
     desk_run(desk, ARGS("status", "refunds", "--max-dead", "2"), 1);

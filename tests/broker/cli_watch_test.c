@@ -133,7 +133,9 @@ static void an_imported_main_queue_is_classic_whatever_the_default_type(void **s
 static void definitions_name_the_vhost_and_not_the_password(void **state) {
     test_desk *desk = *state;
     test_name url = broker_url_as("nobody", "hunter2", "shop%2Feu");
-    desk->other = command_run(ARGS("declare", "orders", "--print", "--url", url.text), 0);
+    desk->other = command_run(
+        ARGS("declare", "orders", "--print", "--url", url.text, "--credentials-file=/no/such/file"),
+        0);
     assert_contains(child_stdout(desk->other), "\"vhost\": \"shop/eu\"");
     assert_lacks(child_stdout(desk->other), "hunter2");
     command_expect(ARGS("declare", "\xff", "--print"), 2, "not valid UTF-8");

@@ -1,26 +1,13 @@
 #include "cli/api/api.h"
 
-#include "cli/output/output.h"
-
-#include <curl/curl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* The broker allows no larger page. */
-enum { ITEMS_A_PAGE = 500, LISTING_TRIES = 3, DEFAULT_TIMEOUT_MS = 10000 };
+enum { ITEMS_A_PAGE = 500 }; /* the broker allows no more */
+enum { LISTING_TRIES = 3, DEFAULT_TIMEOUT_MS = 10000, PAUSE_MS = 250 };
 
-struct cli_api {
-    CURL *curl;
-    char *address; /* with no user or password, so it may be printed */
-    char *user, *vhost, *amqp_user;
-    char *error;
-    char curl_error[CURL_ERROR_SIZE];
-    int64_t timeout_ms;
-    char *who; /* for errors: a credentials file may have the password in the user's place */
-    bool shares_login;
-    bool sends_token;
-    bool past_last_page;
-};
+#define OVERVIEW "overview?columns=rabbitmq_version,disable_stats"
 
 const cli_flag_group cli_api_flags = {
     "Management API",
@@ -41,39 +28,39 @@ static const char *given_url(const cli_args *args) {
 
 bool cli_api_given(const cli_args *args) { return given_url(args); }
 
-/* NULL if the URL has no such part. You free it. */
-static char *url_part(CURLU *url, CURLUPart part, unsigned flags) {
+/* ---- The address and the login ---- */
+
+/* Takes the part out of the URL. NULL if it has none. */
+static const char *take_part(CURLU *url, CURLUPart part, unsigned flags) {
     char *text = NULL;
-    char *copy = curl_url_get(url, part, &text, flags) ? NULL : cli_must(strdup(text));
+    const char *copy = curl_url_get(url, part, &text, flags) ? NULL : cli_keep_format("%s", text);
     curl_free(text);
+    curl_url_set(url, part, NULL, 0);
     return copy;
 }
 
-static void drop_ending(char *text, const char *ending) {
-    if (cli_ends_with(text, ending))
-        text[strlen(text) - strlen(ending)] = '\0';
+static const char *without_ending(const char *text, const char *ending) {
+    size_t length = strlen(text) - (cli_ends_with(text, ending) ? strlen(ending) : 0);
+    return cli_keep_format("%.*s", (int)length, text);
 }
 
-/* Also takes an address as it was copied from a browser, or with /api at its end. */
-static bool read_url(cli_api *api, const char *text, char **password) {
+/* Also takes an address as it was copied from a browser, or with /api at its end. NULL if bad. */
+static const char *read_url(const char *text, const char **user, const char **password) {
+    if (strncasecmp(text, "http://", 7) != 0 && strncasecmp(text, "https://", 8) != 0)
+        return NULL;
+    const char *host = strchr(text, '/') + 2;
+    const char *address = NULL;
     CURLU *url = cli_must(curl_url());
-    bool web = strncasecmp(text, "http://", 7) == 0 || strncasecmp(text, "https://", 8) == 0;
-    const char *host = web ? strchr(text, '/') + 2 : "";
     /* With a bare slash in the password, its start would be taken for a port, and be printed. */
-    if (web && !strchr(host + strcspn(host, "/?#"), '@') &&
-        !curl_url_set(url, CURLUPART_URL, text, 0)) {
-        api->user = url_part(url, CURLUPART_USER, CURLU_URLDECODE);
-        *password = url_part(url, CURLUPART_PASSWORD, CURLU_URLDECODE);
-        const CURLUPart others[] = {CURLUPART_USER, CURLUPART_PASSWORD, CURLUPART_QUERY,
-                                    CURLUPART_FRAGMENT};
-        for (size_t i = 0; i < sizeof others / sizeof *others; i++)
-            curl_url_set(url, others[i], NULL, 0);
-        api->address = cli_must(url_part(url, CURLUPART_URL, 0));
-        drop_ending(api->address, "/");
-        drop_ending(api->address, "/api");
+    if (!strchr(host + strcspn(host, "/?#"), '@') && !curl_url_set(url, CURLUPART_URL, text, 0)) {
+        *user = take_part(url, CURLUPART_USER, CURLU_URLDECODE);
+        *password = take_part(url, CURLUPART_PASSWORD, CURLU_URLDECODE);
+        take_part(url, CURLUPART_QUERY, 0);
+        take_part(url, CURLUPART_FRAGMENT, 0);
+        address = take_part(url, CURLUPART_URL, 0);
     }
     curl_url_cleanup(url);
-    return api->address;
+    return address ? without_ending(without_ending(address, "/"), "/api") : NULL;
 }
 
 /* A JSON Web Token has three parts, of which the first is a JSON object in base64. */
@@ -87,11 +74,13 @@ static void send_token(cli_api *api, bool token) {
     curl_easy_setopt(api->curl, CURLOPT_HTTPAUTH, token ? CURLAUTH_BEARER : CURLAUTH_BASIC);
 }
 
-static void set_up_curl(cli_api *api, const cli_args *args, const char *password) {
+static void set_up_curl(cli_api *api, const char *user, const char *password) {
+    const cli_args *args = api->args;
     CURL *curl = api->curl = cli_must(curl_easy_init());
-    curl_easy_setopt(curl, CURLOPT_USERNAME, api->user);
+    curl_easy_setopt(curl, CURLOPT_USERNAME, user);
     curl_easy_setopt(curl, CURLOPT_PASSWORD, password);
-    if (password && is_token(api->user, password)) {
+    api->has_user = *user;
+    if (password && is_token(user, password)) {
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, password);
         send_token(api, true);
     }
@@ -110,138 +99,110 @@ static void set_up_curl(cli_api *api, const cli_args *args, const char *password
     curl_easy_setopt(curl, CURLOPT_SSLKEY, cli_text(args, "key-file"));
 }
 
-static void warn_of_plain_text(const cli_api *api, const cli_args *args) {
-    const char *urls = cli_first_url(args);
-    if (strncasecmp(urls, "amqps:", 6) == 0 && strncasecmp(api->address, "http:", 5) == 0)
-        cli_message("warning: the password of the amqps URL goes to %s unencrypted: use https",
-                    api->address);
-}
-
-int cli_api_open(const cli_args *args, cli_api **opened) {
-    *opened = NULL;
-    if (!cli_api_given(args))
-        return cli_usage_error(args, "this needs the management API: give its address with --api "
-                                     "or RMQRETRY_API, such as http://localhost:15672");
+void cli_api_open(cli_api *api, const cli_args *args) {
+    *api = (cli_api){.args = args, .replies = json_object()};
     rmqr_login login;
-    int exit_code = cli_login_of(args, &login);
-    if (exit_code)
-        return exit_code;
-    cli_api *api = cli_must(calloc(1, sizeof *api));
-    api->vhost = cli_must(strdup(login.vhost));
-    api->amqp_user = cli_must(strdup(login.user));
-    char *password = NULL;
-    if (read_url(api, given_url(args), &password)) {
-        bool own_login = password || (api->user && *api->user);
-        if (!own_login || !api->user) {
-            free(api->user);
-            api->user = cli_must(strdup(own_login ? "" : login.user));
-        }
-        api->who = own_login ? cli_format("user '%s'", api->user) : cli_format("the AMQP login");
-        api->shares_login = !own_login || (*api->user && strcmp(api->user, login.user) == 0);
-        set_up_curl(api, args, own_login ? password : login.password);
-        if (!own_login)
-            warn_of_plain_text(api, args);
-        *opened = api;
-    } else {
-        exit_code = cli_usage_error(
+    api->exit_code =
+        cli_api_given(args)
+            ? cli_login_of(args, &login)
+            : cli_usage_error(args, "this needs the management API: give its address with --api "
+                                    "or RMQRETRY_API, such as http://localhost:15672");
+    if (api->exit_code)
+        return;
+    api->vhost = cli_keep_format("%s", login.vhost);
+    api->amqp_user = cli_keep_format("%s", login.user);
+    const char *user = NULL;
+    const char *password = NULL;
+    api->address = read_url(given_url(args), &user, &password);
+    user = user ? user : "";
+    if (!api->address) {
+        api->exit_code = cli_usage_error(
             args, "the management API's address must be of the form http[s]://user:password@host:"
                   "port, with signs such as / # ? and @ in the password written as %%2F and so on");
-        cli_api_close(api);
+    } else if (*user || password) {
+        api->who = cli_keep_format("user '%s'", user);
+        api->shares_login = *user && strcmp(user, login.user) == 0;
+        set_up_curl(api, user, password);
+    } else {
+        api->who = "the AMQP login";
+        api->shares_login = true;
+        set_up_curl(api, login.user, login.password);
+        if (strncasecmp(cli_first_url(args), "amqps:", 6) == 0 &&
+            strncasecmp(api->address, "http:", 5) == 0)
+            cli_message("warning: the password of the amqps URL goes to %s unencrypted: use https",
+                        api->address);
     }
-    free(password);
-    return exit_code;
 }
 
-void cli_api_close(cli_api *api) {
-    if (!api)
-        return;
+int cli_api_close(cli_api *api) {
     curl_easy_cleanup(api->curl);
-    free(api->address);
-    free(api->user);
-    free(api->who);
-    free(api->vhost);
-    free(api->amqp_user);
-    free(api->error);
-    free(api);
+    json_decref(api->replies);
+    return api->exit_code;
 }
 
-const char *cli_api_vhost(const cli_api *api) { return api->vhost; }
+/* ---- Failures ---- */
 
-const char *cli_api_amqp_user(const cli_api *api) { return api->amqp_user; }
-
-bool cli_api_shares_login(const cli_api *api) { return api->shares_login; }
-
-int64_t cli_api_timeout_ms(const cli_api *api) { return api->timeout_ms; }
-
-const char *cli_api_error(const cli_api *api) { return api->error; }
-
-int cli_api_fail(const cli_api *api) { return cli_fail("%s", api->error); }
-
-/* Takes over `problem`. */
-static json_t *fail(cli_api *api, char *problem) {
-    free(api->error);
-    api->error = cli_format("the management API at %s %s", api->address, problem);
-    free(problem);
-    return NULL;
+void cli_api_fail(cli_api *api, const char *reason) {
+    if (!api->exit_code)
+        api->exit_code = cli_fail("%s", reason);
 }
 
-static json_t *fail_as_foreign(cli_api *api, const char *path) {
-    return fail(api, cli_format("did not answer /api/%.*s as RabbitMQ does: check the address, and "
-                                "that the management plugin is enabled",
-                                (int)strcspn(path, "/?"), path));
-}
-
-static char *explain_transfer(const cli_api *api, CURLcode result) {
-    const char *advice = result == CURLE_OPERATION_TIMEDOUT ? "; --network-timeout sets the limit"
-                         : result == CURLE_PEER_FAILED_VERIFICATION
-                             ? "; --api-ca-file names the authorities to trust"
-                             : "";
-    return cli_format("did not answer: %s%s",
-                      *api->curl_error ? api->curl_error : curl_easy_strerror(result), advice);
+static const char *explain_transfer(const cli_api *api, CURLcode result) {
+    const char *advice = "";
+    if (result == CURLE_OPERATION_TIMEDOUT)
+        advice = "; --network-timeout sets the limit";
+    else if (result == CURLE_PEER_FAILED_VERIFICATION)
+        advice = "; --api-ca-file names the authorities to trust";
+    return cli_keep_format("did not answer: %s%s",
+                           *api->curl_error ? api->curl_error : curl_easy_strerror(result), advice);
 }
 
 /* RabbitMQ answers 401 to a wrong password and to a missing tag alike, and names only the tag. */
-static char *explain_status(const cli_api *api, long status, const char *reason, bool in_vhost) {
-    const char *colon = *reason ? ": " : "";
+static const char *explain_reply(const cli_api *api, const char *path, const char *reason) {
+    long status = api->status;
+    const char *said = cli_keep_format("HTTP %ld%s%s", status, *reason ? ": " : "", reason);
+    if (status == 200)
+        return cli_keep_format("did not answer /api/%.*s as RabbitMQ does: check the address, and "
+                               "that the management plugin is enabled",
+                               (int)strcspn(path, "/?"), path);
     if ((status == 401 || status == 403) && api->sends_token)
-        return cli_format("refused the token (HTTP %ld%s%s): check that it has not expired, and "
-                          "that its scopes give the tag 'monitoring' and permissions on vhost '%s'",
-                          status, colon, reason, api->vhost);
+        return cli_keep_format(
+            "refused the token (%s): check that it has not expired, and that its "
+            "scopes give the tag 'monitoring' and permissions on vhost '%s'",
+            said, api->vhost);
     if (status == 401 || status == 403)
-        return cli_format("refused %s (HTTP %ld%s%s): check the password, and that the user "
-                          "has the tag 'monitoring' and permissions on vhost '%s'; the address may "
-                          "name another user",
-                          api->who, status, colon, reason, api->vhost);
-    if (status == 404 && in_vhost && *reason)
-        return cli_format("found nothing in vhost '%s' (HTTP 404): check the vhost in the AMQP "
-                          "URL, and that %s has permissions on it",
-                          api->vhost, api->who);
-    return cli_format("answered HTTP %ld%s%s%s", status, colon, reason,
-                      status < 400    ? ", a redirect: give the address that it leads to"
-                      : status == 404 ? ": check the address"
-                                      : "");
+        return cli_keep_format("refused %s (%s): check the password, and that the user has the tag "
+                               "'monitoring' and permissions on vhost '%s'; the address may name "
+                               "another user",
+                               api->who, said, api->vhost);
+    if (status == 404 && strchr(path, '@') && *reason)
+        return cli_keep_format(
+            "found nothing in vhost '%s' (HTTP 404): check the vhost in the AMQP "
+            "URL, and that %s has permissions on it",
+            api->vhost, api->who);
+    if (status < 400)
+        return cli_keep_format("answered %s, a redirect: give the address that it leads to", said);
+    return cli_keep_format("answered %s%s", said, status == 404 ? ": check the address" : "");
 }
 
-static char *make_url(const cli_api *api, const char *path, const char *name) {
-    char *url = NULL;
-    size_t size = 0;
-    FILE *stream = cli_must(open_memstream(&url, &size));
-    fprintf(stream, "%s/api/", api->address);
-    for (; *path; path++) {
-        if (*path != '@' && *path != '$') {
-            fputc(*path, stream);
-            continue;
-        }
-        char *escaped = cli_must(curl_easy_escape(api->curl, *path == '@' ? api->vhost : name, 0));
-        fputs(escaped, stream);
+static void set_error(cli_api *api, const char *problem) {
+    api->error = cli_keep_format("the management API at %s %s", api->address, problem);
+}
+
+/* ---- Requests ---- */
+
+static const char *make_url(const cli_api *api, const char *path, const char *name) {
+    const char *url = cli_keep_format("%s/api/", api->address);
+    for (const char *sign; (sign = strpbrk(path, "@$")); path = sign + 1) {
+        char *escaped = cli_must(curl_easy_escape(api->curl, *sign == '@' ? api->vhost : name, 0));
+        url = cli_keep_format("%s%.*s%s", url, (int)(sign - path), path, escaped);
         curl_free(escaped);
     }
-    fclose(stream);
-    return cli_must(url);
+    return cli_keep_format("%s%s", url, path);
 }
 
-static json_t *request(cli_api *api, const char *path, const char *name, long *status) {
-    char *url = make_url(api, path, name);
+static json_t *request(cli_api *api, json_type type, const char *path, const char *name) {
+    const char *url = make_url(api, path, name);
     char *body = NULL;
     size_t size = 0;
     FILE *stream = cli_must(open_memstream(&body, &size));
@@ -249,112 +210,97 @@ static json_t *request(cli_api *api, const char *path, const char *name, long *s
     curl_easy_setopt(api->curl, CURLOPT_URL, url);
     curl_easy_setopt(api->curl, CURLOPT_WRITEDATA, stream);
     CURLcode result = curl_easy_perform(api->curl);
-    curl_easy_getinfo(api->curl, CURLINFO_RESPONSE_CODE, status);
+    curl_easy_getinfo(api->curl, CURLINFO_RESPONSE_CODE, &api->status);
     fclose(stream);
     /* Another client's arguments may hold a NUL, or an integer of more than 63 bits. */
     json_t *reply =
         json_loadb(cli_must(body), size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
     free(body);
-    free(url);
     api->past_last_page = cli_string_is(reply, "error", "page_out_of_range");
-    if (!result && *status == 200)
-        return reply ? reply : fail_as_foreign(api, path);
-    fail(api,
-         result ? explain_transfer(api, result)
-                : explain_status(api, *status, cli_string_at(reply, "reason"), strchr(path, '@')));
+    if (!result && api->status == 200 && reply && json_typeof(reply) == type) {
+        json_object_set_new_nocheck(api->replies, name ? url : path, reply);
+        return reply;
+    }
+    set_error(api, result ? explain_transfer(api, result)
+                          : explain_reply(api, path, cli_string_at(reply, "reason")));
     json_decref(reply);
     return NULL;
 }
 
-json_t *cli_api_get(cli_api *api, const char *path, const char *name) {
-    long status = 0;
-    json_t *reply = request(api, path, name, &status);
-    if (status != 401 || !api->sends_token || !*api->user)
+json_t *cli_api_try(cli_api *api, json_type type, const char *path, const char *name) {
+    json_t *reply = api->exit_code ? NULL : request(api, type, path, name);
+    if (api->exit_code || api->status != 401 || !api->sends_token || !api->has_user)
         return reply;
     /* A site's own login service may take a token as a user's password. */
-    char *refusal = api->error;
-    api->error = NULL;
+    const char *refusal = api->error;
     send_token(api, false);
-    reply = request(api, path, name, &status);
-    if (status == 401) {
-        free(api->error);
+    reply = request(api, type, path, name);
+    if (api->status == 401) {
         api->error = refusal;
-    } else {
-        free(refusal);
+        send_token(api, true);
     }
     return reply;
 }
 
-json_t *cli_api_list(cli_api *api, const char *path, const char *name) {
-    json_t *reply = cli_api_get(api, path, name);
-    if (!reply || json_is_array(reply))
-        return reply;
-    json_decref(reply);
-    return fail_as_foreign(api, path);
+json_t *cli_api_get(cli_api *api, json_type type, const char *path, const char *name) {
+    json_t *reply = cli_api_try(api, type, path, name);
+    if (!reply)
+        cli_api_fail(api, api->error);
+    return reply;
 }
 
-/* `*shrank` is set if the list became shorter meanwhile: an item may have slipped between pages. */
-static bool add_pages(cli_api *api, const char *path, json_t *all, bool *shrank) {
+json_t *cli_api_once(cli_api *api, json_type type, const char *path) {
+    json_t *reply = json_object_get(api->replies, path);
+    return reply ? reply : cli_api_get(api, type, path, NULL);
+}
+
+/* False if the list became shorter meanwhile, so that an item may have slipped between pages. */
+static bool add_pages(cli_api *api, const char *path, json_t *all) {
+    bool whole = true;
     int64_t total = 0;
-    for (int64_t page = 1, pages = 1; page <= pages; page++) {
-        char *paged = cli_format("%s&page=%lld&page_size=%d", path, (long long)page, ITEMS_A_PAGE);
-        json_t *reply = cli_api_get(api, paged, NULL);
-        free(paged);
-        if (!reply)
-            return *shrank = page > 1 && api->past_last_page;
+    for (long long page = 1, pages = 1; page <= pages; page++) {
+        const char *paged = cli_keep_format("%s&page=%lld&page_size=%d", path, page, ITEMS_A_PAGE);
+        const json_t *reply = cli_api_try(api, JSON_OBJECT, paged, NULL);
+        if (page > 1 && api->past_last_page)
+            return false;
         const json_t *items = json_object_get(reply, "items");
-        bool sound = json_is_array(items);
-        for (size_t i = 0; i < json_array_size(items); i++)
-            json_object_set(all, cli_string_at(json_array_get(items, i), "name"),
-                            json_array_get(items, i));
-        *shrank |= cli_count_at(reply, "total_count") < total;
+        if (reply && !json_is_array(items))
+            set_error(api, explain_reply(api, path, ""));
+        if (!json_is_array(items))
+            cli_api_fail(api, api->error);
+        cli_add_by_name(all, items);
+        if (cli_count_at(reply, "total_count") < total)
+            whole = false;
         total = cli_count_at(reply, "total_count");
         pages = cli_count_at(reply, "page_count");
-        json_decref(reply);
-        if (!sound)
-            return fail_as_foreign(api, path);
     }
-    return true;
+    return whole;
 }
 
 json_t *cli_api_pages(cli_api *api, const char *path) {
-    json_t *all = json_object();
-    bool shrank = true;
-    for (int tries = 0; shrank && tries < LISTING_TRIES; tries++) {
-        shrank = false;
-        if (!add_pages(api, path, all, &shrank)) {
-            json_decref(all);
-            return NULL;
-        }
-    }
+    json_t *all = cli_keep(json_object());
+    bool whole = false;
+    for (int tries = 0; !whole && tries < LISTING_TRIES; tries++)
+        whole = add_pages(api, path, all);
     return all;
 }
 
-const char *cli_string_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
+bool cli_api_pause(const cli_api *api, int64_t *left_ms) {
+    if (api->exit_code || *left_ms <= 0)
+        return false;
+    poll(NULL, 0, PAUSE_MS);
+    *left_ms -= PAUSE_MS;
+    return true;
 }
 
-bool cli_string_is(const json_t *object, const char *key, const char *text) {
-    return strcmp(cli_string_at(object, key), text) == 0;
+long cli_api_version(cli_api *api) {
+    const char *text = cli_string_at(cli_api_once(api, JSON_OBJECT, OVERVIEW), "rabbitmq_version");
+    char *rest = NULL;
+    long major = strtol(text, &rest, 10);
+    return 100 * major + (*rest == '.' ? strtol(rest + 1, NULL, 10) : 0);
 }
 
-bool cli_array_holds(const json_t *array, const json_t *value) {
-    for (size_t i = 0; i < json_array_size(array); i++)
-        if (json_equal(json_array_get(array, i), value))
-            return true;
-    return false;
-}
-
-int64_t cli_integer_of(const json_t *number) {
-    double real = json_number_value(number);
-    if (real >= 0x1p63)
-        return INT64_MAX;
-    return real < -0x1p63 ? INT64_MIN : (int64_t)real;
-}
-
-int64_t cli_count_at(const json_t *object, const char *key) {
-    const json_t *value = json_object_get(object, key);
-    double number = json_number_value(value);
-    return json_is_number(value) && number >= 0 && number < 0x1p62 ? (int64_t)number : CLI_UNKNOWN;
+bool cli_api_has_statistics(cli_api *api) {
+    return !json_is_true(
+        json_object_get(cli_api_once(api, JSON_OBJECT, OVERVIEW), "disable_stats"));
 }

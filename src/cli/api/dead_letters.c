@@ -1,7 +1,6 @@
 #include "cli/api/dead_letters.h"
 
 #include "cli/api/routing.h"
-#include "cli/output/output.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,18 +9,18 @@
 enum { MOST_HOPS = 100 };
 
 typedef struct {
-    const cli_vhost *vhost;
+    cli_vhost *vhost;
     const json_t *start;
     cli_fate *fate;
     json_t *passed; /* by the name of a queue that passes messages on: whether any gets anywhere */
 } journey;
 
-static const char *text_in_force(const cli_vhost *vhost, const json_t *queue, const char *key) {
-    return json_string_value(cli_setting_of(&vhost->policies, queue, key).value);
+static const char *text_in_force(cli_vhost *vhost, const json_t *queue, const char *key) {
+    return json_string_value(cli_setting_of(&vhost->api, queue, key).value);
 }
 
-static bool passes_on(const cli_vhost *vhost, const json_t *queue) {
-    return cli_setting_of(&vhost->policies, queue, "message-ttl").value &&
+static bool passes_on(cli_vhost *vhost, const json_t *queue) {
+    return cli_setting_of(&vhost->api, queue, "message-ttl").value &&
            text_in_force(vhost, queue, "dead-letter-exchange");
 }
 
@@ -31,18 +30,21 @@ static bool passes_on(const cli_vhost *vhost, const json_t *queue) {
  */
 // NOLINTNEXTLINE(misc-no-recursion): MOST_HOPS bounds it.
 static bool leave(const journey *trip, const json_t *queue, const char *key, int hops) {
-    const cli_vhost *vhost = trip->vhost;
+    cli_vhost *vhost = trip->vhost;
     const char *new_key = text_in_force(vhost, queue, "dead-letter-routing-key");
     key = new_key ? new_key : key;
-    cli_route route = cli_route_of(vhost, text_in_force(vhost, queue, "dead-letter-exchange"), key);
-    bool arrives = route.uncertain;
-    trip->fate->uncertain |= route.uncertain;
+    bool uncertain = false;
+    json_t *reached =
+        cli_route(vhost, text_in_force(vhost, queue, "dead-letter-exchange"), key, &uncertain);
+    bool arrives = uncertain;
+    if (uncertain)
+        trip->fate->uncertain = true;
     const char *name = NULL;
     json_t *unused = NULL;
-    json_object_foreach(route.queues, name, unused) {
+    json_object_foreach(reached, name, unused) {
         const json_t *next = json_object_get(vhost->queues, name);
         if (json_object_get(trip->passed, name)) {
-            arrives |= json_is_true(json_object_get(trip->passed, name));
+            arrives = arrives || json_is_true(json_object_get(trip->passed, name));
             continue;
         }
         arrives = true;
@@ -55,7 +57,7 @@ static bool leave(const journey *trip, const json_t *queue, const char *key, int
             json_object_set_new(trip->fate->kept_in, name, json_null());
         json_object_set_new(trip->passed, name, json_true());
     }
-    json_decref(route.queues);
+    json_decref(reached);
     return arrives;
 }
 
@@ -71,8 +73,7 @@ static char *example_of(const char *pattern) {
     return example;
 }
 
-static void send_example(const cli_vhost *vhost, const json_t *queue, cli_fate *fate,
-                         const char *key) {
+static void send_example(cli_vhost *vhost, const json_t *queue, cli_fate *fate, const char *key) {
     journey trip = {vhost, queue, fate, json_object()};
     char *example = fate->is_pattern ? example_of(key) : cli_format("%s", key);
     leave(&trip, queue, example, 0);
@@ -81,11 +82,11 @@ static void send_example(const cli_vhost *vhost, const json_t *queue, cli_fate *
 }
 
 /* The dead-letter exchange may know the keys of a producer's pattern one by one. */
-static void follow(const cli_vhost *vhost, const json_t *queue, cli_fate *fate) {
+static void follow(cli_vhost *vhost, const json_t *queue, cli_fate *fate) {
     send_example(vhost, queue, fate, fate->key);
     if (!fate->is_pattern || !*fate->exchange || json_object_size(fate->kept_in) > 0)
         return;
-    const json_t *bindings = json_object_get(vhost->bindings, fate->exchange);
+    const json_t *bindings = cli_bindings_from(vhost, fate->exchange);
     for (size_t i = 0; i < json_array_size(bindings); i++) {
         const char *key = cli_string_at(json_array_get(bindings, i), "routing_key");
         if (cli_topic_matches(fate->key, key))
@@ -94,13 +95,13 @@ static void follow(const cli_vhost *vhost, const json_t *queue, cli_fate *fate) 
     fate->only_some_keys = json_object_size(fate->kept_in) > 0;
 }
 
-static void add_fate(cli_fates *fates, const cli_vhost *vhost, const json_t *queue, cli_fate fate) {
+static void add_fate(cli_fates *fates, cli_vhost *vhost, const json_t *queue, cli_fate fate) {
     for (size_t i = 0; i < fates->count; i++)
         if (strcmp(fates->each[i].key, fate.key) == 0)
             return;
     fate.exchange = text_in_force(vhost, queue, "dead-letter-exchange");
     fate.type = cli_exchange_type(vhost, fate.exchange);
-    fate.kept_in = json_object();
+    fate.kept_in = cli_keep(json_object());
     follow(vhost, queue, &fate);
     json_object_update(fates->kept_in, fate.kept_in);
     fates->each = cli_must(reallocarray(fates->each, fates->count + 1, sizeof fate));
@@ -115,8 +116,8 @@ static bool is_librarys(const char *exchange, const char *queue) {
     return strcmp(ending, ".return") == 0 || strncmp(ending, ".bound.", strlen(".bound.")) == 0;
 }
 
-cli_fates cli_fates_of(const cli_vhost *vhost, const json_t *queue, bool by_name) {
-    cli_fates fates = {.kept_in = json_object()};
+cli_fates cli_fates_of(cli_vhost *vhost, const json_t *queue, bool by_name) {
+    cli_fates fates = {.kept_in = cli_keep(json_object())};
     if (!text_in_force(vhost, queue, "dead-letter-exchange"))
         return fates;
     const char *key = text_in_force(vhost, queue, "dead-letter-routing-key");
@@ -125,7 +126,7 @@ cli_fates cli_fates_of(const cli_vhost *vhost, const json_t *queue, bool by_name
         return fates;
     }
     const char *name = cli_string_at(queue, "name");
-    const json_t *feeders = json_object_get(vhost->feeders, name);
+    const json_t *feeders = cli_bindings_to(vhost, name);
     for (size_t i = 0; i < json_array_size(feeders); i++) {
         const char *source = cli_string_at(json_array_get(feeders, i), "source");
         const char *type = cli_exchange_type(vhost, source);
@@ -141,11 +142,4 @@ cli_fates cli_fates_of(const cli_vhost *vhost, const json_t *queue, bool by_name
     if (by_name || fates.count == 0)
         add_fate(&fates, vhost, queue, (cli_fate){.key = name, .is_own_key = true});
     return fates;
-}
-
-void cli_fates_free(cli_fates *fates) {
-    for (size_t i = 0; i < fates->count; i++)
-        json_decref(fates->each[i].kept_in);
-    free(fates->each);
-    json_decref(fates->kept_in);
 }

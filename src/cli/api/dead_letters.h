@@ -1,4 +1,4 @@
-/* What becomes of a message that the broker dead-letters. The vhost's routes must be loaded. */
+/* What becomes of a message that the broker dead-letters. */
 #ifndef CLI_DEAD_LETTERS_H
 #define CLI_DEAD_LETTERS_H
 
@@ -25,9 +25,8 @@ typedef struct {
 
 /*
  * One fate for each key that the queue's bindings let in, or for its dead-letter routing key. With
- * `by_name` also for its own name, which a retry may have. It borrows from the vhost.
+ * `by_name` also for its own name, which a retry may have. You free `each`.
  */
-cli_fates cli_fates_of(const cli_vhost *vhost, const json_t *queue, bool by_name);
-void cli_fates_free(cli_fates *fates);
+cli_fates cli_fates_of(cli_vhost *vhost, const json_t *queue, bool by_name);
 
 #endif

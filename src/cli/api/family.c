@@ -1,21 +1,33 @@
 #include "cli/api/family.h"
 
 #include "cli/api/dead_letters.h"
-#include "cli/output/output.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Takes over `name`. */
-static void add(cli_family *family, const cli_vhost *vhost, char *name, const char *role) {
+/* The library's queues that hold no messages of anyone's. */
+#define SCRATCH_PATTERN "\\.(scan|scan\\.by|sentinel|death-[0-9])$|\\.probe"
+
+const char *const cli_role_names[] = {"main", "dlq", "retry", "suspect"};
+
+cli_role cli_role_of(const rmqr_queue *queue) {
+    cli_role role = CLI_MAIN;
+    while (role < CLI_SUSPECT && strcmp(cli_role_names[role], queue->role) != 0)
+        role++;
+    return role;
+}
+
+void cli_family_add(cli_family *family, cli_member member) {
+    family->members = cli_must(reallocarray(family->members, family->count + 1, sizeof member));
+    family->members[family->count++] = member;
+}
+
+static void add(cli_family *family, const cli_vhost *vhost, const char *name, cli_role role) {
     const json_t *queue = json_object_get(vhost->queues, name);
     cli_figures figures = cli_figures_of(queue);
-    bool scanning =
-        strcmp(role, "dlq") == 0 && (figures.consumers > 0 || figures.unacked > 0 ||
-                                     figures.held > 0 || cli_vhost_queue(vhost, name, ".scan"));
-    family->members =
-        cli_must(reallocarray(family->members, family->count + 1, sizeof(cli_member)));
-    family->members[family->count++] = (cli_member){name, role, queue, figures, scanning};
+    bool scanning = role == CLI_DLQ && (figures.consumers > 0 || figures.unacked > 0 ||
+                                        figures.held > 0 || cli_vhost_queue(vhost, name, ".scan"));
+    cli_family_add(family, (cli_member){name, role, queue, figures, scanning});
 }
 
 /* A delay queue's messages come to rest too, but in a queue that somebody works on. */
@@ -28,87 +40,65 @@ static bool is_worked_on(const cli_vhost *vhost, const char *name, const json_t 
            (cli_ttl_ms_of(source) >= 0 && cli_count_at(queue, "consumers") > 0);
 }
 
-/* The names, as keys, of the queue's own DLQ and of those in which the broker keeps its dead. */
-static json_t *name_dlqs(const cli_vhost *vhost, const char *name) {
-    json_t *names = json_object();
-    char *own = cli_format("%s.dlq", name);
-    if (json_object_get(vhost->queues, own))
-        json_object_set_new(names, own, json_null());
+/* The queue's own DLQ, and those in which the broker keeps its dead. */
+static void add_dlqs(cli_family *family, cli_vhost *vhost, const char *name) {
+    const char *own = cli_keep_format("%s.dlq", name);
     const json_t *queue = json_object_get(vhost->queues, name);
+    json_t *others = cli_keep(json_object());
     cli_fates fates = cli_fates_of(vhost, queue, true);
-    for (size_t i = 0; i < fates.count; i++) {
-        json_t *kept_in = fates.each[i].kept_in;
-        const char *other = NULL;
-        json_t *unused = NULL;
-        /* What a fanout exchange puts beside the queue's own DLQ are only duplicates. */
-        json_object_foreach(kept_in, other, unused) {
-            if (!json_object_get(kept_in, own) && !is_worked_on(vhost, other, queue))
-                json_object_set_new(names, other, json_null());
-        }
+    /* What a fanout exchange puts beside the queue's own DLQ are only duplicates. */
+    for (size_t i = 0; i < fates.count; i++)
+        if (!json_object_get(fates.each[i].kept_in, own))
+            json_object_update(others, fates.each[i].kept_in);
+    free(fates.each);
+    if (json_object_get(vhost->queues, own))
+        add(family, vhost, own, CLI_DLQ);
+    const char *other = NULL;
+    json_t *unused = NULL;
+    json_object_foreach(others, other, unused) {
+        if (!is_worked_on(vhost, other, queue))
+            add(family, vhost, other, CLI_DLQ);
     }
-    cli_fates_free(&fates);
-    if (json_object_size(names) == 0)
-        json_object_set_new_nocheck(names, own, json_null());
-    free(own);
-    return names;
+    if (family->count == CLI_DLQ)
+        add(family, vhost, own, CLI_DLQ);
 }
 
-cli_family cli_family_of(const cli_vhost *vhost, const char *queue, const char *dlq,
+cli_family cli_family_of(cli_vhost *vhost, const char *queue, const char *dlq,
                          const char *suspect_queue) {
     cli_family family = {0};
-    add(&family, vhost, cli_format("%s", queue), "main");
-    if (dlq) {
-        add(&family, vhost, cli_format("%s", dlq), "dlq");
-    } else {
-        json_t *dlqs = name_dlqs(vhost, queue);
-        json_t *unused = NULL;
-        json_object_foreach(dlqs, dlq, unused) add(&family, vhost, cli_format("%s", dlq), "dlq");
-        json_decref(dlqs);
-    }
+    add(&family, vhost, queue, CLI_MAIN);
+    if (dlq)
+        add(&family, vhost, dlq, CLI_DLQ);
+    else
+        add_dlqs(&family, vhost, queue);
     const json_t *retry_queues = json_object_get(vhost->retry_queues, queue);
     for (size_t i = 0; i < json_array_size(retry_queues); i++)
-        add(&family, vhost,
-            cli_format("%s", cli_string_at(json_array_get(retry_queues, i), "name")), "retry");
+        add(&family, vhost, cli_string_at(json_array_get(retry_queues, i), "name"), CLI_RETRY);
     if (suspect_queue)
-        add(&family, vhost, cli_format("%s", suspect_queue), "suspect");
+        add(&family, vhost, suspect_queue, CLI_SUSPECT);
     else if (cli_vhost_queue(vhost, queue, ".suspect"))
-        add(&family, vhost, cli_format("%s.suspect", queue), "suspect");
+        add(&family, vhost, cli_keep_format("%s.suspect", queue), CLI_SUSPECT);
     return family;
-}
-
-void cli_family_free(cli_family *family) {
-    for (size_t i = 0; i < family->count; i++)
-        free(family->members[i].name);
-    free(family->members);
-}
-
-/* The library's queues that hold no messages of anyone's. */
-static bool is_scratch(const char *name, const json_t *queue) {
-    return cli_count_at(queue, "messages") <= 0 &&
-           (cli_ends_with(name, ".scan") || cli_ends_with(name, ".scan.by") ||
-            strstr(name, ".probe") || cli_ends_with(name, ".sentinel"));
 }
 
 /* The names of the candidates for a main queue, as the keys of an object. */
 static json_t *name_main_queues(const cli_vhost *vhost) {
-    json_t *names = json_copy(vhost->retry_queues);
+    json_t *names = cli_keep(json_copy(vhost->retry_queues));
     const char *name = NULL;
     json_t *queue = NULL;
     json_object_foreach(vhost->queues, name, queue) {
-        if (!is_scratch(name, queue))
+        if (cli_count_at(queue, "messages") > 0 || !cli_pattern_matches(SCRATCH_PATTERN, name))
             json_object_set_new(names, name, json_null());
-        if (cli_ends_with(name, ".dlq") && strlen(name) > 4) {
-            char *stem = cli_format("%.*s", (int)strlen(name) - 4, name);
-            json_object_set_new(names, stem, json_null());
-            free(stem);
-        }
+        if (cli_ends_with(name, ".dlq") && strlen(name) > 4)
+            json_object_set_new(names, cli_keep_format("%.*s", (int)strlen(name) - 4, name),
+                                json_null());
     }
     return names;
 }
 
-cli_family *cli_families_of(const cli_vhost *vhost, size_t *count) {
+cli_family *cli_families_of(cli_vhost *vhost, size_t *count) {
     json_t *names = name_main_queues(vhost);
-    json_t *serving = json_object();
+    json_t *serving = cli_keep(json_object());
     cli_family *all = cli_must(calloc(json_object_size(names) + 1, sizeof *all));
     size_t candidates = 0;
     const char *name = NULL;
@@ -123,14 +113,12 @@ cli_family *cli_families_of(const cli_vhost *vhost, size_t *count) {
     for (size_t i = 0; i < candidates; i++) {
         /* A DLQ may have a worker, and so queues, of its own. */
         const char *candidate = all[i].members->name;
-        bool served = strcmp(all[i].members[all[i].count - 1].role, "dlq") != 0 ||
+        bool served = all[i].members[all[i].count - 1].role != CLI_DLQ ||
                       cli_vhost_queue(vhost, candidate, ".dlq");
         if (served || !json_object_get(serving, candidate))
             all[(*count)++] = all[i];
         else
-            cli_family_free(&all[i]);
+            free(all[i].members);
     }
-    json_decref(serving);
-    json_decref(names);
     return all;
 }

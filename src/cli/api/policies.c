@@ -1,38 +1,13 @@
 #include "cli/api/policies.h"
 
-#include "cli/output/output.h"
-
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 /* A queue reports every 5 s by default, and the API collects the reports as often. */
-enum { POLL_MS = 500, POLLS = 30 };
+enum { LONGEST_LAG_MS = 15000 };
 
 static const char *const name_keys[CLI_POLICY_KINDS] = {"policy", "operator_policy"};
-
-bool cli_policies_load(cli_policies *all, cli_api *api) {
-    json_t *overview = cli_api_get(api, "overview?columns=rabbitmq_version,disable_stats", NULL);
-    char *rest = NULL;
-    *all = (cli_policies){
-        .major_version = strtol(cli_string_at(overview, "rabbitmq_version"), &rest, 10),
-        .has_statistics = !json_is_true(json_object_get(overview, "disable_stats"))};
-    if (*rest == '.')
-        all->minor_version = strtol(rest + 1, NULL, 10);
-    if (overview)
-        all->lists[CLI_POLICY] = cli_api_list(api, "policies/@", NULL);
-    if (all->lists[CLI_POLICY])
-        all->lists[CLI_OPERATOR_POLICY] = cli_api_list(api, "operator-policies/@", NULL);
-    json_decref(overview);
-    return all->lists[CLI_OPERATOR_POLICY];
-}
-
-void cli_policies_free(cli_policies *all) {
-    for (int kind = 0; kind < CLI_POLICY_KINDS; kind++)
-        json_decref(all->lists[kind]);
-}
 
 bool cli_pattern_matches(const char *pattern, const char *name) {
     int error = 0;
@@ -47,55 +22,72 @@ bool cli_pattern_matches(const char *pattern, const char *name) {
     return matches;
 }
 
+json_t *cli_arguments_of(const json_t *queue) { return json_object_get(queue, "arguments"); }
+
+json_t *cli_definition_of(const json_t *policy) { return json_object_get(policy, "definition"); }
+
 /* ---- Which policy applies ---- */
+
+static const json_t *all_policies(cli_api *api, int kind) {
+    return cli_api_once(api, JSON_ARRAY, kind == CLI_POLICY ? "policies/@" : "operator-policies/@");
+}
 
 static double priority_of(const json_t *policy) {
     return json_number_value(json_object_get(policy, "priority"));
 }
 
-const json_t *cli_policy_of(const cli_policies *all, const json_t *queue, int kind) {
-    for (size_t i = 0; i < json_array_size(all->lists[kind]); i++) {
-        const json_t *policy = json_array_get(all->lists[kind], i);
-        if (json_equal(json_object_get(policy, "name"), json_object_get(queue, name_keys[kind])))
-            return policy;
-    }
-    return NULL;
+json_t *cli_policy_of(cli_api *api, const json_t *queue, int kind) {
+    json_t *named = json_object_get(queue, name_keys[kind]);
+    if (json_is_string(named))
+        return cli_item_named(all_policies(api, kind), json_string_value(named));
+    return json_is_object(named) ? named : NULL;
 }
 
-const json_t *cli_policy_matching(const cli_policies *all, const json_t *queue, int kind) {
-    const json_t *best = NULL;
-    for (size_t i = 0; i < json_array_size(all->lists[kind]); i++) {
-        const json_t *policy = json_array_get(all->lists[kind], i);
-        if (!cli_string_is(policy, "apply-to", "exchanges") &&
-            (!best || priority_of(policy) > priority_of(best)) &&
-            cli_pattern_matches(cli_string_at(policy, "pattern"), cli_string_at(queue, "name")))
+void cli_suppose_policy(json_t *queue, int kind, json_t *policy) {
+    json_object_set(queue, name_keys[kind], policy);
+}
+
+/* The kinds for one type begin with its name, as "quorum_queues" and "streams" do. */
+static bool is_for(const json_t *policy, const json_t *queue) {
+    const char *kind = cli_string_at(policy, "apply-to");
+    const char *type = cli_string_at(queue, "type");
+    return (strcmp(kind, "all") == 0 || strcmp(kind, "queues") == 0 ||
+            strncmp(kind, type, strlen(type)) == 0) &&
+           cli_pattern_matches(cli_string_at(policy, "pattern"), cli_string_at(queue, "name"));
+}
+
+json_t *cli_policy_matching(cli_api *api, const json_t *queue, int kind) {
+    const json_t *all = all_policies(api, kind);
+    json_t *best = NULL;
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        json_t *policy = json_array_get(all, i);
+        if ((!best || priority_of(policy) > priority_of(best)) && is_for(policy, queue))
             best = policy;
     }
     return best;
 }
 
-const json_t *cli_policy_in_doubt(const cli_policies *all, const json_t *queue, int kind) {
-    return json_object_get(queue, name_keys[kind]) ? NULL : cli_policy_matching(all, queue, kind);
+json_t *cli_policy_in_doubt(cli_api *api, const json_t *queue, int kind) {
+    return json_object_get(queue, name_keys[kind]) ? NULL : cli_policy_matching(api, queue, kind);
 }
 
 /*
  * With these two parameters the broker asks each queue, and not its statistics, so the answer is
  * fresh, and comes even if they are switched off. It leaves the policy out where there is none.
  */
-bool cli_policies_ask(const cli_policies *all, cli_api *api, json_t *queues) {
+void cli_update_policies(cli_api *api, json_t *queues) {
     bool any_matches = false;
     const char *name = NULL;
     json_t *queue = NULL;
     json_object_foreach(queues, name, queue) {
         json_object_del(queue, "policy");
-        any_matches = any_matches || cli_policy_matching(all, queue, CLI_POLICY);
+        any_matches = any_matches || cli_policy_matching(api, queue, CLI_POLICY);
     }
     if (!any_matches)
-        return true;
-    json_t *list = cli_api_list(
-        api, "queues/@?disable_stats=true&enable_queue_totals=true&columns=name,state,policy",
-        NULL);
-    bool answered = list;
+        return;
+    const json_t *list = cli_api_once(
+        api, JSON_ARRAY,
+        "queues/@?disable_stats=true&enable_queue_totals=true&columns=name,state,policy");
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *fresh = json_array_get(list, i);
         json_t *policy = json_object_get(fresh, "policy");
@@ -103,101 +95,72 @@ bool cli_policies_ask(const cli_policies *all, cli_api *api, json_t *queues) {
             json_object_set(json_object_get(queues, cli_string_at(fresh, "name")), "policy",
                             policy ? policy : json_null());
     }
-    json_decref(list);
-    return answered;
 }
 
 /* If the statistics name no policy as high as one that matches, it is skipped, or they are old. */
-static bool may_lag(const cli_policies *all, const json_t *queue) {
-    const json_t *named = cli_policy_of(all, queue, CLI_OPERATOR_POLICY);
-    const json_t *matching = cli_policy_matching(all, queue, CLI_OPERATOR_POLICY);
+static bool may_lag(cli_api *api, const json_t *queue) {
+    const json_t *named = cli_policy_of(api, queue, CLI_OPERATOR_POLICY);
+    const json_t *matching = cli_policy_matching(api, queue, CLI_OPERATOR_POLICY);
     if (!named || !matching)
         return named != matching;
     return priority_of(named) != priority_of(matching);
 }
 
-bool cli_operator_policies_await(const cli_policies *all, cli_api *api, const json_t *queues) {
-    int polls_left = all->has_statistics ? POLLS : 0;
-    for (size_t i = 0; i < json_array_size(queues); i++) {
-        json_t *queue = json_array_get(queues, i);
-        while (may_lag(all, queue)) {
-            json_t *fresh = cli_api_get(api, "queues/@/$?columns=type,operator_policy",
-                                        cli_string_at(queue, "name"));
-            if (!fresh)
-                return false;
-            json_t *name = json_object_get(fresh, "operator_policy");
-            if (name)
-                json_object_set(queue, "operator_policy", name);
-            json_decref(fresh);
-            if (!may_lag(all, queue) || polls_left == 0)
-                break;
-            polls_left--;
-            nanosleep(&(struct timespec){.tv_nsec = POLL_MS * 1000000L}, NULL);
-        }
+void cli_update_operator_policies(cli_api *api, json_t *queues) {
+    int64_t left_ms = cli_api_has_statistics(api) ? LONGEST_LAG_MS : 0;
+    const char *name = NULL;
+    json_t *queue = NULL;
+    json_object_foreach(queues, name, queue) {
+        if (!may_lag(api, queue))
+            continue;
+        do {
+            json_t *fresh =
+                cli_api_get(api, JSON_OBJECT, "queues/@/$?columns=type,operator_policy", name);
+            json_object_update(queue, fresh);
+        } while (may_lag(api, queue) && cli_api_pause(api, &left_ms));
     }
-    return true;
 }
 
-bool cli_policies_load_for(cli_policies *all, cli_api *api, json_t *queue) {
-    json_t *by_name = json_object();
-    json_object_set(by_name, cli_string_at(queue, "name"), queue);
-    json_t *list = json_pack("[O]", queue);
-    bool answered = cli_policies_load(all, api) && cli_policies_ask(all, api, by_name) &&
-                    cli_operator_policies_await(all, api, list);
-    json_decref(list);
-    json_decref(by_name);
-    return answered;
+void cli_update_policies_of(cli_api *api, json_t *queue) {
+    json_t *by_name = cli_keep(json_pack("{sO}", cli_string_at(queue, "name"), queue));
+    cli_update_policies(api, by_name);
+    cli_update_operator_policies(api, by_name);
 }
 
 /* ---- What it sets ---- */
 
-cli_terms cli_terms_of(const cli_policies *all, const json_t *queue) {
-    return (cli_terms){
-        queue,
-        {cli_policy_of(all, queue, CLI_POLICY), cli_policy_of(all, queue, CLI_OPERATOR_POLICY)},
-        all->major_version};
-}
-
-static cli_setting set_by(const cli_terms *terms, int kind, const char *key) {
-    const json_t *policy = terms->policies[kind];
-    return (cli_setting){json_object_get(json_object_get(policy, "definition"), key), policy,
-                         kind == CLI_OPERATOR_POLICY};
+static cli_setting set_by(cli_api *api, const json_t *queue, int kind, const char *key) {
+    const json_t *policy = cli_policy_of(api, queue, kind);
+    const json_t *value = json_object_get(cli_definition_of(policy), key);
+    return (cli_setting){value, value ? policy : NULL, kind == CLI_OPERATOR_POLICY};
 }
 
 /* Of two limits the lower counts. A negative delivery limit is none, but only from RabbitMQ 4. */
-static cli_setting stricter(const cli_terms *terms, cli_setting first, cli_setting second) {
-    double a = json_number_value(first.value);
-    double b = json_number_value(second.value);
-    if (terms->major_version >= 4 && (a < 0 || b < 0))
-        return a >= b ? first : second;
-    return a <= b ? first : second;
+static cli_setting merge(cli_api *api, cli_setting winner, cli_setting other) {
+    if (!json_is_number(winner.value) || !json_is_number(other.value))
+        return winner.value ? winner : other;
+    double a = json_number_value(winner.value);
+    double b = json_number_value(other.value);
+    if ((a < 0 || b < 0) && cli_api_version(api) >= 400)
+        return a >= b ? winner : other;
+    return a <= b ? winner : other;
 }
 
-static cli_setting merge(const cli_terms *terms, cli_setting winner, cli_setting other) {
-    if (json_is_number(winner.value) && json_is_number(other.value))
-        return stricter(terms, winner, other);
-    return winner.value ? winner : other;
-}
-
-cli_setting cli_setting_under(const cli_terms *terms, const char *key) {
-    char *argument_key = cli_format("x-%s", key);
-    cli_setting argument = {
-        .value = json_object_get(json_object_get(terms->queue, "arguments"), argument_key)};
-    free(argument_key);
-    cli_setting policy =
-        merge(terms, set_by(terms, CLI_OPERATOR_POLICY, key), set_by(terms, CLI_POLICY, key));
-    bool policy_wins =
-        strcmp(key, "overflow") == 0 && cli_string_is(terms->queue, "type", "quorum");
-    cli_setting setting =
-        policy_wins ? merge(terms, policy, argument) : merge(terms, argument, policy);
-    return setting.value ? setting : (cli_setting){NULL, NULL, false};
-}
-
-cli_setting cli_setting_of(const cli_policies *all, const json_t *queue, const char *key) {
-    cli_terms terms = cli_terms_of(all, queue);
-    return cli_setting_under(&terms, key);
+cli_setting cli_setting_of(cli_api *api, const json_t *queue, const char *key) {
+    char argument_key[UINT8_MAX + 1];
+    snprintf(argument_key, sizeof argument_key, "x-%s", key);
+    cli_setting argument = {.value = json_object_get(cli_arguments_of(queue), argument_key)};
+    cli_setting policy = merge(api, set_by(api, queue, CLI_OPERATOR_POLICY, key),
+                               set_by(api, queue, CLI_POLICY, key));
+    bool policy_wins = strcmp(key, "overflow") == 0 && cli_string_is(queue, "type", "quorum");
+    return policy_wins ? merge(api, policy, argument) : merge(api, argument, policy);
 }
 
 bool cli_setting_is(cli_setting setting, const char *text) {
     return json_is_string(setting.value) && strcmp(json_string_value(setting.value), text) == 0;
+}
+
+cli_setting cli_delayed_retry_of(cli_api *api, const json_t *queue) {
+    cli_setting delay = cli_setting_of(api, queue, "delayed-retry-type");
+    return cli_setting_is(delay, "disabled") ? (cli_setting){0} : delay;
 }

@@ -38,61 +38,82 @@ bool cli_topic_matches(const char *pattern, const char *key) {
     return !pattern;
 }
 
-const char *cli_exchange_type(const cli_vhost *vhost, const char *exchange) {
-    const json_t *found = json_object_get(vhost->exchanges, exchange);
-    return *exchange ? json_string_value(json_object_get(found, "type")) : "direct";
-}
-
-static json_t *alternate_of(const cli_vhost *vhost, const json_t *exchange) {
-    json_t *name = json_object_get(cli_arguments_of(exchange), "alternate-exchange");
-    const json_t *policy = cli_policy_of(&vhost->policies, exchange, CLI_POLICY);
-    if (!name)
-        name = json_object_get(json_object_get(policy, "definition"), "alternate-exchange");
-    return json_is_string(name) ? name : NULL;
-}
-
-/* Adds the exchanges that come next to `ahead`. False if no binding matches. */
-static bool follow(cli_route *route, const json_t *exchange, const json_t *bindings,
-                   const char *key, json_t *ahead) {
-    bool direct = cli_string_is(exchange, "type", "direct");
-    bool topic = cli_string_is(exchange, "type", "topic");
-    bool fanout = cli_string_is(exchange, "type", "fanout");
-    bool matched = false;
-    for (size_t i = 0; i < json_array_size(bindings); i++) {
-        const json_t *binding = json_array_get(bindings, i);
-        const char *pattern = cli_string_at(binding, "routing_key");
-        route->uncertain |= !direct && !topic && !fanout;
-        if (!fanout && !(direct && !strcmp(pattern, key)) &&
-            !(topic && cli_topic_matches(pattern, key)))
-            continue;
-        matched = true;
+static void load_routes(cli_vhost *vhost) {
+    if (vhost->exchanges)
+        return;
+    vhost->exchanges = cli_api_pages(
+        &vhost->api, "exchanges/@?disable_stats=true&columns=name,type,arguments,policy");
+    vhost->bindings_from = cli_keep(json_object());
+    vhost->bindings_to = cli_keep(json_object());
+    const json_t *list = cli_api_once(&vhost->api, JSON_ARRAY, "bindings/@");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *binding = json_array_get(list, i);
+        const char *destination = cli_string_at(binding, "destination");
+        json_array_append(cli_array_under(vhost->bindings_from, cli_string_at(binding, "source")),
+                          binding);
         if (cli_string_is(binding, "destination_type", "queue"))
-            json_object_set_new(route->queues, cli_string_at(binding, "destination"), json_null());
-        else
-            json_array_append_new(ahead, json_string(cli_string_at(binding, "destination")));
+            json_array_append(cli_array_under(vhost->bindings_to, destination), binding);
     }
-    return matched;
 }
 
-cli_route cli_route_of(const cli_vhost *vhost, const char *exchange, const char *key) {
-    cli_route route = {json_object(), false};
-    if (!*exchange) {
-        if (json_object_get(vhost->queues, key))
-            json_object_set_new(route.queues, key, json_null());
-        return route;
+const json_t *cli_bindings_from(cli_vhost *vhost, const char *exchange) {
+    load_routes(vhost);
+    return json_object_get(vhost->bindings_from, exchange);
+}
+
+const json_t *cli_bindings_to(cli_vhost *vhost, const char *queue) {
+    load_routes(vhost);
+    return json_object_get(vhost->bindings_to, queue);
+}
+
+const char *cli_exchange_type(cli_vhost *vhost, const char *exchange) {
+    if (!*exchange)
+        return "direct";
+    load_routes(vhost);
+    return json_string_value(json_object_get(json_object_get(vhost->exchanges, exchange), "type"));
+}
+
+static json_t *alternate_of(cli_vhost *vhost, const char *name) {
+    const json_t *exchange = json_object_get(vhost->exchanges, name);
+    json_t *alternate = json_object_get(cli_arguments_of(exchange), "alternate-exchange");
+    const json_t *policy = cli_policy_of(&vhost->api, exchange, CLI_POLICY);
+    return alternate ? alternate : json_object_get(cli_definition_of(policy), "alternate-exchange");
+}
+
+static bool matches(const char *type, const char *pattern, const char *key, bool *uncertain) {
+    if (strcmp(type, "direct") == 0)
+        return strcmp(pattern, key) == 0;
+    if (strcmp(type, "topic") == 0)
+        return cli_topic_matches(pattern, key);
+    if (strcmp(type, "fanout") == 0)
+        return true;
+    *uncertain = true;
+    return false;
+}
+
+json_t *cli_route(cli_vhost *vhost, const char *exchange, const char *key, bool *uncertain) {
+    if (!*exchange)
+        return json_object_get(vhost->queues, key) ? json_pack("{sn}", key) : json_object();
+    json_t *queues = json_object();
+    json_t *exchanges = json_pack("[s]", exchange); /* it grows, by each at most once */
+    for (size_t i = 0; i < json_array_size(exchanges); i++) {
+        const char *name = json_string_value(json_array_get(exchanges, i));
+        const char *type = cli_exchange_type(vhost, name);
+        const json_t *bindings = type ? cli_bindings_from(vhost, name) : NULL;
+        bool matched = false;
+        for (size_t j = 0; j < json_array_size(bindings); j++) {
+            const json_t *binding = json_array_get(bindings, j);
+            if (!matches(type, cli_string_at(binding, "routing_key"), key, uncertain))
+                continue;
+            matched = true;
+            if (cli_string_is(binding, "destination_type", "queue"))
+                json_object_set_new(queues, cli_string_at(binding, "destination"), json_null());
+            else
+                cli_array_add_text(exchanges, cli_string_at(binding, "destination"));
+        }
+        if (!matched)
+            cli_array_add_text(exchanges, json_string_value(alternate_of(vhost, name)));
     }
-    json_t *ahead = json_pack("[s]", exchange);
-    json_t *visited = json_object();
-    for (size_t i = 0; i < json_array_size(ahead); i++) {
-        const char *name = json_string_value(json_array_get(ahead, i));
-        const json_t *found = json_object_get(vhost->exchanges, name);
-        if (!found || json_object_get(visited, name))
-            continue;
-        json_object_set_new(visited, name, json_null());
-        if (!follow(&route, found, json_object_get(vhost->bindings, name), key, ahead))
-            json_array_append(ahead, alternate_of(vhost, found));
-    }
-    json_decref(visited);
-    json_decref(ahead);
-    return route;
+    json_decref(exchanges);
+    return queues;
 }

@@ -4,16 +4,18 @@
 
 #include "cli/api/vhost.h"
 
-typedef struct {
-    json_t *queues; /* the names of those that it reaches, as keys */
-    bool uncertain; /* it met an exchange that routes by more than the key */
-} cli_route;
+/* Arrays of bindings, or NULL. */
+const json_t *cli_bindings_from(cli_vhost *vhost, const char *exchange);
+const json_t *cli_bindings_to(cli_vhost *vhost, const char *queue);
 
-/* The vhost's routes must be loaded, unless the exchange is the default one. */
-cli_route cli_route_of(const cli_vhost *vhost, const char *exchange, const char *key);
+/*
+ * The names of the queues that a message reaches, as keys; you release them. `*uncertain` is set if
+ * it meets an exchange that routes by more than the key.
+ */
+json_t *cli_route(cli_vhost *vhost, const char *exchange, const char *key, bool *uncertain);
 
 /* NULL if it is missing. */
-const char *cli_exchange_type(const cli_vhost *vhost, const char *exchange);
+const char *cli_exchange_type(cli_vhost *vhost, const char *exchange);
 
 /* As a topic exchange matches a routing key. */
 bool cli_topic_matches(const char *pattern, const char *key);

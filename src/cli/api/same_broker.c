@@ -4,95 +4,87 @@
  */
 #include "cli/api/same_broker.h"
 
-#include "cli/output/output.h"
+#include "cli/flags/values.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
-/* The list lags by up to 5 s on an idle broker, and the default network timeout is 10 s. */
-enum { POLL_MS = 250, TIMEOUTS_TO_WAIT = 3 };
+/* The slower list lags by up to 5 s on an idle broker, and the default network timeout is 10 s. */
+enum { TIMEOUTS_TO_WAIT = 3 };
+/* A new socket gets the lowest free number. To miss it costs only time. */
+enum { DESCRIPTORS_TO_TRY = 64 };
 
-bool cli_sees_all_connections(const json_t *user) {
-    const json_t *tags = json_object_get(user, "tags");
-    for (size_t i = 0; i < json_array_size(tags); i++) {
-        const char *tag = json_string_value(json_array_get(tags, i));
-        if (tag && (strcmp(tag, "monitoring") == 0 || strcmp(tag, "administrator") == 0))
+bool cli_sees_all_connections(cli_api *api) {
+    const json_t *tags = json_object_get(cli_api_once(api, JSON_OBJECT, "whoami"), "tags");
+    return cli_array_holds(tags, cli_keep(json_string("monitoring"))) ||
+           cli_array_holds(tags, cli_keep(json_string("administrator")));
+}
+
+/*
+ * The quick list names a connection by its two addresses, which match one of our sockets unless a
+ * proxy or NAT is in the way. Private addresses recur, so only a name that is new counts.
+ */
+static bool has_our_socket(const cli_api *api, const json_t *now, const json_t *before) {
+    for (int socket = 0; socket < DESCRIPTORS_TO_TRY; socket++) {
+        char name[2 * sizeof(cli_address_text) + 4];
+        snprintf(name, sizeof name, "%s -> %s", cli_format_address(socket, false).text,
+                 cli_format_address(socket, true).text);
+        if (cli_string_is(cli_item_named(now, name), "vhost", api->vhost) &&
+            !cli_item_named(before, name))
             return true;
     }
     return false;
 }
 
-/* False if the API failed. */
-static bool find_obstacle(cli_api *api, const char **obstacle) {
-    json_t *user = cli_api_get(api, "whoami", NULL);
-    json_t *overview = user ? cli_api_get(api, "overview?columns=disable_stats", NULL) : NULL;
-    bool answered = overview;
-    if (json_is_true(json_object_get(overview, "disable_stats")))
-        *obstacle = "the broker's statistics are switched off";
-    else if (answered && !cli_sees_all_connections(user) && !cli_api_shares_login(api))
-        *obstacle = "the API's user is not that of the URL, and lacks the tag 'monitoring'";
-    json_decref(overview);
-    json_decref(user);
-    return answered;
-}
-
-static const json_t *find_by_ending(const json_t *list, const char *key, const char *ending) {
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (cli_ends_with(cli_string_at(json_array_get(list, i), key), ending))
-            return json_array_get(list, i);
-    return NULL;
-}
-
-/* The API has two lists, and either can be the slower. False if the API failed. */
-static bool look_for(cli_api *api, const char *mark, bool *listed) {
-    json_t *described =
-        cli_api_list(api, "vhosts/@/connections?columns=name,user_provided_name", NULL);
-    const json_t *ours = find_by_ending(described, "user_provided_name", mark);
-    json_t *tracked = ours ? cli_api_list(api, "connections?disable_stats=true", NULL) : NULL;
-    bool answered = ours ? tracked : described;
-    *listed = find_by_ending(tracked, "name", cli_string_at(ours, "name"));
-    json_decref(tracked);
-    json_decref(described);
-    return answered;
-}
-
-static int await_connection(cli_api *api, const char *mark) {
-    int64_t patience_ms = TIMEOUTS_TO_WAIT * cli_api_timeout_ms(api);
-    for (int64_t waited_ms = 0; waited_ms <= patience_ms; waited_ms += POLL_MS) {
-        bool listed = false;
-        if (!look_for(api, mark, &listed))
-            return cli_api_fail(api);
-        if (listed)
-            return CLI_OK;
-        nanosleep(&(struct timespec){.tv_nsec = POLL_MS * 1000000L}, NULL);
+/* The slower list has the name that we gave the connection. */
+static bool has_our_mark(cli_api *api, const json_t *now, const char *mark) {
+    const json_t *described =
+        cli_api_get(api, JSON_ARRAY, "vhosts/@/connections?columns=name,user_provided_name", NULL);
+    for (size_t i = 0; i < json_array_size(described); i++) {
+        const json_t *connection = json_array_get(described, i);
+        if (cli_ends_with(cli_string_at(connection, "user_provided_name"), mark))
+            return cli_item_named(now, cli_string_at(connection, "name"));
     }
-    return cli_fail("the management API does not list a connection that was made by the AMQP URL, "
-                    "so it seems to belong to another broker: check --api or RMQRETRY_API. If its "
-                    "statistics are only slow, raise --network-timeout");
+    return false;
 }
 
-int cli_prove_same_broker(cli_api *api, const cli_args *args, const char **obstacle) {
-    *obstacle = NULL;
-    if (!find_obstacle(api, obstacle))
-        return cli_api_fail(api);
-    if (*obstacle)
-        return CLI_OK;
+static void await_connection(cli_api *api, const json_t *before, const char *mark) {
+    int64_t left_ms = TIMEOUTS_TO_WAIT * api->timeout_ms;
+    do {
+        const json_t *now = cli_api_get(api, JSON_ARRAY, CLI_API_CONNECTIONS, NULL);
+        if (has_our_socket(api, now, before) || has_our_mark(api, now, mark))
+            return;
+    } while (cli_api_pause(api, &left_ms));
+    cli_api_fail(api,
+                 "the management API does not list a connection that was made by the AMQP URL, "
+                 "so it seems to belong to another broker: check --api or RMQRETRY_API. If its "
+                 "statistics are only slow, raise --network-timeout");
+}
+
+const char *cli_prove_same_broker(cli_api *api) {
+    if (!cli_api_has_statistics(api))
+        return "the broker's statistics are switched off";
+    if (!api->shares_login && !cli_sees_all_connections(api) && !api->exit_code)
+        return "the API's user is not that of the URL, and lacks the tag 'monitoring'";
     uint64_t random = 0;
     if (getentropy(&random, sizeof random))
-        return cli_fail("the system gave no random bytes");
-    char *mark = cli_format("api-check-%016" PRIx64, random);
+        cli_api_fail(api, "the system gave no random bytes");
+    const char *mark = cli_keep_format("api-check-%016" PRIx64, random);
+    json_t *before = cli_keep(json_incref(cli_api_get(api, JSON_ARRAY, CLI_API_CONNECTIONS, NULL)));
+    if (api->exit_code)
+        return NULL;
 
     /* An import that sends nothing is a bare connection, whose name ends with the queue's. */
-    rmqr_options *options = cli_options_new(args, mark);
+    rmqr_options *options = cli_options_new(api->args, mark);
     rmqr_options_set_heartbeat_s(options, CLI_API_HEARTBEAT_S);
     rmqr_error error;
     rmqr_import *connection = rmqr_import_new(options, NULL, NULL, &error);
-    int exit_code = connection ? await_connection(api, mark) : cli_library_error(args, &error);
+    if (connection)
+        await_connection(api, before, mark);
+    else
+        api->exit_code = cli_library_error(api->args, &error);
     rmqr_import_free(connection);
     rmqr_options_free(options);
-    free(mark);
-    return exit_code;
+    return NULL;
 }

@@ -5,15 +5,15 @@
 #include "cli/api/api.h"
 
 /*
- * Connects by the URL under a random name, and waits until the API lists that connection. The API's
- * lists have then also caught up with the connections that were made before this call.
+ * Connects by the URL, and waits until CLI_API_CONNECTIONS has that connection. That list has then
+ * also caught up with the connections that were made before this call.
  *
- * Prints any error, and returns an exit code: a connection that never shows is an error. If the API
- * could not show it on any broker, the result is CLI_OK and `*obstacle` says why. Else it is NULL.
+ * A connection that never shows is a failure. If the API could not show it on any broker, the
+ * result says why. Else it is NULL.
  */
-int cli_prove_same_broker(cli_api *api, const cli_args *args, const char **obstacle);
+const char *cli_prove_same_broker(cli_api *api);
 
-/* For the reply to /api/whoami. */
-bool cli_sees_all_connections(const json_t *user);
+/* Whether the API's user has a tag that shows it other users' connections. */
+bool cli_sees_all_connections(cli_api *api);
 
 #endif

@@ -2,14 +2,13 @@
 
 #include "cli/api/policies.h"
 #include "cli/api/same_broker.h"
-#include "cli/output/output.h"
 
 enum { DEFAULT_LIMIT_FROM_4 = 20 };
 
 /* -1 if there is none. Before RabbitMQ 4, a negative limit acts as 0. */
-static int64_t limit_under(const cli_terms *terms) {
-    const json_t *setting = cli_setting_under(terms, "delivery-limit").value;
-    bool from_4 = terms->major_version >= 4;
+static int64_t limit_of(cli_api *api, const json_t *queue) {
+    const json_t *setting = cli_setting_of(api, queue, "delivery-limit").value;
+    bool from_4 = cli_api_version(api) >= 400;
     int64_t limit = cli_integer_of(setting);
     if (!setting)
         return from_4 ? DEFAULT_LIMIT_FROM_4 : -1;
@@ -19,65 +18,57 @@ static int64_t limit_under(const cli_terms *terms) {
 }
 
 /* An answer that is in doubt can make a scan more careful, but never less. */
-static int apply(const cli_args *args, rmqr_scan *scan, const cli_policies *policies,
-                 const json_t *queue, const char *doubt) {
-    cli_terms terms = cli_terms_of(policies, queue);
+static void apply(cli_api *api, rmqr_scan *scan, json_t *queue, const char *doubt) {
+    cli_update_policies_of(api, queue);
     for (int kind = 0; kind < CLI_POLICY_KINDS; kind++) {
-        const json_t *likely = cli_policy_in_doubt(policies, queue, kind);
+        json_t *likely = cli_policy_in_doubt(api, queue, kind);
         if (likely) {
-            terms.policies[kind] = likely;
+            cli_suppose_policy(queue, kind, likely);
             doubt = doubt ? doubt : "the API does not say which policy applies";
         }
     }
-    const char *dlq = args->operands[0];
-    bool force = cli_has(args, "force");
-    int64_t limit = limit_under(&terms);
-    if (doubt && limit >= 0 && !force)
-        return cli_fail("by the API '%s' has a delivery limit of %lld, but the real one may be "
-                        "lower, because %s. Use --force only if you know that the limit is right",
-                        dlq, (long long)limit, doubt);
+    const char *dlq = cli_string_at(queue, "name");
+    bool force = cli_has(api->args, "force");
+    int64_t limit = limit_of(api, queue);
     if (!doubt || limit >= 0)
         rmqr_scan_set_delivery_limit(scan, limit);
-
-    cli_setting delay = cli_setting_under(&terms, "delayed-retry-type");
-    if (!delay.policy || cli_setting_is(delay, "disabled") || force)
-        return CLI_OK;
-    return cli_fail("policy '%s' gives '%s' delayed retry, so the broker hides its dead letters "
-                    "for a while after each read. Keep that policy off it, or use --force to read "
-                    "those that it shows now",
-                    cli_string_at(delay.policy, "name"), dlq);
+    if (doubt && limit >= 0 && !force)
+        cli_api_fail(api,
+                     cli_keep_format(
+                         "by the API '%s' has a delivery limit of %lld, but the real one may be "
+                         "lower, because %s. Use --force only if you know that the limit is right",
+                         dlq, (long long)limit, doubt));
+    const json_t *delaying = cli_delayed_retry_of(api, queue).policy;
+    if (delaying && !force)
+        cli_api_fail(
+            api, cli_keep_format(
+                     "policy '%s' gives '%s' delayed retry, so the broker hides its dead letters "
+                     "for a while after each read. Keep that policy off it, or use --force to read "
+                     "those that it shows now",
+                     cli_string_at(delaying, "name"), dlq));
 }
 
-/* A command such as purge runs several scans, and the proof takes seconds. */
-static int prove_once(cli_api *api, const cli_args *args, const char **doubt) {
+/* A command such as purge runs several scans, and the proof can take seconds. */
+static const char *prove_once(cli_api *api) {
     static bool tried;
     static const char *obstacle;
-    int exit_code = tried ? CLI_OK : cli_prove_same_broker(api, args, &obstacle);
-    if (!tried && obstacle)
+    if (tried)
+        return obstacle;
+    obstacle = cli_prove_same_broker(api);
+    tried = !api->exit_code;
+    if (obstacle)
         cli_message("warning: cannot tell that the API is the URL's broker, so it vouches for "
                     "nothing: %s",
                     obstacle);
-    tried = !exit_code;
-    *doubt = obstacle;
-    return exit_code;
+    return obstacle;
 }
 
 int cli_api_inform_scan(const cli_args *args, rmqr_scan *scan) {
-    cli_api *api = NULL;
-    cli_policies policies = {0};
-    json_t *queue = NULL;
-    const char *doubt = NULL;
-    int exit_code = cli_api_open(args, &api);
-    if (!exit_code)
-        exit_code = prove_once(api, args, &doubt);
-    if (!exit_code && !(queue = cli_api_get(api, "queues/@/$", args->operands[0])))
-        exit_code = cli_api_fail(api);
+    cli_api api;
+    cli_api_open(&api, args);
+    const char *doubt = prove_once(&api);
+    json_t *queue = cli_api_get(&api, JSON_OBJECT, "queues/@/$", args->operands[0]);
     if (cli_string_is(queue, "type", "quorum"))
-        exit_code = cli_policies_load_for(&policies, api, queue)
-                        ? apply(args, scan, &policies, queue, doubt)
-                        : cli_api_fail(api);
-    json_decref(queue);
-    cli_policies_free(&policies);
-    cli_api_close(api);
-    return exit_code;
+        apply(&api, scan, queue, doubt);
+    return cli_api_close(&api);
 }

@@ -1,12 +1,9 @@
 #include "cli/api/vhost.h"
 
 #include "cli/api/routing.h"
-#include "cli/flags/policy.h"
-#include "cli/output/output.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 /* enable_queue_totals keeps the depths on a broker whose statistics are switched off. */
 #define QUEUE_QUERY                                                                                \
@@ -14,9 +11,7 @@
     "messages,messages_ready,messages_unacknowledged,consumers,members,online,policy,"             \
     "operator_policy,reductions"
 
-enum { REFRESH_POLL_MS = 250, REFRESH_POLLS = 160 };
-
-const json_t *cli_arguments_of(const json_t *queue) { return json_object_get(queue, "arguments"); }
+enum { REFRESH_PATIENCE_MS = 40000 };
 
 int64_t cli_ttl_ms_of(const json_t *queue) {
     return cli_count_at(cli_arguments_of(queue), "x-message-ttl");
@@ -47,35 +42,7 @@ json_t *cli_vhost_queue(const cli_vhost *vhost, const char *stem, const char *en
     return queue;
 }
 
-static void append_under(json_t *arrays, const char *key, json_t *value) {
-    if (!json_object_get(arrays, key))
-        json_object_set_new(arrays, key, json_array());
-    json_array_append(json_object_get(arrays, key), value);
-}
-
-bool cli_vhost_load_routes(cli_vhost *vhost) {
-    if (vhost->bindings)
-        return true;
-    if (!cli_policies_load(&vhost->policies, vhost->api))
-        return false;
-    vhost->exchanges = cli_api_pages(
-        vhost->api, "exchanges/@?disable_stats=true&columns=name,type,arguments,policy");
-    json_t *list = vhost->exchanges ? cli_api_list(vhost->api, "bindings/@", NULL) : NULL;
-    if (!list)
-        return false;
-    vhost->bindings = json_object();
-    vhost->feeders = json_object();
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        json_t *binding = json_array_get(list, i);
-        append_under(vhost->bindings, cli_string_at(binding, "source"), binding);
-        if (cli_string_is(binding, "destination_type", "queue"))
-            append_under(vhost->feeders, cli_string_at(binding, "destination"), binding);
-    }
-    json_decref(list);
-    return true;
-}
-
-bool cli_vhost_ask_who_is_online(cli_vhost *vhost) {
+void cli_vhost_ask_who_is_online(cli_vhost *vhost) {
     json_t *fresh = NULL;
     const char *name = NULL;
     json_t *queue = NULL;
@@ -83,32 +50,22 @@ bool cli_vhost_ask_who_is_online(cli_vhost *vhost) {
         if (!cli_string_is(queue, "type", "quorum"))
             continue;
         if (!fresh)
-            fresh = cli_api_pages(vhost->api, "queues/@?disable_stats=true&columns=name,online");
-        if (!fresh)
-            return false;
-        json_t *online = json_object_get(json_object_get(fresh, name), "online");
-        if (online)
-            json_object_set(queue, "online", online);
+            fresh = cli_api_pages(&vhost->api, "queues/@?disable_stats=true&columns=name,online");
+        json_object_set(queue, "online", json_object_get(json_object_get(fresh, name), "online"));
     }
-    json_decref(fresh);
-    return true;
-}
-
-static bool is_at_least_once(const json_t *queue) {
-    return cli_string_is(cli_arguments_of(queue), "x-dead-letter-strategy", "at-least-once") &&
-           cli_string_is(cli_arguments_of(queue), "x-overflow", "reject-publish");
 }
 
 bool cli_is_library_retry_queue(const json_t *queue) {
-    char *ttl = cli_format("%lld", (long long)cli_ttl_ms_of(queue));
-    bool named = cli_ttl_ms_of(queue) > 0 && strstr(cli_string_at(queue, "name"), ttl);
-    free(ttl);
-    return named && is_at_least_once(queue);
+    char ttl[24];
+    snprintf(ttl, sizeof ttl, "%lld", (long long)cli_ttl_ms_of(queue));
+    return cli_ttl_ms_of(queue) > 0 && strstr(cli_string_at(queue, "name"), ttl) &&
+           cli_string_is(cli_arguments_of(queue), "x-dead-letter-strategy", "at-least-once") &&
+           cli_string_is(cli_arguments_of(queue), "x-overflow", "reject-publish");
 }
 
 /* The queue to which all of the exchange's bindings lead, or NULL. */
-static const char *only_destination(const cli_vhost *vhost, const char *exchange) {
-    const json_t *bindings = json_object_get(vhost->bindings, exchange);
+static const char *only_destination(cli_vhost *vhost, const char *exchange) {
+    const json_t *bindings = cli_bindings_from(vhost, exchange);
     const char *target = NULL;
     for (size_t i = 0; i < json_array_size(bindings); i++) {
         const json_t *binding = json_array_get(bindings, i);
@@ -121,28 +78,23 @@ static const char *only_destination(const cli_vhost *vhost, const char *exchange
 }
 
 /* The one queue to which its messages go when their TTL ends, or NULL. It may be missing. */
-static const char *target_of(const cli_vhost *vhost, const json_t *queue) {
+static const char *target_of(cli_vhost *vhost, const json_t *queue) {
     const char *exchange = cli_string_at(cli_arguments_of(queue), "x-dead-letter-exchange");
     const char *key = cli_string_at(cli_arguments_of(queue), "x-dead-letter-routing-key");
     if (!*exchange)
         return *key ? key : NULL;
     if (!*key)
         return only_destination(vhost, exchange);
-    cli_route route = cli_route_of(vhost, exchange, key);
-    size_t reached = json_object_size(route.queues);
-    const char *target = NULL;
-    if (route.uncertain) {
-        target = reached == 0 ? only_destination(vhost, exchange) : NULL;
-    } else if (reached == 1) {
-        const char *name = json_object_iter_key(json_object_iter(route.queues));
-        target = json_string_value(json_object_get(json_object_get(vhost->queues, name), "name"));
-    } else if (reached == 0 &&
-               (cli_is_library_retry_queue(queue) || !json_object_get(vhost->queues, key))) {
-        /* A binding goes with its queue, but the library binds a queue by its own name. */
-        target = key;
-    }
-    json_decref(route.queues);
-    return target;
+    bool uncertain = false;
+    json_t *reached = cli_keep(cli_route(vhost, exchange, key, &uncertain));
+    if (json_object_size(reached) == 1 && !uncertain)
+        return json_object_iter_key(json_object_iter(reached));
+    if (json_object_size(reached) > 0)
+        return NULL;
+    if (uncertain)
+        return only_destination(vhost, exchange);
+    /* A binding goes with its queue, but the library binds a queue by its own name. */
+    return cli_is_library_retry_queue(queue) || !json_object_get(vhost->queues, key) ? key : NULL;
 }
 
 /*
@@ -151,6 +103,9 @@ static const char *target_of(const cli_vhost *vhost, const json_t *queue) {
  */
 static bool is_retry_queue_of(const cli_vhost *vhost, const json_t *queue, const char *target) {
     const char *name = cli_string_at(queue, "name");
+    const char *named_by_flag = cli_text(vhost->api.args, "retry-queue");
+    if (named_by_flag && strcmp(name, named_by_flag) == 0)
+        return true;
     if (strcmp(name, target) == 0 || cli_vhost_queue(vhost, name, ".dlq"))
         return false;
     return cli_is_library_retry_queue(queue) ||
@@ -158,64 +113,44 @@ static bool is_retry_queue_of(const cli_vhost *vhost, const json_t *queue, const
             !cli_ends_with(target, ".dlq"));
 }
 
-static void add_retry_queue(cli_vhost *vhost, const char *target, json_t *queue) {
-    append_under(vhost->retry_queues, target, queue);
-    json_t *sorted = json_object_get(vhost->retry_queues, target);
-    size_t place = 0;
-    while (cli_ttl_ms_of(json_array_get(sorted, place)) <= cli_ttl_ms_of(queue) &&
-           place + 1 < json_array_size(sorted))
-        place++;
+static void add_retry_queue(json_t *sorted, json_t *queue) {
+    size_t place = json_array_size(sorted);
+    while (place > 0 && cli_ttl_ms_of(json_array_get(sorted, place - 1)) > cli_ttl_ms_of(queue))
+        place--;
     json_array_insert(sorted, place, queue);
-    json_array_remove(sorted, json_array_size(sorted) - 1);
 }
 
-int cli_vhost_open(cli_vhost *vhost, const cli_args *args, const char *own_retry_queue) {
-    *vhost = (cli_vhost){.retry_queues = json_object()};
-    int exit_code = cli_api_open(args, &vhost->api);
-    if (exit_code)
-        return exit_code;
-    if (!(vhost->queues = cli_api_pages(vhost->api, "queues/@" QUEUE_QUERY)))
-        return cli_api_fail(vhost->api);
+static void check_main_queue(cli_vhost *vhost, const char *queue) {
+    if (vhost->api.exit_code || json_object_get(vhost->retry_queues, queue))
+        return;
+    if (!json_object_get(vhost->queues, queue)) {
+        vhost->api.exit_code =
+            cli_fail("there is no queue '%s' in vhost '%s': check its name, and the vhost in "
+                     "the URL",
+                     queue, vhost->api.vhost);
+    } else if (cli_ends_with(queue, ".dlq") && !cli_vhost_queue(vhost, queue, ".dlq")) {
+        cli_message("'%s' is a DLQ: name its main queue, '%.*s'", queue, (int)strlen(queue) - 4,
+                    queue);
+        vhost->api.exit_code = CLI_USAGE;
+    }
+}
+
+void cli_vhost_open(cli_vhost *vhost, const cli_args *args) {
+    *vhost = (cli_vhost){.retry_queues = cli_keep(json_object())};
+    cli_api_open(&vhost->api, args);
+    vhost->queues = cli_api_pages(&vhost->api, "queues/@" QUEUE_QUERY);
     const char *name = NULL;
     json_t *queue = NULL;
     json_object_foreach(vhost->queues, name, queue) {
-        const json_t *exchange = json_object_get(cli_arguments_of(queue), "x-dead-letter-exchange");
-        bool routed = json_string_length(exchange) > 0 || *cli_string_at(queue, "policy");
-        if (routed && !cli_vhost_load_routes(vhost))
-            return cli_api_fail(vhost->api);
-        if (!exchange || cli_ttl_ms_of(queue) < 0)
+        if (!json_object_get(cli_arguments_of(queue), "x-dead-letter-exchange") ||
+            cli_ttl_ms_of(queue) < 0)
             continue;
         const char *target = target_of(vhost, queue);
-        bool named = own_retry_queue && strcmp(name, own_retry_queue) == 0;
-        if (target && (named || is_retry_queue_of(vhost, queue, target)))
-            add_retry_queue(vhost, target, queue);
+        if (target && is_retry_queue_of(vhost, queue, target))
+            add_retry_queue(cli_array_under(vhost->retry_queues, target), queue);
     }
-    return CLI_OK;
-}
-
-void cli_vhost_close(cli_vhost *vhost) {
-    json_decref(vhost->queues);
-    json_decref(vhost->retry_queues);
-    json_decref(vhost->bindings);
-    json_decref(vhost->feeders);
-    json_decref(vhost->exchanges);
-    cli_policies_free(&vhost->policies);
-    cli_api_close(vhost->api);
-}
-
-int cli_vhost_check_queue(const cli_vhost *vhost, const char *queue) {
-    if (json_object_get(vhost->retry_queues, queue))
-        return CLI_OK;
-    if (!json_object_get(vhost->queues, queue))
-        return cli_fail("there is no queue '%s' in vhost '%s': check its name, and the vhost in "
-                        "the URL",
-                        queue, cli_api_vhost(vhost->api));
-    if (cli_ends_with(queue, ".dlq") && !cli_vhost_queue(vhost, queue, ".dlq")) {
-        cli_message("'%s' is a DLQ: name its main queue, '%.*s'", queue, (int)strlen(queue) - 4,
-                    queue);
-        return CLI_USAGE;
-    }
-    return CLI_OK;
+    if (args->operands[0])
+        check_main_queue(vhost, args->operands[0]);
 }
 
 /*
@@ -223,33 +158,32 @@ int cli_vhost_check_queue(const cli_vhost *vhost, const char *queue) {
  * count of Erlang reductions has grown. The first report to arrive may be an old one that was on
  * its way, so it takes two.
  */
-int cli_vhost_refresh(const cli_vhost *vhost, json_t *queues) {
+void cli_refresh_figures(cli_api *api, json_t *queues) {
     size_t count = json_array_size(queues);
-    int *reports = cli_must(calloc(count + 1, sizeof *reports));
-    const char *late = "";
-    for (int poll = 0; late && poll < REFRESH_POLLS; poll++) {
-        if (poll > 0)
-            nanosleep(&(struct timespec){.tv_nsec = REFRESH_POLL_MS * 1000000L}, NULL);
+    /* The first reply to us counts too: it is what the two reports are compared with. */
+    enum { REPLIES_NEEDED = 3 };
+    int *replies = cli_must(calloc(count + 1, sizeof *replies));
+    int64_t left_ms = REFRESH_PATIENCE_MS;
+    const json_t *late = NULL;
+    do {
         late = NULL;
         for (size_t i = 0; i < count; i++) {
             const json_t *old = json_array_get(queues, i);
-            if (reports[i] == 2 || !cli_string_is(old, "type", "quorum"))
+            if (replies[i] == REPLIES_NEEDED || !cli_string_is(old, "type", "quorum"))
                 continue;
             json_t *now =
-                cli_api_get(vhost->api, "queues/@/$" QUEUE_QUERY, cli_string_at(old, "name"));
-            if (!now) {
-                free(reports);
-                return cli_api_fail(vhost->api);
-            }
-            reports[i] +=
-                poll > 0 && cli_count_at(now, "reductions") > cli_count_at(old, "reductions");
-            json_array_set_new(queues, i, now);
-            late = reports[i] < 2 ? cli_string_at(now, "name") : late;
+                cli_api_get(api, JSON_OBJECT, "queues/@/$" QUEUE_QUERY, cli_string_at(old, "name"));
+            if (replies[i] == 0 ||
+                cli_count_at(now, "reductions") > cli_count_at(old, "reductions"))
+                replies[i]++;
+            json_array_set(queues, i, now);
+            late = replies[i] < REPLIES_NEEDED ? now : late;
         }
-    }
-    free(reports);
-    return late ? cli_fail("the broker has no fresh figures for '%s', so what it holds is unknown: "
-                           "its statistics are switched off or slow, or the queue has no leader",
-                           late)
-                : CLI_OK;
+    } while (late && cli_api_pause(api, &left_ms));
+    free(replies);
+    if (late && !api->exit_code)
+        api->exit_code =
+            cli_fail("the broker has no fresh figures for '%s', so what it holds is unknown: "
+                     "its statistics are switched off or slow, or the queue has no leader",
+                     cli_string_at(late, "name"));
 }

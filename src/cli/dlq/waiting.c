@@ -1,5 +1,5 @@
 /* rmqretry waiting and rmqretry retry-now. */
-#include "cli/api/retry_queues.h"
+#include "cli/api/vhost.h"
 #include "cli/dlq/print.h"
 #include "cli/flags/policy.h"
 #include "cli/flags/values.h"
@@ -10,19 +10,21 @@
 #include <string.h>
 
 static int find_by_api(const cli_args *args, dlq_names *queues) {
-    cli_retry_queue *found = NULL;
-    size_t count = 0;
-    int exit_code = cli_api_retry_queues(args, args->operands[0], &found, &count);
-    for (size_t i = 0; i < count; i++) {
-        dlq_names_add(queues, found[i].name);
-        if (found[i].held > 0)
+    cli_vhost vhost;
+    cli_vhost_open(&vhost, args);
+    const json_t *found = json_object_get(vhost.retry_queues, args->operands[0]);
+    for (size_t i = 0; i < json_array_size(found); i++) {
+        const char *name = cli_string_at(json_array_get(found, i), "name");
+        int64_t held = cli_figures_of(json_array_get(found, i)).held;
+        dlq_names_add(queues, name);
+        if (held > 0)
             cli_message("warning: %" PRId64
                         " more are due, and the broker holds them in '%s' until "
                         "their queue takes them; no client can read those",
-                        found[i].held, found[i].name);
+                        held, name);
     }
-    cli_retry_queues_free(found, count);
-    if (exit_code == CLI_OK && count == 0)
+    int exit_code = cli_api_close(&vhost.api);
+    if (exit_code == CLI_OK && !found)
         return cli_fail("queue '%s' has no retry queues", args->operands[0]);
     return exit_code;
 }

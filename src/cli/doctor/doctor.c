@@ -3,19 +3,9 @@
 #include "cli/api/same_broker.h"
 #include "cli/doctor/exam.h"
 #include "cli/flags/policy.h"
-#include "cli/output/output.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-json_t *cli_report(cli_exam *exam, const cli_subject *subject, rmqr_severity severity,
-                   const char *check, const char *fix, char *text_to_free) {
-    rmqr_finding finding = {
-        .check = check, .queue = subject->name, .severity = severity, .fix = fix};
-    json_t *added = cli_add_finding(exam->findings, finding, "%s", text_to_free);
-    free(text_to_free);
-    return added;
-}
 
 /* ---- The queues to examine ---- */
 
@@ -26,8 +16,7 @@ static const cli_subject *find_subject(const cli_exam *exam, const char *name) {
     return NULL;
 }
 
-/* Takes over `queue` and `bindings`. */
-static void add_subject(cli_exam *exam, json_t *queue, cli_role role, json_t *bindings) {
+static void add_subject(cli_exam *exam, json_t *queue, cli_role role, cli_definitions plan) {
     exam->subjects = cli_must(reallocarray(exam->subjects, exam->count + 1, sizeof(cli_subject)));
     const char *name = cli_string_at(queue, "name");
     exam->subjects[exam->count++] =
@@ -35,24 +24,16 @@ static void add_subject(cli_exam *exam, json_t *queue, cli_role role, json_t *bi
                       .role = role,
                       .exists = json_object_get(exam->vhost.queues, name),
                       .queue = queue,
-                      .bindings = bindings};
+                      .plan = plan,
+                      .mended = queue,
+                      .needing = {cli_keep(json_array()), cli_keep(json_array())}};
 }
 
-static json_t *as_created(const rmqr_queue *queue) {
-    json_t *arguments = json_object();
-    for (int i = 0; i < queue->arguments->num_entries; i++) {
-        const amqp_table_entry_t *entry = &queue->arguments->entries[i];
-        const amqp_field_value_t *field = &entry->value;
-        char *key = cli_must(strndup(entry->key.bytes, entry->key.len));
-        json_object_set_new(arguments, key,
-                            field->kind == AMQP_FIELD_KIND_UTF8
-                                ? cli_json_string(field->value.bytes)
-                            : field->kind == AMQP_FIELD_KIND_I32 ? json_integer(field->value.i32)
-                                                                 : json_integer(field->value.i64));
-        free(key);
-    }
-    return json_pack("{so ss so}", "name", cli_json_text(queue->name), "type",
-                     cli_string_at(arguments, "x-queue-type"), "arguments", arguments);
+/* One that no flag names. A stream is no queue for a worker, but it does keep dead letters. */
+static void add_found(cli_exam *exam, const char *name, cli_role role) {
+    json_t *queue = json_object_get(exam->vhost.queues, name);
+    if (queue && !find_subject(exam, name) && !cli_string_is(queue, "type", "stream"))
+        add_subject(exam, queue, role, (cli_definitions){0});
 }
 
 /* With no retry flags, the retry queues that the broker has are the ones that are meant. */
@@ -63,21 +44,22 @@ static bool goes_by_found_retry_queues(const cli_exam *exam) {
 
 static void add_planned(const rmqr_queue *queue, void *context) {
     cli_exam *exam = context;
-    cli_role role = !strcmp(queue->role, "main")    ? ROLE_MAIN
-                    : !strcmp(queue->role, "dlq")   ? ROLE_DLQ
-                    : !strcmp(queue->role, "retry") ? ROLE_RETRY
-                                                    : ROLE_SUSPECT;
-    json_t *found = json_object_get(exam->vhost.queues, queue->name);
-    if (role == ROLE_RETRY && !found && goes_by_found_retry_queues(exam))
+    json_t *description = json_object_get(exam->vhost.queues, queue->name);
+    if (cli_role_of(queue) == CLI_RETRY && !description && goes_by_found_retry_queues(exam))
         return;
-    json_t *bindings = json_array();
-    for (size_t i = 0; i < queue->binding_count; i++)
-        json_array_append_new(bindings, cli_json_text(queue->bindings[i].exchange));
-    add_subject(exam, found ? json_incref(found) : as_created(queue), role, bindings);
+    cli_definitions plan = cli_definitions_new(exam->vhost_name);
+    cli_define_queue(queue, &plan);
+    if (!description) {
+        json_t *arguments = cli_arguments_of(json_array_get(plan.queues, 0));
+        description =
+            cli_keep(json_pack("{so ss sO*}", "name", cli_json_text(queue->name), "type",
+                               cli_string_at(arguments, "x-queue-type"), "arguments", arguments));
+    }
+    add_subject(exam, description, cli_role_of(queue), plan);
 }
 
 /* As a worker does, where the main queue's arguments show that its dead letters need the key. */
-static bool chooses_to_keep_key(const cli_exam *exam) {
+static bool chooses_to_keep_key(cli_exam *exam) {
     const json_t *arguments =
         cli_arguments_of(json_object_get(exam->vhost.queues, exam->args->operands[0]));
     const char *exchange = json_string_value(json_object_get(arguments, "x-dead-letter-exchange"));
@@ -88,12 +70,12 @@ static bool chooses_to_keep_key(const cli_exam *exam) {
     return !type || strcmp(type, "fanout") != 0;
 }
 
-/* If only plain retry queues exist, the workers are older, or may not create the others. */
-static bool keeps_routing_key(const cli_exam *exam) {
+/* If only plain retry queues exist, the workers may not create the others, or have not yet. */
+static bool keeps_routing_key(cli_exam *exam) {
     bool any_plain = false;
     bool any_keyed = false;
     for (const cli_subject *one = exam->subjects; one < exam->subjects + exam->count; one++) {
-        if (one->role != ROLE_RETRY || !one->exists)
+        if (one->role != CLI_RETRY || !one->exists)
             continue;
         if (json_object_get(cli_arguments_of(one->queue), "x-dead-letter-routing-key"))
             any_plain = true;
@@ -116,117 +98,40 @@ static int find_subjects(cli_exam *exam) {
         return cli_library_error(exam->args, &error);
     const json_t *others = json_object_get(exam->vhost.retry_queues, exam->args->operands[0]);
     for (size_t i = 0; i < json_array_size(others); i++)
-        if (!find_subject(exam, cli_string_at(json_array_get(others, i), "name")))
-            add_subject(exam, json_incref(json_array_get(others, i)), ROLE_RETRY, NULL);
-
+        add_found(exam, cli_string_at(json_array_get(others, i), "name"), CLI_RETRY);
     exam->fates =
-        cli_fates_of(&exam->vhost, exam->subjects[ROLE_MAIN].queue, !keeps_routing_key(exam));
+        cli_fates_of(&exam->vhost, exam->subjects[CLI_MAIN].queue, !keeps_routing_key(exam));
     const char *name = NULL;
     json_t *unused = NULL;
-    json_object_foreach(exam->fates.kept_in, name, unused) {
-        json_t *queue = json_object_get(exam->vhost.queues, name);
-        /* A stream is no queue for a worker, but it does keep dead letters. */
-        if (queue && !find_subject(exam, name) && !cli_string_is(queue, "type", "stream"))
-            add_subject(exam, json_incref(queue), ROLE_OTHER_DLQ, NULL);
-    }
+    json_object_foreach(exam->fates.kept_in, name, unused) { add_found(exam, name, CLI_DLQ); }
     return CLI_OK;
 }
 
-/* ---- What AMQP shows ---- */
-
-static bool is_one_of(const char *check, const char *const checks[]) {
-    while (*checks && strcmp(*checks, check) != 0)
-        checks++;
-    return *checks;
-}
-
-/* The API shows the rest too, together with the policies and bindings that change it. */
-static bool adds_to_the_api(const cli_exam *exam, const rmqr_finding *finding) {
-    static const char *const only_by_amqp[] = {"exclusive", "missing", "retry-queue-arguments",
-                                               "server-named", NULL};
-    const cli_subject *subject = find_subject(exam, finding->queue);
-    if (strcmp(finding->check, "policy-delivery-limit") == 0)
-        return subject && !subject->exists;
-    return is_one_of(finding->check, only_by_amqp) &&
-           (subject || !goes_by_found_retry_queues(exam));
-}
-
-static void take_finding(const rmqr_finding *finding, void *context) {
-    static const char *const mended_by_dlq[] = {"drop-head", "message-ttl",
-                                                "no-dead-letter-exchange", NULL};
-    cli_exam *exam = context;
-    if (cli_api_given(exam->args) && !adds_to_the_api(exam, finding))
-        return;
-    if (strcmp(finding->check, "missing") == 0) {
-        rmqr_finding missing = *finding;
-        missing.fix = "If the worker has these flags, declare the queues before the first traffic";
-        cli_add_declare_command(
-            exam, cli_add_finding(exam->findings, missing,
-                                  "it does not exist yet, and a queue whose node is killed just "
-                                  "after its declare can lose its messages"));
-        return;
-    }
-    json_t *added = cli_add_finding(exam->findings, *finding, "%s", finding->text);
-    if (is_one_of(finding->check, mended_by_dlq) &&
-        strcmp(finding->queue, exam->args->operands[0]) == 0)
-        cli_add_blind_policy(exam, added);
-}
+/* ---- What the API shows ---- */
 
 static void say_unchecked(cli_exam *exam, const char *check, const char *text, const char *fix) {
-    cli_add_finding(exam->findings,
-                    (rmqr_finding){.check = check,
-                                   .queue = exam->args->operands[0],
-                                   .severity = RMQR_SEVERITY_UNCHECKED,
-                                   .fix = fix},
-                    "%s", text);
-}
-
-/* ---- The command ---- */
-
-static int check_same_broker(cli_exam *exam) {
-    const char *obstacle = NULL;
-    int exit_code = cli_prove_same_broker(exam->vhost.api, exam->args, &obstacle);
-    if (obstacle) {
-        char *text =
-            cli_format("the API may belong to another broker than the URL, and that cannot "
-                       "be checked because %s",
-                       obstacle);
-        say_unchecked(exam, "same-broker", text, "Compare the two addresses");
-        free(text);
-    }
-    return exit_code;
-}
-
-static int gather_facts(cli_exam *exam) {
-    const cli_args *args = exam->args;
-    cli_vhost *vhost = &exam->vhost;
-    int exit_code = cli_vhost_open(vhost, args, cli_text(args, "retry-queue"));
-    if (!exit_code)
-        exit_code = cli_vhost_check_queue(vhost, args->operands[0]);
-    if (exit_code)
-        return exit_code;
-    if (!cli_vhost_load_routes(vhost) || !cli_vhost_ask_who_is_online(vhost) ||
-        !cli_policies_ask(&vhost->policies, vhost->api, vhost->queues))
-        return cli_api_fail(vhost->api);
-    exit_code = find_subjects(exam);
-    json_t *existing = json_array();
-    for (size_t i = 0; i < exam->count; i++)
-        if (exam->subjects[i].exists)
-            json_array_append(existing, exam->subjects[i].queue);
-    if (!exit_code && !cli_operator_policies_await(&vhost->policies, vhost->api, existing))
-        exit_code = cli_api_fail(vhost->api);
-    json_decref(existing);
-    return exit_code;
+    cli_add_finding(exam->findings, (rmqr_finding){check, exam->args->operands[0],
+                                                   RMQR_SEVERITY_UNCHECKED, text, fix});
 }
 
 static int check_by_api(cli_exam *exam) {
-    int exit_code = gather_facts(exam);
+    cli_api *api = &exam->vhost.api;
+    cli_vhost_open(&exam->vhost, exam->args);
+    cli_vhost_ask_who_is_online(&exam->vhost);
+    cli_update_policies(api, exam->vhost.queues);
+    int exit_code = api->exit_code ? api->exit_code : find_subjects(exam);
     if (exit_code)
         return exit_code;
+    json_t *existing = cli_keep(json_object());
+    for (const cli_subject *one = exam->subjects; one < exam->subjects + exam->count; one++)
+        if (one->exists)
+            json_object_set(existing, one->name, one->queue);
+    cli_update_operator_policies(api, existing);
+
     cli_check_dead_letters(exam);
     for (cli_subject *one = exam->subjects; one < exam->subjects + exam->count; one++) {
         cli_check_settings(exam, one);
-        if (one->role == ROLE_RETRY)
+        if (one->role == CLI_RETRY && one->exists)
             cli_check_way_back(exam, one);
     }
     for (size_t i = 0; i < exam->count; i++)
@@ -234,8 +139,49 @@ static int check_by_api(cli_exam *exam) {
     cli_check_replicas(exam);
     cli_check_permissions(exam);
     cli_check_limits(exam);
-    return check_same_broker(exam);
+    const char *obstacle = cli_prove_same_broker(api);
+    if (obstacle)
+        say_unchecked(
+            exam, "same-broker",
+            cli_keep_format("the API may belong to another broker than the URL, and that cannot "
+                            "be checked because %s",
+                            obstacle),
+            "Compare the two addresses");
+    return api->exit_code;
 }
+
+/* ---- What AMQP shows ---- */
+
+/* The API shows the rest too, together with the policies and bindings that change it. */
+static bool adds_to_the_api(const cli_exam *exam, const rmqr_finding *finding) {
+    const cli_subject *subject = find_subject(exam, finding->queue);
+    if (strcmp(finding->check, "policy-delivery-limit") == 0)
+        return subject && !subject->exists;
+    return cli_pattern_matches("^(exclusive|missing|order.*|retry-queue-arguments|server-named)$",
+                               finding->check) &&
+           (subject || !goes_by_found_retry_queues(exam));
+}
+
+static void take_finding(const rmqr_finding *found, void *context) {
+    cli_exam *exam = context;
+    rmqr_finding finding = *found;
+    if (cli_api_given(exam->args) && !adds_to_the_api(exam, found))
+        return;
+    if (strcmp(finding.check, "missing") == 0) {
+        finding.text = "it does not exist yet, and a queue whose node is killed just after its "
+                       "declare can lose its messages";
+        finding.fix = "If the worker has these flags, declare the queues before the first traffic";
+        cli_add_declare_command(exam, cli_add_finding(exam->findings, finding));
+    } else if (cli_pattern_matches("^(drop-head|message-ttl|no-dead-letter-exchange)$",
+                                   finding.check) &&
+               strcmp(finding.queue, exam->args->operands[0]) == 0) {
+        cli_mend_blindly(exam, finding);
+    } else {
+        cli_add_finding(exam->findings, finding);
+    }
+}
+
+/* ---- The command ---- */
 
 static int examine(cli_exam *exam, const rmqr_options *options) {
     const cli_args *args = exam->args;
@@ -261,7 +207,7 @@ static int examine(cli_exam *exam, const rmqr_options *options) {
         "the broker does not show how long it holds a retry that falls due while the main "
         "queue is full, missing or without a leader. By default that is 180 s",
         CLI_RESEND_FIX);
-    return exit_code;
+    return cli_print_findings(exam->findings, cli_has(args, "json")) > 0 ? CLI_FAILED : CLI_OK;
 }
 
 static int run_doctor(const cli_args *args) {
@@ -269,21 +215,12 @@ static int run_doctor(const cli_args *args) {
     int exit_code = cli_login_of(args, &login);
     if (exit_code)
         return exit_code;
-    cli_exam exam = {.args = args, .findings = json_array(), .vhost_name = login.vhost};
+    cli_exam exam = {.args = args, .findings = cli_keep(json_array()), .vhost_name = login.vhost};
     rmqr_options *options = cli_worker_options_new(args);
     exit_code = examine(&exam, options);
-    if (!exit_code && cli_print_findings(exam.findings, cli_has(args, "json")) > 0)
-        exit_code = CLI_FAILED;
-    for (cli_subject *one = exam.subjects; one && one < exam.subjects + exam.count; one++) {
-        json_t *owned[] = {one->queue,     one->bindings,  one->wanted[0],
-                           one->wanted[1], one->mended[0], one->mended[1]};
-        for (size_t i = 0; i < sizeof owned / sizeof(json_t *); i++)
-            json_decref(owned[i]);
-    }
     free(exam.subjects);
-    cli_fates_free(&exam.fates);
-    cli_vhost_close(&exam.vhost);
-    json_decref(exam.findings);
+    free(exam.fates.each);
+    cli_api_close(&exam.vhost.api);
     rmqr_options_free(options);
     return exit_code;
 }

@@ -1,21 +1,18 @@
-/* What `rmqretry doctor` has found: JSON objects, which are merged and sorted when printed. */
+/* What `rmqretry doctor` has found: JSON objects, in an array. */
 #ifndef CLI_FINDINGS_H
 #define CLI_FINDINGS_H
 
-#include "rmqretry.h"
+#include "cli/api/json.h"
 
-#include <jansson.h>
-
-/* The text of `finding` is replaced by the formatted one. Returns what was added to the array. */
-json_t *cli_add_finding(json_t *findings, rmqr_finding finding, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+/* Returns its object, which it shares with the same finding on other queues. */
+json_t *cli_add_finding(json_t *findings, rmqr_finding finding);
 
 /* Adds a command line. In the pattern, $ is the next word, quoted for a shell, and $$ is a $. */
 void cli_add_command(json_t *finding, const char *pattern, const char *const words[]);
 #define CLI_WORDS(...) ((const char *const[]){__VA_ARGS__})
 
-/* Adds a command that creates what the definitions hold, and releases them. */
-void cli_add_import(json_t *finding, json_t *definitions);
+/* Adds a command that creates what the definitions hold. */
+void cli_add_import(json_t *finding, const json_t *definitions);
 
 /* Returns how many of the findings can lose messages. */
 size_t cli_print_findings(const json_t *findings, bool as_json);

@@ -88,6 +88,9 @@ int cli_usage_error(const cli_args *args, const char *format, ...)
 
 void cli_print_help(const cli_command *command);
 
+/* Continues a line that has reached `indent`, and ends it. */
+void cli_print_wrapped(const char *text, int indent, int width);
+
 /* ---- Using the library ---- */
 
 extern const cli_flag_group cli_connection_flags;

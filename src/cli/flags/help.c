@@ -5,12 +5,11 @@
 
 enum { WIDTH = 80, HELP_COLUMN = 26 };
 
-/* Continues a line that has reached `indent`, and ends it. */
-static void print_wrapped(const char *text, int indent) {
+void cli_print_wrapped(const char *text, int indent, int width) {
     int column = indent;
     while (*text) {
         int length = (int)strcspn(text, " \n");
-        if (column > indent && column + 1 + length > WIDTH) {
+        if (column > indent && column + 1 + length > width) {
             printf("\n%*s", indent, "");
             column = indent;
         }
@@ -36,14 +35,14 @@ static void print_group(const cli_flag_group *group) {
             column = 0;
         }
         printf("%*s", HELP_COLUMN - column, "");
-        print_wrapped(flag->help, HELP_COLUMN);
+        cli_print_wrapped(flag->help, HELP_COLUMN, WIDTH);
     }
 }
 
 void cli_print_help(const cli_command *command) {
     printf("Usage: rmqretry %s [FLAG]... %s%s\n\n", command->name, command->operands,
            command->takes_program ? " -- PROGRAM [ARGUMENT]..." : "");
-    print_wrapped(command->description, 0);
+    cli_print_wrapped(command->description, 0, WIDTH);
     for (size_t i = 0; cli_group_at(command, i); i++)
         print_group(cli_group_at(command, i));
     puts("\nA duration reads 250ms, 5s, 10m, 1h30m or 7d.\n\nExample:");

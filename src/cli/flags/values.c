@@ -1,6 +1,7 @@
 #include "cli/flags/values.h"
 
 #include <inttypes.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,5 +32,20 @@ cli_duration_text cli_format_duration(int64_t duration_ms) {
                                      duration_ms / units[unit].ms, units[unit].name);
         duration_ms %= units[unit].ms;
     }
+    return out;
+}
+
+cli_address_text cli_format_address(int socket, bool of_peer) {
+    struct sockaddr_storage storage;
+    struct sockaddr *address = (struct sockaddr *)&storage;
+    socklen_t length = sizeof storage;
+    int failure =
+        of_peer ? getpeername(socket, address, &length) : getsockname(socket, address, &length);
+    cli_address_text out = {""};
+    char host[64];
+    char port[8];
+    if (!failure && !getnameinfo(address, length, host, sizeof host, port, sizeof port,
+                                 NI_NUMERICHOST | NI_NUMERICSERV))
+        snprintf(out.text, sizeof out.text, strchr(host, ':') ? "[%s]:%s" : "%s:%s", host, port);
     return out;
 }

@@ -1,4 +1,4 @@
-/* Numbers and durations as people type them. */
+/* Numbers, durations and addresses as people type them. */
 #ifndef CLI_VALUES_H
 #define CLI_VALUES_H
 
@@ -17,5 +17,12 @@ typedef struct {
 
 /* Exact, such as "1m30s". The duration is not negative. */
 cli_duration_text cli_format_duration(int64_t duration_ms);
+
+typedef struct {
+    char text[80];
+} cli_address_text;
+
+/* Of a socket's own end or its peer's, as HOST:PORT or [HOST]:PORT. "" if it has none. */
+cli_address_text cli_format_address(int socket, bool of_peer);
 
 #endif

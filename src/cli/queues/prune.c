@@ -2,7 +2,6 @@
 #include "cli/api/claims.h"
 #include "cli/api/vhost.h"
 #include "cli/flags/policy.h"
-#include "cli/output/output.h"
 #include "cli/output/table.h"
 
 #include <stdlib.h>
@@ -10,7 +9,6 @@
 #include <unistd.h>
 
 typedef struct {
-    const cli_args *args;
     const char *queue;
     cli_vhost vhost;
     json_t *claimed;    /* TTLs, as keys */
@@ -19,17 +17,13 @@ typedef struct {
     size_t asked;       /* about this many of them so far */
     const char *deleting;
     size_t deleted;
-    int exit_code;
 } pruning;
 
 /* NULL if it can go. */
 static const char *reason_to_keep(const pruning *state, const json_t *queue) {
-    char *ttl = cli_format("%lld", (long long)cli_ttl_ms_of(queue));
-    bool claimed = json_object_get(state->claimed, ttl);
-    free(ttl);
     if (!cli_is_library_retry_queue(queue))
         return "it is not named for its delay, so it may be the site's own";
-    if (claimed)
+    if (json_object_get(state->claimed, cli_keep_format("%lld", (long long)cli_ttl_ms_of(queue))))
         return "a running worker or engine can use it";
     if (json_object_get(state->planned, cli_string_at(queue, "name")))
         return "the flags name it";
@@ -40,30 +34,6 @@ static const char *reason_to_keep(const pruning *state, const json_t *queue) {
 
 static void note_planned(const rmqr_queue *queue, void *planned) {
     json_object_set_new(planned, queue->name, json_null());
-}
-
-static void note_consumers(const rmqr_queue *queue, void *consumers) {
-    if (strcmp(queue->role, "main") == 0)
-        *(uint32_t *)consumers = queue->consumers;
-}
-
-static int learn_who_uses_what(pruning *state, const cli_args *args, const rmqr_options *options) {
-    rmqr_error error;
-    if (cli_names_retry_queues(args) &&
-        rmqr_queues_describe(options, note_planned, state->planned, &error))
-        return cli_library_error(args, &error);
-    uint32_t consumers = 0;
-    rmqr_status status = rmqr_queues_inspect(options, note_consumers, &consumers, &error);
-    if (status && status != RMQR_E_NOT_FOUND)
-        return cli_library_error(args, &error);
-    int exit_code = cli_claims_are_visible(state->vhost.api, args);
-    if (!exit_code)
-        exit_code = cli_read_claims(state->vhost.api, state->queue, state->claimed);
-    if (!exit_code && consumers > 0 && json_object_size(state->claimed) == 0)
-        return cli_fail("'%s' has consumers, but none that says which retry queues it uses: stop "
-                        "them first",
-                        state->queue);
-    return exit_code;
 }
 
 static void choose_candidates(pruning *state) {
@@ -83,7 +53,7 @@ static void choose_candidates(pruning *state) {
 }
 
 static bool user_agrees(size_t count) {
-    fprintf(stderr, "Delete %zu empty retry queue%s? [y/N] ", count, count == 1 ? "" : "s");
+    fprintf(stderr, "Delete %zu empty retry queue%s? [y/N] ", count, cli_plural(count));
     char answer[8] = "";
     return fgets(answer, sizeof answer, stdin) &&
            (strcasecmp(answer, "y\n") == 0 || strcasecmp(answer, "yes\n") == 0);
@@ -102,24 +72,22 @@ static void report_deleted(pruning *state) {
 
 /*
  * What was learned before the queues were marked counts for nothing here. The figures must be from
- * after the last user has gone. A program that makes no claim does not wait for the marks either,
- * so the connections are read again just before each delete.
+ * after the last user has gone. A consumer that makes no claim does not wait for the marks either,
+ * so the claims are read again just before each delete.
  */
 static bool may_delete(const char *name, void *context) {
     pruning *state = context;
+    cli_api *api = &state->vhost.api;
     report_deleted(state);
     if (state->asked == 0) {
-        state->exit_code = cli_claims_are_visible(state->vhost.api, state->args);
-        if (!state->exit_code)
-            state->exit_code = cli_read_claims(state->vhost.api, state->queue, state->claimed);
-        if (!state->exit_code)
-            state->exit_code = cli_vhost_refresh(&state->vhost, state->candidates);
+        cli_check_claims_are_visible(api);
+        cli_read_claims(api, state->queue, state->claimed);
+        cli_refresh_figures(api, state->candidates);
     }
-    const json_t *queue = json_array_get(state->candidates, state->asked++);
-    if (!state->exit_code)
-        state->exit_code = cli_read_claims(state->vhost.api, state->queue, state->claimed);
-    if (state->exit_code)
+    cli_read_claims(api, state->queue, state->claimed);
+    if (api->exit_code)
         return false;
+    const json_t *queue = json_array_get(state->candidates, state->asked++);
     const char *reason =
         cli_count_at(queue, "messages") < 0 ? "its depth is unknown" : reason_to_keep(state, queue);
     if (reason)
@@ -130,35 +98,36 @@ static bool may_delete(const char *name, void *context) {
 }
 
 static int delete_candidates(pruning *state, const cli_args *args, rmqr_options *options) {
-    /* These outlive the candidates, which are replaced by fresh figures. */
-    json_t *listed = json_copy(state->candidates);
-    size_t count = json_array_size(listed);
+    size_t count = json_array_size(state->candidates);
     const char **names = cli_must(calloc(count, sizeof *names));
     for (size_t i = 0; i < count; i++)
-        names[i] = cli_string_at(json_array_get(listed, i), "name");
+        names[i] = cli_string_at(json_array_get(state->candidates, i), "name");
     cli_message("waiting for fresh figures from the broker");
     rmqr_options_set_heartbeat_s(options, CLI_API_HEARTBEAT_S);
     rmqr_error error;
     if (rmqr_queues_prune(options, names, count, may_delete, state, &error))
-        state->exit_code = cli_library_error(args, &error);
+        state->vhost.api.exit_code = cli_library_error(args, &error);
     else
         report_deleted(state);
     cli_message("deleted %zu of %zu retry queues", state->deleted,
                 json_array_size(json_object_get(state->vhost.retry_queues, state->queue)));
     free(names);
-    json_decref(listed);
-    return state->exit_code;
+    return state->vhost.api.exit_code;
 }
 
 static int prune(pruning *state, const cli_args *args, rmqr_options *options) {
-    int exit_code = cli_vhost_open(&state->vhost, args, cli_text(args, "retry-queue"));
-    if (exit_code)
-        return exit_code;
+    cli_api *api = &state->vhost.api;
+    rmqr_error error;
+    if (cli_names_retry_queues(args) &&
+        rmqr_queues_describe(options, note_planned, state->planned, &error))
+        return cli_library_error(args, &error);
     if (!cli_has(args, "yes") && !cli_has(args, "dry-run") && !isatty(STDIN_FILENO))
         return cli_usage_error(args, "there is no terminal to ask at: give --yes, or --dry-run");
-    if ((exit_code = cli_vhost_check_queue(&state->vhost, state->queue)) ||
-        (exit_code = learn_who_uses_what(state, args, options)))
-        return exit_code;
+    cli_vhost_open(&state->vhost, args);
+    cli_check_claims_are_visible(api);
+    cli_read_claims(api, state->queue, state->claimed);
+    if (api->exit_code)
+        return api->exit_code;
     choose_candidates(state);
     size_t count = json_array_size(state->candidates);
     if (count == 0)
@@ -171,18 +140,14 @@ static int prune(pruning *state, const cli_args *args, rmqr_options *options) {
 }
 
 static int run_prune(const cli_args *args) {
-    pruning state = {.args = args,
-                     .queue = args->operands[0],
-                     .claimed = json_object(),
-                     .planned = json_object(),
-                     .candidates = json_array()};
+    pruning state = {.queue = args->operands[0],
+                     .claimed = cli_keep(json_object()),
+                     .planned = cli_keep(json_object()),
+                     .candidates = cli_keep(json_array())};
     rmqr_options *options = cli_worker_options_new(args);
     int exit_code = prune(&state, args, options);
     rmqr_options_free(options);
-    json_decref(state.candidates);
-    json_decref(state.planned);
-    json_decref(state.claimed);
-    cli_vhost_close(&state.vhost);
+    cli_api_close(&state.vhost.api);
     return exit_code;
 }
 

@@ -1,21 +1,14 @@
-/* What `rmqretry status` prints from the management API. */
-#include "cli/output/output.h"
+/* What `rmqretry status` prints. */
 #include "cli/output/table.h"
 #include "cli/queues/status.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
 static json_t *json_count(int64_t count) { return count < 0 ? json_null() : json_integer(count); }
-
-static void add_count(cli_table *table, int64_t count) {
-    if (count < 0)
-        cli_table_format(table, "unknown");
-    else
-        cli_table_format(table, "%" PRId64, count);
-}
 
 /* ---- Prometheus text, with the library's names and labels ---- */
 
@@ -38,7 +31,7 @@ static void print_sample(const char *name, const cli_family *family, const cli_m
     printf("rmqretry_%s", name);
     print_label("{queue", family->members[CLI_MAIN].name);
     if (member) {
-        print_label(",role", member->role);
+        print_label(",role", cli_role_names[member->role]);
         print_label(",name", member->name);
     }
     printf("} %" PRId64 "\n", value);
@@ -46,9 +39,16 @@ static void print_sample(const char *name, const cli_family *family, const cli_m
 
 static bool has_figures(const cli_family *family) {
     for (size_t i = 0; i < family->count; i++)
-        if (family->members[i].queue && family->members[i].figures.ready < 0)
+        if (family->members[i].exists && family->members[i].figures.ready < 0)
             return false;
     return true;
+}
+
+static bool is_scanning(const cli_family *family) {
+    for (size_t i = 0; i < family->count; i++)
+        if (family->members[i].scanning)
+            return true;
+    return false;
 }
 
 static void print_metrics(const cli_family *families, size_t count) {
@@ -78,35 +78,57 @@ static void print_metrics(const cli_family *families, size_t count) {
     begin_gauge("dlq_scanning",
                 "1 while a scan or a consumer holds the DLQ's letters, so its depth is unknown.");
     for (size_t i = 0; i < count; i++)
-        print_sample("dlq_scanning", &families[i], NULL, families[i].members[CLI_DLQ].scanning);
+        print_sample("dlq_scanning", &families[i], NULL, is_scanning(&families[i]));
     begin_gauge("depths_up", "1 if the depths could be read from the broker.");
     for (size_t i = 0; i < count; i++)
         print_sample("depths_up", &families[i], NULL, has_figures(&families[i]));
 }
 
-/* ---- One main queue ---- */
+/* ---- Rows, which are JSON objects. A table shows some of their keys. ---- */
 
-static void print_member(const cli_member *member) {
-    const cli_figures *figures = &member->figures;
-    cli_print_json(stdout,
-                   json_pack("{so ss sb sb so so so so}", "name", cli_json_text(member->name),
-                             "role", member->role, "exists", member->queue != NULL, "scanning",
-                             member->scanning, "messages",
-                             json_count(member->scanning ? CLI_UNKNOWN : figures->ready),
-                             "consumers", json_count(figures->consumers), "unacked",
-                             json_count(figures->unacked), "held", json_count(figures->held)));
+enum { MOST_COLUMNS = 9 };
+
+static const char *title_of(const char *key) {
+    char *title = cli_format("%s", strcmp(key, "name") == 0 ? "queue" : key);
+    for (char *letter = title; *letter; letter++)
+        *letter = (char)(*letter == '_' ? ' ' : toupper(*letter));
+    return cli_keep_text(title);
 }
 
-static void add_member(cli_table *table, const cli_member *member) {
-    const cli_figures *figures = &member->figures;
-    const int64_t counts[] = {figures->ready, figures->unacked, figures->held, figures->consumers};
-    cli_table_format(table, "%s", member->name);
-    cli_table_format(table, "%s", member->role);
-    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
-        if (member->queue)
-            add_count(table, counts[i]);
-        else
-            cli_table_format(table, "%s", i == 0 ? "missing" : "-");
+static void add_cell(cli_table *table, const json_t *row, const char *key) {
+    const json_t *value = json_object_get(row, key);
+    bool depth = strcmp(key, "messages") == 0;
+    if (json_is_integer(value))
+        cli_table_format(table, "%lld", (long long)json_integer_value(value));
+    else if (json_is_string(value))
+        cli_table_format(table, "%s", json_string_value(value));
+    else if (json_is_false(json_object_get(row, "exists")))
+        cli_table_format(table, "%s", depth ? "missing" : "-");
+    else
+        cli_table_format(table, "%s",
+                         depth && json_is_true(json_object_get(row, "scanning")) ? "scanning"
+                                                                                 : "unknown");
+}
+
+static void print_rows(const cli_args *args, const json_t *rows, const char *const keys[]) {
+    if (cli_has(args, "json")) {
+        for (size_t i = 0; i < json_array_size(rows) && cli_stdout_ok(); i++)
+            cli_print_json(stdout, json_incref(json_array_get(rows, i)));
+        fflush(stdout);
+        return;
+    }
+    cli_column columns[MOST_COLUMNS];
+    size_t count = 0;
+    for (; keys[count]; count++)
+        columns[count] =
+            (cli_column){.title = title_of(keys[count]),
+                         .right = !*cli_string_at(json_array_get(rows, 0), keys[count])};
+    cli_table *table = cli_table_new(columns, count);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        for (size_t column = 0; column < count; column++)
+            add_cell(table, json_array_get(rows, i), keys[column]);
+    cli_table_finish(table);
+    fflush(stdout);
 }
 
 static void explain_unknown(void) {
@@ -114,34 +136,40 @@ static void explain_unknown(void) {
                 "its statistics are switched off");
 }
 
+/* ---- One main queue ---- */
+
 void cli_print_family(const cli_args *args, const cli_family *family) {
-    static const cli_column columns[] = {{.title = "QUEUE"},
-                                         {.title = "ROLE"},
-                                         {.title = "MESSAGES", .right = true},
-                                         {.title = "UNACKED", .right = true},
-                                         {.title = "HELD", .right = true},
-                                         {.title = "CONSUMERS", .right = true}};
+    static const char *const amqp_keys[] = {"name", "role", "messages", "consumers", NULL};
+    static const char *const api_keys[] = {"name", "role",      "messages", "unacked",
+                                           "held", "consumers", NULL};
+    bool by_api = cli_api_given(args);
     if (cli_has(args, "prometheus")) {
-        print_metrics(family, 1);
+        if (by_api)
+            print_metrics(family, 1);
         return;
     }
-    cli_table *table =
-        cli_has(args, "json") ? NULL : cli_table_new(columns, sizeof columns / sizeof *columns);
+    bool for_people = !cli_has(args, "json");
     bool holding = false;
-    for (const cli_member *member = family->members; member < family->members + family->count;
-         member++) {
-        holding |= member->figures.held > 0 && strcmp(member->role, "retry") == 0;
-        if (table)
-            add_member(table, member);
-        else
-            print_member(member);
+    json_t *rows = cli_keep(json_array());
+    for (const cli_member *one = family->members; one < family->members + family->count; one++) {
+        const cli_figures *figures = &one->figures;
+        /* The ready messages of a DLQ that is being read mislead, unless the rest stand beside. */
+        bool misleads = one->scanning && !(by_api && for_people);
+        json_array_append_new(
+            rows,
+            json_pack("{so ss sb sb so so so* so*}", "name", cli_json_text(one->name), "role",
+                      cli_role_names[one->role], "exists", one->exists, "scanning", one->scanning,
+                      "messages", json_count(misleads ? CLI_UNKNOWN : figures->ready), "consumers",
+                      json_count(figures->consumers), "unacked",
+                      by_api ? json_count(figures->unacked) : NULL, "held",
+                      by_api ? json_count(figures->held) : NULL));
+        holding = holding || (one->role == CLI_RETRY && figures->held > 0);
     }
-    cli_table_finish(table);
-    fflush(stdout);
-    if (table && holding)
+    print_rows(args, rows, by_api ? api_keys : amqp_keys);
+    if (for_people && holding)
         cli_message("held retries are due, but the main queue was full or missing; the broker "
                     "tries them again every 180 s");
-    if (table && !has_figures(family))
+    if (for_people && !has_figures(family))
         explain_unknown();
 }
 
@@ -160,10 +188,10 @@ static totals totals_of(const cli_family *family) {
     totals sum = {.main = family->members};
     for (const cli_member *member = family->members; member < family->members + family->count;
          member++) {
-        if (!member->queue)
+        if (!member->exists)
             continue;
-        bool retry = strcmp(member->role, "retry") == 0;
-        bool dlq = strcmp(member->role, "dlq") == 0;
+        bool retry = member->role == CLI_RETRY;
+        bool dlq = member->role == CLI_DLQ;
         sum.retry_queues += retry;
         add_to(dlq ? &sum.dead : &sum.held, member->figures.held);
         if (member == sum.main)
@@ -181,7 +209,7 @@ static int64_t known(int64_t count) { return count < 0 ? 0 : count; }
 static int64_t stuck(const totals *sum) {
     return known(sum->dead) + known(sum->held) + known(sum->suspects) +
            (sum->main->figures.consumers == 0 ? known(sum->main->figures.ready) : 0) +
-           (sum->main->queue ? 0 : known(sum->waiting));
+           (sum->main->exists ? 0 : known(sum->waiting));
 }
 
 static int worst_first(const void *first, const void *second) {
@@ -195,41 +223,23 @@ static int worst_first(const void *first, const void *second) {
     return strcmp(a.main->name, b.main->name);
 }
 
-static void print_totals(const totals *sum) {
-    const cli_figures *figures = &sum->main->figures;
-    cli_print_json(
-        stdout,
-        json_pack("{so sb so so so so so so so so}", "name", cli_json_text(sum->main->name),
-                  "exists", sum->main->queue != NULL, "messages", json_count(figures->ready),
-                  "unacked", json_count(figures->unacked), "consumers",
-                  json_count(figures->consumers), "waiting", json_count(sum->waiting), "held",
-                  json_count(sum->held), "suspects", json_count(sum->suspects), "dead",
-                  json_count(sum->dead), "retry_queues", json_count(sum->retry_queues)));
-}
-
-static void add_totals(cli_table *table, const totals *sum) {
-    const int64_t counts[] = {sum->main->figures.ready,
-                              sum->main->figures.consumers,
-                              sum->waiting,
-                              sum->held,
-                              sum->suspects,
-                              sum->dead,
-                              sum->retry_queues};
-    cli_table_format(table, "%s", sum->main->name);
-    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
-        if (i < 2 && !sum->main->queue)
-            cli_table_format(table, "%s", i == 0 ? "missing" : "-");
-        else
-            add_count(table, counts[i]);
+static json_t *row_of(totals sum) {
+    const cli_figures *figures = &sum.main->figures;
+    return json_pack("{so sb so so so so so so so so}", "name", cli_json_text(sum.main->name),
+                     "exists", sum.main->exists, "messages", json_count(figures->ready), "unacked",
+                     json_count(figures->unacked), "consumers", json_count(figures->consumers),
+                     "waiting", json_count(sum.waiting), "held", json_count(sum.held), "suspects",
+                     json_count(sum.suspects), "dead", json_count(sum.dead), "retry_queues",
+                     json_count(sum.retry_queues));
 }
 
 static void explain_shared_dlqs(const cli_family *families, size_t count) {
-    json_t *users = json_object();
+    json_t *users = cli_keep(json_object());
     for (const cli_family *family = families; family < families + count; family++)
         for (size_t i = CLI_DLQ; i < family->count; i++) {
             const cli_member *member = &family->members[i];
             json_int_t so_far = json_integer_value(json_object_get(users, member->name));
-            if (strcmp(member->role, "dlq") == 0)
+            if (member->role == CLI_DLQ)
                 json_object_set_new(users, member->name, json_integer(so_far + 1));
         }
     const char *dlq = NULL;
@@ -240,40 +250,29 @@ static void explain_shared_dlqs(const cli_family *families, size_t count) {
                         "holds; 'rmqretry summary' tells them apart",
                         (long long)json_integer_value(sharing), dlq);
     }
-    json_decref(users);
 }
 
 void cli_print_overview(const cli_args *args, cli_family *families, size_t count) {
-    static const cli_column columns[] = {{.title = "QUEUE"},
-                                         {.title = "MESSAGES", .right = true},
-                                         {.title = "CONSUMERS", .right = true},
-                                         {.title = "WAITING", .right = true},
-                                         {.title = "HELD", .right = true},
-                                         {.title = "SUSPECTS", .right = true},
-                                         {.title = "DEAD", .right = true},
-                                         {.title = "RETRY QUEUES", .right = true}};
+    static const char *const keys[MOST_COLUMNS + 1] = {"name",      "messages", "unacked",
+                                                       "consumers", "waiting",  "held",
+                                                       "suspects",  "dead",     "retry_queues"};
     qsort(families, count, sizeof *families, worst_first);
     if (cli_has(args, "prometheus")) {
         print_metrics(families, count);
         return;
     }
-    cli_table *table =
-        cli_has(args, "json") ? NULL : cli_table_new(columns, sizeof columns / sizeof *columns);
+    json_t *rows = cli_keep(json_array());
     bool complete = true;
-    for (size_t i = 0; i < count && cli_stdout_ok(); i++) {
-        totals sum = totals_of(&families[i]);
-        complete &= has_figures(&families[i]);
-        if (table)
-            add_totals(table, &sum);
-        else
-            print_totals(&sum);
+    for (size_t i = 0; i < count; i++) {
+        json_array_append_new(rows, row_of(totals_of(&families[i])));
+        complete = complete && has_figures(&families[i]);
     }
-    cli_table_finish(table);
-    fflush(stdout);
-    if (table && count == 0)
+    print_rows(args, rows, keys);
+    if (cli_has(args, "json"))
+        return;
+    if (count == 0)
         cli_message("the vhost has no queues");
-    if (table)
-        explain_shared_dlqs(families, count);
-    if (table && !complete)
+    explain_shared_dlqs(families, count);
+    if (!complete)
         explain_unknown();
 }

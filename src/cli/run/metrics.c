@@ -1,5 +1,6 @@
 #include "cli/run/metrics.h"
 
+#include "cli/flags/values.h"
 #include "cli/output/output.h"
 #include "cli/run/log.h"
 
@@ -162,21 +163,6 @@ static void track_client(void *context, struct MHD_Connection *connection, void 
     pthread_mutex_unlock(&metrics->admitting);
 }
 
-/* With the address as bound, which tells a user who asked for port 0 what they got. */
-static void log_address(const cli_args *args, int listener) {
-    struct sockaddr_storage bound;
-    socklen_t length = sizeof bound;
-    char host[NI_MAXHOST];
-    char port[NI_MAXSERV];
-    if (getsockname(listener, (struct sockaddr *)&bound, &length) != 0 ||
-        getnameinfo((struct sockaddr *)&bound, length, host, sizeof host, port, sizeof port,
-                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
-        return;
-    bool ipv6 = strchr(host, ':');
-    run_log(args, "metrics", "serving http://%s%s%s:%s/metrics", ipv6 ? "[" : "", host,
-            ipv6 ? "]" : "", port);
-}
-
 int run_metrics_serve(run_metrics *metrics, const rmqr_worker *worker, const run_queue *queues) {
     if (metrics->listener < 0)
         return CLI_OK;
@@ -189,8 +175,10 @@ int run_metrics_serve(run_metrics *metrics, const rmqr_worker *worker, const run
         (unsigned)MAX_CONNECTIONS, MHD_OPTION_NOTIFY_CONNECTION, track_client, metrics,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S, MHD_OPTION_THREAD_STACK_SIZE,
         RUN_STACK_SIZE, MHD_OPTION_END);
+    /* The address as bound tells a user who asked for port 0 what they got. */
     if (metrics->server)
-        log_address(metrics->args, metrics->listener);
+        run_log(metrics->args, "metrics", "serving http://%s/metrics",
+                cli_format_address(metrics->listener, false).text);
     metrics->listener = -1;
     return metrics->server ? CLI_OK : cli_fail("cannot start the metrics server");
 }
