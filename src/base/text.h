@@ -18,7 +18,7 @@ void rmqr_text_valid(char *out, size_t size, amqp_bytes_t source);
 /* The same, and control characters become spaces, so that it is one harmless line. */
 void rmqr_text_line(char *out, size_t size, amqp_bytes_t source);
 
-/* The length of the UTF-8 character that starts `text`, or 0 if there is none. */
+/* The length of the UTF-8 character that starts `text`, or 0 for a NUL or an invalid one. */
 size_t rmqr_text_decode(amqp_bytes_t text, uint32_t *character);
 /* What can end a line, drive a terminal or reverse the text after it. */
 bool rmqr_is_control(uint32_t character);

@@ -12,8 +12,8 @@ static void write_escaped(FILE *line, amqp_bytes_t text, bool json) {
         unsigned char *bytes = (unsigned char *)text.bytes + at;
         uint32_t c = 0;
         size_t length = rmqr_text_decode((amqp_bytes_t){text.len - at, bytes}, &c);
-        const bool valid = length > 0;
-        length = valid ? length : 1;
+        const bool valid = length > 0 || *bytes == 0; /* a NUL has an escape */
+        length = length > 0 ? length : 1;
         if (json && (*bytes == '"' || *bytes == '\\'))
             (void)fputc('\\', line);
         if (valid && !rmqr_is_control(c))
