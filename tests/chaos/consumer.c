@@ -41,6 +41,8 @@ rmqr_options *consumer_options(const char *urls, const char *queue, rmqr_handler
         rmqr_options_set_heartbeat_s(options, ledger->pace.heartbeat_s);
     if (ledger->pace.network_timeout_ms)
         rmqr_options_set_network_timeout_ms(options, ledger->pace.network_timeout_ms);
+    if (ledger->pace.stop_timeout_ms)
+        rmqr_options_set_stop_timeout_ms(options, ledger->pace.stop_timeout_ms);
     return options;
 }
 

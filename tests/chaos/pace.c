@@ -15,6 +15,7 @@ static const chaos_pace chaos = {.burst = 500,
                                  .messages_between_faults = 100,
                                  .heartbeat_s = 2,
                                  .network_timeout_ms = 5000,
+                                 .stop_timeout_ms = 5000,
                                  .notice_limit_ms = 30000,
                                  .faults_limit_ms = 900000,
                                  .drain_limit_ms = 240000};

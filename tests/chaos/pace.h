@@ -11,9 +11,10 @@ typedef struct {
     int crash_every;     /* 0 for never */
     int most_work_ms;
     int messages_between_faults;
-    bool cluster_faults;                 /* partitions, frozen nodes and lost disks too */
-    int heartbeat_s, network_timeout_ms; /* the consumers'; 0 leaves the library's default */
-    int notice_limit_ms;                 /* for a consumer to give up a silent connection */
+    bool cluster_faults; /* partitions, frozen nodes and lost disks too */
+    /* The consumers' timers; 0 leaves the library's default. */
+    int heartbeat_s, network_timeout_ms, stop_timeout_ms;
+    int notice_limit_ms; /* for a consumer to give up a silent connection */
     int faults_limit_ms, drain_limit_ms;
 } chaos_pace;
 
