@@ -22,7 +22,7 @@ typedef struct {
     /* After those come the lanes' twins for high priorities, which exist only once needed. */
     size_t name_count;
     char return_exchange[RMQR_NAME_SIZE];
-    char sentinel[RMQR_NAME_SIZE]; /* see topology/expiry.h; empty if the name would be too long */
+    char sentinel[RMQR_NAME_SIZE]; /* see topology/expiry.c; empty if the name would be too long */
 } rmqr_config;
 
 rmqr_status rmqr_config_init(rmqr_config *config, const rmqr_options *options, bool for_worker,
