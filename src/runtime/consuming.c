@@ -126,6 +126,7 @@ void *rmqr_consuming_new(size_t size, const rmqr_options *options, rmqr_use use,
     pthread_mutex_init(&consuming->lock, NULL);
     rmqr_list_init(&consuming->unposted);
     rmqr_core_init(&consuming->core, &driver, rmqr_now_ms());
+    consuming->core.recycle = rmqr_consuming_recycle;
     consuming->core.own_loop = use == RMQR_FOR_OWN_LOOP;
     consuming->core.suspects.channel.number = RMQR_FIRST_QUEUE_CHANNEL;
     rmqr_engine *engine = rmqr_consuming_add(consuming, options, use, error);
@@ -210,7 +211,6 @@ void rmqr_consuming_begin_turn(rmqr_consuming *consuming) {
 
 void rmqr_consuming_end_turn(rmqr_consuming *consuming) {
     consuming->link.deaf = consuming->core.input_paused;
-    consuming->link.flooded = consuming->core.now_ms < consuming->flooded_until_ms;
     pthread_mutex_unlock(&consuming->lock);
     rmqr_post(consuming->publishing, &consuming->unposted);
     rmqr_consuming_send(consuming);

@@ -29,6 +29,13 @@ typedef struct {
     rmqr_pool pool;
 } rmqr_served_queue;
 
+/* The last large read: see flood.c. */
+typedef struct {
+    rmqr_inbox *inbox;
+    int64_t until_ns, message_size;
+    int wanted_bytes;
+} rmqr_flood;
+
 enum { RMQR_BATCH = 256 };
 
 /* It must be at the start of its allocation. */
@@ -49,7 +56,7 @@ typedef struct {
     /* The loop's own. Both batches keep system calls out from under the lock. */
     rmqr_link link;
     unsigned news;
-    int64_t flooded_until_ms;
+    rmqr_flood flood;
     size_t body_read;       /* the link's, at the last turn */
     rmqr_error start_error; /* why no queue could be set up, if that is a mistake */
     amqp_bytes_t own_tag;   /* in a program's own loop, its consumer's; empty until it is known */
@@ -103,6 +110,16 @@ void rmqr_consuming_close(rmqr_consuming *consuming, const rmqr_channel *channel
 rmqr_status rmqr_pool_fill(rmqr_inbox *inbox, rmqr_error *error);
 /* Waits for the handlers, but not for those that have timed out. */
 void rmqr_pool_stop(rmqr_inbox *inbox);
+
+/* flood.c */
+
+/* For a read of `count` messages. */
+void rmqr_flood_note(rmqr_flood *flood, rmqr_inbox *inbox, const rmqr_content *last, size_t count);
+/* Under the lock, after the core's step. */
+void rmqr_flood_aim(rmqr_flood *flood);
+/* Before a read. False if a wakeup came first, and the read can wait for another turn. */
+bool rmqr_flood_gather(const rmqr_flood *flood, const rmqr_link *link, int wakeup_fd,
+                       int64_t deadline_ms);
 
 /* frames.c */
 void rmqr_consuming_hear_message(void *context, const rmqr_arrival *arrival);

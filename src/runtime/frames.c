@@ -13,9 +13,6 @@
 /* A mark that nobody clears goes by itself, but outlasts a supervisor's longest pauses. */
 #define MARK_EXPIRES_MS 3600000
 
-/* So many messages in one read are a flood, if the prefetch is deep enough to bridge a pause. */
-enum { FLOOD_MESSAGES = 8, FLOOD_PREFETCH = 128, FLOOD_MS = 2 };
-
 static rmqr_channel *channel_numbered(rmqr_core *core, amqp_channel_t number) {
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
         if (inbox->channel.number == number)
@@ -51,24 +48,20 @@ static bool deliver(rmqr_consuming *consuming, rmqr_channel *channel, const rmqr
 }
 
 void rmqr_consuming_deliver(rmqr_consuming *consuming) {
-    rmqr_core *core = &consuming->core;
-    int deeply_prefetched = 0;
     bool has_memory = true;
     for (size_t i = 0; i < consuming->arrival_count; i++) {
         const rmqr_arrival *arrival = &consuming->arrivals[i];
-        rmqr_channel *channel = channel_numbered(core, arrival->channel);
+        rmqr_channel *channel = channel_numbered(&consuming->core, arrival->channel);
+        if (channel && i + 1 == consuming->arrival_count)
+            rmqr_flood_note(&consuming->flood, channel->inbox, arrival->content, i + 1);
         if (channel && has_memory)
             has_memory = deliver(consuming, channel, arrival);
         if (!channel || !has_memory)
             rmqr_content_release(arrival->content);
-        else if (!core->own_loop && channel->inbox->subscription.prefetch >= FLOOD_PREFETCH)
-            deeply_prefetched++;
     }
     /* Dropping the connection needs no memory, and gives every delivery back to the broker. */
     if (!has_memory)
         rmqr_error_no_memory(rmqr_link_failure(&consuming->link));
-    if (deeply_prefetched >= FLOOD_MESSAGES)
-        consuming->flooded_until_ms = core->now_ms + FLOOD_MS;
     consuming->busy |= consuming->arrival_count > 0;
     consuming->arrival_count = 0;
 }

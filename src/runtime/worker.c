@@ -110,6 +110,7 @@ static bool take_turn(rmqr_worker *worker, int64_t *wake_at_ms) {
                        "the broker has not answered within the network timeout");
     *wake_at_ms = rmqr_min(feed(consuming), rmqr_core_stop_deadline_ms(core));
     *wake_at_ms = rmqr_min(*wake_at_ms, core->wake_at_ms);
+    rmqr_flood_aim(&consuming->flood);
     bool stopped = rmqr_consuming_stopped(consuming, &worker->result);
     rmqr_consuming_end_turn(consuming);
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
@@ -171,13 +172,18 @@ static void say_goodbye(rmqr_worker *worker) {
 
 static void *run_loop(void *argument) {
     rmqr_worker *worker = argument;
-    for (int64_t wake_at_ms = 0;; rmqr_consuming_wait(&worker->consuming, wake_at_ms)) {
+    rmqr_consuming *consuming = &worker->consuming;
+    for (;;) {
         if (worker->stop_at_ms == RMQR_NEVER)
             keep_connected(worker);
-        else if (!rmqr_link_ok(&worker->consuming.link))
+        else if (!rmqr_link_ok(&consuming->link))
             say_goodbye(worker);
+        int64_t wake_at_ms = 0;
         if (!take_turn(worker, &wake_at_ms))
             break;
+        if (rmqr_flood_gather(&consuming->flood, &consuming->link, consuming->publishing->done_fd,
+                              wake_at_ms))
+            rmqr_consuming_wait(consuming, wake_at_ms);
     }
     say_goodbye(worker);
     rmqr_wakeup_send(worker->finished_fd);

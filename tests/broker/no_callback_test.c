@@ -7,7 +7,7 @@
 static const char *const ways[] = {"worker", "consumer", "engine", "declare", "scan"};
 static rmqr_error error;
 static rmqr_worker *worker;
-static bool retried;
+static bool retried, asks_for_too_long;
 
 static void check(bool succeeded) {
     if (!succeeded)
@@ -18,6 +18,8 @@ static int handle(rmqr_message *message, void *context) {
     if (rmqr_message_attempt(message) > 1) {
         retried = true;
         rmqr_worker_stop(worker);
+    } else if (asks_for_too_long) {
+        rmqr_retry_after_ms(message, 3600000);
     }
     return scripted_handler(message, context);
 }
@@ -40,6 +42,7 @@ static int act_as_program(const char *way, const char *queue, const char *mode) 
     rmqr_options *options = scripted_options(broker_url(), queue);
     rmqr_options_set_handler(options, handle, NULL);
     rmqr_options_set_delay_list_ms(options, &(int64_t){SCENE_DELAY_MS}, 1);
+    asks_for_too_long = strcmp(mode, "capped") == 0;
     if (strcmp(mode, "silent") == 0)
         rmqr_options_set_event_callback(options, NULL, NULL);
     if (strcmp(way, "worker") == 0) {
@@ -112,6 +115,17 @@ static void a_replay_that_changes_the_routing_key_is_warned_of(void **state) {
     expect_output(scene, "scan", "default", "routing key");
 }
 
+static void a_retry_whose_delay_is_capped_is_warned_of(void **state) {
+    test_scene *scene = *state;
+    scene_fixed_delay(scene, 1, SCENE_DELAY_MS);
+    scene_send(scene, "flaky");
+    test_child *program =
+        child_spawn(ARGS("/proc/self/exe", "worker", scene->queue.text, "capped"), NULL, NULL);
+    command_finish(program, 0);
+    assert_contains(child_stderr(program), "rmqretry: delay_capped ");
+    child_free(program);
+}
+
 int main(int argc, char **argv) {
     if (argc == 4)
         return act_as_program(argv[1], argv[2], argv[3]);
@@ -119,6 +133,7 @@ int main(int argc, char **argv) {
         ONE_WAY(a_sound_set_up_prints_nothing, WAY_WORKER),
         ONE_WAY(a_queue_that_drops_messages_is_warned_of_unless_silenced, WAY_WORKER),
         ONE_WAY(a_replay_that_changes_the_routing_key_is_warned_of, WAY_WORKER),
+        ONE_WAY(a_retry_whose_delay_is_capped_is_warned_of, WAY_WORKER),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
