@@ -25,8 +25,7 @@ static const cli_args args = {
     .values = (cli_value[]){{&(cli_flag){.name = "metrics"}, .text = "127.0.0.1:0"},
                             {&(cli_flag){.name = "timeout"}, .number = TIMEOUT_MS}},
     .value_count = 2};
-static run_handler handler = {.args = &args};
-static run_queue queue = {.handler = &handler, .name = "orders"};
+static run_queue queue = {.args = &args, .name = "orders"};
 
 static run_metrics server;
 static int port;
@@ -123,7 +122,7 @@ static void a_timeout_excuses_a_slow_program_only_until_it_has_passed(void **sta
     (void)state;
     queue_state = RMQR_STATE_STALLED;
     queue.running = 1;
-    queue.started_ms = run_now_ms() - TIMEOUT_MS / 2;
+    queue.started_ms = cli_now_ms() - TIMEOUT_MS / 2;
     expect_probes_to_pass();
     queue.started_ms -= TIMEOUT_MS;
     assert_contains(http_request(port, "GET /healthz"), " 503 ");

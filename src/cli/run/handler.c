@@ -1,6 +1,7 @@
 #include "cli/run/handler.h"
 
 #include "cli/flags/values.h"
+#include "cli/output/output.h"
 #include "cli/run/check.h"
 #include "cli/run/log.h"
 #include "cli/run/reason.h"
@@ -15,7 +16,6 @@
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <sysexits.h>
-#include <time.h>
 #include <unistd.h>
 
 /* Codes as timeout(1) and shells give them. */
@@ -27,7 +27,6 @@ enum { LINE_SIZE = 4096, TICK_MS = 100, RESTART_MS = 500, COMPLAIN_EVERY = 60000
 
 /* One run of the program. */
 typedef struct {
-    run_handler *handler;
     run_queue *queue;
     rmqr_message *message;
     run_child child;
@@ -39,19 +38,12 @@ typedef struct {
     int status;
 } attempt;
 
-int64_t run_now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 static void flush_line(attempt *run, bool ended) {
     while (ended && run->length > 0 && strchr(" \t\r", run->line[run->length - 1]))
         run->length--;
     run->line[run->length] = '\0';
     if (run->length > 0)
-        run_log_about(run->handler->args, run->queue->name, run->message, "stderr", "%s",
-                      run->line);
+        run_log_about(run->queue->args, run->queue->name, run->message, "stderr", "%s", run->line);
     if (run->length > 0 && !run->continued)
         run_reason_add(&run->reason, run->line);
     run->length = 0;
@@ -85,14 +77,14 @@ static void read_remaining_errors(attempt *run) {
 
 static void await_exit(attempt *run) {
     pid_t pid = run->child.pid;
-    int64_t started_ms = run_now_ms();
-    int64_t timeout_ms = cli_integer(run->handler->args, "timeout", INT64_MAX);
+    int64_t started_ms = cli_now_ms();
+    int64_t timeout_ms = cli_integer(run->queue->args, "timeout", INT64_MAX);
     struct pollfd errors = {.fd = run->child.errors, .events = POLLIN};
     int64_t pause_us = (int64_t)TICK_MS * 1000;
     while (waitpid(pid, &run->status, WNOHANG) == 0) {
-        int64_t left_ms = timeout_ms - (run_now_ms() - started_ms);
+        int64_t left_ms = timeout_ms - (cli_now_ms() - started_ms);
         run->timed_out = left_ms < 0;
-        if (run->timed_out || run->handler->abandoned) {
+        if (run->timed_out || run->queue->abandoned) {
             kill(-pid, SIGKILL);
             waitpid(pid, &run->status, 0);
             break;
@@ -111,7 +103,7 @@ static void await_exit(attempt *run) {
 
 /* An interpreter or the dynamic loader can start, and only then find that the program cannot. */
 static bool has_really_run(const attempt *run, run_problem *problem) {
-    const char *name = run->handler->args->program[0];
+    const char *name = run->queue->args->program[0];
     int code = WIFEXITED(run->status) ? WEXITSTATUS(run->status) : 0;
     if (code == 0 || code == EX_DATAERR)
         return true;
@@ -126,23 +118,20 @@ static bool has_really_run(const attempt *run, run_problem *problem) {
 
 /* False if the program could not be started. */
 static bool run_once(attempt *run, run_problem *problem) {
-    run_handler *handler = run->handler;
-    const char *name = handler->args->program[0];
+    run_queue *queue = run->queue;
+    const char *name = queue->args->program[0];
     /* Counted before the flag is read, so that run_handler_abandon misses no program. */
-    handler->running++;
-    run->queue->running++;
-    run->queue->started_ms = run_now_ms();
-    run_variables variables = run_variables_new(run->queue->name, run->message);
-    int failure = handler->abandoned
-                      ? -1
-                      : run_spawn(&run->child, handler->args->program, variables.list,
-                                  rmqr_message_body(run->message), false);
+    queue->running++;
+    queue->started_ms = cli_now_ms();
+    run_variables variables = run_variables_new(queue->name, run->message);
+    int failure = queue->abandoned ? -1
+                                   : run_spawn(&run->child, queue->args->program, variables.list,
+                                               rmqr_message_body(run->message), false);
     run_variables_free(&variables);
     if (!failure)
         await_exit(run);
-    run->queue->running--;
-    handler->running--;
-    while (handler->abandoned)
+    queue->running--;
+    while (queue->abandoned)
         pause();
     if (failure && run_can_start(name, problem))
         snprintf(problem->text, sizeof problem->text, "'%s': %s%s", name, strerror(failure),
@@ -152,7 +141,7 @@ static bool run_once(attempt *run, run_problem *problem) {
 }
 
 static int conclude(attempt *run) {
-    const cli_args *args = run->handler->args;
+    const cli_args *args = run->queue->args;
     int code = WIFEXITED(run->status) ? WEXITSTATUS(run->status) : 0;
     const char *reason = run_reason_finish(&run->reason, code);
     const char *separator = *reason ? ": " : "";
@@ -180,23 +169,21 @@ static int conclude(attempt *run) {
  */
 static int handle(rmqr_message *message, void *context) {
     run_queue *queue = context;
-    run_handler *handler = queue->handler;
-    for (uint64_t tries = 0;; tries++) {
-        attempt run = {.handler = handler, .queue = queue, .message = message};
-        run_problem problem;
-        bool ran = run_once(&run, &problem);
-        if (ran) {
-            handler->waiting -= tries > 0;
-            queue->waiting -= tries > 0;
-            return conclude(&run);
-        }
-        handler->waiting += tries == 0;
-        queue->waiting += tries == 0;
-        if (tries % COMPLAIN_EVERY == 0)
-            run_log_about(handler->args, queue->name, message, "cannot_start",
+    attempt run = {.queue = queue, .message = message};
+    run_problem problem;
+    if (run_once(&run, &problem))
+        return conclude(&run);
+    queue->waiting++;
+    uint64_t tries = 0;
+    do {
+        if (tries++ % COMPLAIN_EVERY == 0)
+            run_log_about(queue->args, queue->name, message, "cannot_start",
                           "messages wait until the program can be started: %s", problem.text);
         poll(NULL, 0, RESTART_MS);
-    }
+        run = (attempt){.queue = queue, .message = message};
+    } while (!run_once(&run, &problem));
+    queue->waiting--;
+    return conclude(&run);
 }
 
 /*
@@ -204,9 +191,9 @@ static int handle(rmqr_message *message, void *context) {
  * can still outlast the timeout, if its program cannot be killed or the log takes no more lines.
  */
 static bool is_only_slow(const run_queue *queue) {
-    const cli_args *args = queue->handler->args;
+    const cli_args *args = queue->args;
     return queue->running > 0 && cli_has(args, "timeout") &&
-           run_now_ms() - queue->started_ms < cli_integer(args, "timeout", 0) + KILL_MS;
+           cli_now_ms() - queue->started_ms < cli_integer(args, "timeout", 0) + KILL_MS;
 }
 
 rmqr_state run_queue_state(const run_queue *queue, const rmqr_worker *worker) {
@@ -219,7 +206,7 @@ rmqr_state run_queue_state(const run_queue *queue, const rmqr_worker *worker) {
 static void log_event(const rmqr_event *event, void *context) {
     const run_queue *queue = context;
     if (event->type != RMQR_EVENT_STALLED || !is_only_slow(queue))
-        run_log_event(queue->handler->args, *event);
+        run_log_event(queue->args, *event);
 }
 
 void run_handler_install(run_queue *queue, rmqr_options *options) {
@@ -228,14 +215,17 @@ void run_handler_install(run_queue *queue, rmqr_options *options) {
     rmqr_options_set_label(options, "handler_timeout_ms", "--timeout");
     bool has_rule = false;
     const char *rule = NULL;
-    for (size_t i = 0; (rule = cli_text_at(queue->handler->args, "on-exit", i)); i++)
+    for (size_t i = 0; (rule = cli_text_at(queue->args, "on-exit", i)); i++)
         has_rule |= strtol(rule, NULL, 10) == EX_DATAERR;
     if (!has_rule)
         rmqr_options_add_poison_code(options, EX_DATAERR);
 }
 
-void run_handler_abandon(run_handler *handler) {
-    handler->abandoned = true;
-    for (int ticks = 0; handler->running > 0 && ticks < KILL_MS / TICK_MS; ticks++)
-        poll(NULL, 0, TICK_MS);
+void run_handler_abandon(run_queue *queues) {
+    for (run_queue *queue = queues; queue->name; queue++)
+        queue->abandoned = true;
+    int64_t deadline_ms = cli_now_ms() + KILL_MS;
+    for (const run_queue *queue = queues; queue->name; queue++)
+        while (queue->running > 0 && cli_now_ms() < deadline_ms)
+            poll(NULL, 0, TICK_MS);
 }

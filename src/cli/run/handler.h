@@ -6,19 +6,14 @@
 
 #include <stdatomic.h>
 
+/* The handler's context. An array of them ends with a NULL name. */
 typedef struct {
     const cli_args *args;
-    atomic_int running; /* programs */
-    atomic_int waiting; /* handlers whose program cannot be started */
-    atomic_bool abandoned;
-} run_handler;
-
-/* The handler's context. */
-typedef struct {
-    run_handler *handler;
     const char *name;
-    atomic_int running, waiting; /* this queue's share of the handler's */
-    _Atomic int64_t started_ms;  /* of its latest program */
+    atomic_int running;         /* programs */
+    atomic_int waiting;         /* handlers whose program cannot be started */
+    _Atomic int64_t started_ms; /* of the latest program */
+    atomic_bool abandoned;
 } run_queue;
 
 /* Sets the handler, the log, and the exit code that means poison. */
@@ -34,9 +29,6 @@ rmqr_state run_queue_state(const run_queue *queue, const rmqr_worker *worker);
  * Kills the running programs and waits for their end. No handler returns afterwards, so that no
  * message is charged with a failure: the caller exits, and the broker delivers them again.
  */
-void run_handler_abandon(run_handler *handler);
-
-/* The monotonic clock. */
-int64_t run_now_ms(void);
+void run_handler_abandon(run_queue *queues);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "cli/output/output.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
 
 void run_log_event(const cli_args *args, rmqr_event event) {
@@ -16,14 +15,11 @@ void run_log_event(const cli_args *args, rmqr_event event) {
 
 void run_log_about(const cli_args *args, const char *queue, const rmqr_message *message,
                    const char *name, const char *format, ...) {
-    char *text = NULL;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = cli_vformat(format, arguments);
     va_end(arguments);
-    run_log_event(args, (rmqr_event){.name = name,
-                                     .queue = queue,
-                                     .message = message,
-                                     .text = cli_must(length < 0 ? NULL : text)});
+    run_log_event(args,
+                  (rmqr_event){.name = name, .queue = queue, .message = message, .text = text});
     free(text);
 }

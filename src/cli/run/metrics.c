@@ -14,6 +14,9 @@
 /* The server's own limit leaves room for clients that have been cut off and are not yet gone. */
 enum { MAX_CONNECTIONS = 3 * RUN_MAX_CLIENTS, IDLE_TIMEOUT_S = 10 };
 
+/* For the threads that call the library, since musl's default is only 128 KiB. */
+#define STACK_SIZE ((size_t)8 << 20)
+
 /* Splits HOST:PORT or [HOST]:PORT, and returns the port or NULL. */
 static const char *split_address(const char *address, char host[NI_MAXHOST]) {
     const char *colon = strrchr(address, ':');
@@ -104,7 +107,8 @@ static enum MHD_Result answer_probe(const run_metrics *metrics, struct MHD_Conne
     bool passes = true;
     for (size_t i = 0; metrics->args->operands[i]; i++) {
         rmqr_state state = run_queue_state(&metrics->queues[i], metrics->worker);
-        passes &= readiness ? state == RMQR_STATE_CONSUMING : state != RMQR_STATE_STALLED;
+        if (readiness ? state != RMQR_STATE_CONSUMING : state == RMQR_STATE_STALLED)
+            passes = false;
         cli_print_safe(lines, amqp_cstring_bytes(metrics->queues[i].name));
         fprintf(lines, ": %s\n", rmqr_state_name(state));
     }
@@ -174,7 +178,7 @@ int run_metrics_serve(run_metrics *metrics, const rmqr_worker *worker, const run
         answer, metrics, MHD_OPTION_LISTEN_SOCKET, metrics->listener, MHD_OPTION_CONNECTION_LIMIT,
         (unsigned)MAX_CONNECTIONS, MHD_OPTION_NOTIFY_CONNECTION, track_client, metrics,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S, MHD_OPTION_THREAD_STACK_SIZE,
-        RUN_STACK_SIZE, MHD_OPTION_END);
+        STACK_SIZE, MHD_OPTION_END);
     /* The address as bound tells a user who asked for port 0 what they got. */
     if (metrics->server)
         run_log(metrics->args, "metrics", "serving http://%s/metrics",

@@ -7,9 +7,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* For our threads that call the library, since musl's default is only 128 KiB. */
-#define RUN_STACK_SIZE ((size_t)8 << 20)
-
 enum { RUN_MAX_CLIENTS = 128 };
 
 typedef struct {

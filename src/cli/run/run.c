@@ -8,14 +8,10 @@
 #include "cli/run/metrics.h"
 #include "cli/run/spawn.h"
 
-#include <errno.h>
-#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 /* Long enough for acks to leave, and for a wrapper to have passed on a Ctrl-C that we also got. */
@@ -23,114 +19,108 @@ enum { SETTLE_MS = 500 };
 
 typedef struct {
     const cli_args *args;
-    run_handler handler;
-    run_queue *queues; /* one for each operand */
+    run_queue *queues;
     run_metrics metrics;
     rmqr_worker *worker;
-    int signals, finished; /* descriptors */
-    rmqr_status status;
-    rmqr_error error;
+    sigset_t stop_signals;
+    atomic_bool finished;
 } service;
 
 /* Exits, since the handlers never return and so the worker cannot be freed. */
 static _Noreturn void give_up(service *self, const char *why) {
-    run_handler_abandon(&self->handler);
+    run_handler_abandon(self->queues);
     run_log(self->args, "failed", "%s", why);
     _exit(CLI_FAILED);
 }
 
-static int open_stop_signals(void) {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
+static void block_stop_signals(sigset_t *signals) {
+    sigemptyset(signals);
+    sigaddset(signals, SIGINT);
+    sigaddset(signals, SIGTERM);
     struct sigaction hangup;
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* not under nohup */
-        sigaddset(&signals, SIGHUP);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    return signalfd(-1, &signals, SFD_CLOEXEC);
+        sigaddset(signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, signals, NULL);
 }
 
-static void *consume(void *context) {
+/* Whether all that is left are messages whose program cannot be started. */
+static bool is_stuck(const run_queue *queues) {
+    int waiting = 0;
+    for (const run_queue *queue = queues; queue->name; queue++) {
+        if (queue->running > 0)
+            return false;
+        waiting += queue->waiting;
+    }
+    return waiting > 0;
+}
+
+/* It gets one more signal when the worker has finished. */
+static void *obey_signals(void *context) {
     service *self = context;
-    self->status = rmqr_worker_run(self->worker, &self->error);
-    eventfd_write(self->finished, 1);
-    return NULL;
-}
-
-/* Returns when the worker has finished. */
-static void obey_signals(service *self) {
-    bool stopping = false;
-    int64_t stopped_ms = 0;
+    int signal = 0;
+    sigwait(&self->stop_signals, &signal);
+    if (self->finished)
+        return NULL;
+    int64_t stopped_ms = cli_now_ms();
+    rmqr_worker_stop(self->worker);
+    run_log(self->args, "stopping", "letting running programs finish%s",
+            signal == SIGINT ? "; Ctrl-C again kills them" : "");
     for (;;) {
-        struct pollfd watch[] = {{.fd = self->finished, .events = POLLIN},
-                                 {.fd = self->signals, .events = POLLIN}};
-        bool idle = self->handler.waiting > 0 && self->handler.running == 0;
-        int ready = poll(watch, 2, stopping ? SETTLE_MS : -1);
-        if (watch[0].revents)
-            return;
-        if (ready == 0 && idle && self->handler.waiting > 0 && self->handler.running == 0)
+        bool was_stuck = is_stuck(self->queues);
+        signal = sigtimedwait(&self->stop_signals, NULL,
+                              &(struct timespec){.tv_nsec = SETTLE_MS * 1000000L});
+        if (self->finished)
+            return NULL;
+        if (signal < 0 && was_stuck && is_stuck(self->queues))
             give_up(self, "stopped while the program could not be started; the broker will deliver "
                           "the waiting messages again");
-        struct signalfd_siginfo signal;
-        if (!watch[1].revents || read(self->signals, &signal, sizeof signal) != sizeof signal)
-            continue;
-        if (stopping && signal.ssi_signo == SIGINT && run_now_ms() - stopped_ms >= SETTLE_MS)
+        if (signal == SIGINT && cli_now_ms() - stopped_ms >= SETTLE_MS)
             give_up(self, "interrupted; the broker will deliver the unfinished messages again");
-        if (stopping)
-            continue;
-        stopping = true;
-        stopped_ms = run_now_ms();
-        rmqr_worker_stop(self->worker);
-        run_log(self->args, "stopping", "letting running programs finish%s",
-                signal.ssi_signo == SIGINT ? "; Ctrl-C again kills them" : "");
     }
 }
 
 static int consume_until_stopped(service *self) {
     pthread_t thread;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, RUN_STACK_SIZE);
-    int failure = pthread_create(&thread, &attributes, consume, self);
-    pthread_attr_destroy(&attributes);
+    int failure = pthread_create(&thread, NULL, obey_signals, self);
     if (failure)
         return cli_fail("cannot start a thread: %s", strerror(failure));
-    obey_signals(self);
+    rmqr_error error;
+    rmqr_status status = rmqr_worker_run(self->worker, &error);
+    self->finished = true;
+    pthread_kill(thread, SIGINT);
     pthread_join(thread, NULL);
-    if (self->status)
-        give_up(self, self->error.text);
+    if (status)
+        give_up(self, error.text);
     run_log(self->args, "stopped", "all that was started is settled");
     return CLI_OK;
 }
 
 /* The first makes the worker. */
-static bool add_queue(service *self, run_queue *queue) {
+static bool add_queue(service *self, run_queue *queue, rmqr_error *error) {
     rmqr_options *options = cli_options_new(self->args, queue->name);
     run_handler_install(queue, options);
-    bool added = self->worker ? rmqr_worker_add_queue(self->worker, options, &self->error) != NULL
-                              : (self->worker = rmqr_worker_new(options, &self->error)) != NULL;
+    bool added = self->worker ? rmqr_worker_add_queue(self->worker, options, error) != NULL
+                              : (self->worker = rmqr_worker_new(options, error)) != NULL;
     rmqr_options_free(options);
     return added;
 }
 
 static int serve(service *self) {
+    const cli_args *args = self->args;
     run_problem problem;
-    if (!run_can_start(self->args->program[0], &problem))
+    if (!run_can_start(args->program[0], &problem))
         return cli_fail("cannot start the program: %s", problem.text);
-    for (size_t i = 0; self->args->operands[i]; i++) {
-        self->queues[i] = (run_queue){.handler = &self->handler, .name = self->args->operands[i]};
-        if (!add_queue(self, &self->queues[i]))
-            return cli_library_error(self->args, &self->error);
+    rmqr_error error;
+    for (size_t i = 0; args->operands[i]; i++) {
+        self->queues[i] = (run_queue){.args = args, .name = args->operands[i]};
+        if (!add_queue(self, &self->queues[i], &error))
+            return cli_library_error(args, &error);
     }
-    if (cli_has(self->args, "rate") &&
-        rmqr_worker_set_rate(self->worker, NULL, cli_number(self->args, "rate", 0), &self->error))
-        return cli_library_error(self->args, &self->error);
+    if (cli_has(args, "rate") &&
+        rmqr_worker_set_rate(self->worker, NULL, cli_number(args, "rate", 0), &error))
+        return cli_library_error(args, &error);
     /* Only now, so that a signal during a slow connect ends us at once; no message is held yet. */
-    self->signals = open_stop_signals();
-    self->finished = eventfd(0, EFD_CLOEXEC);
-    if (self->signals < 0 || self->finished < 0)
-        return cli_fail("cannot open a descriptor: %s", strerror(errno));
+    block_stop_signals(&self->stop_signals);
     int exit_code = run_metrics_serve(&self->metrics, self->worker, self->queues);
     return exit_code ? exit_code : consume_until_stopped(self);
 }
@@ -163,9 +153,7 @@ static int run_worker(const cli_args *args) {
     size_t count = 1;
     while (args->operands[count])
         count++;
-    service self = {.args = args,
-                    .handler = {.args = args},
-                    .queues = cli_must(calloc(count, sizeof(run_queue)))};
+    service self = {.args = args, .queues = cli_must(calloc(count + 1, sizeof(run_queue)))};
     run_spawn_prepare();
     int exit_code = run_metrics_listen(&self.metrics, args);
     if (exit_code == CLI_OK)

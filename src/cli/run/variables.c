@@ -1,7 +1,9 @@
 #include "cli/run/variables.h"
 
+#include "cli/export/format.h"
 #include "cli/output/output.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +16,7 @@
  * never be given to the program, and would hold up its queue.
  */
 enum { MAX_HEADER_BYTES = 16384, HEADERS_BUDGET = 65536, MAX_NESTING = 32 };
+enum { NAME_SIZE = sizeof HEADER_PREFIX + UINT8_MAX };
 
 /* Takes `variable`. */
 static void append(run_variables *all, char *variable) {
@@ -40,14 +43,8 @@ static char *variable_of(const char *name, amqp_bytes_t value) {
     return variable;
 }
 
-static void add_bytes(run_variables *all, const char *name, bool present, amqp_bytes_t value) {
-    append(all, variable_of(name, present ? value : amqp_empty_bytes));
-}
-
-static void add_number(run_variables *all, const char *name, bool present, uint64_t value) {
-    char text[24];
-    snprintf(text, sizeof text, "%" PRIu64, value);
-    add_bytes(all, name, present, amqp_cstring_bytes(text));
+static void add_number(run_variables *all, const char *name, uint64_t value) {
+    append(all, cli_format("%s=%" PRIu64, name, value));
 }
 
 static json_t *json_of(const amqp_field_value_t *field, int depth);
@@ -75,31 +72,15 @@ static json_t *json_of_real(double number) {
     return real ? real : json_null();
 }
 
-static json_t *json_of_unsigned(uint64_t number) {
-    return number > INT64_MAX ? json_real((double)number) : json_integer((json_int_t)number);
-}
-
+/* Unlike an export, it has plain values, and gives up exactness for that. */
 static json_t *json_of(const amqp_field_value_t *field, int depth) {
     switch (field->kind) {
-    case AMQP_FIELD_KIND_BOOLEAN:
-        return json_boolean(field->value.boolean);
-    case AMQP_FIELD_KIND_I8:
-        return json_integer(field->value.i8);
-    case AMQP_FIELD_KIND_U8:
-        return json_integer(field->value.u8);
-    case AMQP_FIELD_KIND_I16:
-        return json_integer(field->value.i16);
-    case AMQP_FIELD_KIND_U16:
-        return json_integer(field->value.u16);
-    case AMQP_FIELD_KIND_I32:
-        return json_integer(field->value.i32);
-    case AMQP_FIELD_KIND_U32:
-        return json_integer(field->value.u32);
     case AMQP_FIELD_KIND_I64:
         return json_integer(field->value.i64);
     case AMQP_FIELD_KIND_U64:
     case AMQP_FIELD_KIND_TIMESTAMP:
-        return json_of_unsigned(field->value.u64);
+        return field->value.u64 > INT64_MAX ? json_real((double)field->value.u64)
+                                            : json_integer(field->value.i64);
     case AMQP_FIELD_KIND_F32:
         return json_of_real(field->value.f32);
     case AMQP_FIELD_KIND_F64:
@@ -117,20 +98,24 @@ static json_t *json_of(const amqp_field_value_t *field, int depth) {
     case AMQP_FIELD_KIND_ARRAY:
         return depth < MAX_NESTING ? json_of_list(field, depth) : json_null();
     default:
-        return json_null();
+        return dlq_value_to_json(field);
     }
+}
+
+/* The prefix, and the key in capitals with '_' for all but letters and digits. */
+static void write_name(char name[NAME_SIZE], const char *prefix, amqp_bytes_t key) {
+    char *end = stpcpy(name, prefix);
+    for (size_t i = 0; i < key.len && i < UINT8_MAX; i++) {
+        unsigned char byte = ((const unsigned char *)key.bytes)[i];
+        *end++ = (char)(isascii(byte) && isalnum(byte) ? toupper(byte) : '_');
+    }
+    *end = '\0';
 }
 
 /* Text stays as it is, and any other value is written as JSON. */
 static char *header_variable(const amqp_table_entry_t *header) {
-    char name[sizeof HEADER_PREFIX + UINT8_MAX];
-    char *end = stpcpy(name, HEADER_PREFIX);
-    for (size_t i = 0; i < header->key.len && i < UINT8_MAX; i++) {
-        char c = ((const char *)header->key.bytes)[i];
-        bool plain = (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
-        *end++ = (char)(plain ? c : c >= 'a' && c <= 'z' ? c - 'a' + 'A' : '_');
-    }
-    *end = '\0';
+    char name[NAME_SIZE];
+    write_name(name, HEADER_PREFIX, header->key);
     const amqp_field_value_t *value = &header->value;
     if (value->kind == AMQP_FIELD_KIND_UTF8 || value->kind == AMQP_FIELD_KIND_BYTES)
         return variable_of(name, value->value.bytes);
@@ -158,25 +143,26 @@ static void add_headers(run_variables *all, amqp_table_t headers) {
             free(variable);
         }
     }
-    add_number(all, "RMQRETRY_OMITTED_HEADERS", true, omitted);
+    add_number(all, "RMQRETRY_OMITTED_HEADERS", omitted);
 }
 
+/* One that the message lacks is empty. */
 static void add_properties(run_variables *all, const amqp_basic_properties_t *properties) {
-#define ADD(add, NAME, field)                                                                      \
-    add(all, "RMQRETRY_" #NAME, properties->_flags &AMQP_BASIC_##NAME##_FLAG, properties->field)
-    ADD(add_bytes, MESSAGE_ID, message_id);
-    ADD(add_bytes, CORRELATION_ID, correlation_id);
-    ADD(add_bytes, CONTENT_TYPE, content_type);
-    ADD(add_bytes, CONTENT_ENCODING, content_encoding);
-    ADD(add_bytes, REPLY_TO, reply_to);
-    ADD(add_bytes, TYPE, type);
-    ADD(add_bytes, APP_ID, app_id);
-    ADD(add_bytes, USER_ID, user_id);
-    ADD(add_bytes, EXPIRATION, expiration);
-    ADD(add_number, PRIORITY, priority);
-    ADD(add_number, TIMESTAMP, timestamp);
-    ADD(add_number, DELIVERY_MODE, delivery_mode);
-#undef ADD
+    for (const dlq_property *property = dlq_properties; property->name; property++) {
+        char name[NAME_SIZE];
+        write_name(name, "RMQRETRY_", amqp_cstring_bytes(property->name));
+        amqp_field_value_t field = {0};
+        memcpy(&field.value, (const char *)properties + property->offset, property->size);
+        if (property->flag == AMQP_BASIC_CLUSTER_ID_FLAG) /* which AMQP 0-9-1 has withdrawn */
+            continue;
+        if (!(properties->_flags & property->flag))
+            append(all, variable_of(name, amqp_empty_bytes));
+        else if (property->kind == AMQP_FIELD_KIND_UTF8)
+            append(all, variable_of(name, field.value.bytes));
+        else
+            add_number(all, name,
+                       property->kind == AMQP_FIELD_KIND_U8 ? field.value.u8 : field.value.u64);
+    }
     add_headers(all, properties->_flags & AMQP_BASIC_HEADERS_FLAG ? properties->headers
                                                                   : amqp_empty_table);
 }
@@ -193,13 +179,13 @@ static bool is_withheld(const char *variable) {
 run_variables run_variables_new(const char *queue, const rmqr_message *message) {
     run_variables all = {0};
     uint64_t attempt = (uint64_t)rmqr_message_attempt(message);
-    add_bytes(&all, "RMQRETRY_QUEUE", true, amqp_cstring_bytes(queue));
-    add_number(&all, "RMQRETRY_ATTEMPT", true, attempt);
-    add_number(&all, "RMQRETRY_RETRY_COUNT", true, attempt - 1);
-    add_number(&all, "RMQRETRY_LAST_ATTEMPT", true, rmqr_message_is_last_attempt(message));
-    add_number(&all, "RMQRETRY_REPLAYED", true, rmqr_message_is_replayed(message));
-    add_bytes(&all, "RMQRETRY_EXCHANGE", true, rmqr_message_exchange(message));
-    add_bytes(&all, "RMQRETRY_ROUTING_KEY", true, rmqr_message_routing_key(message));
+    append(&all, variable_of("RMQRETRY_QUEUE", amqp_cstring_bytes(queue)));
+    add_number(&all, "RMQRETRY_ATTEMPT", attempt);
+    add_number(&all, "RMQRETRY_RETRY_COUNT", attempt - 1);
+    add_number(&all, "RMQRETRY_LAST_ATTEMPT", rmqr_message_is_last_attempt(message));
+    add_number(&all, "RMQRETRY_REPLAYED", rmqr_message_is_replayed(message));
+    append(&all, variable_of("RMQRETRY_EXCHANGE", rmqr_message_exchange(message)));
+    append(&all, variable_of("RMQRETRY_ROUTING_KEY", rmqr_message_routing_key(message)));
     add_properties(&all, rmqr_message_properties(message));
     size_t ours = all.count;
     for (char **variable = environ; *variable; variable++)
