@@ -142,9 +142,12 @@ int cli_api_close(cli_api *api) {
 
 /* ---- Failures ---- */
 
-void cli_api_fail(cli_api *api, const char *reason) {
+void cli_api_fail(cli_api *api, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
     if (!api->exit_code)
-        api->exit_code = cli_fail("%s", reason);
+        api->exit_code = cli_fail("%s", cli_keep_text(cli_vformat(format, arguments)));
+    va_end(arguments);
 }
 
 static const char *explain_transfer(const cli_api *api, CURLcode result) {
@@ -245,7 +248,7 @@ json_t *cli_api_try(cli_api *api, json_type type, const char *path, const char *
 json_t *cli_api_get(cli_api *api, json_type type, const char *path, const char *name) {
     json_t *reply = cli_api_try(api, type, path, name);
     if (!reply)
-        cli_api_fail(api, api->error);
+        cli_api_fail(api, "%s", api->error);
     return reply;
 }
 
@@ -267,7 +270,7 @@ static bool add_pages(cli_api *api, const char *path, json_t *all) {
         if (reply && !json_is_array(items))
             set_error(api, explain_reply(api, path, ""));
         if (!json_is_array(items))
-            cli_api_fail(api, api->error);
+            cli_api_fail(api, "%s", api->error);
         cli_add_by_name(all, items);
         if (cli_count_at(reply, "total_count") < total)
             whole = false;

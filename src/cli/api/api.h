@@ -41,7 +41,7 @@ void cli_api_open(cli_api *api, const cli_args *args);
 int cli_api_close(cli_api *api);
 
 /* Fails for a reason of your own, unless it has failed already. */
-void cli_api_fail(cli_api *api, const char *reason);
+void cli_api_fail(cli_api *api, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /*
  * Gets /api/PATH, where '@' in the path stands for the vhost and '$' for `name`. You borrow the

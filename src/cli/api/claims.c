@@ -14,25 +14,23 @@ void cli_check_claims_are_visible(cli_api *api) {
                           "use one with the tag 'monitoring'");
     const char *obstacle = cli_prove_same_broker(api);
     if (obstacle)
-        cli_api_fail(
-            api, cli_keep_format(
+        cli_api_fail(api,
                      "%s, so it shows neither what a retry queue holds nor which workers use it",
-                     obstacle));
+                     obstacle);
     const json_t *nodes = cli_api_get(api, JSON_ARRAY, CLI_API_NODES, NULL);
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         const json_t *node = json_array_get(nodes, i);
         if (!json_is_true(json_object_get(node, "running")))
-            cli_api_fail(
-                api,
-                cli_keep_format("node '%s' is down or cut off, so its workers cannot be seen: try "
-                                "again when the cluster is whole",
-                                cli_string_at(node, "name")));
+            cli_api_fail(api,
+                         "node '%s' is down or cut off, so its workers cannot be seen: try "
+                         "again when the cluster is whole",
+                         cli_string_at(node, "name"));
     }
 }
 
 /* A claim has a line for each main queue: "TTL,TTL, NAME". Returns how many are for this one. */
-static size_t add_claim(const char *claim, const char *queue, json_t *ttls) {
-    size_t count = 0;
+static int add_claim(const char *claim, const char *queue, json_t *ttls) {
+    int count = 0;
     char *copy = cli_format("%s", claim);
     for (char *rest = copy; rest;) {
         char *name = strsep(&rest, "\n");
@@ -53,30 +51,31 @@ static size_t add_claim(const char *claim, const char *queue, json_t *ttls) {
  * which a connection could slip through.
  */
 static int64_t add_claims(cli_api *api, const char *queue, json_t *ttls) {
+    const char *path = "vhosts/@/connections?columns=name,client_properties";
     json_t *described = json_object();
-    cli_add_by_name(
-        described,
-        cli_api_get(api, JSON_ARRAY, "vhosts/@/connections?columns=name,client_properties", NULL));
+    cli_add_by_name(described, cli_api_get(api, JSON_ARRAY, path, NULL));
     const json_t *live = cli_api_get(api, JSON_ARRAY, CLI_API_CONNECTIONS, NULL);
     int64_t count = 0;
-    for (size_t i = 0; count != CLI_UNKNOWN && i < json_array_size(live); i++) {
+    bool all_described = true;
+    for (size_t i = 0; i < json_array_size(live); i++) {
         if (!cli_string_is(json_array_get(live, i), "vhost", api->vhost))
             continue;
         const char *name = cli_string_at(json_array_get(live, i), "name");
         const json_t *properties =
             json_object_get(json_object_get(described, name), "client_properties");
+        if (!properties)
+            all_described = false;
         const char *claim = cli_string_at(properties, "rmqretry_retry_queues");
         /* One that has run out of room is "*". */
         if (*claim && !strchr(claim, '\n'))
-            cli_api_fail(
-                api, cli_keep_format(
+            cli_api_fail(api,
                          "a worker or engine (connection %s) does not list its retry queues, so it "
                          "may use any of these: stop it first",
-                         name));
-        count = properties ? count + (int64_t)add_claim(claim, queue, ttls) : CLI_UNKNOWN;
+                         name);
+        count += add_claim(claim, queue, ttls);
     }
     json_decref(described);
-    return count;
+    return all_described ? count : CLI_UNKNOWN;
 }
 
 static void note_consumers(const rmqr_queue *queue, void *consumers) {
@@ -111,8 +110,7 @@ void cli_read_claims(cli_api *api, const char *queue, json_t *ttls) {
                  "and one may be a worker: try again at a quieter time");
     if (!api->exit_code && count_consumers(api, queue) > claims)
         cli_api_fail(api,
-                     cli_keep_format(
-                         "'%s' has more consumers than there are workers and engines that list its "
-                         "retry queues, so one may use any of them: stop the others first",
-                         queue));
+                     "'%s' has more consumers than there are workers and engines that list its "
+                     "retry queues, so one may use any of them: stop the others first",
+                     queue);
 }

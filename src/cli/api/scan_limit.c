@@ -34,18 +34,16 @@ static void apply(cli_api *api, rmqr_scan *scan, json_t *queue, const char *doub
         rmqr_scan_set_delivery_limit(scan, limit);
     if (doubt && limit >= 0 && !force)
         cli_api_fail(api,
-                     cli_keep_format(
-                         "by the API '%s' has a delivery limit of %lld, but the real one may be "
-                         "lower, because %s. Use --force only if you know that the limit is right",
-                         dlq, (long long)limit, doubt));
+                     "by the API '%s' has a delivery limit of %lld, but the real one may be "
+                     "lower, because %s. Use --force only if you know that the limit is right",
+                     dlq, (long long)limit, doubt);
     const json_t *delaying = cli_delayed_retry_of(api, queue).policy;
     if (delaying && !force)
-        cli_api_fail(
-            api, cli_keep_format(
+        cli_api_fail(api,
                      "policy '%s' gives '%s' delayed retry, so the broker hides its dead letters "
                      "for a while after each read. Keep that policy off it, or use --force to read "
                      "those that it shows now",
-                     cli_string_at(delaying, "name"), dlq));
+                     cli_string_at(delaying, "name"), dlq);
 }
 
 /* A command such as purge runs several scans, and the proof can take seconds. */

@@ -124,8 +124,8 @@ static void check_main_queue(cli_vhost *vhost, const char *queue) {
     if (vhost->api.exit_code || json_object_get(vhost->retry_queues, queue))
         return;
     if (!json_object_get(vhost->queues, queue)) {
-        vhost->api.exit_code =
-            cli_fail("there is no queue '%s' in vhost '%s': check its name, and the vhost in "
+        cli_api_fail(&vhost->api,
+                     "there is no queue '%s' in vhost '%s': check its name, and the vhost in "
                      "the URL",
                      queue, vhost->api.vhost);
     } else if (cli_ends_with(queue, ".dlq") && !cli_vhost_queue(vhost, queue, ".dlq")) {
@@ -181,9 +181,9 @@ void cli_refresh_figures(cli_api *api, json_t *queues) {
         }
     } while (late && cli_api_pause(api, &left_ms));
     free(replies);
-    if (late && !api->exit_code)
-        api->exit_code =
-            cli_fail("the broker has no fresh figures for '%s', so what it holds is unknown: "
+    if (late)
+        cli_api_fail(api,
+                     "the broker has no fresh figures for '%s', so what it holds is unknown: "
                      "its statistics are switched off or slow, or the queue has no leader",
                      cli_string_at(late, "name"));
 }
