@@ -259,6 +259,9 @@ static void the_api_hides_no_finding_about_order(void **state) {
     declare(desk, "orders");
     doctor_expect_with(desk, ARGS("doctor", "orders", "--json", "--order-by=routing-key"),
                        "loss:order-delivery-limit advice:at-most-once ");
+    declare(desk, "plain");
+    doctor_expect_with(desk, ARGS("doctor", "plain", "--json", "--order-by=routing-key"),
+                       "loss:order ");
 }
 
 /* The strategy does nothing without the overflow reject-publish. */
