@@ -13,7 +13,6 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "dlq/letter.h"
 #include "message/wire.h"
 
 #include <inttypes.h>
@@ -25,11 +24,20 @@
 /* In a DLQ that keeps getting other letters, the checks take at most a fifth of the time. */
 #define REST_FACTOR 4
 
+/* A queue that the replay has sent to. */
+typedef struct rmqr_canary_target {
+    const rmqr_target *queue;
+    char dlq[RMQR_NAME_SIZE];
+    bool has_dlq; /* which is not the one being read, and whose depth can be believed */
+    bool dlq_exists;
+    uint32_t dead; /* the depth of that, before the first copy was sent */
+} rmqr_canary_target;
+
 static void inspect(void *context, const rmqr_content *content) {
     rmqr_canary *canary = context;
     amqp_bytes_t mark = amqp_empty_bytes;
     rmqr_field_text(rmqr_table_find(&content->properties.headers, RMQR_MARK_HEADER), &mark);
-    if (!rmqr_bytes_equal(mark, amqp_cstring_bytes(canary->mark)) || canary->returned++ > 0)
+    if (!rmqr_bytes_are(mark, canary->mark) || canary->returned++ > 0)
         return;
     rmqr_reading reading;
     rmqr_letter_read(&reading, content, 0);
@@ -60,34 +68,26 @@ bool rmqr_canary_is_busy(const rmqr_run *run) {
     return *canary->mark && !run->stopped && (canary->checking || run->done > canary->watched);
 }
 
-static void stop_watching(rmqr_run *run, rmqr_canary_target *target, const char *why) {
-    rmqr_warn(run, "cannot see whether replayed messages fail again into '%s': %s", target->dlq,
-              why);
-    *target->dlq = '\0';
-}
-
-/* False if its DLQ gives no depth to go by. One that is missing is empty. */
-static bool count_dead(rmqr_run *run, rmqr_canary_target *target, uint32_t *dead) {
+/* How many letters the target's own DLQ has. One that is missing is empty. */
+static uint32_t count_dead(rmqr_run *run, rmqr_canary_target *target) {
     rmqr_depth depth;
     rmqr_error cause;
-    if (!*target->dlq)
-        return false;
     rmqr_status status = rmqr_queue_count_settled(&run->sender.link, target->dlq, &depth, &cause);
-    if (status && status != RMQR_E_NOT_FOUND)
-        stop_watching(run, target, cause.text);
-    else if (depth.consumers > 0)
-        stop_watching(run, target, "it has a consumer");
     target->dlq_exists = !status;
-    *dead = depth.messages;
-    return *target->dlq;
+    if (status == RMQR_E_NOT_FOUND || (!status && depth.consumers == 0))
+        return depth.messages;
+    rmqr_warn(&run->options, "cannot see whether replayed messages fail again into '%s': %s",
+              target->dlq, status ? cause.text : "it has a consumer");
+    target->has_dlq = false;
+    return 0;
 }
 
-bool rmqr_canary_add_target(rmqr_run *run, const char *queue) {
+bool rmqr_canary_add_target(rmqr_run *run, const rmqr_target *queue) {
     rmqr_canary *canary = &run->canary;
-    if (!*canary->mark)
+    if (!*canary->mark || queue->way != RMQR_TO_QUEUE)
         return true;
     for (size_t i = 0; i < canary->target_count; i++)
-        if (strcmp(canary->targets[i].name, queue) == 0)
+        if (canary->targets[i].queue == queue)
             return true;
     void *grown = realloc(canary->targets, (canary->target_count + 1) * sizeof *canary->targets);
     if (!grown) {
@@ -96,32 +96,30 @@ bool rmqr_canary_add_target(rmqr_run *run, const char *queue) {
     }
     canary->targets = grown;
     rmqr_canary_target *target = &canary->targets[canary->target_count++];
-    *target = (rmqr_canary_target){0};
-    (void)snprintf(target->name, RMQR_NAME_SIZE, "%s", queue);
-    if (snprintf(target->dlq, RMQR_NAME_SIZE, "%s" RMQR_DLQ_SUFFIX, queue) >= RMQR_NAME_SIZE ||
-        strcmp(target->dlq, run->scan->dlq) == 0)
-        *target->dlq = '\0';
-    count_dead(run, target, &target->dead);
+    *target = (rmqr_canary_target){.queue = queue};
+    target->has_dlq =
+        rmqr_name_dlq(target->dlq, queue->name) && strcmp(target->dlq, run->scan->dlq) != 0;
+    if (target->has_dlq)
+        target->dead = count_dead(run, target);
     return rmqr_link_ok(&run->sender.link);
 }
 
-static void judge_dead(rmqr_run *run, const rmqr_canary_target *target, uint32_t dead) {
-    if (dead > target->dead)
-        rmqr_error_set(&run->error, RMQR_E_REFUSED,
-                       "stopped, because '%s' has grown by %" PRIu32
-                       " during the replay to '%s': see there whether the replayed messages "
-                       "failed again",
-                       target->dlq, dead - target->dead, target->name);
-}
-
-/* On the reader's link, which no alarm blocks. What this misses, the end of the wait finds. */
-static void poll_other_dlqs(rmqr_run *run) {
+/* During a wait it asks on the reader's link, which no alarm blocks. The end finds what that
+ * misses. */
+static void check_other_dlqs(rmqr_run *run, bool at_end) {
     for (size_t i = 0; i < run->canary.target_count && !run->error.status; i++) {
-        const rmqr_canary_target *target = &run->canary.targets[i];
-        rmqr_depth depth;
-        if (*target->dlq && target->dlq_exists &&
-            !rmqr_queue_look(&run->reader.link, target->dlq, &depth, NULL))
-            judge_dead(run, target, depth.messages);
+        rmqr_canary_target *target = &run->canary.targets[i];
+        rmqr_depth depth = {0, 0};
+        if (target->has_dlq && at_end)
+            depth.messages = count_dead(run, target);
+        else if (target->has_dlq && target->dlq_exists)
+            rmqr_queue_look(&run->reader.link, target->dlq, &depth, NULL);
+        if (depth.messages > target->dead)
+            rmqr_error_set(&run->error, RMQR_E_REFUSED,
+                           "stopped, because '%s' has grown by %" PRIu32
+                           " during the replay to '%s': see there whether the replayed messages "
+                           "failed again",
+                           target->dlq, depth.messages - target->dead, target->queue->name);
     }
 }
 
@@ -130,56 +128,45 @@ static void check_tried(rmqr_run *run, const char *queue) {
     rmqr_depth depth;
     rmqr_error cause;
     if (rmqr_queue_count(&run->sender.link, queue, &depth, &cause))
-        rmqr_warn(run, "cannot tell whether the messages replayed to queue '%s' were tried: %s",
-                  queue, cause.text);
+        rmqr_warn(&run->options,
+                  "cannot tell whether the messages replayed to queue '%s' were tried: %s", queue,
+                  cause.text);
     else if (depth.consumers == 0 && depth.messages > 0 && run->canary.watched == 0)
         rmqr_error_set(&run->error, RMQR_E_REFUSED,
                        "stopped, because queue '%s' has no consumer to try the replayed messages: "
                        "start a worker first",
                        queue);
     else if (depth.consumers == 0)
-        rmqr_warn(run,
+        rmqr_warn(&run->options,
                   "queue '%s' has no consumer, so the replayed messages may not have been tried",
                   queue);
     else if (depth.messages > 0)
-        rmqr_warn(run,
+        rmqr_warn(&run->options,
                   "messages still wait in queue '%s', so the replayed ones may not have been "
                   "tried: check that its worker's breaker is not open",
                   queue);
 }
 
-static void check_targets(rmqr_run *run) {
-    rmqr_canary *canary = &run->canary;
-    for (size_t i = 0; i < canary->target_count && !run->error.status; i++) {
-        uint32_t dead = 0;
-        if (count_dead(run, &canary->targets[i], &dead))
-            judge_dead(run, &canary->targets[i], dead);
-    }
-    while (canary->targets_checked < canary->target_count && !run->error.status)
-        check_tried(run, canary->targets[canary->targets_checked++].name);
-}
-
-static void fail(rmqr_run *run) {
-    rmqr_error_set(&run->error, RMQR_E_REFUSED,
-                   "stopped, because %" PRIu64 " of the %" PRIu64
-                   " replayed came back to '%s'. The new reason: %s",
-                   run->canary.returned, run->done, run->reader.subject.name, run->canary.reason);
-}
-
 static void end_check(rmqr_run *run) {
     rmqr_canary *canary = &run->canary;
     canary->newcomers = run->reader.pass.newcomers;
-    if (canary->returned == 0)
-        rmqr_reader_release(&run->reader, &run->error);
+    rmqr_error cause;
+    if (canary->returned == 0 && rmqr_reader_release(&run->reader, &cause))
+        run->error = cause;
     if (canary->returned > 0)
-        fail(run);
+        rmqr_error_set(&run->error, RMQR_E_REFUSED,
+                       "stopped, because %" PRIu64 " of the %" PRIu64
+                       " replayed came back to '%s'. The new reason: %s",
+                       canary->returned, run->done, run->reader.subject.name, canary->reason);
     int64_t now_ms = rmqr_now_ms();
     canary->checking = false;
     canary->ask_at_ms = now_ms + REST_FACTOR * (now_ms - canary->checked_at_ms);
     if (run->error.status || canary->wait_until_ms == 0 ||
         canary->checked_at_ms < canary->wait_until_ms)
         return;
-    check_targets(run);
+    check_other_dlqs(run, true);
+    while (canary->targets_checked < canary->target_count && !run->error.status)
+        check_tried(run, canary->targets[canary->targets_checked++].queue->name);
     canary->watched = run->done;
     canary->wait_until_ms = 0;
 }
@@ -191,7 +178,7 @@ static bool needs_check(rmqr_run *run, int64_t now_ms) {
         return true;
     if (now_ms < canary->ask_at_ms)
         return false;
-    poll_other_dlqs(run);
+    check_other_dlqs(run, false);
     canary->ask_at_ms = now_ms + rmqr_max(ASK_EVERY_MS, REST_FACTOR * (rmqr_now_ms() - now_ms));
     return !run->error.status && rmqr_reader_count_newcomers(&run->reader) > canary->newcomers;
 }

@@ -113,7 +113,7 @@ static bool header_is(const amqp_field_value_t *value, amqp_bytes_t wanted) {
     char text[32];
     if (rmqr_field_text(value, &string))
         return rmqr_bytes_equal(string, wanted);
-    return value && write_scalar(text, value) && rmqr_bytes_equal(amqp_cstring_bytes(text), wanted);
+    return value && write_scalar(text, value) && rmqr_bytes_are(wanted, text);
 }
 
 static bool has_id(const rmqr_filter *filter, const char *id) {
@@ -128,7 +128,7 @@ static bool has_reason(const char *reason, amqp_bytes_t wanted) {
         return false;
     char pattern[RMQR_MAX_REASON + 1];
     rmqr_reason_pattern(reason, pattern, sizeof pattern);
-    return rmqr_bytes_equal(amqp_cstring_bytes(pattern), wanted);
+    return rmqr_bytes_are(wanted, pattern);
 }
 
 static bool matches(const rmqr_filter *filter, const rmqr_letter *letter, int64_t now_unix_ms) {
@@ -136,9 +136,9 @@ static bool matches(const rmqr_filter *filter, const rmqr_letter *letter, int64_
     case RMQR_BY_ID:
         return has_id(filter, letter->id);
     case RMQR_BY_CLASS:
-        return rmqr_bytes_equal(amqp_cstring_bytes(letter->failure_class), filter->value);
+        return rmqr_bytes_are(filter->value, letter->failure_class);
     case RMQR_BY_QUEUE:
-        return rmqr_bytes_equal(amqp_cstring_bytes(letter->queue), filter->value);
+        return rmqr_bytes_are(filter->value, letter->queue);
     case RMQR_BY_REASON:
         return has_reason(letter->reason, filter->value);
     case RMQR_BY_BODY:

@@ -43,14 +43,14 @@ static const rmqr_framework frameworks[] = {
      .wrapped = true},
 };
 
-static bool starts_with(amqp_bytes_t text, const char *start, size_t length) {
-    return text.len >= length && (length == 0 || memcmp(text.bytes, start, length) == 0);
-}
-
-/* Compares with the path's first part. */
+/* Compares with the path's first part. Each header meets each mark, so it stops at a mismatch. */
 static bool is_named(amqp_bytes_t name, const char *path) {
-    size_t length = strcspn(path, "/*");
-    return starts_with(name, path, length) && (path[length] == '*' || name.len == length);
+    const char *text = name.bytes;
+    size_t at = 0;
+    for (; path[at] && path[at] != '/' && path[at] != '*'; at++)
+        if (at == name.len || text[at] != path[at])
+            return false;
+    return at == name.len || path[at] == '*';
 }
 
 const amqp_field_value_t *rmqr_framework_find(const amqp_table_t *headers, const char *path) {
@@ -74,7 +74,7 @@ const amqp_field_value_t *rmqr_framework_find(const amqp_table_t *headers, const
 
 const rmqr_framework *rmqr_framework_of(const amqp_basic_properties_t *properties) {
     for (const rmqr_framework *at = frameworks; at < frameworks + COUNT(frameworks); at++) {
-        if (at->type && starts_with(properties->type, at->type, strlen(at->type)))
+        if (at->type && rmqr_bytes_start(properties->type, at->type))
             return at;
         for (size_t i = 0; i < COUNT(at->marks); i++)
             if (rmqr_framework_find(&properties->headers, at->marks[i]))

@@ -2,15 +2,13 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/random.h"
-#include "base/text.h"
-#include "dlq/letter.h"
-#include "dlq/scan.h"
 #include "dlq/sender.h"
 #include "message/wire.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define TICK_MS 100
 
@@ -20,37 +18,42 @@ struct rmqr_import {
     void *context;
     rmqr_sender sender;
     rmqr_random random;
-    char id[17];       /* the sender's draft borrows it */
-    rmqr_letter route; /* where the producer published the message that was last checked */
-    char source[RMQR_NAME_SIZE]; /* where it failed */
-    bool follow_up;              /* that message goes there again, and not to its queue */
     int64_t tended_at_ms;
     uint64_t sent, unsafe;
     rmqr_error first_refusal;
     bool broken; /* the link failed with messages unconfirmed */
+
+    /* The message that was last checked. The sender has its draft. */
+    rmqr_content content;
+    rmqr_reading reading;
+    char id[17];
+    rmqr_target *queue, *target; /* the two differ for a follow-up */
 };
 
 typedef struct {
     rmqr_publication publication;
+    const char *queue;
     uint64_t mark;
-    char bytes[]; /* the queue's names, the producer's exchange and key, then the body */
+    char bytes[]; /* those of the publication */
 } parcel;
 
 static void hear_confirm(void *context, rmqr_publication *publication, rmqr_confirm confirm) {
     rmqr_import *import = context;
+    const rmqr_error *failure = &import->sender.link.error;
     parcel *sent = RMQR_ITEM(publication, parcel, publication);
     rmqr_error why = {RMQR_OK, ""};
-    import->broken |= confirm == RMQR_UNCONFIRMED;
-    if (confirm != RMQR_CONFIRMED) {
-        rmqr_error_set(&why, import->broken ? import->sender.link.error.status : RMQR_E_REFUSED,
-                       "%s queue '%s': %s", import->broken ? "may or may not be in" : "not in",
-                       sent->bytes,
-                       rmqr_pipeline_explain(&import->sender.pipeline, publication, confirm));
-        if (import->unsafe++ == 0)
-            import->first_refusal = why;
+    if (confirm == RMQR_UNCONFIRMED) {
+        import->broken = true;
+        rmqr_error_set(&why, failure->status, "may or may not be in queue '%s': %s", sent->queue,
+                       failure->text);
+    } else if (confirm != RMQR_CONFIRMED) {
+        rmqr_error_set(&why, RMQR_E_REFUSED, "not in queue '%s': %s", sent->queue,
+                       rmqr_confirm_explain(publication, confirm));
     }
+    if (confirm != RMQR_CONFIRMED && import->unsafe++ == 0)
+        import->first_refusal = why;
     if (import->callback)
-        import->callback(sent->mark, why.status ? why.text : NULL, import->context);
+        import->callback(sent->mark, confirm == RMQR_CONFIRMED ? NULL : why.text, import->context);
     free(sent);
 }
 
@@ -95,41 +98,19 @@ static rmqr_status tend(rmqr_import *import, rmqr_error *error) {
     return rmqr_link_ok(link) ? RMQR_OK : rmqr_sender_open(&import->sender, error);
 }
 
-/* On success the sender holds the message's draft. */
-rmqr_status rmqr_import_check(rmqr_import *import, const char *queue,
-                              const amqp_basic_properties_t *properties, rmqr_error *error) {
-    if (!*queue || strlen(queue) >= RMQR_NAME_SIZE || strpbrk(queue, "\r\n"))
-        return rmqr_error_set(error, RMQR_E_INVALID,
-                              "a queue's name has 1 to 255 bytes and no line break, unlike '%s'",
-                              queue);
-    rmqr_status status = tend(import, error);
-    if (!status)
-        status = rmqr_sender_find(&import->sender, queue, error);
-    if (status)
-        return status;
-
-    rmqr_content content = {0};
-    if (properties)
-        content.properties = rmqr_properties_tidy(properties);
-    rmqr_reading reading;
-    rmqr_letter_read(&reading, &content, 0);
-    memcpy(import->source, reading.queue, sizeof import->source);
-    import->route = (rmqr_letter){.queue = import->source,
-                                  .exchange = reading.letter.exchange,
-                                  .routing_key = reading.letter.routing_key};
-    import->follow_up = rmqr_is_follow_up(&reading.letter) && strcmp(reading.queue, queue) == 0;
-    if (import->follow_up)
-        return rmqr_sender_draft_follow_up(&import->sender, &reading, false, error);
+static rmqr_draft_result draft(rmqr_import *import) {
+    rmqr_reading *reading = &import->reading;
     /* If it fails again, a purge of the original by its id must not take it too. */
-    if (reading.headers.values[RMQR_H_ID].kind) {
+    if (reading->headers.values[RMQR_H_ID].kind) {
         (void)snprintf(import->id, sizeof import->id, "%016" PRIx64,
                        rmqr_random_next(&import->random));
-        reading.headers.values[RMQR_H_ID] = rmqr_text_field(import->id);
+        reading->headers.values[RMQR_H_ID] = rmqr_text_field(import->id);
     }
-    rmqr_draft_result result = rmqr_sender_draft(&import->sender, &reading, queue, false);
-    if (result != RMQR_DRAFT_TOO_BIG)
-        return result == RMQR_DRAFT_WHOLE ? RMQR_OK : rmqr_error_no_memory(error);
-    uint64_t size = rmqr_properties_size(&import->sender.draft.properties);
+    return rmqr_sender_draft(&import->sender, reading, import->target, false);
+}
+
+static rmqr_status refuse_properties(const rmqr_sender *sender, rmqr_error *error) {
+    uint64_t size = rmqr_properties_size(&sender->draft.properties);
     if (size >= RMQR_UNSENDABLE)
         return rmqr_error_set(
             error, RMQR_E_INVALID,
@@ -138,7 +119,31 @@ rmqr_status rmqr_import_check(rmqr_import *import, const char *queue,
     return rmqr_error_set(error, RMQR_E_INVALID,
                           "its properties take %" PRIu64
                           " bytes, and with the broker's additions must fit a frame of %zu",
-                          size, import->sender.link.frame_max);
+                          size, sender->link.frame_max);
+}
+
+rmqr_status rmqr_import_check(rmqr_import *import, const char *queue,
+                              const amqp_basic_properties_t *properties, rmqr_error *error) {
+    if (!*queue || strlen(queue) >= RMQR_NAME_SIZE || strpbrk(queue, "\r\n"))
+        return rmqr_error_set(error, RMQR_E_INVALID,
+                              "a queue's name has 1 to 255 bytes and no line break, unlike '%s'",
+                              queue);
+    const rmqr_letter *letter = &import->reading.letter;
+    import->content.properties =
+        properties ? rmqr_properties_tidy(properties) : (amqp_basic_properties_t){0};
+    rmqr_letter_read(&import->reading, &import->content, 0);
+    rmqr_status status = tend(import, error);
+    if (!status)
+        status = rmqr_sender_find(&import->sender, queue, &import->queue, error);
+    import->target = import->queue;
+    if (!status && import->reading.is_follow_up && strcmp(letter->queue, queue) == 0)
+        status = rmqr_sender_find_follow_up(&import->sender, letter, &import->target, error);
+    if (status)
+        return status;
+    rmqr_draft_result result = draft(import);
+    if (result == RMQR_DRAFT_NO_MEMORY)
+        return rmqr_error_no_memory(error);
+    return result == RMQR_DRAFT_TOO_BIG ? refuse_properties(&import->sender, error) : RMQR_OK;
 }
 
 /* Copies the bytes to `*end`, and makes them point there. */
@@ -149,19 +154,15 @@ static void pack(char **end, amqp_bytes_t *bytes) {
     *end += bytes->len;
 }
 
-static parcel *parcel_new(const char *queue, rmqr_letter *route, amqp_bytes_t body, uint64_t mark) {
-    parcel *made = malloc(sizeof *made + RMQR_ADDRESS_SIZE(queue) + route->exchange.len +
-                          route->routing_key.len + body.len);
+static parcel *parcel_new(rmqr_publication copy, const char *queue, uint64_t mark) {
+    parcel *made = malloc(sizeof *made + copy.exchange.len + copy.routing_key.len + copy.body.len);
     if (!made)
         return NULL;
-    memcpy(made->bytes, queue, strlen(queue) + 1);
-    char *end = made->bytes + RMQR_ADDRESS_SIZE(queue);
-    pack(&end, &route->exchange);
-    pack(&end, &route->routing_key);
-    pack(&end, &body);
-    made->mark = mark;
-    made->publication = (rmqr_publication){
-        .exchange = route->exchange, .routing_key = route->routing_key, .body = body};
+    *made = (parcel){copy, queue, mark};
+    char *end = made->bytes;
+    pack(&end, &made->publication.exchange);
+    pack(&end, &made->publication.routing_key);
+    pack(&end, &made->publication.body);
     return made;
 }
 
@@ -170,23 +171,16 @@ rmqr_status rmqr_import_send(rmqr_import *import, const char *queue,
                              uint64_t mark, rmqr_error *error) {
     rmqr_sender *sender = &import->sender;
     rmqr_status status = rmqr_import_check(import, queue, properties, error);
+    rmqr_publication copy = {.body = body};
+    if (!status)
+        status = rmqr_sender_address(sender, import->target, &import->reading.letter,
+                                     import->options.keep_routing_key, &copy, error);
     if (status)
         return status;
-    parcel *made = parcel_new(queue, &import->route, body, mark);
+    parcel *made = parcel_new(copy, import->queue->name, mark);
     if (!made)
         return rmqr_error_no_memory(error);
-    if (!import->follow_up)
-        status = rmqr_sender_address(sender, &import->route, import->options.keep_routing_key,
-                                     made->bytes, &made->publication, error);
-    if (status) {
-        free(made);
-        return status;
-    }
-    if (!import->follow_up && *sender->key_warning.text)
-        rmqr_report_warning(&import->options, sender->key_warning.text);
-    if (!import->follow_up && *sender->binding_warning.text)
-        rmqr_report_warning(&import->options, sender->binding_warning.text);
-    while (!rmqr_sender_send(sender, &made->publication)) {
+    while (!rmqr_sender_send(sender, &made->publication, &sender->draft.properties)) {
         rmqr_sender_wait(sender, rmqr_now_ms() + TICK_MS);
         if (!rmqr_link_ok(&sender->link)) {
             free(made);
@@ -198,7 +192,7 @@ rmqr_status rmqr_import_send(rmqr_import *import, const char *queue,
 }
 
 rmqr_status rmqr_import_finish(rmqr_import *import, rmqr_error *error) {
-    while (import->sender.unconfirmed > 0)
+    while (!rmqr_pipeline_idle(&import->sender.pipeline))
         rmqr_sender_wait(&import->sender, rmqr_now_ms() + TICK_MS);
     if (import->unsafe == 0)
         return RMQR_OK;

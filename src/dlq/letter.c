@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "config/config.h"
 #include "message/wire.h"
 #include "topology/replacement.h"
 
@@ -25,10 +26,6 @@ static amqp_bytes_t text_of(const amqp_field_value_t *value) {
     amqp_bytes_t text = amqp_empty_bytes;
     rmqr_field_text(value, &text);
     return text;
-}
-
-static bool is(amqp_bytes_t text, const char *word) {
-    return rmqr_bytes_equal(text, amqp_cstring_bytes(word));
 }
 
 static amqp_array_t array_of(const amqp_field_value_t *value) {
@@ -67,7 +64,7 @@ static death death_in(const amqp_field_value_t *entry) {
  */
 static bool is_delay(const death *candidate) {
     static const char *const words[] = {"retry", "retries", "delay", "wait", "backoff"};
-    if (!is(candidate->reason, "expired"))
+    if (!rmqr_bytes_are(candidate->reason, "expired"))
         return false;
     int32_t count = 0;
     if (rmqr_field_int(candidate->count, &count) && count > 1)
@@ -98,7 +95,7 @@ static int weight_of(const death *candidate, const rmqr_headers *ours) {
     /* Our copies have an id and no x-death, so any that they carry came later. */
     if (!ours->values[RMQR_H_ID].kind)
         return 0;
-    if (!is(candidate->reason, "expired"))
+    if (!rmqr_bytes_are(candidate->reason, "expired"))
         return 2;
     /* Whatever its prefix, the name of one of our retry queues ends with its delay. */
     bool may_be_retry = is_delay(candidate) || ends_in_digit(candidate->queue);
@@ -124,13 +121,13 @@ static death find_death(const amqp_table_t *table, const rmqr_headers *ours) {
 }
 
 static const char *explain(amqp_bytes_t reason) {
-    if (is(reason, "rejected"))
+    if (rmqr_bytes_are(reason, "rejected"))
         return "a consumer rejected it";
-    if (is(reason, "expired"))
+    if (rmqr_bytes_are(reason, "expired"))
         return "its TTL ran out";
-    if (is(reason, "maxlen"))
+    if (rmqr_bytes_are(reason, "maxlen"))
         return "its queue was full";
-    return is(reason, "delivery_limit") ? "it reached its queue's delivery limit" : "";
+    return rmqr_bytes_are(reason, "delivery_limit") ? "it reached its queue's delivery limit" : "";
 }
 
 static void fill_in(amqp_field_value_t *value, const amqp_field_value_t *fallback) {
@@ -188,7 +185,7 @@ static account hear_framework(rmqr_reading *reading, const amqp_table_t *table, 
         return (account){0};
     if (told.time_ms > time_ms(found->time) + 1000)
         *found = (death){0};
-    if (is(found->reason, "expired")) {
+    if (rmqr_bytes_are(found->reason, "expired")) {
         /* Where it was sent back to, an expiry is a new failure. Elsewhere it may be a delay. */
         if (rmqr_bytes_equal(found->queue, text_of(&values[RMQR_H_QUEUE])) ||
             rmqr_bytes_equal(found->queue, told.queue))
@@ -214,10 +211,9 @@ static account hear_framework(rmqr_reading *reading, const amqp_table_t *table, 
  * its delay queues, which it names so and lets expire too.
  */
 static bool is_symfony_delay(const death *found) {
-    static const char start[] = "delay_";
-    return is(found->reason, "expired") && is(text_of(found->exchange), "delays") &&
-           found->queue.len >= strlen(start) &&
-           memcmp(found->queue.bytes, start, strlen(start)) == 0;
+    return rmqr_bytes_are(found->reason, "expired") &&
+           rmqr_bytes_are(text_of(found->exchange), "delays") &&
+           rmqr_bytes_start(found->queue, "delay_");
 }
 
 static void keep_reason(rmqr_reading *reading, const death *found, const account *told) {
@@ -239,7 +235,7 @@ static void keep_reason(rmqr_reading *reading, const death *found, const account
 static bool keep_id(rmqr_reading *reading, const amqp_field_value_t *value) {
     amqp_bytes_t id = text_of(value);
     rmqr_text_valid(reading->id, sizeof reading->id, id);
-    return id.len > 0 && is(id, reading->id);
+    return id.len > 0 && rmqr_bytes_are(id, reading->id);
 }
 
 static void keep_texts(rmqr_reading *reading, const amqp_table_t *table, uint64_t fingerprint) {
@@ -250,11 +246,12 @@ static void keep_texts(rmqr_reading *reading, const amqp_table_t *table, uint64_
 
     amqp_bytes_t queue = text_of(&values[RMQR_H_QUEUE]);
     rmqr_text_valid(reading->queue, sizeof reading->queue, queue);
-    reading->queue_is_exact = queue.len > 0 && is(queue, reading->queue);
+    reading->queue_is_exact = queue.len > 0 && rmqr_bytes_are(queue, reading->queue);
 
     amqp_bytes_t failure_class = text_of(&values[RMQR_H_CLASS]);
     rmqr_text_valid(reading->failure_class, sizeof reading->failure_class,
                     failure_class.len > 0 ? failure_class : amqp_cstring_bytes("unknown"));
+    reading->is_follow_up = rmqr_bytes_are(failure_class, rmqr_class_name(RMQR_CLASS_UNROUTABLE));
 }
 
 void rmqr_letter_read(rmqr_reading *reading, const rmqr_content *content, uint64_t fingerprint) {
@@ -314,8 +311,8 @@ static int64_t due_at_ms(const rmqr_letter *retry, int64_t ttl_ms) {
 static bool has_own_headers(const rmqr_letter *letter) {
     const amqp_table_t *table = &letter->properties->headers;
     for (int i = 0; i < table->num_entries; i++)
-        if (!is(table->entries[i].key, "x-delivery-count") &&
-            !is(table->entries[i].key, "x-acquired-count"))
+        if (!rmqr_bytes_are(table->entries[i].key, "x-delivery-count") &&
+            !rmqr_bytes_are(table->entries[i].key, "x-acquired-count"))
             return true;
     return false;
 }
@@ -332,6 +329,10 @@ void rmqr_letter_place(rmqr_reading *reading, const rmqr_place *place) {
         if (reading->framework)
             letter->queue = place->guess;
     }
+}
+
+bool rmqr_name_dlq(char dlq[RMQR_NAME_SIZE], const char *queue) {
+    return snprintf(dlq, RMQR_NAME_SIZE, "%s" RMQR_DLQ_SUFFIX, queue) < RMQR_NAME_SIZE;
 }
 
 bool rmqr_guess_queue(char guess[RMQR_NAME_SIZE], const char *dlq) {

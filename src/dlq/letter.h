@@ -11,7 +11,8 @@ typedef struct {
     rmqr_letter letter;
     rmqr_headers headers; /* those of ours that apply, with the route that the broker recorded */
     bool queue_is_exact;  /* letter.queue is a name that a replay can use */
-    const char *guess;    /* its queue by the DLQ's name, if nothing else tells; or NULL */
+    bool is_follow_up;
+    const char *guess; /* its queue by the DLQ's name, if nothing else tells; or NULL */
     const rmqr_framework *framework; /* or NULL */
     const char *obstacle;            /* why its queue cannot be known, or NULL */
 
@@ -25,7 +26,7 @@ typedef struct {
 void rmqr_letter_read(rmqr_reading *reading, const rmqr_content *content, uint64_t fingerprint);
 
 /* The queue that a letter was found in. */
-typedef struct rmqr_place {
+typedef struct {
     const char *name;
     bool has_retries;
     int64_t ttl_ms;             /* or 0 */
@@ -34,6 +35,9 @@ typedef struct rmqr_place {
 
 /* Adds what the place tells of a letter that has been read. */
 void rmqr_letter_place(rmqr_reading *reading, const rmqr_place *place);
+
+/* The name that a queue's DLQ has by default. False if that would be too long. */
+bool rmqr_name_dlq(char dlq[RMQR_NAME_SIZE], const char *queue);
 
 /* "orders" for "orders.dlq", "orders_error" and the like. False if the name has no such ending. */
 bool rmqr_guess_queue(char guess[RMQR_NAME_SIZE], const char *dlq);

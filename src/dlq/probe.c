@@ -1,12 +1,11 @@
 #include "dlq/probe.h"
 
-#include "base/clock.h"
 #include "base/error.h"
-#include "config/config.h"
+#include "base/numbers.h"
 #include "message/wire.h"
 #include "topology/limit.h"
 #include "topology/rules.h"
-#include "topology/shape.h"
+#include "topology/topology.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -45,16 +44,13 @@ static bool ends_with(const char *name, int64_t number) {
 /* Each wrong guess is an error in the broker's log, so a queue of our own making comes first. */
 static rmqr_status learn(rmqr_link *link, const rmqr_subject *subject, rmqr_shape *shape,
                          rmqr_error *error) {
-    amqp_table_entry_t dlq[] = {rmqr_entry("x-overflow", rmqr_text_field("reject-publish")),
-                                rmqr_entry("x-delivery-limit", rmqr_int_field(INT32_MAX))};
-    if (!subject->returns_to)
-        return rmqr_shape_learn(link, subject->name, &(amqp_table_t){2, dlq}, shape, error);
-    amqp_table_entry_t retry[] = {
-        dlq[0], rmqr_entry("x-message-ttl", rmqr_long_field(number_at_end(subject->name))),
-        rmqr_entry("x-dead-letter-exchange", rmqr_text_field(link->options->exchange)),
-        rmqr_entry("x-dead-letter-routing-key", rmqr_text_field(subject->returns_to)),
-        rmqr_entry("x-dead-letter-strategy", rmqr_text_field("at-least-once"))};
-    return rmqr_shape_learn(link, subject->name, &(amqp_table_t){5, retry}, shape, error);
+    rmqr_arguments likely;
+    if (subject->returns_to)
+        rmqr_lane_arguments(&likely, number_at_end(subject->name), link->options->exchange,
+                            subject->returns_to);
+    else
+        rmqr_dlq_arguments(&likely);
+    return rmqr_shape_learn(link, subject->name, &likely.table, shape, error);
 }
 
 static rmqr_status refuse_wrong_kind(const rmqr_subject *subject, const rmqr_shape *shape,
@@ -92,9 +88,8 @@ static rmqr_status refuse_hiding(const rmqr_link *link, const char *queue, rmqr_
 static rmqr_status judge_retry_queue(const rmqr_link *link, const rmqr_subject *subject,
                                      const rmqr_shape *shape, rmqr_error *error) {
     const rmqr_options *options = link->options;
-    const char *key = rmqr_shape_text(shape, "x-dead-letter-routing-key");
-    const char *exchange = rmqr_shape_text(shape, "x-dead-letter-exchange");
-    if (key && exchange && !*exchange && strcmp(key, subject->returns_to) != 0)
+    const char *key = rmqr_shape_text(shape, RMQR_DLX_KEY);
+    if (key && rmqr_shape_is(shape, RMQR_DLX, "") && strcmp(key, subject->returns_to) != 0)
         return rmqr_error_set(error, RMQR_E_CONFLICT,
                               "the messages of '%s' return to '%s', and not to '%s'", subject->name,
                               key, subject->returns_to);
@@ -103,8 +98,7 @@ static rmqr_status judge_retry_queue(const rmqr_link *link, const rmqr_subject *
         rmqr_limit_measure(options, subject->name, true, 1, &found, NULL);
     if (found.delayed || found.delayed_after_nack)
         return refuse_hiding(link, subject->name, error);
-    if (subject->force || rmqr_shape_has(shape, "x-dead-letter-exchange") ||
-        rmqr_shape_has(shape, "x-dead-letter-routing-key"))
+    if (subject->force || rmqr_shape_has(shape, RMQR_DLX) || rmqr_shape_has(shape, RMQR_DLX_KEY))
         return RMQR_OK;
     return rmqr_error_set(error, RMQR_E_CONFLICT,
                           "cannot tell that '%s' is a retry queue, and reading another kind can "
@@ -160,9 +154,7 @@ static bool measure(const rmqr_options *options, const rmqr_subject *subject, rm
 /* Whether a declare that names no type makes a quorum queue, as then nobody chose its limit. */
 static bool is_quorum_by_default(rmqr_link *link, const char *queue) {
     amqp_table_entry_t other_type = rmqr_entry("x-max-age", rmqr_text_field("1s"));
-    amqp_queue_declare_t method = {
-        .queue = amqp_cstring_bytes(queue), .durable = true, .arguments = {1, &other_type}};
-    return !rmqr_link_call(link, RMQR_SIDE_CHANNEL, AMQP_QUEUE_DECLARE_METHOD, &method, NULL, NULL);
+    return !rmqr_queue_declare(link, queue, (amqp_table_t){1, &other_type}, NULL);
 }
 
 /* `own` is what the arguments or the broker's default say. */
@@ -195,8 +187,7 @@ static rmqr_status judge_limit(rmqr_link *link, const rmqr_subject *subject,
         "quorum queue '%s' has RabbitMQ 4's default delivery limit, which deletes a letter that is "
         "read more than %" PRId64 " times. Lift it by setting delivery-limit to "
         "2147483647 in the queue's policy, or in a new one if it has none; then use %s, because a "
-        "client cannot see "
-        "policies",
+        "client cannot see policies",
         queue, own, FORCE(link->options));
 }
 
@@ -219,7 +210,6 @@ static rmqr_status judge_dlq(rmqr_link *link, const rmqr_subject *subject, const
             subject->name, FORCE(link->options), shape->obstacle.text);
     if (subject->limit != RMQR_UNSET)
         traits->limit = unless_harmless(subject->limit);
-    const char *delay = rmqr_shape_text(shape, "x-delayed-retry-type");
     bool hides = measure(link->options, subject, traits, 2 * SPARE_RETURNS);
     /* A slow broker is no reason to read unprotected: the next try may well succeed. */
     if (traits->warning.status == RMQR_E_TIMEOUT)
@@ -227,30 +217,25 @@ static rmqr_status judge_dlq(rmqr_link *link, const rmqr_subject *subject, const
                               "could not read queue '%s': the check for a delivery limit, which "
                               "uses a scratch queue, timed out. Try again",
                               subject->name);
-    if ((hides || (delay && strcmp(delay, "disabled") != 0)) && !subject->force)
+    if ((hides || rmqr_shape_delays_returns(shape)) && !subject->force)
         return refuse_hiding(link, subject->name, error);
     if (traits->limit != RMQR_NO_LIMIT && traits->may_publish && !subject->force)
         warn_of_limit(subject, traits);
     return judge_limit(link, subject, traits, own, error);
 }
 
-static bool is_return_exchange(const char *exchange, const char *queue) {
-    size_t length = strlen(queue);
-    return strncmp(exchange, queue, length) == 0 &&
-           strcmp(exchange + length, RMQR_RETURN_SUFFIX) == 0;
-}
-
 static rmqr_return_key return_key_of(const rmqr_link *link, const char *queue,
                                      const rmqr_shape *shape) {
-    const char *exchange = rmqr_shape_text(shape, "x-dead-letter-exchange");
-    const char *key = rmqr_shape_text(shape, "x-dead-letter-routing-key");
+    const char *key = rmqr_shape_text(shape, RMQR_DLX_KEY);
     if (key)
         return strcmp(key, queue) == 0 ? RMQR_KEY_QUEUE : RMQR_KEY_OTHER;
     if (!shape->complete)
         return link->options->keep_routing_key ? RMQR_KEY_KEPT : RMQR_KEY_QUEUE;
-    if (!exchange)
+    if (!rmqr_shape_text(shape, RMQR_DLX))
         return RMQR_KEY_QUEUE;
-    return is_return_exchange(exchange, queue) ? RMQR_KEY_KEPT : RMQR_KEY_OTHER;
+    char ours[RMQR_NAME_SIZE + sizeof RMQR_RETURN_SUFFIX];
+    (void)snprintf(ours, sizeof ours, "%s" RMQR_RETURN_SUFFIX, queue);
+    return rmqr_shape_is(shape, RMQR_DLX, ours) ? RMQR_KEY_KEPT : RMQR_KEY_OTHER;
 }
 
 rmqr_status rmqr_probe(rmqr_link *link, const rmqr_subject *subject, rmqr_traits *traits,
@@ -286,16 +271,11 @@ rmqr_status rmqr_probe_empty(rmqr_link *link, const rmqr_subject *subject, rmqr_
     return found.delayed ? refuse_hiding(link, subject->name, error) : RMQR_OK;
 }
 
-bool rmqr_may_be_worn(const rmqr_traits *traits, int64_t returns) {
-    int64_t needed = returns + SPARE_RETURNS;
-    return traits->may_publish &&
-           (needed >= traits->limit || (needed >= traits->cleared && needed < MOST_RETURNS_TRIED));
-}
-
 bool rmqr_is_worn(const rmqr_options *options, const rmqr_subject *subject, rmqr_traits *traits,
                   int64_t returns) {
     int64_t needed = returns + SPARE_RETURNS;
-    if (needed < traits->limit && rmqr_may_be_worn(traits, returns))
+    if (traits->may_publish && needed >= traits->cleared &&
+        needed < rmqr_min(traits->limit, MOST_RETURNS_TRIED))
         measure(options, subject, traits, needed + needed / 8 + 2);
     return needed >= traits->limit;
 }

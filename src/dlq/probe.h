@@ -45,10 +45,10 @@ rmqr_status rmqr_probe(rmqr_link *link, const rmqr_subject *subject, rmqr_traits
 /* For a DLQ that reads as empty: RMQR_E_CONFLICT if the broker may be hiding its letters. */
 rmqr_status rmqr_probe_empty(rmqr_link *link, const rmqr_subject *subject, rmqr_error *error);
 
-/* False only if a letter that has been put back `returns` times is far from any limit. */
-bool rmqr_may_be_worn(const rmqr_traits *traits, int64_t returns);
-
-/* Decides that. It may block for seconds, to look for a higher limit than before. */
+/*
+ * True if a letter that has been put back `returns` times is near a delivery limit. It may block
+ * for seconds, to look for a higher limit than before.
+ */
 bool rmqr_is_worn(const rmqr_options *options, const rmqr_subject *subject, rmqr_traits *traits,
                   int64_t returns);
 

@@ -1,23 +1,19 @@
 /* The flow of letters: what arrives, and what is acked or held. */
 #include "dlq/reader.h"
 
-#include "base/clock.h"
 #include "base/error.h"
+#include "base/numbers.h"
 #include "message/fingerprint.h"
 #include "message/wire.h"
-#include "topology/topology.h"
 
 #include <stdlib.h>
 
 /* For a stretched window, or letters that turn out much larger than those before them. */
 #define MAX_INBOX_BYTES ((size_t)64 << 20)
 
-#define HEARTBEAT_MS 250
-
 void rmqr_item_free(rmqr_item *item) {
     rmqr_content_release(item->content);
-    free(item->target);
-    free(item->objection);
+    free(item->text);
     free(item->new_body.bytes);
     free(item);
 }
@@ -27,15 +23,16 @@ static void note(rmqr_reader *reader, const rmqr_item *item, rmqr_ledger_state s
         rmqr_error_no_memory(&reader->link.error);
 }
 
-void rmqr_reader_hold(rmqr_reader *reader, const rmqr_item *item) {
-    reader->pass.window.held++;
-    reader->hastened += reader->subject.returns_to && item->returns >= reader->traits.limit;
-}
-
+/* The letter stays in the queue, as itself or as a fresh copy. */
 static void leave(rmqr_reader *reader, const rmqr_item *item) {
-    reader->has_kept = true;
+    rmqr_traits *traits = &reader->traits;
     if (!rmqr_renewal_offer(reader, item))
-        rmqr_reader_hold(reader, item);
+        reader->pass.window.held++;
+    if (reader->subject.returns_to && item->returns >= traits->limit)
+        reader->hastened++;
+    if (*traits->warning.text)
+        rmqr_warn(reader->link.options, "%s", traits->warning.text);
+    *traits->warning.text = '\0';
 }
 
 void rmqr_reader_keep(rmqr_reader *reader, const rmqr_item *item) {
@@ -60,16 +57,9 @@ static void count_arrival(rmqr_pass *pass, const rmqr_arrival *arrival, size_t s
         pass->confirmed_acks = window->acks_at_open + window->arrivals - window->prefetch;
 }
 
-/* On a first delivery the header is the producer's own. */
-static int32_t returns_of(const rmqr_arrival *arrival) {
-    int32_t returns = 0;
-    if (arrival->redelivered)
-        rmqr_field_int(rmqr_table_find(&arrival->content->properties.headers, "x-delivery-count"),
-                       &returns);
-    return returns;
-}
-
-static void count_uncovered(rmqr_reader *reader, rmqr_ledger_state state) {
+/* For a letter that was dealt with in an earlier pass, or that came after the start. */
+static void hold_unseen(rmqr_reader *reader, rmqr_ledger_state state) {
+    reader->pass.window.held++;
     if (state != RMQR_LEDGER_KEPT && reader->pass.wanted > 0)
         reader->pass.wanted--;
     if (state != RMQR_LEDGER_NEW)
@@ -79,57 +69,50 @@ static void count_uncovered(rmqr_reader *reader, rmqr_ledger_state state) {
         reader->ledger.doubts--;
 }
 
-/* True if the inbox has taken the arrival's content. */
-static bool admit(rmqr_reader *reader, const rmqr_arrival *arrival, size_t size) {
-    rmqr_item seen = {.content = arrival->content,
-                      .fingerprint = rmqr_fingerprint(arrival->content),
-                      .size = size,
-                      .tag = arrival->tag,
-                      .returns = returns_of(arrival)};
-    reader->most_returns = rmqr_max(reader->most_returns, seen.returns);
-    rmqr_ledger_state state =
-        rmqr_ledger_meet(&reader->ledger, seen.fingerprint, arrival->redelivered);
-    if (state == RMQR_LEDGER_OWED) {
-        rmqr_window_ack(reader, arrival->tag);
-        return false;
-    }
-    if (state != RMQR_LEDGER_NEW || reader->unarrived == 0) {
-        count_uncovered(reader, state);
-        reader->pass.window.held++;
-        return false;
-    }
-    reader->unarrived--;
-    if (reader->pass.closing) {
-        reader->pass.passed_over++;
-        leave(reader, &seen);
-        return false;
-    }
+static void admit(rmqr_reader *reader, const rmqr_item *seen) {
     rmqr_item *item = malloc(sizeof *item);
     if (!item) {
         rmqr_error_no_memory(&reader->link.error);
-        return false;
+        return;
     }
-    *item = seen;
+    *item = *seen;
+    rmqr_content_retain(item->content);
     rmqr_list_append(&reader->inbox, &item->node);
-    reader->inbox_bytes += size;
-    return true;
+    reader->inbox_bytes += item->size;
+    reader->unarrived--;
+}
+
+static void hear_letter(rmqr_reader *reader, const rmqr_arrival *arrival) {
+    rmqr_content *content = arrival->content;
+    rmqr_item seen = {.content = content,
+                      .fingerprint = rmqr_fingerprint(content),
+                      .size =
+                          sizeof seen + sizeof *content + content->body.len +
+                          (size_t)(rmqr_properties_size(&content->properties) % RMQR_UNSENDABLE),
+                      .tag = arrival->tag};
+    /* On a first delivery the header is the producer's own. */
+    if (arrival->redelivered)
+        rmqr_field_int(rmqr_table_find(&content->properties.headers, "x-delivery-count"),
+                       &seen.returns);
+    reader->most_returns = rmqr_max(reader->most_returns, seen.returns);
+    count_arrival(&reader->pass, arrival, seen.size);
+    if (reader->on_arrival)
+        reader->on_arrival(reader->context, content);
+    rmqr_ledger_state state =
+        rmqr_ledger_meet(&reader->ledger, seen.fingerprint, arrival->redelivered);
+    if (state == RMQR_LEDGER_OWED)
+        rmqr_window_ack(reader, arrival->tag);
+    else if (state == RMQR_LEDGER_NEW && reader->unarrived > 0)
+        admit(reader, &seen);
+    else
+        hold_unseen(reader, state);
 }
 
 void rmqr_reader_hear_message(void *context, const rmqr_arrival *arrival) {
-    rmqr_reader *reader = context;
-    rmqr_content *content = arrival->content;
-    /* Somebody has published to the lock's queue. */
-    if (arrival->channel < RMQR_FIRST_QUEUE_CHANNEL) {
-        rmqr_content_release(content);
-        return;
-    }
-    size_t size = sizeof(rmqr_item) + sizeof *content + content->body.len +
-                  (size_t)(rmqr_properties_size(&content->properties) % RMQR_UNSENDABLE);
-    count_arrival(&reader->pass, arrival, size);
-    if (reader->on_arrival)
-        reader->on_arrival(reader->context, content);
-    if (!admit(reader, arrival, size))
-        rmqr_content_release(content);
+    /* On another channel, somebody has published to the lock's queue. */
+    if (arrival->channel >= RMQR_FIRST_QUEUE_CHANNEL)
+        hear_letter(context, arrival);
+    rmqr_content_release(arrival->content);
 }
 
 rmqr_item *rmqr_reader_peek(rmqr_reader *reader) {
@@ -147,6 +130,7 @@ void rmqr_reader_take(rmqr_reader *reader, rmqr_item *item) {
 void rmqr_reader_drop_inbox(rmqr_reader *reader) {
     for (rmqr_list *node; (node = rmqr_list_pop(&reader->inbox));) {
         rmqr_item *item = RMQR_ITEM(node, rmqr_item, node);
+        reader->inbox_bytes -= item->size;
         leave(reader, item);
         if (rmqr_reader_ok(reader))
             reader->pass.passed_over++;
@@ -154,7 +138,6 @@ void rmqr_reader_drop_inbox(rmqr_reader *reader) {
             reader->unarrived++;
         rmqr_item_free(item);
     }
-    reader->inbox_bytes = 0;
 }
 
 bool rmqr_reader_at_end(const rmqr_reader *reader) {
@@ -172,13 +155,12 @@ uint64_t rmqr_reader_count_newcomers(rmqr_reader *reader) {
 
 bool rmqr_reader_skim(rmqr_reader *reader) {
     rmqr_pass *pass = &reader->pass;
-    pass->closing = true;
     rmqr_reader_drop_inbox(reader);
     if (!rmqr_reader_ok(reader) || !rmqr_reader_at_end(reader))
         return false;
-    rmqr_depth depth;
     if (pass->skimmed)
         return true;
+    rmqr_depth depth;
     rmqr_error cause;
     if (rmqr_queue_count(&reader->link, reader->subject.name, &depth, &cause)) {
         rmqr_error_set(rmqr_link_failure(&reader->link), cause.status,
@@ -188,26 +170,17 @@ bool rmqr_reader_skim(rmqr_reader *reader) {
     pass->skimmed = true;
     pass->exhausted = false;
     reader->unarrived = 0;
-    pass->wanted =
-        depth.messages - (uint64_t)rmqr_min(depth.messages, (int64_t)reader->ledger.expected);
+    pass->wanted = (uint64_t)rmqr_max(0, depth.messages - (int64_t)reader->ledger.expected);
     return false;
 }
 
 bool rmqr_reader_is_listening(const rmqr_reader *reader) {
-    return rmqr_link_ok(&reader->link) && reader->inbox_bytes < MAX_INBOX_BYTES;
+    return reader->inbox_bytes < MAX_INBOX_BYTES;
 }
 
-void rmqr_reader_tend(rmqr_reader *reader) {
-    if (rmqr_reader_is_listening(reader)) {
-        rmqr_link_wait(&reader->link, -1, false, 0);
-    } else if (rmqr_now_ms() >= reader->heartbeat_at_ms) {
-        reader->heartbeat_at_ms = rmqr_now_ms() + HEARTBEAT_MS;
-        rmqr_link_send(&reader->link, &(amqp_frame_t){.frame_type = AMQP_FRAME_HEARTBEAT});
-    }
-    if (!rmqr_reader_ok(reader)) {
-        /* Or the letters that the broker has taken back would come to this window. */
-        rmqr_window_close(reader);
-        rmqr_reader_drop_inbox(reader);
-    }
-    rmqr_renewal_tend(reader);
+void rmqr_reader_listen(rmqr_reader *reader) {
+    rmqr_window_flush(reader);
+    reader->link.deaf = !rmqr_reader_is_listening(reader);
+    rmqr_link_wait(&reader->link, -1, false, 0);
+    reader->link.deaf = false;
 }

@@ -14,33 +14,39 @@
 #define RMQR_DLQ_READER_H
 
 #include "dlq/ledger.h"
-#include "dlq/lock.h"
 #include "dlq/probe.h"
 #include "dlq/sender.h"
 #include "topology/depth.h"
+#include "topology/lock.h"
+#include "topology/replacement.h"
 
 /* What a channel should hold if letters are acked on it, and the most channels to use for that. */
 #define RMQR_CHANNEL_LETTERS 1000
 #define RMQR_MAX_SCAN_CHANNELS 1024
 
+#define RMQR_SCAN_POLL_MS 10
+/* How long letters may take to be back in their queue once their channel has closed. */
+#define RMQR_RETURN_MS 1000
+
 /* One delivery, on its way from the reader's inbox to the callback. */
 typedef struct {
     rmqr_list node;
-    rmqr_content *content;
+    rmqr_content *content; /* NULL for a warning, which travels the same way in `text` */
     uint64_t fingerprint;
     size_t size; /* roughly, in memory */
     uint64_t tag;
     int32_t returns; /* how often a quorum queue has counted it as put back */
 
-    rmqr_publication copy;
+    const rmqr_place *place;
     rmqr_letter_outcome outcome;
-    const char *why;
-    const struct rmqr_place *place;
-    char *target; /* NULL unless a replay chose one */
+    const char *why;     /* NULL unless it is skipped or stuck */
+    rmqr_target *target; /* NULL unless a replay chose one */
+    rmqr_publication copy;
 
-    /* What the review callback made of it. */
+    /* What the review callback makes of it. */
+    bool under_review;
     bool passed_over;
-    char *objection;       /* or NULL */
+    char *text;            /* its objection, or NULL */
     amqp_bytes_t new_body; /* NULL bytes for none */
 } rmqr_item;
 
@@ -61,8 +67,10 @@ typedef struct {
 
 typedef struct {
     rmqr_window window;
-    size_t windows; /* how many there have been */
-    int channel;    /* the window's, counted from 0 */
+    size_t windows;     /* how many there have been */
+    int channel;        /* the window's, counted from 0 */
+    uint64_t acked_tag; /* on that channel, every letter up to this one is acked */
+    uint64_t sent_tag;  /* how far the broker has been told so */
     uint64_t unacked;
     uint64_t acks;
     uint64_t confirmed_acks; /* AMQP answers none, but the queue's later answers vouch for these */
@@ -71,7 +79,6 @@ typedef struct {
     uint64_t wanted;         /* more of those that a skim is to take */
     bool skimmed;
     bool anchored;    /* an earlier window has been left open */
-    bool closing;     /* arrivals are only held */
     bool redelivered; /* the last arrival was */
     bool progressed;
     bool exhausted; /* the rest of the letters have expired or been taken */
@@ -82,7 +89,7 @@ typedef struct {
     rmqr_link link;
     rmqr_subject subject;
     rmqr_traits traits;
-    rmqr_lock lock;
+    rmqr_queue_lock lock;
     bool released; /* between two passes */
     bool closed[RMQR_MAX_SCAN_CHANNELS];
     uint64_t depth;
@@ -93,19 +100,18 @@ typedef struct {
     size_t inbox_bytes;
     rmqr_ledger ledger;
     rmqr_pass pass;
-    int64_t heartbeat_at_ms;
     int64_t most_returns; /* of any delivery so far */
-    bool has_kept;        /* some letter goes back */
+    uint64_t hastened;    /* retries that reach their queue's limit by this read */
 
     /* If set, it sees every delivery, also of letters that are only held. */
     void (*on_arrival)(void *context, const rmqr_content *content);
     void *context;
 
-    rmqr_list worn; /* letters that stay, and may be near a delivery limit */
+    bool renewing;
     rmqr_sender renewer;
+    rmqr_replacement replacement;
     uint64_t renewed;
     uint64_t unrenewed; /* near the limit, and put back all the same */
-    uint64_t hastened;  /* retries that reach their queue's limit by this read */
 } rmqr_reader;
 
 /* False while there is no pass that can give letters. */
@@ -113,25 +119,23 @@ static inline bool rmqr_reader_ok(const rmqr_reader *reader) {
     return rmqr_link_ok(&reader->link) && !reader->pass.cut.status && !reader->released;
 }
 
-/* passes.c: how a reader begins, resumes and ends. */
+/* passes.c: how a reader begins, resumes and ends. `error` is scratch space on success too. */
 
-void rmqr_reader_init(rmqr_reader *reader, const rmqr_options *options, rmqr_subject subject);
+/* Connects, claims the queue, makes sure that reading is safe and learns its depth. */
+rmqr_status rmqr_reader_open(rmqr_reader *reader, const rmqr_options *options, rmqr_subject subject,
+                             rmqr_error *error);
+/* Also after an open that has failed. */
 void rmqr_reader_destroy(rmqr_reader *reader);
-
-/* Connects, claims the DLQ, makes sure that looking is safe and reads its depth. */
-rmqr_status rmqr_reader_open(rmqr_reader *reader, rmqr_error *error);
 
 /* The next three are for when every item that was taken is settled. */
 
 /* Puts the letters back, and lets other scans have them. */
 rmqr_status rmqr_reader_release(rmqr_reader *reader, rmqr_error *error);
-
 /*
  * After a release or a failure: starts a pass that goes on with the first letter that was not
  * taken. While another scan has the released letters, it succeeds and does nothing.
  */
 rmqr_status rmqr_reader_resume(rmqr_reader *reader, rmqr_error *error);
-
 /* Puts the letters back, and waits until the broker has them. Fails if an ack may be lost. */
 rmqr_status rmqr_reader_close(rmqr_reader *reader, rmqr_error *error);
 
@@ -151,8 +155,11 @@ void rmqr_reader_take(rmqr_reader *reader, rmqr_item *item);
 void rmqr_reader_keep(rmqr_reader *reader, const rmqr_item *item);
 void rmqr_reader_ack(rmqr_reader *reader, const rmqr_item *item);
 
-/* For renewal.c: the item stays unacked, and goes back with the others. */
-void rmqr_reader_hold(rmqr_reader *reader, const rmqr_item *item);
+/* Gives up the inbox: to take no more letters, or because its tags have died. */
+void rmqr_reader_drop_inbox(rmqr_reader *reader);
+
+/* True if no letter of the start is left to take. */
+bool rmqr_reader_at_end(const rmqr_reader *reader);
 
 /*
  * Passes over the rest of the queue, with the letters that came after the start. Call it until it
@@ -163,17 +170,10 @@ bool rmqr_reader_skim(rmqr_reader *reader);
 /* How many letters have come since the start. Those on their way to us can make it too low. */
 uint64_t rmqr_reader_count_newcomers(rmqr_reader *reader);
 
-/* True if no letter of the start is left to take. */
-bool rmqr_reader_at_end(const rmqr_reader *reader);
-
-/* Gives up the inbox: to take no more letters, or because its tags have died. */
-void rmqr_reader_drop_inbox(rmqr_reader *reader);
-
 /* False while the inbox is too full for more. */
 bool rmqr_reader_is_listening(const rmqr_reader *reader);
-
-/* Reads what has come, or at least sends a heartbeat, without waiting. */
-void rmqr_reader_tend(rmqr_reader *reader);
+/* Sends the acks, and reads what has come or at least keeps heartbeats going, without waiting. */
+void rmqr_reader_listen(rmqr_reader *reader);
 
 /* windows.c: the row of consumers, and their channels. */
 
@@ -183,31 +183,26 @@ void rmqr_reader_fetch(rmqr_reader *reader);
 /* For the link, whose context is the reader. */
 void rmqr_window_hear_method(void *context, amqp_channel_t channel, const amqp_method_t *method);
 
-/* Cancels the last consumer. */
-void rmqr_window_close(rmqr_reader *reader);
-
-/* For a letter of the window. False if its channel has closed. */
+/* For a letter of the window. It may wait for the next flush. False if its channel has closed. */
 bool rmqr_window_ack(rmqr_reader *reader, uint64_t tag);
-
-/* Makes sure, after the last window, that the queue has taken the acks. One letter may arrive. */
-void rmqr_window_land_acks(rmqr_reader *reader);
-
-/* Gives back every letter that is held, in order. */
-void rmqr_window_close_channels(rmqr_reader *reader);
+void rmqr_window_flush(rmqr_reader *reader);
 
 /* On the window's channel, so that the answer comes after its deliveries. Zero if it fails. */
 rmqr_depth rmqr_window_ask_depth(rmqr_reader *reader);
 
-/* renewal.c */
+/* Cancels the last consumer. */
+void rmqr_window_close(rmqr_reader *reader);
+/* Makes sure, after the last window, that the queue has taken the acks. One letter may arrive. */
+void rmqr_window_land_acks(rmqr_reader *reader);
+/* Gives back every letter that is held, in order. */
+void rmqr_window_close_channels(rmqr_reader *reader);
 
-void rmqr_renewal_init(rmqr_reader *reader);
-void rmqr_renewal_destroy(rmqr_reader *reader);
+/* renewal.c */
 
 /* For a letter that stays. True if the renewal will ack or hold it; the item stays the caller's. */
 bool rmqr_renewal_offer(rmqr_reader *reader, const rmqr_item *item);
-
-void rmqr_renewal_tend(rmqr_reader *reader);
-bool rmqr_renewal_has_begun(const rmqr_reader *reader);
-bool rmqr_renewal_is_busy(const rmqr_reader *reader);
+/* Waits a moment for confirms, or for room to send. */
+void rmqr_renewal_wait(rmqr_reader *reader);
+void rmqr_renewal_hear_confirm(void *context, rmqr_publication *copy, rmqr_confirm confirm);
 
 #endif

@@ -22,11 +22,10 @@ static bool require(rmqr_scan *scan, bool holds, const char *rule) {
 
 static void name_dlq(rmqr_scan *scan) {
     const rmqr_options *options = &scan->options;
-    int length = *options->dlq
-                     ? snprintf(scan->dlq, sizeof scan->dlq, "%s", options->dlq)
-                     : snprintf(scan->dlq, sizeof scan->dlq, "%s" RMQR_DLQ_SUFFIX, options->queue);
     require(scan, *options->dlq || *options->queue, "a scan needs option dlq or option queue");
-    if (length >= RMQR_NAME_SIZE)
+    if (*options->dlq)
+        (void)snprintf(scan->dlq, sizeof scan->dlq, "%s", options->dlq);
+    else if (!rmqr_name_dlq(scan->dlq, options->queue))
         rmqr_error_set(problem(scan), RMQR_E_INVALID,
                        "a queue name may have 255 bytes, and adding '.dlq' passes that: set %s",
                        RMQR_OPTION(options, "dlq"));

@@ -29,9 +29,6 @@
 /* A channel holds acks back once 32 of its commands to a quorum queue are uncommitted. */
 #define SURELY_PASSED_ON 16
 
-/* The longest wait for one channel's letters to return. */
-#define RETURN_MS 1000
-
 static amqp_channel_t number_of(int channel) {
     return (amqp_channel_t)(RMQR_FIRST_QUEUE_CHANNEL + channel);
 }
@@ -60,29 +57,42 @@ void rmqr_window_hear_method(void *context, amqp_channel_t channel, const amqp_m
     }
 }
 
-/* Never cumulative: that would take the letters that stay, too. */
+static void send_ack(rmqr_reader *reader, uint64_t tag, bool multiple) {
+    if (is_open(reader, reader->pass.channel))
+        rmqr_link_send_method(&reader->link, number_of(reader->pass.channel), AMQP_BASIC_ACK_METHOD,
+                              &(amqp_basic_ack_t){tag, multiple});
+}
+
+/* One ack can cover a channel's letters from its first on, and no further than one that stays. */
 bool rmqr_window_ack(rmqr_reader *reader, uint64_t tag) {
     rmqr_pass *pass = &reader->pass;
     if (!is_open(reader, pass->channel))
         return false;
-    rmqr_link_send_method(&reader->link, number_of(pass->channel), AMQP_BASIC_ACK_METHOD,
-                          &(amqp_basic_ack_t){.delivery_tag = tag});
+    if (tag == pass->acked_tag + 1)
+        pass->acked_tag = tag;
+    else
+        send_ack(reader, tag, false);
     pass->acks++;
     pass->unacked--;
     pass->window.unacked--;
     return true;
 }
 
+void rmqr_window_flush(rmqr_reader *reader) {
+    rmqr_pass *pass = &reader->pass;
+    if (pass->sent_tag < pass->acked_tag)
+        send_ack(reader, pass->acked_tag, true);
+    pass->sent_tag = pass->acked_tag;
+    rmqr_link_flush(&reader->link);
+}
+
 rmqr_depth rmqr_window_ask_depth(rmqr_reader *reader) {
     int channel = reader->pass.channel;
-    amqp_queue_declare_t ask = {.queue = amqp_cstring_bytes(reader->subject.name), .passive = true};
-    amqp_method_t reply = {0};
-    rmqr_link_call(&reader->link, is_open(reader, channel) ? number_of(channel) : RMQR_SIDE_CHANNEL,
-                   AMQP_QUEUE_DECLARE_METHOD, &ask, &reply, NULL);
-    const amqp_queue_declare_ok_t *found = reply.decoded;
-    return reply.id == AMQP_QUEUE_DECLARE_OK_METHOD
-               ? (rmqr_depth){found->message_count, found->consumer_count}
-               : (rmqr_depth){0, 0};
+    rmqr_depth depth;
+    rmqr_queue_look_on(&reader->link,
+                       is_open(reader, channel) ? number_of(channel) : RMQR_SIDE_CHANNEL,
+                       reader->subject.name, &depth, NULL);
+    return depth;
 }
 
 static int64_t letters_to_come(const rmqr_reader *reader) {
@@ -121,8 +131,7 @@ static bool has_run_dry(rmqr_reader *reader) {
     if (now_ms < window->look_at_ms)
         return false;
     rmqr_depth depth = rmqr_window_ask_depth(reader);
-    /* A quorum queue that is busy or has no leader answers with zeroes, and so does not count us.
-     */
+    /* A quorum queue that is busy or has no leader answers with zeroes, and does not count us. */
     bool empty = depth.messages == 0 && depth.consumers > 0;
     if (window->look_at_ms == 0)
         return false; /* a letter came meanwhile */
@@ -155,8 +164,11 @@ static amqp_bytes_t window_tag(const rmqr_pass *pass, char buffer[32]) {
 static void open_window(rmqr_reader *reader, int64_t prefetch) {
     rmqr_pass *pass = &reader->pass;
     int last = pass->channel;
-    if (pass->window.held > 0 && last + 1 < reader->link.queue_channels)
+    rmqr_window_flush(reader);
+    if (pass->window.held > 0 && last + 1 < reader->link.queue_channels) {
         pass->channel++;
+        pass->acked_tag = pass->sent_tag = 0;
+    }
     if (reader->closed[pass->channel] && rmqr_reader_ok(reader)) {
         reader->closed[pass->channel] = false;
         call(reader, pass->channel, AMQP_CHANNEL_OPEN_METHOD, &(amqp_channel_open_t){0});
@@ -192,6 +204,7 @@ void rmqr_window_close(rmqr_reader *reader) {
     rmqr_pass *pass = &reader->pass;
     if (!pass->window.active)
         return;
+    rmqr_window_flush(reader);
     char tag[32];
     amqp_basic_cancel_t cancel = {.consumer_tag = window_tag(pass, tag)};
     pass->window.active = false;
@@ -250,7 +263,7 @@ static void close_channel_and_wait(rmqr_reader *reader, int channel) {
     rmqr_depth now;
     rmqr_queue_look(link, reader->subject.name, &before, NULL);
     close_channel(reader, channel);
-    int64_t deadline_ms = rmqr_now_ms() + RETURN_MS;
+    int64_t deadline_ms = rmqr_now_ms() + RMQR_RETURN_MS;
     while (!rmqr_queue_look(link, reader->subject.name, &now, NULL) &&
            now.consumers >= before.consumers && now.messages <= before.messages &&
            rmqr_now_ms() < deadline_ms)
@@ -259,7 +272,7 @@ static void close_channel_and_wait(rmqr_reader *reader, int channel) {
 
 void rmqr_window_close_channels(rmqr_reader *reader) {
     int last = reader->pass.channel;
-    for (int channel = 0; channel <= last && reader->pass.windows > 0; channel++) {
+    for (int channel = 0; channel <= last; channel++) {
         if (channel < last && !reader->traits.classic && is_open(reader, channel))
             close_channel_and_wait(reader, channel);
         else

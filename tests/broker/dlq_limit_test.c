@@ -73,6 +73,16 @@ static void every_way_of_leaving_a_letter_renews_it(void **state) {
     expect_all(desk, DLQ, 300);
 }
 
+static void more_letters_than_may_be_unconfirmed_are_renewed_in_order(void **state) {
+    test_desk *desk = *state;
+    api_set_policy(desk->vhost.text, "limit", ".*", 0, LIMIT_OF_3);
+    fill_our_dlq(desk, 3000);
+    read_often(desk, 3, "delivery limit of 3");
+    for (int i = 0; i < 2; i++)
+        command_expect(ARGS("list", DLQ, "--url", desk->url.text, "--limit", "1"), 0, "limit of 3");
+    expect_all(desk, DLQ, 3000);
+}
+
 static void a_renewed_letter_reads_the_same(void **state) {
     test_desk *desk = *state;
     api_set_policy(desk->vhost.text, "limit", ".*", 0, LIMIT_OF_3);
@@ -207,6 +217,7 @@ int main(void) {
         cmocka_unit_test(a_plain_dlq_survives_where_quorum_is_the_default),
         cmocka_unit_test(letters_outlive_the_limit_of_any_pattern_that_is_not_the_whole_name),
         DESK_TEST_IN_VHOST(every_way_of_leaving_a_letter_renews_it),
+        DESK_TEST_IN_VHOST(more_letters_than_may_be_unconfirmed_are_renewed_in_order),
         DESK_TEST_IN_VHOST(a_renewed_letter_reads_the_same),
         DESK_TEST_IN_VHOST(an_id_outlives_a_renewal_that_changes_the_headers),
         DESK_TEST_IN_VHOST(a_limit_is_found_when_the_letters_come_near_it),

@@ -237,6 +237,22 @@ static void deleting_takes_only_the_matches_and_must_be_confirmed(void **state) 
     dlq_check_order(rig, 0, 1, 40);
 }
 
+/* The runs end inside a window and at its edge, and the later ones are on other channels. */
+static void an_ack_for_a_run_of_letters_takes_none_that_stays(void **state) {
+    dlq_rig *rig = *state;
+    static const int runs[] = {15, 1, 254, 1200, 3, 1100};
+    enum { RUNS = sizeof runs / sizeof *runs };
+    int sent = 0;
+    for (int i = 0; i < RUNS; sent += runs[i++]) {
+        dlq_fill(rig, rig->queue, RUNS + sent, runs[i], 0);
+        dlq_fill(rig, "keep", i, 1, 0);
+    }
+    rmqr_scan_match_queue(rig->scan, rig->queue);
+    dlq_check(rig, replay(rig), (uint64_t)sent, 0, 0);
+    assert_int_equal(client_depth(rig->client, rig->queue), sent);
+    dlq_check_order(rig, 0, 1, RUNS);
+}
+
 int main(int argc, char **argv) {
     if (argc == 2)
         return replay_until_killed(argv[1]);
@@ -250,6 +266,7 @@ int main(int argc, char **argv) {
         ONE_DLQ(a_letter_goes_to_the_last_service_and_not_to_an_earlier_one, QUEUE_CLASSIC),
         ONE_DLQ(a_named_exchange_carries_the_replay, QUEUE_CLASSIC),
         EACH_DLQ(deleting_takes_only_the_matches_and_must_be_confirmed),
+        EACH_DLQ(an_ack_for_a_run_of_letters_takes_none_that_stays),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -27,7 +27,7 @@ static void filter(const rmqr_letter *letter) {
 
 static void replay(const rmqr_reading *reading) {
     static rmqr_sender sender = {.link.frame_max = SMALL_FRAME};
-    if (rmqr_sender_draft(&sender, reading, "orders", false))
+    if (rmqr_sender_draft(&sender, reading, &(rmqr_target){.name = "orders"}, false))
         return;
     rmqr_content *sent = after_sending(
         &sender.draft.properties, SMALL_FRAME - RMQR_HEADER_FRAME_OVERHEAD - RMQR_QUEUE_MARGIN);
