@@ -65,7 +65,6 @@ typedef struct {
     const char *claim;   /* the retry queues that it uses; NULL for none */
     int64_t deadline_ms; /* for everything that it does; 0 for none */
     bool deaf;           /* read nothing for now, and only send heartbeats */
-    bool flooded;        /* let frames gather for a moment before each read */
 
     amqp_connection_state_t connection; /* NULL while closed */
     rmqr_error error;

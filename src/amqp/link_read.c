@@ -9,9 +9,6 @@
 #define MAX_FRAMES_AT_ONCE 1024
 #define MAX_BYTES_AT_ONCE (256 << 10)
 
-/* In a flood, waking for each few messages costs more than they do. */
-#define GATHER_NS 600000
-
 static amqp_bytes_t keep_name(char *buffer, amqp_bytes_t name) {
     if (name.len > 0)
         memcpy(buffer, name.bytes, name.len);
@@ -243,8 +240,6 @@ bool rmqr_link_wait(rmqr_link *link, int wakeup_fd, bool for_room, int64_t deadl
     bool buffered = has_buffered(link);
     struct pollfd watched[] = {rmqr_link_pollfd(link, for_room, &deadline_ms),
                                {.fd = wakeup_fd, .events = POLLIN}};
-    if (link->flooded && !buffered)
-        (void)ppoll(&watched[1], 1, &(struct timespec){.tv_nsec = GATHER_NS}, NULL);
     (void)poll(watched, 2, rmqr_ms_until(deadline_ms));
 
     int64_t now_ms = rmqr_now_ms();

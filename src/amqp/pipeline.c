@@ -108,9 +108,3 @@ void rmqr_pipeline_check(rmqr_pipeline *pipeline) {
         rmqr_error_set(rmqr_link_failure(link), RMQR_E_TIMEOUT,
                        "the broker confirmed nothing for %" PRId64 " ms", limit_ms);
 }
-
-const char *rmqr_pipeline_explain(const rmqr_pipeline *pipeline,
-                                  const rmqr_publication *publication, rmqr_confirm confirm) {
-    return confirm == RMQR_UNCONFIRMED ? pipeline->link->error.text
-                                       : rmqr_confirm_explain(publication, confirm);
-}

@@ -44,8 +44,4 @@ static inline bool rmqr_pipeline_idle(const rmqr_pipeline *pipeline) {
     return rmqr_confirms_idle(&pipeline->confirms);
 }
 
-/* Why a publication is not safe. */
-const char *rmqr_pipeline_explain(const rmqr_pipeline *pipeline,
-                                  const rmqr_publication *publication, rmqr_confirm confirm);
-
 #endif

@@ -128,15 +128,3 @@ bool rmqr_is_locked(rmqr_link *link, const char *queue) {
     return add_suffix(name, queue, RMQR_SCAN_SUFFIX) &&
            rmqr_queue_look(link, name, NULL, NULL) == RMQR_E_BUSY;
 }
-
-rmqr_status rmqr_scan_lock(rmqr_link *link, const char *queue, int64_t patience_ms) {
-    char name[RMQR_NAME_SIZE];
-    return add_suffix(name, queue, RMQR_SCAN_SUFFIX) ? await_lock(link, name, patience_ms)
-                                                     : RMQR_E_INVALID;
-}
-
-void rmqr_scan_unlock(rmqr_link *link, const char *queue) {
-    char name[RMQR_NAME_SIZE];
-    if (add_suffix(name, queue, RMQR_SCAN_SUFFIX))
-        rmqr_queue_delete(link, name, NULL);
-}

@@ -36,8 +36,4 @@ void rmqr_queue_lock_release(rmqr_queue_lock *lock, rmqr_link *link);
 /* True if another connection has it. Either answer is an error in the broker's log. */
 bool rmqr_is_locked(rmqr_link *link, const char *queue);
 
-/* The bare lock, for a holder that keeps its own nameplate. */
-rmqr_status rmqr_scan_lock(rmqr_link *link, const char *queue, int64_t patience_ms);
-void rmqr_scan_unlock(rmqr_link *link, const char *queue);
-
 #endif

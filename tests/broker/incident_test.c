@@ -1,5 +1,6 @@
 /* An incident with three causes, worked with the commands of the runbook's first screen. */
 #include "harness/desk.h"
+#include "topology/lock.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -110,18 +111,23 @@ static void no_order_is_lost_when_each_command_is_killed_half_way(void **state) 
     account_for_every_order(desk, "-u");
 }
 
-/* A worker that renews the DLQ holds its lock, and has no name. */
+/* A worker that renews the DLQ holds its lock, and says so. */
 static void a_command_outwaits_a_renewal(void **state) {
     test_desk *desk = *state;
     setenv("RMQRETRY_URL", desk->url.text, true);
     desk_script(desk, "rmqretry declare orders && echo 1 | rmqretry publish orders.dlq", 0, "");
-    test_client *worker = client_connect(desk->url.text);
-    assert_non_null(amqp_queue_declare(worker->connection, 1, amqp_cstring_bytes("orders.dlq.scan"),
-                                       0, 0, 1, 0, amqp_empty_table));
+    rmqr_options *options = rmqr_options_new(desk->url.text, "orders");
+    rmqr_link worker;
+    rmqr_link_init(&worker, options, "testing", (rmqr_listener){0});
+    assert_int_equal(rmqr_link_open(&worker), RMQR_OK);
+    rmqr_queue_lock lock = {0};
+    assert_int_equal(rmqr_queue_lock_take(&lock, &worker, "orders.dlq", 0, NULL), RMQR_OK);
+    rmqr_queue_lock_sign(&lock, &worker, RMQR_RENEWING_WORKER);
     test_child *summary = desk_start(desk, "rmqretry summary orders.dlq");
     /* Longer than it waits for a colleague's command. */
     sleep_ms(4000);
-    client_close(worker);
+    rmqr_link_destroy(&worker);
+    rmqr_options_free(options);
     command_finish(summary, 0);
     child_free(summary);
 }
