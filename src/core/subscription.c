@@ -147,12 +147,17 @@ static void review_prefetch(rmqr_inbox *inbox) {
 static void unsubscribe(rmqr_inbox *inbox) {
     rmqr_subscription *subscription = &inbox->subscription;
     hold_acks(inbox);
-    if (is_finishing_as_single_active(inbox) ? !rmqr_subscription_holds_acks(inbox)
-                                             : is_safe_to_cancel(inbox)) {
-        cancel(inbox, &subscription->consumer);
-        cancel(inbox, &subscription->replaced);
-        subscription->confirmed = false;
+    if (is_finishing_as_single_active(inbox) ? rmqr_subscription_holds_acks(inbox)
+                                             : !is_safe_to_cancel(inbox))
+        return;
+    /* A standby may be becoming active. After a cancel, the next would overtake what it gets. */
+    if (inbox->traits.single_active && subscription->deliveries == 0 && !inbox->core->own_loop) {
+        rmqr_channel_close(&inbox->channel);
+        return;
     }
+    cancel(inbox, &subscription->consumer);
+    cancel(inbox, &subscription->replaced);
+    subscription->confirmed = false;
 }
 
 /* A cancel would let the next consumer overtake what this one holds, so only the close ends it. */

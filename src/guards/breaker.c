@@ -8,7 +8,7 @@
  * A run of bad messages looks like an outage. To get past one, the first probes come this many to
  * an interval, until there have been that many, or that many intervals have passed.
  */
-#define QUICK_PROBES_AN_INTERVAL 20
+#define QUICK_PROBES_AN_INTERVAL 100
 #define QUICK_PROBES 200
 #define QUICK_INTERVALS 25
 

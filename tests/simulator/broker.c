@@ -43,13 +43,22 @@ static void take_back(delivery *sent) {
  * No worker can keep a message from being published at the very moment of its cancel. A program
  * with its own loop does not even wait for those that are on their way.
  */
-static void note_caught(const item *caught) {
+static void note_caught(const item *caught, bool needs_copy) {
     if (!caught)
         return;
     const service *owner = caught->queue->service;
     order *one = order_of(caught->content);
-    one->worn = caught->returns > 0 || owner->traits.delivery_limit == 2;
+    one->worn |= needs_copy || caught->returns > 0 || owner->traits.delivery_limit == 2;
     world.may_fall_behind += one->worn || (world.own_loop_prefetch && owner->keeps);
+}
+
+/* Nor can a standby keep from becoming active at the very moment of its close. */
+static void note_caught_at_handover(const channel *on) {
+    RMQR_EACH(node, &on->unacked) {
+        const item *caught = delivery_at(node)->item;
+        if (caught && caught->queue->service->traits.single_active)
+            note_caught(caught, caught->queue->forbids_marks);
+    }
 }
 
 /* All of the channel's if `tag` is 0. */
@@ -87,7 +96,7 @@ static void cancel(channel *on, uint32_t tag) {
     RMQR_EACH(node, &on->unacked) {
         if (!delivery_at(node)->tag && !delivery_at(node)->consumer->channel) {
             rmqr_list_remove(node);
-            note_caught(delivery_at(node)->item);
+            note_caught(delivery_at(node)->item, false);
             take_back(delivery_at(node));
         }
     }
@@ -97,7 +106,7 @@ static void end_channel(channel *ended) {
     remove_consumers(ended, 0);
     for (rmqr_list *node; (node = rmqr_list_pop(&ended->unacked));) {
         if (!delivery_at(node)->tag)
-            note_caught(delivery_at(node)->item);
+            note_caught(delivery_at(node)->item, false);
         take_back(delivery_at(node));
     }
     while (!rmqr_list_empty(&ended->unconfirmed))
@@ -292,6 +301,7 @@ static void serve(channel *on, const frame *request) {
             broker_publish(on, request);
         break;
     case CLOSE:
+        note_caught_at_handover(on);
         end_channel(on);
         answer(on, (frame){.kind = CLOSE_OK});
         break;

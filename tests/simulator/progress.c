@@ -446,11 +446,12 @@ static void play_deadlines(void) {
         produce((order){only, FLAKY, (int)between(0, 4), .run_ms = 20,
                         .expiration_ms = i % 2 ? between(1, 20 * SECOND) : 60 * MINUTE},
                 0);
+    produce((order){only, FLAKY, 4, .run_ms = 20, .expiration_ms = 500}, 0); /* sure to expire */
     produce_many((int)between(0, 1000), (order){only, .run_ms = 20});
     start_workers((int)between(1, 2));
     require_finished(5 * MINUTE);
     int dead = 0;
-    for (int i = 0; i < EXPIRING; i++) {
+    for (int i = 0; i <= EXPIRING; i++) {
         const order *one = world.orders[i];
         dead += one->dead;
         require(one->runs > 0 && one->last_run_at_ms <= one->first_run_at_ms + one->expiration_ms,

@@ -123,7 +123,7 @@ static void two_hundred_other_messages_are_tried_quickly_and_then_one_an_interva
     for (uint64_t probe = 1; probe <= 300; probe++) {
         fail_probe(&breaker, ANOTHER + probe, now_ms);
         const int64_t next_ms = rmqr_breaker_probe_at_ms(&breaker, ANOTHER, now_ms);
-        assert_int_equal(next_ms - now_ms, probe < 200 ? 50 : 1000);
+        assert_int_equal(next_ms - now_ms, probe < 200 ? 10 : 1000);
         now_ms = next_ms;
     }
     breaker = opened_at(0, closed);
