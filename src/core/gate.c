@@ -1,6 +1,7 @@
 /*
  * A guard is a small struct in src/guards, with no pointer into the inbox. To add one, give it a
- * reason in hold.h and a row in health.c, and ask it in one of the first two functions here.
+ * reason in hold.h and a row in health.c, and ask it in ask_about_all or ask_about_one. It learns
+ * of a start in rmqr_core_start, and of a result in conclude.
  */
 #include "core/gate.h"
 

@@ -1,4 +1,33 @@
-/* The model of RabbitMQ. docs/simulator.md lists what it assumes. */
+/*
+ * The model of RabbitMQ. Each assumption has a test against a real broker. assumptions_test has:
+ *
+ * - Unacked messages return in order, marked as redelivered, at the head of the queue. A quorum
+ *   queue puts them behind earlier returns, counts their deliveries, and drops them beyond its
+ * limit.
+ * - Once the broker replies to a request, it has acted on the earlier acks. It accepts acks after a
+ *   cancel. A cumulative ack covers no later tag, and a second ack closes the channel.
+ * - A consumer keeps its first prefetch, and consumers that have room take turns. At a cancel, a
+ *   quorum queue takes back the messages that were on their way.
+ * - A single active consumer stays active until it cancels or dies. After a death the next one gets
+ *   the messages in order, and after a cancel it overtakes those that are held.
+ * - A fanout with one full queue nacks a message, and its other queues still get it. Each
+ *   unroutable message is returned before it is confirmed. A retry queue with the wrong arguments
+ *   confirms a copy, and loses it.
+ * - A passive declare of a missing queue closes the channel, and a delete of one succeeds.
+ *
+ * The others are in these tests:
+ *
+ * - refusals, follow_up_refusals: a full queue nacks, and a missing exchange closes the channel.
+ * - delays: a retry comes back after its expiration or its queue's TTL.
+ * - worker_reconnect: when a queue goes, its consumer is cancelled and a new one is refused.
+ * - worker_slow: a consumer timeout closes the channel, or from 4.3 cancels the consumer.
+ * - worker_undeliverable: certain messages break the connection at each delivery.
+ * - worker_breaker: an auto-delete queue goes with its last consumer.
+ * - worker_alarm, alarm_assumptions: an alarm blocks only publishing connections, and not declares.
+ *   What they sent may be stored after it, even for a dead process.
+ * - worker_backlog: a crash of the broker marks a classic queue's whole backlog as redelivered.
+ * - waiting_retries: confirmed copies survive a restart.
+ */
 #ifndef SIMULATOR_BROKER_H
 #define SIMULATOR_BROKER_H
 
