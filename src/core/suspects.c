@@ -93,10 +93,12 @@ static void count_next(rmqr_core *core) {
             next = inbox;
     if (!next || !rmqr_due(core, rmqr_max(count_at_ms(next), core->suspects.rest_until_ms)))
         return;
-    /* While suspected messages still run, the next crash is likely to be soon. */
-    int64_t uptime_ms =
-        rmqr_share_is_taken(next->quarantine.taken) ? LEAST_CALM_MS : FIRST_COUNT_MS;
-    if (!rmqr_due(core, core->started_ms + uptime_ms))
+    /* A crash now would frame the suspected messages that run, or are in a retry queue. */
+    int64_t clear_at_ms = rmqr_share_is_taken(next->quarantine.taken)
+                              ? RMQR_NEVER
+                              : next->share_acked_ms + RMQR_SHORT_DELAY_MS * 3 / 2;
+    if (!rmqr_due(core, rmqr_min(clear_at_ms, core->started_ms + LEAST_CALM_MS)) ||
+        !rmqr_due(core, core->started_ms + FIRST_COUNT_MS))
         return;
     next->count_suspects_at_ms = core->now_ms + COUNT_MS;
     core->suspects.channel.inbox = next;
