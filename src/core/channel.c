@@ -40,7 +40,9 @@ void rmqr_channel_lost(rmqr_channel *channel) {
     while (!rmqr_list_empty(&channel->unacked))
         rmqr_inbox_orphan(rmqr_unacked_at(channel->unacked.next));
     if (channel == &suspects->channel) {
-        gives_back |= suspects->phase >= RMQR_SUSPECTS_FETCHING;
+        /* A missing mark closes this channel just after a crash, which must not be excused. */
+        gives_back =
+            !channel->asked_mark && (gives_back || suspects->phase >= RMQR_SUSPECTS_FETCHING);
         suspects->phase = RMQR_SUSPECTS_IDLE;
         inbox->core->solitude.wanted = false;
     } else {

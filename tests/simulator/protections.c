@@ -282,6 +282,23 @@ static void play_single_active_crash(void) {
     require_good_ones_in_place();
 }
 
+/* Looking for a mark gives back the suspect that the standby holds, and that excuses no crash. */
+static void play_standby_with_suspect(void) {
+    service *only = add_single_active();
+    only->queues->forbids_marks = true;
+    produce((order){only, CRASHING, .run_ms = 20}, 0);
+    start_workers(1);
+    run_for(20 * SECOND);
+    process_start(1);
+    run_for(2 * SECOND);
+    process_stop(world.workers[0]); /* it comes back as the standby, and fetches the suspect */
+    run_for(3 * SECOND);
+    const order *second = produce((order){only, CRASHING, .run_ms = 20}, 0);
+    require_finished(5 * MINUTE);
+    require(second->crashes <= 4, "%d crashes", second->crashes);
+    require_only_dead(CRASHING);
+}
+
 static int64_t time_good_ones(int64_t limit_ms) {
     int64_t began_ms = world.now_ms;
     start_workers(1);
@@ -391,6 +408,7 @@ const scenario protection_scenarios[] = {{"held-copy", play_held_copy, 20},
                                          {"killed-seldom", play_killed_seldom, 5},
                                          {"single-active-kills", play_single_active_kills, 20},
                                          {"single-active-crash", play_single_active_crash, 20},
+                                         {"standby-with-suspect", play_standby_with_suspect, 10},
                                          {"busy-crashes", play_busy_crashes, 10},
                                          {"fleet-outage", play_fleet_outage, 20},
                                          {"bad-tenant", play_bad_tenant, 20},
