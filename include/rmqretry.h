@@ -45,7 +45,7 @@
 #endif
 
 #define RMQR_VERSION_MAJOR 1
-#define RMQR_VERSION_MINOR 1
+#define RMQR_VERSION_MINOR 2
 #define RMQR_VERSION_PATCH 0
 
 #define RMQR_API __attribute__((visibility("default")))
@@ -55,7 +55,7 @@
 extern "C" {
 #endif
 
-/* The version of the library that is running, such as "1.1.0". Any thread. */
+/* The version of the library that is running, such as "1.2.0". Any thread. */
 RMQR_API const char *rmqr_version(void);
 
 /* ---- Errors --------------------------------------------------------------------------------- */
@@ -541,9 +541,9 @@ RMQR_API void rmqr_options_set_order_by(rmqr_options *options, const char *key);
  * on the thread that reads the connection, so return at once, and call only the message's
  * accessors.
  */
-typedef amqp_bytes_t (*rmqr_key_callback)(const rmqr_message *message, void *context);
+typedef amqp_bytes_t (*rmqr_order_callback)(const rmqr_message *message, void *context);
 /* As rmqr_options_set_order_by, with the key that the callback returns. */
-RMQR_API void rmqr_options_set_order_callback(rmqr_options *options, rmqr_key_callback callback,
+RMQR_API void rmqr_options_set_order_callback(rmqr_options *options, rmqr_order_callback callback,
                                               void *context);
 /* The broker's consumer_timeout, which an ordered queue's delays must fit in. Default 1800000. */
 RMQR_API void rmqr_options_set_consumer_timeout_ms(rmqr_options *options, int64_t timeout_ms);

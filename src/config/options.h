@@ -44,7 +44,7 @@ typedef struct {
         RMQR_KEY_FROM_CALLBACK
     } by;
     char header[RMQR_NAME_SIZE];
-    rmqr_key_callback callback;
+    rmqr_order_callback callback;
     void *context;
 } rmqr_order;
 

@@ -32,7 +32,7 @@ void rmqr_options_set_order_by(rmqr_options *options, const char *key) {
     }
 }
 
-void rmqr_options_set_order_callback(rmqr_options *options, rmqr_key_callback callback,
+void rmqr_options_set_order_callback(rmqr_options *options, rmqr_order_callback callback,
                                      void *context) {
     if (!options)
         return;
