@@ -264,6 +264,25 @@ static void the_api_hides_no_finding_about_order(void **state) {
                        "loss:order ");
 }
 
+static void the_order_goes_by_the_delivery_limit_that_is_in_force(void **state) {
+    test_desk *desk = *state;
+    client_declare(desk->client, "orders", QUEUE_QUORUM,
+                   TABLE(entry_bool("x-single-active-consumer", true),
+                         entry_text("x-dead-letter-exchange", ""),
+                         entry_text("x-dead-letter-routing-key", "orders.dlq")));
+    declare(desk, "orders");
+    const char *const *doctor = ARGS("doctor", "orders", "--json", "--order-by=routing-key");
+    api_set_policy(desk->vhost.text, "few", "^orders$", 0, "{\"delivery-limit\": 5}");
+    doctor_expect_with(desk, doctor, "loss:order-delivery-limit advice:at-most-once ");
+    assert_contains(child_stdout(desk->last), "limit of 5,");
+    assert_contains(child_stdout(desk->last), "comes from policy 'few'");
+    doctor_expect(desk, "orders", "advice:at-most-once ");
+
+    /* This lifts the default limit of RabbitMQ 4 too. */
+    api_set_policy(desk->vhost.text, "many", "^orders$", 1, "{\"delivery-limit\": 2147483647}");
+    doctor_expect_with(desk, doctor, "advice:at-most-once ");
+}
+
 /* The strategy does nothing without the overflow reject-publish. */
 static void a_full_dlq_is_a_loss_unless_dead_lettering_is_really_at_least_once(void **state) {
     test_desk *desk = *state;
@@ -293,6 +312,7 @@ int main(void) {
         DESK_TEST_IN_VHOST(permissions_and_limits_are_advice_and_their_commands_let_a_worker_start),
         DESK_TEST_IN_VHOST(the_permissions_cover_the_exchanges_that_a_worker_declares),
         DESK_TEST_IN_VHOST(the_api_hides_no_finding_about_order),
+        DESK_TEST_IN_VHOST(the_order_goes_by_the_delivery_limit_that_is_in_force),
         DESK_TEST_IN_VHOST(a_full_dlq_is_a_loss_unless_dead_lettering_is_really_at_least_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

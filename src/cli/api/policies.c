@@ -160,6 +160,19 @@ bool cli_setting_is(cli_setting setting, const char *text) {
     return json_is_string(setting.value) && strcmp(json_string_value(setting.value), text) == 0;
 }
 
+/* Before RabbitMQ 4, a negative limit acts as 0. */
+int64_t cli_delivery_limit_of(cli_api *api, const json_t *queue) {
+    enum { DEFAULT_FROM_4 = 20 };
+    const json_t *setting = cli_setting_of(api, queue, "delivery-limit").value;
+    bool from_4 = cli_api_version(api) >= 400;
+    int64_t limit = cli_integer_of(setting);
+    if (!setting)
+        return from_4 ? DEFAULT_FROM_4 : -1;
+    if (limit < 0)
+        return from_4 ? -1 : 0;
+    return limit < INT32_MAX ? limit : -1;
+}
+
 cli_setting cli_delayed_retry_of(cli_api *api, const json_t *queue) {
     cli_setting delay = cli_setting_of(api, queue, "delayed-retry-type");
     return cli_setting_is(delay, "disabled") ? (cli_setting){0} : delay;

@@ -44,6 +44,9 @@ typedef struct {
 cli_setting cli_setting_of(cli_api *api, const json_t *queue, const char *key);
 bool cli_setting_is(cli_setting setting, const char *text);
 
+/* Of a quorum queue. -1 if it has none. */
+int64_t cli_delivery_limit_of(cli_api *api, const json_t *queue);
+
 /* The setting by which each read hides the queue's messages for a while, if there is one. */
 cli_setting cli_delayed_retry_of(cli_api *api, const json_t *queue);
 

@@ -3,20 +3,6 @@
 #include "cli/api/policies.h"
 #include "cli/api/same_broker.h"
 
-enum { DEFAULT_LIMIT_FROM_4 = 20 };
-
-/* -1 if there is none. Before RabbitMQ 4, a negative limit acts as 0. */
-static int64_t limit_of(cli_api *api, const json_t *queue) {
-    const json_t *setting = cli_setting_of(api, queue, "delivery-limit").value;
-    bool from_4 = cli_api_version(api) >= 400;
-    int64_t limit = cli_integer_of(setting);
-    if (!setting)
-        return from_4 ? DEFAULT_LIMIT_FROM_4 : -1;
-    if (limit < 0)
-        return from_4 ? -1 : 0;
-    return limit < INT32_MAX ? limit : -1;
-}
-
 /* An answer that is in doubt can make a scan more careful, but never less. */
 static void apply(cli_api *api, rmqr_scan *scan, json_t *queue, const char *doubt) {
     cli_update_policies_of(api, queue);
@@ -29,7 +15,7 @@ static void apply(cli_api *api, rmqr_scan *scan, json_t *queue, const char *doub
     }
     const char *dlq = cli_string_at(queue, "name");
     bool force = cli_has(api->args, "force");
-    int64_t limit = limit_of(api, queue);
+    int64_t limit = cli_delivery_limit_of(api, queue);
     if (!doubt || limit >= 0)
         rmqr_scan_set_delivery_limit(scan, limit);
     if (doubt && limit >= 0 && !force)

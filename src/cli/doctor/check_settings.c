@@ -198,9 +198,27 @@ static void report_doubt(cli_exam *exam, const cli_subject *subject, int kind) {
                                : "Declare the queues, and run doctor again before any traffic");
 }
 
+/* AMQP shows neither a limit that a policy sets, nor that a policy lifts the default one. */
+static void check_order(const patient *at) {
+    enum { HARMLESS_LIMIT = 1000000 };
+    int64_t limit = cli_delivery_limit_of(&at->exam->vhost.api, at->subject->queue);
+    if (limit < 0 || limit >= HARMLESS_LIMIT)
+        return;
+    const char *text = cli_keep_format(
+        "it has a delivery limit of %lld, and each restart of an ordered worker costs the messages "
+        "that it holds a delivery. At the limit they lose their place in the order",
+        (long long)limit);
+    cli_report(at->exam, at->subject, RMQR_SEVERITY_LOSS, "order-delivery-limit",
+               with_its_policy(at, text, &(remedy){.keys = {"delivery-limit"}}),
+               "Use a queue that 'rmqretry declare --order-by' has made, and keep any policy with "
+               "a delivery limit off it");
+}
+
 void cli_check_settings(cli_exam *exam, cli_subject *subject) {
     patient at = {exam, subject, is_dead_end(exam, subject)};
     apply_rules(&at, subject->queue, take_finding, &at);
+    if (subject->role == CLI_MAIN && cli_is_quorum(subject) && cli_has(exam->args, "order-by"))
+        check_order(&at);
     for (int kind = 0; kind < CLI_POLICY_KINDS; kind++)
         report_doubt(exam, subject, kind);
     if (subject->role == CLI_RETRY && cli_figures_of(subject->queue).held > 0)

@@ -157,8 +157,9 @@ static bool adds_to_the_api(const cli_exam *exam, const rmqr_finding *finding) {
     const cli_subject *subject = find_subject(exam, finding->queue);
     if (strcmp(finding->check, "policy-delivery-limit") == 0)
         return subject && !subject->exists;
-    return cli_pattern_matches("^(exclusive|missing|order.*|retry-queue-arguments|server-named)$",
-                               finding->check) &&
+    return cli_pattern_matches(
+               "^(exclusive|missing|order(-unchecked)?|retry-queue-arguments|server-named)$",
+               finding->check) &&
            (subject || !goes_by_found_retry_queues(exam));
 }
 
