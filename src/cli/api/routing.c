@@ -99,7 +99,9 @@ json_t *cli_route(cli_vhost *vhost, const char *exchange, const char *key, bool 
     for (size_t i = 0; i < json_array_size(exchanges); i++) {
         const char *name = json_string_value(json_array_get(exchanges, i));
         const char *type = cli_exchange_type(vhost, name);
-        const json_t *bindings = type ? cli_bindings_from(vhost, name) : NULL;
+        if (!type)
+            continue;
+        const json_t *bindings = cli_bindings_from(vhost, name);
         bool matched = false;
         for (size_t j = 0; j < json_array_size(bindings); j++) {
             const json_t *binding = json_array_get(bindings, j);

@@ -125,7 +125,8 @@ static void add_lines(dlq_names *ids, char *text) {
 
 /* Excel and PowerShell write it, with a byte order mark. Leaves `text` alone if it is not. */
 static void convert_utf16(cli_buffer *text) {
-    if (strncmp(text->bytes, "\xff\xfe", 2) != 0 && strncmp(text->bytes, "\xfe\xff", 2) != 0)
+    if (text->length < 2 ||
+        (memcmp(text->bytes, "\xff\xfe", 2) != 0 && memcmp(text->bytes, "\xfe\xff", 2) != 0))
         return;
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)converter == -1)

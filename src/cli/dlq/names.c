@@ -8,7 +8,7 @@
 void dlq_names_add(dlq_names *names, const char *text) {
     if (names->count == names->capacity) {
         names->capacity = names->capacity ? 2 * names->capacity : 8;
-        names->list = cli_must(reallocarray(names->list, names->capacity, sizeof *names->list));
+        names->list = cli_must(reallocarray(names->list, names->capacity, sizeof(dlq_name *)));
     }
     dlq_name *name = cli_must(calloc(1, sizeof *name + strlen(text) + 1));
     stpcpy(name->text, text);
@@ -23,7 +23,7 @@ void dlq_names_rewind(dlq_names *names) {
     for (size_t i = 0; i < names->count; i++)
         names->list[i]->met = false;
     if (names->count > 0)
-        qsort(names->list, names->count, sizeof *names->list, by_text);
+        qsort(names->list, names->count, sizeof(dlq_name *), by_text);
 }
 
 bool dlq_names_is_first(const dlq_names *names, size_t index) {

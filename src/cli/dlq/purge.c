@@ -40,8 +40,9 @@ static uint64_t mix(uint64_t hash, const void *bytes, size_t length) {
  * replayed and died again is another letter. A renewal changes none of these.
  */
 static dlq_text identity_of(const rmqr_letter *letter) {
-    const int64_t numbers[] = {letter->failed_at_ms, letter->replay_count};
-    uint64_t hash = mix(UINT64_C(0xcbf29ce484222325), numbers, sizeof numbers);
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    hash = mix(hash, &letter->failed_at_ms, sizeof letter->failed_at_ms);
+    hash = mix(hash, &letter->replay_count, sizeof letter->replay_count);
     hash = mix(hash, letter->id, strlen(letter->id));
     hash = mix(hash, letter->queue, strlen(letter->queue));
     hash = mix(hash, letter->reason, strlen(letter->reason));

@@ -42,7 +42,7 @@ static void check_members(cli_exam *exam, const cli_subject *subject, const json
         if (cli_array_holds(members, json_object_get(node, "name")) ||
             !json_is_true(json_object_get(node, "running")))
             continue;
-        cli_add_command(finding, "rabbitmq-queues grow $ all --vhost-pattern $ --queue-pattern $",
+        cli_add_command(finding, "rabbitmq-queues grow @ all --vhost-pattern @ --queue-pattern @",
                         CLI_WORDS(cli_string_at(node, "name"),
                                   cli_pattern_for(exam->vhost_name, false),
                                   cli_pattern_for(subject->name, subject->role == CLI_RETRY)));
@@ -140,7 +140,7 @@ void cli_check_permissions(cli_exam *exam) {
                                 "hold up the messages that fail",
                                 user, all.missing),
                 "If the worker logs in as this user, add those to its permissions"),
-            "rabbitmqctl set_permissions --vhost=$ -- $ $ $ $",
+            "rabbitmqctl set_permissions --vhost=@ -- @ @ @ @",
             CLI_WORDS(exam->vhost_name, user, all.patterns[CONFIGURE], all.patterns[WRITE],
                       all.patterns[READ]));
 }
@@ -187,6 +187,6 @@ void cli_check_limits(cli_exam *exam) {
     }
     for (size_t i = 0; i < json_array_size(findings); i++)
         cli_add_command(
-            json_array_get(findings, i), "rabbitmqctl set_vhost_limits --vhost=$ $",
+            json_array_get(findings, i), "rabbitmqctl set_vhost_limits --vhost=@ @",
             CLI_WORDS(exam->vhost_name, cli_keep_text(json_dumps(raised, JSON_COMPACT))));
 }

@@ -39,11 +39,11 @@ json_t *cli_add_finding(json_t *findings, rmqr_finding finding) {
 
 void cli_add_command(json_t *finding, const char *pattern, const char *const words[]) {
     const char *line = "";
-    for (const char *sign; (sign = strchr(pattern, '$'));) {
-        bool doubled = sign[1] == '$';
-        const char *word = doubled ? "$" : cli_keep_text(cli_shell_word(*words++));
-        line = cli_keep_format("%s%.*s%s", line, (int)(sign - pattern), pattern, word);
-        pattern = sign + (doubled ? 2 : 1);
+    for (; *words; words++) {
+        int length = (int)strcspn(pattern, "@");
+        line = cli_keep_format("%s%.*s%s", line, length, pattern,
+                               cli_keep_text(cli_shell_word(*words)));
+        pattern += length + 1;
     }
     cli_array_add_text(json_object_get(finding, "commands"),
                        cli_keep_format("%s%s", line, pattern));
@@ -53,8 +53,8 @@ void cli_add_command(json_t *finding, const char *pattern, const char *const wor
 void cli_add_import(json_t *finding, const json_t *definitions) {
     cli_add_command(
         finding,
-        "f=$$(mktemp) && printf %s $ >\"$$f\" && chmod 644 \"$$f\" && "
-        "rabbitmqctl import_definitions \"$$f\" && rm \"$$f\"",
+        "f=$(mktemp) && printf %s @ >\"$f\" && chmod 644 \"$f\" && "
+        "rabbitmqctl import_definitions \"$f\" && rm \"$f\"",
         CLI_WORDS(cli_keep_text(json_dumps(definitions, JSON_COMPACT | JSON_ENSURE_ASCII))));
 }
 

@@ -7,9 +7,9 @@
 /* Returns its object, which it shares with the same finding on other queues. */
 json_t *cli_add_finding(json_t *findings, rmqr_finding finding);
 
-/* Adds a command line. In the pattern, $ is the next word, quoted for a shell, and $$ is a $. */
+/* Adds a command line. The pattern has an @ for each of the words, which are quoted for a shell. */
 void cli_add_command(json_t *finding, const char *pattern, const char *const words[]);
-#define CLI_WORDS(...) ((const char *const[]){__VA_ARGS__})
+#define CLI_WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* Adds a command that creates what the definitions hold. */
 void cli_add_import(json_t *finding, const json_t *definitions);

@@ -161,7 +161,7 @@ static void add_commands(cli_exam *exam, const cli_subject *subject, const json_
     const char *priority = winning_priority(exam, kind);
     for (size_t i = 0; i < json_array_size(findings); i++)
         cli_add_command(
-            json_array_get(findings, i), "rabbitmqctl $ --vhost=$ --priority $ --apply-to $ $ $ $",
+            json_array_get(findings, i), "rabbitmqctl @ --vhost=@ --priority @ --apply-to @ @ @ @",
             CLI_WORDS(kind == CLI_POLICY ? "set_policy" : "set_operator_policy", exam->vhost_name,
                       priority, by_type ? "quorum_queues" : "queues", name, pattern, definition));
 }
@@ -190,7 +190,7 @@ void cli_mend_blindly(cli_exam *exam, rmqr_finding finding) {
     json_t *definition = route_to(dlq ? dlq : cli_keep_format("%s.dlq", finding.queue));
     cli_add_declare_command(exam, added);
     cli_add_command(
-        added, "rabbitmqctl set_policy --vhost=$ --priority=-1000 --apply-to queues $ $ $",
+        added, "rabbitmqctl set_policy --vhost=@ --priority=-1000 --apply-to queues @ @ @",
         CLI_WORDS(exam->vhost_name, cli_keep_format("rmqretry-%s.fallback", finding.queue),
                   cli_pattern_for(finding.queue, false),
                   cli_keep_text(json_dumps(definition, JSON_COMPACT))));

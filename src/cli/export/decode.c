@@ -234,9 +234,13 @@ static bool decode_list(decoder *d, json_t *json, amqp_field_value_t *list) {
     size_t base = strlen(d->path);
     for (size_t i = 0; i < count; i++) {
         snprintf(d->path + base, sizeof d->path - base, "[%zu]", i);
-        if (!decode_field(d, json_array_get(json, i), is_table ? &entries[i].key : NULL,
-                          is_table ? &entries[i].value : &items[i]))
+        amqp_table_entry_t entry = {0};
+        if (!decode_field(d, json_array_get(json, i), is_table ? &entry.key : NULL, &entry.value))
             return false;
+        if (is_table)
+            entries[i] = entry;
+        else
+            items[i] = entry.value;
     }
     return true;
 }
