@@ -33,6 +33,9 @@
 /* The most that may be sent after rmqr_link_has_room with no risk of blocking. */
 #define RMQR_SEND_CHUNK 16384
 
+/* A small message's body and properties are each at most this, which fits any broker's frame. */
+#define RMQR_JOINED_PART 4000
+
 typedef struct {
     amqp_method_number_t method; /* basic.deliver, basic.return or basic.get-ok */
     amqp_channel_t channel;
@@ -182,6 +185,12 @@ void rmqr_link_open_channels(rmqr_link *link, int first, int last);
 void rmqr_link_send(rmqr_link *link, const amqp_frame_t *frame);
 void rmqr_link_send_method(rmqr_link *link, amqp_channel_t channel, amqp_method_number_t id,
                            void *method);
+/*
+ * A small message's three frames in one system call, given room for all but the body. False if it
+ * has sent nothing, as on a connect hook's connection, whose TLS session we do not know.
+ */
+bool rmqr_link_send_joined(rmqr_link *link, amqp_channel_t channel, amqp_basic_publish_t *publish,
+                           const amqp_basic_properties_t *properties, amqp_bytes_t body);
 void rmqr_link_flush(rmqr_link *link);
 /* For a frame that is probably all there is to send: holding it back would cost two calls. */
 void rmqr_link_send_now(rmqr_link *link, const amqp_frame_t *frame);

@@ -1,6 +1,7 @@
 /* What a link sends: frames, and calls that wait for a reply. */
 #include "amqp/link.h"
 
+#include "amqp/frame.h"
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -37,6 +38,38 @@ void rmqr_link_send(rmqr_link *link, const amqp_frame_t *frame) {
 void rmqr_link_send_method(rmqr_link *link, amqp_channel_t channel, amqp_method_number_t id,
                            void *method) {
     rmqr_link_send(link, &(amqp_frame_t){AMQP_FRAME_METHOD, channel, {.method = {id, method}}});
+}
+
+bool rmqr_link_send_joined(rmqr_link *link, amqp_channel_t channel, amqp_basic_publish_t *publish,
+                           const amqp_basic_properties_t *properties, amqp_bytes_t body) {
+    const rmqr_refresh *writer = &link->address.refresh;
+    if (!rmqr_link_ok(link) || !writer->url || body.len > RMQR_JOINED_PART)
+        return false;
+    unsigned char frames[3 * AMQP_FRAME_MIN_SIZE];
+    unsigned char *at = rmqr_frame_put(frames + RMQR_FRAME_START, 4, AMQP_BASIC_PUBLISH_METHOD);
+    int size = amqp_encode_method(AMQP_BASIC_PUBLISH_METHOD, publish,
+                                  (amqp_bytes_t){RMQR_JOINED_PART, at});
+    if (size < 0)
+        return false;
+    unsigned char *next = rmqr_frame_enclose(frames, AMQP_FRAME_METHOD, channel, at + size);
+
+    at = rmqr_frame_put(next + RMQR_FRAME_START, 2, AMQP_BASIC_CLASS);
+    at = rmqr_frame_put(at, 2, 0); /* the weight, which is unused */
+    at = rmqr_frame_put(at, 8, body.len);
+    size = amqp_encode_properties(AMQP_BASIC_CLASS, (void *)properties,
+                                  (amqp_bytes_t){RMQR_JOINED_PART, at});
+    if (size < 0 || !rmqr_link_has_room(link, body.len))
+        return false;
+    next = rmqr_frame_enclose(next, AMQP_FRAME_HEADER, channel, at + size);
+    if (body.len > 0)
+        next = rmqr_frame_enclose(next, AMQP_FRAME_BODY, channel,
+                                  mempcpy(next + RMQR_FRAME_START, body.bytes, body.len));
+
+    cork(link, true);
+    if (!rmqr_refresh_write(writer, link->connection, frames, (size_t)(next - frames),
+                            rmqr_now_ms() + link->options->network_timeout_ms))
+        rmqr_error_set(&link->error, RMQR_E_CONNECTION, "the connection broke while sending");
+    return true;
 }
 
 /*

@@ -1,10 +1,10 @@
 #include "amqp/pipeline.h"
 
+#include "amqp/frame.h"
 #include "base/clock.h"
 
 #include <inttypes.h>
 
-#define FRAME_OVERHEAD 8
 /* The most that basic.publish and the frames' own bytes add. */
 #define PUBLISH_OVERHEAD 600
 
@@ -29,7 +29,7 @@ void rmqr_pipeline_abandon(rmqr_pipeline *pipeline) {
 bool rmqr_pipeline_continue(rmqr_pipeline *pipeline) {
     rmqr_link *link = pipeline->link;
     amqp_bytes_t *unsent = &pipeline->unsent;
-    size_t most = (size_t)rmqr_min(RMQR_SEND_CHUNK, (int64_t)link->frame_max - FRAME_OVERHEAD);
+    size_t most = (size_t)rmqr_min(RMQR_SEND_CHUNK, (int64_t)link->frame_max - RMQR_FRAME_OVERHEAD);
     while (unsent->len > 0 && rmqr_link_ok(link)) {
         amqp_bytes_t piece = {unsent->len < most ? unsent->len : most, unsent->bytes};
         if (!rmqr_link_has_room(link, piece.len))
@@ -59,6 +59,9 @@ void rmqr_pipeline_send(rmqr_pipeline *pipeline, rmqr_publication *publication,
     amqp_basic_publish_t publish = {.exchange = publication->exchange,
                                     .routing_key = publication->routing_key,
                                     .mandatory = !publication->needs_no_queue};
+    if (rmqr_link_send_joined(pipeline->link, pipeline->channel, &publish, properties,
+                              publication->body))
+        return;
     amqp_frame_t header = {AMQP_FRAME_HEADER,
                            pipeline->channel,
                            {.properties = {.class_id = AMQP_BASIC_CLASS,

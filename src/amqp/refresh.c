@@ -1,5 +1,6 @@
 #include "amqp/refresh.h"
 
+#include "amqp/frame.h"
 #include "base/clock.h"
 #include "base/error.h"
 
@@ -16,8 +17,7 @@
 /* For a token that the broker took although our clock says that it has expired. */
 #define REFRESH_BLINDLY_MS 5000
 
-/* A frame is its type, channel and size, then the payload, then one byte. */
-enum { FRAME_START = 7, UPDATE_SECRET = 0x000a0046 };
+enum { UPDATE_SECRET = 0x000a0046 };
 static const unsigned char secret_updated[] = {1, 0, 0, 0, 0, 0, 4, 0, 0x0a, 0, 0x47, 0xce};
 
 static void digest_password(const rmqr_login *login, unsigned char digest[32]) {
@@ -70,32 +70,34 @@ static bool becomes_writable(amqp_connection_state_t connection, int64_t deadlin
     return poll(&socket, 1, rmqr_ms_until(deadline_ms)) != 0;
 }
 
-static unsigned char *put_long(unsigned char *at, size_t value) {
-    return mempcpy(at, &(uint32_t){htonl((uint32_t)value)}, 4);
+bool rmqr_refresh_write(const rmqr_refresh *refresh, amqp_connection_state_t connection,
+                        unsigned char *bytes, size_t size, int64_t deadline_ms) {
+    for (size_t sent = 0; sent < size;) {
+        ssize_t moved = move_bytes(refresh, connection, true, bytes + sent, size - sent);
+        if (moved < 0 || (moved == 0 && rmqr_now_ms() >= deadline_ms))
+            return false;
+        if (moved == 0)
+            becomes_writable(connection, deadline_ms);
+        sent += (size_t)moved;
+    }
+    return true;
 }
 
 static bool send_secret(rmqr_refresh *refresh, amqp_connection_state_t connection,
                         const char *secret) {
     static const char reason[] = "\x07refresh"; /* a short string, after its length */
     size_t length = strlen(secret);
-    size_t payload = 8 + length + strlen(reason);
-    size_t size = FRAME_START + payload + 1;
-    unsigned char *frame = calloc(1, size);
+    size_t size = RMQR_FRAME_OVERHEAD + 8 + length + strlen(reason);
+    unsigned char *frame = malloc(size);
     if (!frame)
         return false;
-    frame[0] = AMQP_FRAME_METHOD;
-    unsigned char *at = put_long(put_long(put_long(frame + 3, payload), UPDATE_SECRET), length);
-    at = mempcpy(mempcpy(at, secret, length), reason, strlen(reason));
-    *at = AMQP_FRAME_END;
-    size_t sent = 0;
-    for (ssize_t moved = 0;
-         sent < size && becomes_writable(connection, refresh->answer_by_ms) &&
-         rmqr_now_ms() <= refresh->answer_by_ms &&
-         (moved = move_bytes(refresh, connection, true, frame + sent, size - sent)) >= 0;)
-        sent += (size_t)moved;
+    unsigned char *at = rmqr_frame_put(frame + RMQR_FRAME_START, 4, UPDATE_SECRET);
+    at = mempcpy(rmqr_frame_put(at, 4, length), secret, length);
+    rmqr_frame_enclose(frame, AMQP_FRAME_METHOD, 0, mempcpy(at, reason, strlen(reason)));
+    bool sent = rmqr_refresh_write(refresh, connection, frame, size, refresh->answer_by_ms);
     OPENSSL_cleanse(frame, size);
     free(frame);
-    return sent == size;
+    return sent;
 }
 
 static void refresh_with(rmqr_refresh *refresh, amqp_connection_state_t connection,
@@ -162,9 +164,9 @@ static int hand_over(amqp_connection_state_t connection, unsigned char *bytes, s
 
 /* Enough of a frame to know whether it is the answer. */
 static size_t head_size(const rmqr_refresh *refresh) {
-    bool may_be_answer = refresh->head_length >= FRAME_START &&
-                         memcmp(refresh->head, secret_updated, FRAME_START) == 0;
-    return may_be_answer ? sizeof secret_updated : FRAME_START;
+    bool may_be_answer = refresh->head_length >= RMQR_FRAME_START &&
+                         memcmp(refresh->head, secret_updated, RMQR_FRAME_START) == 0;
+    return may_be_answer ? sizeof secret_updated : RMQR_FRAME_START;
 }
 
 static int take_head(rmqr_refresh *refresh, amqp_connection_state_t connection,
@@ -179,7 +181,7 @@ static int take_head(rmqr_refresh *refresh, amqp_connection_state_t connection,
     }
     uint32_t payload = 0;
     memcpy(&payload, refresh->head + 3, sizeof payload);
-    refresh->frame_left = (size_t)ntohl(payload) + FRAME_START + 1 - length;
+    refresh->frame_left = (size_t)ntohl(payload) + RMQR_FRAME_OVERHEAD - length;
     return hand_over(connection, refresh->head, length, frame);
 }
 

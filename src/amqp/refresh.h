@@ -10,7 +10,7 @@
 
 #include "amqp/credentials.h"
 
-/* All zero for a connection whose password does not expire. */
+/* All zero for a connection that somebody else has opened. */
 typedef struct {
     const rmqr_url *url;
     struct ssl_st *tls; /* librabbitmq's, or NULL */
@@ -35,6 +35,10 @@ void rmqr_refresh_start(rmqr_refresh *refresh, const rmqr_url *url, struct ssl_s
  */
 int64_t rmqr_refresh_step(rmqr_refresh *refresh, amqp_connection_state_t connection,
                           const rmqr_options *options, bool blocked, rmqr_error *error);
+
+/* Sends whole frames past librabbitmq. Only after a start, which tells whether there is TLS. */
+bool rmqr_refresh_write(const rmqr_refresh *refresh, amqp_connection_state_t connection,
+                        unsigned char *bytes, size_t size, int64_t deadline_ms);
 
 /* In place of amqp_simple_wait_frame_noblock. AMQP_STATUS_TIMEOUT if no whole frame has come. */
 int rmqr_refresh_read_frame(rmqr_refresh *refresh, amqp_connection_state_t connection,
