@@ -57,24 +57,33 @@ static death death_in(const amqp_field_value_t *entry) {
                    .count = rmqr_table_find(table, "count")};
 }
 
+static bool is_named_like_a_delay(amqp_bytes_t queue) {
+    static const char *const words[] = {"retry", "retries", "delay", "wait", "backoff"};
+    char name[RMQR_NAME_SIZE];
+    rmqr_text_valid(name, sizeof name, queue);
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        if (strcasestr(name, words[i]))
+            return true;
+    return false;
+}
+
 /*
  * An expiry is also how a message leaves a delay queue, and its record does not say which it was.
  * One that has happened again and again was a delay. For the rest there is only the queue's name.
  * In doubt it is a death: a replay to a delay queue only arrives late.
  */
 static bool is_delay(const death *candidate) {
-    static const char *const words[] = {"retry", "retries", "delay", "wait", "backoff"};
     if (!rmqr_bytes_are(candidate->reason, "expired"))
         return false;
     int32_t count = 0;
-    if (rmqr_field_int(candidate->count, &count) && count > 1)
-        return true;
-    char name[RMQR_NAME_SIZE];
-    rmqr_text_valid(name, sizeof name, candidate->queue);
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-        if (strcasestr(name, words[i]))
-            return true;
-    return false;
+    return (rmqr_field_int(candidate->count, &count) && count > 1) ||
+           is_named_like_a_delay(candidate->queue);
+}
+
+static bool is_retry_queue_of(amqp_bytes_t queue, amqp_bytes_t main_queue) {
+    size_t stem = main_queue.len;
+    return queue.len > stem && memcmp(queue.bytes, main_queue.bytes, stem) == 0 &&
+           is_named_like_a_delay((amqp_bytes_t){queue.len - stem, (char *)queue.bytes + stem});
 }
 
 static bool ends_in_digit(amqp_bytes_t name) {
@@ -94,6 +103,9 @@ static int weight_of(const death *candidate, const rmqr_headers *ours) {
         return is_delay(candidate) ? 1 : 2;
     /* Our copies have an id and no x-death, so any that they carry came later. */
     if (!ours->values[RMQR_H_ID].kind)
+        return 0;
+    /* A renewal sends a due retry on its way by rejecting it. */
+    if (is_retry_queue_of(candidate->queue, claimed))
         return 0;
     if (!rmqr_bytes_are(candidate->reason, "expired"))
         return 2;

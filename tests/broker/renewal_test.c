@@ -1,5 +1,6 @@
 /* One renewal of one queue, as a worker's upkeep makes it, and the lock that it holds meanwhile. */
 #include "base/clock.h"
+#include "dlq/letter.h"
 #include "harness/scene.h"
 #include "harness/users.h"
 #include "message/moment.h"
@@ -82,6 +83,27 @@ static void a_retry_that_is_nearly_due_does_not_go_back_early(void **state) {
     expect_untouched(at, takes ? at->scene->queue.text : at->lane.text, 0);
 }
 
+/* It would be replayed to the retry queue, if it reached the DLQ with the broker's headers. */
+static void a_retry_that_was_sent_on_its_way_has_not_failed_in_its_retry_queue(void **state) {
+    rig *at = *state;
+    const char *queue = at->scene->queue.text;
+    amqp_basic_properties_t properties = {
+        ._flags = AMQP_BASIC_HEADERS_FLAG | AMQP_BASIC_EXPIRATION_FLAG,
+        /* Before RabbitMQ 4 it is left to expire. */
+        .expiration = amqp_cstring_bytes(broker_major_version() >= 4 ? "60000" : "100"),
+        .headers = TABLE(entry_text("x-failed-at", "2020-01-01T00:00:00.000Z"),
+                         entry_text("x-failure-id", "id"), entry_text("x-original-queue", queue))};
+    client_publish(at->scene->client, "", at->lane.text, &properties, amqp_cstring_bytes("order"));
+    renew_lane(at);
+    received *message = client_get(at->scene->client, queue, PATIENCE_MS);
+    assert_false(message->properties._flags & AMQP_BASIC_EXPIRATION_FLAG);
+    assert_true(broker_major_version() < 4 || !table_find(message->headers, "x-delivery-count"));
+    static rmqr_reading reading;
+    rmqr_letter_read(&reading, &(rmqr_content){.properties = message->properties}, 0);
+    assert_string_equal(reading.letter.queue, queue);
+    received_free(message);
+}
+
 static rig *onlooker;
 static rmqr_shape nameplate;
 
@@ -146,6 +168,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_retry_that_is_due_goes_back_and_the_others_stay_as_they_are),
         TEST(a_retry_that_is_nearly_due_does_not_go_back_early),
+        TEST(a_retry_that_was_sent_on_its_way_has_not_failed_in_its_retry_queue),
         TEST(a_renewal_names_itself_though_it_may_not_write_to_the_default_exchange),
         TEST(a_holder_with_no_name_is_not_awaited),
     };
