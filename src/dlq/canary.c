@@ -104,8 +104,7 @@ bool rmqr_canary_add_target(rmqr_run *run, const rmqr_target *queue) {
     return rmqr_link_ok(&run->sender.link);
 }
 
-/* During a wait it asks on the reader's link, which no alarm blocks. The end finds what that
- * misses. */
+/* A wait asks on the reader's link, which no alarm blocks. Its end finds what that misses. */
 static void check_other_dlqs(rmqr_run *run, bool at_end) {
     for (size_t i = 0; i < run->canary.target_count && !run->error.status; i++) {
         rmqr_canary_target *target = &run->canary.targets[i];

@@ -64,13 +64,16 @@ static void add_text(amqp_table_t *table, const char *name, const char *text) {
 }
 
 static rmqr_draft_result draft_replay(rmqr_sender *sender, const rmqr_reading *reading,
-                                      const rmqr_headers *ours, const char *mark, bool edited) {
+                                      const rmqr_headers *ours, bool is_follow_up, bool edited) {
     amqp_basic_properties_t bare = *reading->letter.properties;
     bare._flags |= AMQP_BASIC_HEADERS_FLAG;
+    /* The draft would keep these in headers of ours. */
+    if (is_follow_up)
+        bare._flags &= ~(amqp_flags_t)(AMQP_BASIC_USER_ID_FLAG | AMQP_BASIC_EXPIRATION_FLAG);
     recycle_amqp_pool(&sender->pool);
     if (!sift(sender, reading->framework, edited, amqp_empty_bytes, &bare.headers))
         return RMQR_DRAFT_NO_MEMORY;
-    add_text(&bare.headers, RMQR_MARK_HEADER, mark);
+    add_text(&bare.headers, RMQR_MARK_HEADER, is_follow_up ? NULL : sender->mark);
     add_text(&bare.headers, EDITED_HEADER, edited ? sender->who : NULL);
     amqp_basic_properties_t full = bare;
     add_text(&full.headers, BY_HEADER, sender->who);
@@ -87,7 +90,7 @@ static rmqr_draft_result draft_follow_up(rmqr_sender *sender, const rmqr_reading
     const amqp_field_value_t *kept = reading->headers.values;
     rmqr_headers ours = {0};
     ours.values[RMQR_H_CC] = kept[RMQR_H_CC];
-    rmqr_draft_result result = draft_replay(sender, reading, &ours, NULL, edited);
+    rmqr_draft_result result = draft_replay(sender, reading, &ours, true, edited);
     amqp_basic_properties_t *properties = &sender->draft.properties;
     for (int i = 0; result == RMQR_DRAFT_WHOLE && i < properties->headers.num_entries; i++) {
         amqp_table_entry_t *entry = &properties->headers.entries[i];
@@ -115,7 +118,7 @@ rmqr_draft_result rmqr_sender_draft(rmqr_sender *sender, const rmqr_reading *rea
     for (rmqr_header header = 0; header < RMQR_HEADER_COUNT; header++)
         if (is_dropped(sender, rmqr_header_names[header]))
             ours.values[header].kind = 0;
-    return draft_replay(sender, reading, &ours, sender->mark, edited);
+    return draft_replay(sender, reading, &ours, false, edited);
 }
 
 rmqr_draft_result rmqr_sender_draft_retry(rmqr_sender *sender,

@@ -92,6 +92,10 @@ static void an_import_sends_an_unroutable_follow_up_on(void **state) {
     scene_send(scene, "0");
     received *letter = scene_dead_letter(scene, "unroutable", 0);
     client_bind(scene->client, good.text, exchange.text, "lost");
+    /* On any other copy, these two would become headers of ours. */
+    letter->properties._flags |= AMQP_BASIC_USER_ID_FLAG | AMQP_BASIC_EXPIRATION_FLAG;
+    letter->properties.user_id = amqp_cstring_bytes("somebody");
+    letter->properties.expiration = amqp_cstring_bytes("7200000");
     rmqr_import *import = rmqr_import_new(scene->options, NULL, NULL, NULL);
     assert_int_equal(
         rmqr_import_send(import, scene->queue.text, &letter->properties, letter->body, 1, NULL),
@@ -100,7 +104,42 @@ static void an_import_sends_an_unroutable_follow_up_on(void **state) {
     rmqr_import_free(import);
     received_free(letter);
     assert_int_equal(client_depth(scene->client, good.text), 1);
+    received *sent = client_get(scene->client, good.text, PATIENCE_MS);
+    assert_int_equal(sent->headers.num_entries, 3); /* its own, who imported it, and when */
+    received_free(sent);
     finish(scene);
+}
+
+static void keep_why(const rmqr_letter *letter, void *why) {
+    *(test_name *)why = format_name("%s: %s", letter->target, letter->why);
+}
+
+static void a_follow_up_for_a_missing_queue_is_stuck_before_it_is_sent(void **state) {
+    test_scene *scene = *state;
+    const test_name missing = unique_name("missing");
+    client_declare(scene->client, scene->dlq.text, QUEUE_CLASSIC, amqp_empty_table);
+    client_send(scene->client, scene->dlq.text, "0",
+                TABLE(entry_text("x-failure-class", "unroutable"),
+                      entry_text("x-original-queue", scene->queue.text),
+                      entry_text("x-original-exchange", ""),
+                      entry_text("x-original-routing-key", missing.text)));
+    for (int dry_run = 0; dry_run <= 1; dry_run++) {
+        test_name why = {""};
+        rmqr_scan *scan = rmqr_scan_new(scene->options);
+        rmqr_scan_set_dry_run(scan, dry_run);
+        rmqr_scan_set_callback(scan, keep_why, &why);
+        assert_int_equal(rmqr_scan_replay(scan, NULL), RMQR_OK);
+        assert_int_equal(rmqr_scan_get_totals(scan)->stuck, 1);
+        assert_int_equal(rmqr_scan_get_totals(scan)->done, 0);
+        assert_string_equal(why.text,
+                            format_name("%s: the queue does not exist", missing.text).text);
+        rmqr_scan_free(scan);
+    }
+    client_declare(scene->client, missing.text, QUEUE_CLASSIC, amqp_empty_table);
+    assert_int_equal(replay(scene).done, 1);
+    assert_int_equal(client_depth(scene->client, missing.text), 1);
+    assert_int_equal(client_depth(scene->client, scene->dlq.text), 0);
+    client_delete(scene->client, missing.text);
 }
 
 /* On its retry it reuses the delivery's headers, which name the delivery's own exchange and key. */
@@ -310,6 +349,7 @@ int main(void) {
         ONE_WAY(an_unroutable_follow_up_is_a_dead_letter_that_a_replay_sends_on, WAY_WORKER),
         ONE_WAY(an_unroutable_follow_up_is_a_dead_letter_that_a_replay_sends_on, WAY_DISPATCH),
         ONE_WAY(an_import_sends_an_unroutable_follow_up_on, WAY_DISPATCH),
+        ONE_WAY(a_follow_up_for_a_missing_queue_is_stuck_before_it_is_sent, WAY_DISPATCH),
         ONE_WAY(a_replay_takes_the_whole_route_of_the_follow_up, WAY_DISPATCH),
         ONE_WAY(a_message_is_stored_in_place_of_a_follow_up_with_no_room_for_its_route,
                 WAY_DISPATCH),
