@@ -4,7 +4,8 @@
  *
  * A process that is being killed from outside would take innocent suspects with it. So one whose
  * run was cut short is only accused. It stays in hand, and gets its strike and its last run once a
- * process has lived for so long that it plainly does not die whatever it runs.
+ * process has lived for so long that it plainly does not die whatever it runs. A process that is
+ * asked to stop has not died either, and under cron or frequent deploys none may live that long.
  */
 #include "core/suspects.h"
 
@@ -156,6 +157,7 @@ void rmqr_suspects_admit(rmqr_message *suspect) {
 static void strike_the_accused(rmqr_core *core) {
     int64_t calm_ms = rmqr_min(STOP_TIMEOUTS_OF_CALM * core->stop.timeout_ms, MOST_CALM_MS);
     int64_t calm_at_ms = core->started_ms + rmqr_max(calm_ms, LEAST_CALM_MS);
+    calm_at_ms = rmqr_min(calm_at_ms, core->stop.at_ms);
     RMQR_EACH(node, &core->suspects.channel.unacked) {
         if (rmqr_unacked_at(node)->suspicion.accused && rmqr_due(core, calm_at_ms))
             strike(rmqr_unacked_at(node), RMQR_STRIKES_OF_SUSPECT + 1);

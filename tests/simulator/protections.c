@@ -169,6 +169,24 @@ static void play_killed_in_last_run(void) {
     require_only_dead(GOOD);
 }
 
+/* As under cron or frequent deploys, no process lives for three stop timeouts. */
+static void play_short_lives(void) {
+    bool crashes = one_in(2);
+    if (crashes) {
+        produce((order){add_plain(""), CRASHING, .run_ms = 20}, 0);
+        start_workers(1);
+    } else {
+        kill_until_accused();
+    }
+    for (int stops = 0; stops < 10; stops++) {
+        run_for(between(15 * SECOND, 45 * SECOND));
+        process_stop(world.workers[0]);
+    }
+    require(world.unfinished == 0, "the suspect still waits for its last run");
+    require_finished(MINUTE);
+    require_only_dead(crashes ? CRASHING : GOOD);
+}
+
 /* Each crash between a copy and its ack doubles a message, so crashes must not come in a loop. */
 static void play_crash_loops(void) {
     enum { ORDERS = 40, MOST_COPIES = 12 };
@@ -291,7 +309,7 @@ static void play_standby_with_suspect(void) {
     run_for(20 * SECOND);
     process_start(1);
     run_for(2 * SECOND);
-    process_stop(world.workers[0]); /* it comes back as the standby, and fetches the suspect */
+    process_kill(world.workers[0]); /* it comes back as the standby, and fetches the suspect */
     run_for(3 * SECOND);
     const order *second = produce((order){only, CRASHING, .run_ms = 20}, 0);
     require_finished(5 * MINUTE);
@@ -403,6 +421,7 @@ const scenario protection_scenarios[] = {{"held-copy", play_held_copy, 20},
                                          {"killed-often", play_killed_often, 20},
                                          {"killed-far-apart", play_killed_far_apart, 20},
                                          {"killed-in-last-run", play_killed_in_last_run, 5},
+                                         {"short-lives", play_short_lives, 20},
                                          {"crash-loops", play_crash_loops, 40},
                                          {"large-suspect", play_large_suspect, 5},
                                          {"killed-seldom", play_killed_seldom, 5},
