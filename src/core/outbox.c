@@ -1,5 +1,4 @@
-/* The outbox's lists: which copy goes next, which is no longer wanted, and when a message is done.
- */
+/* The outbox's lists: which copy goes next, which is unwanted, and when a message is done. */
 #include "core/outbox.h"
 
 #define SWEEP_MS 50
@@ -98,6 +97,13 @@ void rmqr_outbox_finish(rmqr_outbox *outbox, rmqr_copy *copy, bool confirmed) {
     rmqr_copy_free(copy);
 }
 
+bool rmqr_outbox_ask_for_repair(rmqr_outbox *outbox) {
+    outbox->repair_due = true;
+    outbox->repair_at_ms = 0;
+    outbox->needs_repair |= rmqr_confirms_idle(outbox->confirms);
+    return outbox->needs_repair;
+}
+
 void rmqr_outbox_repaired(rmqr_outbox *outbox) {
     outbox->repair_at_ms = outbox->repair_due ? outbox->now_ms + REPAIR_MS : 0;
     outbox->repair_due = outbox->needs_repair = false;
@@ -182,12 +188,11 @@ int64_t rmqr_outbox_step(rmqr_outbox *outbox) {
         sweep(outbox);
     /* First the newcomers join their jams, so that a jam with more to come does not end. */
     send_waiting(outbox);
-    bool jammed = !rmqr_list_empty(&outbox->jams);
-    if (jammed) {
+    if (!rmqr_list_empty(&outbox->jams)) {
         rmqr_jams_release(outbox);
         send_waiting(outbox);
-        jammed = !rmqr_list_empty(&outbox->jams);
     }
+    bool jammed = !rmqr_list_empty(&outbox->jams);
     outbox->context->queue_full = jammed;
     if (jammed || !rmqr_list_empty(&outbox->waiting) || !rmqr_list_empty(&outbox->resting) ||
         !rmqr_confirms_idle(outbox->confirms))

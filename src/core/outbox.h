@@ -75,6 +75,8 @@ void rmqr_outbox_add_parcels(rmqr_outbox *outbox, rmqr_list *parcels);
 void rmqr_outbox_lost(rmqr_outbox *outbox, const rmqr_error *cause);
 /* The broker has closed the channel over one of the unconfirmed copies. */
 void rmqr_outbox_closed(rmqr_outbox *outbox, const rmqr_error *cause);
+/* Nothing more is sent until the repair. False while confirms are due: then ask again. */
+bool rmqr_outbox_ask_for_repair(rmqr_outbox *outbox);
 void rmqr_outbox_repaired(rmqr_outbox *outbox);
 
 /* Sends what it can, and returns when to step again if nothing happens sooner. */

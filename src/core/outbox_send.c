@@ -81,9 +81,7 @@ static bool send_copy(rmqr_outbox *outbox, rmqr_copy *copy) {
     rmqr_message *message = copy->letter ? copy->letter : copy->message;
     copy->publication.needs_no_queue = false;
     if (route_of(outbox, message).repair_first) {
-        outbox->repair_due = true;
-        outbox->repair_at_ms = 0;
-        outbox->needs_repair |= rmqr_confirms_idle(outbox->confirms);
+        rmqr_outbox_ask_for_repair(outbox);
         return false;
     }
     rmqr_draft_result result = draft(outbox, message);

@@ -8,16 +8,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Spare messages lie between bodies, and keep their memory from going back to the system. */
+#define SPARES_OUTLAST_FLOOD_MS 1000
+
 void rmqr_consuming_enter(rmqr_consuming *consuming, int64_t now_ms) {
     pthread_mutex_lock(&consuming->lock);
     consuming->core.now_ms = rmqr_max(consuming->core.now_ms, now_ms);
     consuming->core.can_publish = consuming->publishing->connected;
 }
 
-static void destroy(rmqr_consuming *consuming) {
-    rmqr_core_clear(&consuming->core);
+static void free_spares(rmqr_consuming *consuming) {
     while (consuming->spare_count > 0)
         free(consuming->spares[--consuming->spare_count]);
+}
+
+static void destroy(rmqr_consuming *consuming) {
+    rmqr_core_clear(&consuming->core);
+    free_spares(consuming);
     rmqr_link_destroy(&consuming->link);
     rmqr_engine_destroy(rmqr_engine_of(consuming->core.inboxes->context));
     for (rmqr_inbox *inbox = consuming->core.inboxes, *next; inbox; inbox = next) {
@@ -211,6 +218,8 @@ void rmqr_consuming_begin_turn(rmqr_consuming *consuming) {
 
 void rmqr_consuming_end_turn(rmqr_consuming *consuming) {
     consuming->link.deaf = consuming->core.input_paused;
+    if (consuming->core.now_ms > consuming->flood.until_ns / 1000000 + SPARES_OUTLAST_FLOOD_MS)
+        free_spares(consuming);
     pthread_mutex_unlock(&consuming->lock);
     rmqr_post(consuming->publishing, &consuming->unposted);
     rmqr_consuming_send(consuming);

@@ -58,6 +58,7 @@ struct rmqr_engine {
     rmqr_histogram handler_times;
     struct rmqr_inbox *inbox;   /* NULL unless the library consumes for it */
     rmqr_lost_count lost_count; /* the event thread's */
+    atomic_bool repair_asked;
 
     /* The publishing thread's. */
     rmqr_engine *next;
@@ -76,7 +77,6 @@ struct rmqr_engine {
     rmqr_error trouble;        /* why it has not started, or why copies are held up */
     bool described;            /* it has started, and `traits` says what its main queue is like */
     rmqr_queue_traits traits;
-    bool repair_asked;
 };
 
 struct rmqr_publishing {
@@ -146,7 +146,7 @@ void *rmqr_publishing_run(void *argument);
 /* outboxes.c: between that thread's link and its outboxes. */
 extern const rmqr_outbox_driver rmqr_link_outbox_driver;
 void rmqr_outboxes_listen(rmqr_publishing *publishing);
-void rmqr_outboxes_lose_channel(rmqr_engine *engine, const rmqr_error *cause);
+void rmqr_outboxes_forget_channel(rmqr_engine *engine);
 
 /* events.c */
 void *rmqr_events_run(void *argument);

@@ -51,6 +51,9 @@ bool rmqr_flood_gather(const rmqr_flood *flood, const rmqr_link *link, int wakeu
         return true;
     struct pollfd watched[] = {{.fd = link->socket, .events = POLLIN},
                                {.fd = wakeup_fd, .events = POLLIN}};
+    /* A read of TLS takes one record, and each of the others that have gathered would wait anew. */
+    if (link->address.url.parts.ssl && poll(watched, 1, 0) > 0)
+        return true;
     (void)setsockopt(link->socket, SOL_SOCKET, SO_RCVLOWAT, &flood->wanted_bytes, sizeof(int));
     (void)ppoll(watched, 2, &(struct timespec){left_ns / 1000000000, left_ns % 1000000000}, NULL);
     (void)setsockopt(link->socket, SOL_SOCKET, SO_RCVLOWAT, &(int){1}, sizeof(int));

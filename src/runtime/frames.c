@@ -13,6 +13,13 @@
 /* A mark that nobody clears goes by itself, but outlasts a supervisor's longest pauses. */
 #define MARK_EXPIRES_MS 3600000
 
+/* AddressSanitizer sees a use after free only if the memory is really freed. */
+#ifdef __SANITIZE_ADDRESS__
+#define MOST_SPARES 0
+#else
+#define MOST_SPARES RMQR_BATCH
+#endif
+
 static rmqr_channel *channel_numbered(rmqr_core *core, amqp_channel_t number) {
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next)
         if (inbox->channel.number == number)
@@ -22,7 +29,7 @@ static rmqr_channel *channel_numbered(rmqr_core *core, amqp_channel_t number) {
 
 void rmqr_consuming_recycle(rmqr_core *core, rmqr_message *message) {
     rmqr_consuming *consuming = rmqr_consuming_of(core);
-    if (consuming->spare_count == RMQR_BATCH) {
+    if (consuming->spare_count == MOST_SPARES) {
         rmqr_message_destroy(message);
         return;
     }
@@ -123,13 +130,6 @@ void rmqr_consuming_act(rmqr_core *core, const rmqr_action *action) {
         rmqr_consuming_send(consuming);
 }
 
-static void ask_for_repair(rmqr_engine *engine) {
-    pthread_mutex_lock(&engine->publishing->lock);
-    engine->repair_asked = true;
-    pthread_mutex_unlock(&engine->publishing->lock);
-    rmqr_wakeup_send(engine->publishing->wakeup_fd);
-}
-
 static void send_method(rmqr_consuming *consuming, const rmqr_action *action,
                         amqp_method_number_t id, void *method) {
     amqp_frame_t frame = {AMQP_FRAME_METHOD, action->channel->number, {.method = {id, method}}};
@@ -207,7 +207,8 @@ static void send_action(rmqr_consuming *consuming, const rmqr_action *action) {
                     &(amqp_channel_close_t){.reply_code = AMQP_REPLY_SUCCESS});
         break;
     case RMQR_DO_REPAIR:
-        ask_for_repair(rmqr_engine_of(action->inbox->context));
+        rmqr_engine_of(action->inbox->context)->repair_asked = true;
+        rmqr_wakeup_send(consuming->publishing->wakeup_fd);
         break;
     case RMQR_DO_COPY:
         break;

@@ -37,15 +37,10 @@ static void hear_message(void *context, const rmqr_arrival *arrival) {
     rmqr_content_release(arrival->content);
 }
 
-static void forget_channel(rmqr_engine *engine) {
+void rmqr_outboxes_forget_channel(rmqr_engine *engine) {
     engine->channel_open = false;
     engine->pipeline.unsent.len = 0;
     engine->outbox.now_ms = rmqr_now_ms();
-}
-
-void rmqr_outboxes_lose_channel(rmqr_engine *engine, const rmqr_error *cause) {
-    forget_channel(engine);
-    rmqr_outbox_lost(&engine->outbox, cause);
 }
 
 static void hear_queue_method(void *context, amqp_channel_t channel, const amqp_method_t *method) {
@@ -58,7 +53,7 @@ static void hear_queue_method(void *context, amqp_channel_t channel, const amqp_
         rmqr_error_set(&cause, rmqr_status_of_reply(close->reply_code),
                        "the broker closed the channel: %.*s", RMQR_BYTES_ARGS(close->reply_text));
         rmqr_signer_hear_close(&engine->publishing->signer, close->reply_text);
-        forget_channel(engine);
+        rmqr_outboxes_forget_channel(engine);
         rmqr_outbox_closed(&engine->outbox, &cause);
     } else {
         engine->outbox.now_ms = rmqr_now_ms();

@@ -77,7 +77,8 @@ static void hear_lost(rmqr_publishing *publishing) {
     publishing->connected = false;
     publishing->outage = publishing->link.error;
     RMQR_EACH_ENGINE(engine, publishing) {
-        rmqr_outboxes_lose_channel(engine, &publishing->outage);
+        rmqr_outboxes_forget_channel(engine);
+        rmqr_outbox_lost(&engine->outbox, &publishing->outage);
         rmqr_gauge(&engine->context, RMQR_COUNT_BLOCKED, false);
     }
     if (publishing->engines->joined)
@@ -213,10 +214,8 @@ static requests exchange(rmqr_publishing *publishing) {
         for (rmqr_list *node; (node = rmqr_list_pop(&outbox->finished));)
             rmqr_events_pass_on(publishing, rmqr_message_at(node));
         idle &= rmqr_confirms_idle(outbox->confirms);
-        if (engine->repair_asked && rmqr_confirms_idle(outbox->confirms)) {
+        if (engine->repair_asked && rmqr_outbox_ask_for_repair(outbox))
             engine->repair_asked = false;
-            outbox->needs_repair = true;
-        }
         const rmqr_error *trouble =
             publishing->outage.status ? &publishing->outage : &outbox->trouble;
         if (engine->started && (trouble->status || engine->trouble.status))

@@ -155,6 +155,44 @@ static void a_queue_that_is_recreated_during_a_pause_gets_its_bindings_back(void
     service_stop(service);
 }
 
+static test_name relayed, sink;
+static atomic_bool relaying;
+
+static int relay(rmqr_message *message, void *context) {
+    static char bulk[20000];
+    if (relaying) {
+        rmqr_emit(message, "", sink.text, NULL, (amqp_bytes_t){sizeof bulk, bulk});
+        rmqr_emit(message, "", relayed.text, NULL, rmqr_message_body(message));
+    }
+    return scripted_handler(message, context);
+}
+
+/* Messages go round on a slow network, and a quorum queue confirms late, so some always wait. */
+static void a_recreated_queue_is_checked_again_amid_follow_ups(void **state) {
+    enum { CIRCLING = 150 };
+    service_rig *service = *state;
+    test_scene *scene = service_add(service, QUEUE_CLASSIC);
+    scene_use_proxy(scene);
+    rmqr_options_set_prefetch(scene->options, 4 * CIRCLING);
+    scene->handler = relay;
+    relayed = scene->queue;
+    sink = unique_name("sink");
+    relaying = true;
+    client_declare(scene->client, sink.text, QUEUE_QUORUM, TABLE(entry_int("x-max-length", 1)));
+    service_start(service);
+    proxy_throttle(scene->proxy);
+    for (int i = 0; i < CIRCLING; i++)
+        scene_send(scene, "ok");
+    WAIT_UNTIL(journal_calls(scene->journal, "ok") > CIRCLING, PATIENCE_MS);
+    client_delete(scene->client, scene->queue.text);
+    client_declare(scene->client, scene->queue.text, QUEUE_QUORUM,
+                   TABLE(entry_int("x-delivery-limit", 7)));
+    scene_await_text(scene, RMQR_EVENT_WARNING, "after 8 deliveries");
+    relaying = false;
+    service_stop(service);
+    client_delete(scene->client, sink.text);
+}
+
 static void a_queue_that_may_not_be_read_troubles_no_other(void **state) {
     service_rig *service = *state;
     test_scene *barred = service_add(service, QUEUE_CLASSIC);
@@ -405,6 +443,7 @@ int main(void) {
         SERVICE_TEST(every_queue_comes_back_after_a_lost_connection),
         SERVICE_TEST(a_deleted_queue_troubles_no_other_and_gets_its_bindings_back),
         SERVICE_TEST(a_queue_that_is_recreated_during_a_pause_gets_its_bindings_back),
+        SERVICE_TEST(a_recreated_queue_is_checked_again_amid_follow_ups),
         SERVICE_TEST(a_queue_that_may_not_be_read_troubles_no_other),
         SERVICE_TEST(a_full_dlq_troubles_no_other_queue),
         SERVICE_TEST(an_open_breaker_troubles_no_other_queue),

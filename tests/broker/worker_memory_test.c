@@ -65,6 +65,23 @@ static void a_prefetch_that_the_program_chose_does_not_break_the_budget(void **s
     expect_all_within_the_budget(scene);
 }
 
+/* Blocks that were kept from between large bodies would stop the heap from shrinking. */
+static void an_idle_worker_keeps_no_memory_for_messages(void **state) {
+    enum { COUNT = 200 };
+    test_scene *scene = *state;
+    rmqr_options_set_heartbeat_s(scene->options, HEARTBEAT_S);
+    rmqr_options_set_prefetch(scene->options, COUNT);
+    scene->gate = 0;
+    scene_start(scene);
+    const long before = allocations_live();
+    client_send_numbered(scene->client, scene->queue.text, COUNT);
+    WAIT_UNTIL(allocations_live() > before + COUNT * 3 / 2, PATIENCE_MS);
+    scene->gate = GATE_OPEN;
+    WAIT_UNTIL(scene_succeeded(scene, COUNT) == COUNT, PATIENCE_MS);
+    /* The journal has a block for each call. */
+    WAIT_UNTIL(allocations_live() < before + COUNT + COUNT / 4, PATIENCE_MS);
+}
+
 static void another_queue_is_not_held_up_for_long(void **state) {
     test_scene *scene = *state;
     test_scene *other = scene_new_numbered(QUEUE_CLASSIC);
@@ -137,6 +154,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         WORKER_TEST_BOTH(large_bodies_after_small_ones_wait_in_the_broker),
         WORKER_TEST(a_prefetch_that_the_program_chose_does_not_break_the_budget),
+        WORKER_TEST(an_idle_worker_keeps_no_memory_for_messages),
         WORKER_TEST(another_queue_is_not_held_up_for_long),
         WORKER_TEST(an_auto_delete_queue_is_not_deleted_to_make_room),
         WORKER_TEST_QUORUM(a_deleted_queues_messages_are_not_dropped_to_make_room),

@@ -9,6 +9,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#include <stdlib.h>
+#endif
+
 enum { WANTED = 1000, LONG_MS = 60000 };
 
 static rmqr_link consuming_link;
@@ -75,6 +80,29 @@ static void a_wakeup_ends_it_and_too_little_stays_unread(void **state) {
     assert_false(rmqr_wakeup_wait(wakeup_fd, 0));
 }
 
+static void tls_records_that_have_come_do_not_wait(void **state) {
+    (void)state;
+    consuming_link.address.url.parts.ssl = true;
+    rmqr_wakeup_send(wakeup_fd);
+    assert_false(rmqr_flood_gather(&flood, &consuming_link, wakeup_fd, RMQR_NEVER));
+    send_bytes(1);
+    assert_true(is_readable());
+    rmqr_wakeup_send(wakeup_fd);
+    assert_true(rmqr_flood_gather(&flood, &consuming_link, wakeup_fd, RMQR_NEVER));
+}
+
+#ifdef __SANITIZE_ADDRESS__
+static void asan_sees_the_use_of_a_message_that_is_done_with(void **state) {
+    (void)state;
+    static rmqr_consuming consuming;
+    rmqr_message *message = calloc(1, sizeof *message);
+    assert_non_null(message);
+    rmqr_list_init(&message->copies);
+    rmqr_consuming_recycle(&consuming.core, message);
+    assert_true(__asan_address_is_poisoned(message));
+}
+#endif
+
 static void one_byte_is_noticed_once_its_time_is_up(void **state) {
     (void)state;
     flood.until_ns = rmqr_now_ns() + 20000000;
@@ -102,6 +130,10 @@ int main(void) {
         TEST(a_lost_connection_ends_it),
         TEST(an_earlier_deadline_ends_it),
         TEST(a_wakeup_ends_it_and_too_little_stays_unread),
+        TEST(tls_records_that_have_come_do_not_wait),
+#ifdef __SANITIZE_ADDRESS__
+        TEST(asan_sees_the_use_of_a_message_that_is_done_with),
+#endif
         TEST(one_byte_is_noticed_once_its_time_is_up),
         TEST(light_traffic_does_not_wait_and_a_flood_at_most_2_ms),
     };
