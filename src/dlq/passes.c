@@ -61,25 +61,43 @@ static void sign_lock(rmqr_reader *reader) {
     rmqr_queue_lock_sign(&reader->lock, &reader->link, reader->renewer.who);
 }
 
+/* Learns what reading would do to the queue that has been claimed. */
+static rmqr_status survey(rmqr_reader *reader, rmqr_depth depth, rmqr_error *error) {
+    reader->depth = reader->unarrived = depth.messages;
+    if (depth.messages == 0)
+        return rmqr_probe_empty(&reader->link, &reader->subject, error);
+    rmqr_status status = rmqr_probe(&reader->link, &reader->subject, &reader->traits, error);
+    /* After the probe, which needs the room more where a vhost's queues are limited. */
+    if (!status)
+        sign_lock(reader);
+    return status;
+}
+
+static void use_fewer_channels(rmqr_link *link) {
+    link->queue_channels = (int)rmqr_max(link->queue_channels / 4, 1);
+}
+
 /*
  * The channels open before any letter is taken, because a broker that limits them, for a user or a
- * node, does not say so in advance: it closes the connection. So this claims the queue again.
+ * node, does not say so in advance: it closes the connection. Its count lags, so it may do that
+ * only when a later channel opens. So this claims the queue again, until the connection lasts.
  */
-static rmqr_status reopen_with_channels(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *error) {
-    enum { SMALL_WINDOWS = 3, FEWER = 4 };
+static rmqr_status survey_with_channels(rmqr_reader *reader, rmqr_depth depth, rmqr_error *error) {
+    enum { SMALL_WINDOWS = 3 };
     rmqr_link *link = &reader->link;
     int agreed = amqp_get_channel_max(link->connection);
     int64_t most = agreed > 0 ? agreed - RMQR_SIDE_CHANNEL : RMQR_MAX_SCAN_CHANNELS;
-    int64_t wanted = rmqr_min(depth->messages / RMQR_CHANNEL_LETTERS + SMALL_WINDOWS,
+    int64_t wanted = rmqr_min(depth.messages / RMQR_CHANNEL_LETTERS + SMALL_WINDOWS,
                               rmqr_min(most, RMQR_MAX_SCAN_CHANNELS));
-    rmqr_queue_lock_release(&reader->lock, link);
-    rmqr_link_close(link);
-    for (;; wanted /= FEWER) {
-        link->queue_channels = (int)rmqr_max(wanted, 1);
-        if (!rmqr_link_open(link))
-            return claim(reader, depth, error);
-        if (link->queue_channels == 1)
-            return rmqr_error_copy(error, &link->error);
+    for (link->queue_channels = (int)rmqr_max(wanted, 1);; use_fewer_channels(link)) {
+        rmqr_queue_lock_release(&reader->lock, link);
+        rmqr_link_close(link);
+        rmqr_status status = rmqr_link_open(link) ? rmqr_error_copy(error, &link->error)
+                                                  : claim(reader, &depth, error);
+        if (!status)
+            status = survey(reader, depth, error);
+        if (rmqr_link_ok(link) || link->queue_channels == 1)
+            return status;
     }
 }
 
@@ -112,18 +130,11 @@ rmqr_status rmqr_reader_open(rmqr_reader *reader, const rmqr_options *options, r
         status = refuse_main_queue(link, subject.name, error);
     if (!status)
         status = claim(reader, &depth, error);
-    if (!status && subject.removes && depth.messages > RMQR_CHANNEL_LETTERS)
-        status = reopen_with_channels(reader, &depth, error);
-    reader->depth = reader->unarrived = depth.messages;
     if (status)
         return status;
-    if (depth.messages == 0)
-        return rmqr_probe_empty(link, &subject, error);
-    status = rmqr_probe(link, &subject, &reader->traits, error);
-    /* After the probe, which needs the room more where a vhost's queues are limited. */
-    if (!status)
-        sign_lock(reader);
-    return status;
+    if (subject.removes && depth.messages > RMQR_CHANNEL_LETTERS)
+        return survey_with_channels(reader, depth, error);
+    return survey(reader, depth, error);
 }
 
 void rmqr_reader_destroy(rmqr_reader *reader) {
@@ -272,6 +283,8 @@ static rmqr_status await_link(rmqr_reader *reader, rmqr_error *error) {
         return RMQR_OK;
     reader->lock = (rmqr_queue_lock){0};
     memset(reader->closed, 0, sizeof reader->closed);
+    if (link->error.status == RMQR_E_ACCESS)
+        use_fewer_channels(link);
     int64_t deadline_ms = rmqr_now_ms() + link->options->network_timeout_ms;
     while (rmqr_link_reconnect(link) != RMQR_LINK_OPENED) {
         if (rmqr_now_ms() >= deadline_ms || link->error.status == RMQR_E_NO_MEMORY)
