@@ -1011,10 +1011,10 @@ RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_check(const rmqr_options *options
  *                                under the policy's key ("expires") if a policy sets it
  * A finding's `queue` is "", and its text calls the queue "it".
  */
-RMQR_API RMQR_MUST_USE rmqr_status rmqr_settings_check(const char *role,
-                                                       const amqp_table_t *settings,
-                                                       rmqr_finding_callback callback,
-                                                       void *context, rmqr_error *error);
+RMQR_API RMQR_MUST_USE rmqr_status rmqr_queues_check_settings(const char *role,
+                                                              const amqp_table_t *settings,
+                                                              rmqr_finding_callback callback,
+                                                              void *context, rmqr_error *error);
 
 /* Returns whether the queue may be deleted now. It must return within the heartbeat interval. */
 typedef bool (*rmqr_prune_callback)(const char *name, void *context);

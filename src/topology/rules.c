@@ -246,8 +246,9 @@ static rmqr_status read_settings(const amqp_table_t *settings, rmqr_shape *shape
     return RMQR_OK;
 }
 
-rmqr_status rmqr_settings_check(const char *role, const amqp_table_t *settings,
-                                rmqr_finding_callback callback, void *context, rmqr_error *error) {
+rmqr_status rmqr_queues_check_settings(const char *role, const amqp_table_t *settings,
+                                       rmqr_finding_callback callback, void *context,
+                                       rmqr_error *error) {
     rmqr_shape shape = {.complete = true, .type = RMQR_TYPE_CLASSIC};
     rmqr_checker at = {callback, context, "", RMQR_ROLE_MAIN, &shape};
     while (at.role < RMQR_ROLE_COUNT && strcmp(rmqr_role_names[at.role], role) != 0)

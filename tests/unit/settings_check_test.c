@@ -1,4 +1,4 @@
-/* rmqr_settings_check, as a program that has read the management API calls it. */
+/* rmqr_queues_check_settings, as a program that has read the management API calls it. */
 #include "rmqretry.h"
 #include "support/name.h"
 #include "support/table.h"
@@ -16,7 +16,7 @@ static void note(const rmqr_finding *finding, void *context) {
 
 static void expect(const char *role, amqp_table_t settings, const char *expected) {
     test_name found = {""};
-    assert_int_equal(rmqr_settings_check(role, &settings, note, &found, NULL), RMQR_OK);
+    assert_int_equal(rmqr_queues_check_settings(role, &settings, note, &found, NULL), RMQR_OK);
     assert_string_equal(found.text, expected);
 }
 
@@ -45,10 +45,10 @@ static void lifetime_and_delayed_retry_are_read(void **state) {
 
 static void a_bad_role_or_a_missing_fact_is_refused(void **state) {
     (void)state;
-    assert_int_equal(rmqr_settings_check("lane", &TABLE(QUORUM("4")), note, NULL, NULL),
+    assert_int_equal(rmqr_queues_check_settings("lane", &TABLE(QUORUM("4")), note, NULL, NULL),
                      RMQR_E_INVALID);
     assert_int_equal(
-        rmqr_settings_check("main", &TABLE(entry_text("type", "quorum")), note, NULL, NULL),
+        rmqr_queues_check_settings("main", &TABLE(entry_text("type", "quorum")), note, NULL, NULL),
         RMQR_E_INVALID);
 }
 

@@ -95,7 +95,8 @@ static void apply_rules(const patient *at, const json_t *queue, rmqr_finding_cal
     }
     amqp_table_t table = table_of(settings);
     rmqr_error error;
-    if (rmqr_settings_check(cli_role_names[at->subject->role], &table, callback, context, &error))
+    if (rmqr_queues_check_settings(cli_role_names[at->subject->role], &table, callback, context,
+                                   &error))
         cli_report(at->exam, at->subject, RMQR_SEVERITY_UNCHECKED, "arguments", error.text,
                    "Read them in the management UI");
     free(table.entries);
