@@ -49,7 +49,7 @@ chaos_ledger *ledger_create(const char *path, const char *queue, unsigned seed,
     unlink(format_name("%s.log", path).text);
     for (int number = 0; number < capacity; number++) {
         ledger_entry *entry = &ledger->entries[number];
-        entry->kind = kind_drawn(pace, rand_r(&seed) % 1000);
+        entry->kind = (uint8_t)kind_drawn(pace, rand_r(&seed) % 1000);
         if (entry->kind == FLAKY)
             entry->failures = (uint8_t)(1 + rand_r(&seed) % MOST_FLAKY_FAILURES);
         entry->work_ms = (uint8_t)(rand_r(&seed) % (pace->most_work_ms + 1));

@@ -147,7 +147,8 @@ class Handover:
         self.assertIn("no customer", self.take_order(self.queue)["x-failure-reason"])
 
     def test_a_crash_suspect_is_handled(self):
-        policy = ["--delay", "100ms", "--retries", "1"]
+        # The suspect waits for three stop timeouts.
+        policy = ["--delay", "100ms", "--retries", "1", "--stop-timeout", "3s"]
         suspects, started = f"{self.queue}.suspect", self.folder / "started"
         self.send_order()
         for _ in range(5):

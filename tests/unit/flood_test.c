@@ -30,7 +30,7 @@ static int set_up(void **state) {
     close(listener);
     flood = (rmqr_flood){.until_ns = rmqr_now_ns() + (int64_t)LONG_MS * 1000000,
                          .wanted_bytes = WANTED};
-    return rmqr_wakeup_open(&wakeup_fd, NULL);
+    return rmqr_wakeup_open(&wakeup_fd, NULL) ? -1 : 0;
 }
 
 static int tear_down(void **state) {
