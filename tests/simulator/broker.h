@@ -48,6 +48,7 @@ typedef struct queue {
     int64_t unbound_until_ms;       /* some of what is published to it is returned */
     int slips;                      /* how many it has taken while it was unbound */
     int64_t full_until_ms;          /* it nacks */
+    bool follows_a_death;           /* its last delivery was unaccounted */
     bool forbids_marks;             /* the workers may not declare them */
     bool behind_fanout;             /* another queue takes even what this one nacks */
     int64_t misconfigured_until_ms; /* a retry queue that confirms messages, and loses them */

@@ -112,9 +112,15 @@ void ledger_delivered(item *delivered, const struct process *to) {
     order *one = order_of(delivered->content);
     if (!one->first_delivered_at_ms)
         one->first_delivered_at_ms = world.now_ms;
+    if (delivered->holder && delivered->holder != to)
+        delivered->unaccounted = true;
+    /* A single active consumer cannot tell where a dead process's redeliveries end. */
+    queue *from = delivered->queue;
+    if (from->service->traits.single_active && from->follows_a_death && delivered->redelivered)
+        delivered->unaccounted = true;
+    from->follows_a_death = delivered->unaccounted;
     if (delivered->holder == to)
         return;
-    delivered->unaccounted |= delivered->holder != NULL;
     delivered->holder = to;
     delivered->turns_before = one->turns;
 }
