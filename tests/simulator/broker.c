@@ -52,11 +52,12 @@ static void note_caught(const item *caught, bool needs_copy) {
     world.may_fall_behind += one->worn || (world.own_loop_prefetch && owner->keeps);
 }
 
-/* Nor can a standby keep from becoming active at the very moment of its close. */
-static void note_caught_at_handover(const channel *on) {
+/* Nor can a single active consumer keep a delivery from crossing its close. */
+static void note_caught_at_close(const channel *on, uint64_t last_tag_read) {
     RMQR_EACH(node, &on->unacked) {
         const item *caught = delivery_at(node)->item;
-        if (caught && caught->queue->service->traits.single_active)
+        if (caught && caught->queue->service->traits.single_active &&
+            delivery_at(node)->tag > last_tag_read)
             note_caught(caught, caught->queue->forbids_marks);
     }
 }
@@ -301,7 +302,7 @@ static void serve(channel *on, const frame *request) {
             broker_publish(on, request);
         break;
     case CLOSE:
-        note_caught_at_handover(on);
+        note_caught_at_close(on, request->tag);
         end_channel(on);
         answer(on, (frame){.kind = CLOSE_OK});
         break;

@@ -37,6 +37,10 @@ static void act(rmqr_core *core, const rmqr_action *action) {
         return;
     frame sent = {kinds[action->kind], action->channel->number, action->tag,
                   action->consumer,    action->prefetch,        .multiple = action->multiple};
+    if (sent.kind == OPEN)
+        self->consuming->last_tags_read[sent.channel] = 0;
+    if (sent.kind == CLOSE)
+        sent.tag = self->consuming->last_tags_read[sent.channel];
     if (action->mark)
         sent.number = action->mark;
     if (sent.kind == CONSUME || action->mark)
@@ -144,6 +148,7 @@ static rmqr_content *decode(const frame *delivered) {
 }
 
 static void hear_delivery(process *self, rmqr_channel *on, const frame *delivered) {
+    self->consuming->last_tags_read[delivered->channel] = delivered->tag;
     rmqr_message *message = rmqr_message_create(on->inbox->context, decode(delivered));
     if (!message) {
         hang_up(self);

@@ -25,7 +25,7 @@ static const struct {
 } hard_seeds[] = {{"busy-crashes", 100021},  {"busy-crashes", 200034},  {"busy-crashes", 200102},
                   {"killed-far-apart", 147}, {"killed-far-apart", 379}, {"single-active", 2000095},
                   {"bad-tenant", 3000161},   {"faults", 379163},        {"faults", 634373},
-                  {"faults", 10021738}};
+                  {"faults", 10021738},      {"deploys", 30007411}};
 
 static struct range {
     const char *name;

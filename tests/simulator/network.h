@@ -34,8 +34,8 @@ typedef enum {
 
 typedef struct {
     frame_kind kind;
-    int channel; /* 0 for suspects, and else one more than the service's index */
-    uint64_t tag;
+    int channel;  /* 0 for suspects, and else one more than the service's index */
+    uint64_t tag; /* in a worker's close, the last that it has read */
     uint32_t consumer;
     int number; /* a prefetch, a count of messages or of earlier deliveries, or a status */
     bool multiple, redelivered, mandatory;
@@ -71,6 +71,7 @@ struct connection {
     struct process *process;
     direction up, down;
     channel channels[1 + MOST_SERVICES];
+    uint64_t last_tags_read[1 + MOST_SERVICES]; /* by the worker, on each of them */
     bool blocked;   /* by an alarm: the broker reads nothing, not even the connection's end */
     bool abandoned; /* it has ended meanwhile */
     int broken_by_message_on; /* a channel, or -1 */
