@@ -294,15 +294,12 @@ static rmqr_status await_link(rmqr_reader *reader, rmqr_error *error) {
     return RMQR_OK;
 }
 
-/* After trouble: counts what the pass has left in the queue, to learn whether acks were lost. */
-static rmqr_status recover(rmqr_reader *reader, rmqr_error *error) {
+/* Counts what the pass has left in the queue, to learn whether acks were lost. */
+static rmqr_status audit(rmqr_reader *reader, rmqr_error *error) {
     rmqr_link *link = &reader->link;
-    end_pass(reader);
-    rmqr_status status = await_link(reader, error);
     /* The old connection's lock takes a moment to go. */
-    if (!status)
-        status = rmqr_queue_lock_take(&reader->lock, link, reader->subject.name,
-                                      link->options->network_timeout_ms, error);
+    rmqr_status status = rmqr_queue_lock_take(&reader->lock, link, reader->subject.name,
+                                              link->options->network_timeout_ms, error);
     uint64_t left = reader->unarrived + reader->ledger.expected;
     uint64_t due = sure_to_stay(reader, left);
     uint64_t found = UNCOUNTED;
@@ -313,6 +310,22 @@ static rmqr_status recover(rmqr_reader *reader, rmqr_error *error) {
     rmqr_ledger_audit(&reader->ledger, found, left);
     reader->missing = found < due ? due - found : 0;
     return RMQR_OK;
+}
+
+/*
+ * The trouble may take the connection only during the audit, so that gets a second try. RabbitMQ 4
+ * can close a channel twice for one consumer timeout, and takes the second answer for an error.
+ */
+static rmqr_status recover(rmqr_reader *reader, rmqr_error *error) {
+    end_pass(reader);
+    for (bool again = true;; again = false) {
+        rmqr_status status = await_link(reader, error);
+        if (status)
+            return status;
+        status = audit(reader, error);
+        if (!again || reader->link.error.status != RMQR_E_CONNECTION)
+            return status;
+    }
 }
 
 /* The consumer timeout comes as a failed precondition. */

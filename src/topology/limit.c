@@ -101,10 +101,14 @@ static rmqr_status measure(experiment *trial, bool has_argument, int64_t most,
                            rmqr_measurement *found, rmqr_error *error) {
     rmqr_link *link = &trial->link;
     rmqr_link_open(link);
+    /*
+     * A measurement that was killed has left its queue and its message. If the broker was killed,
+     * so new a quorum queue has come back without a leader, and can only be deleted.
+     */
+    rmqr_queue_delete(link, trial->name, NULL);
     rmqr_status status = create(trial, has_argument, error);
     if (status)
         return status;
-    purge(trial); /* a measurement that was killed may have left its message */
     send_message(trial);
     found->returns = count_returns(trial, most);
     found->delayed = found->returns < most && purge(trial) > 0;

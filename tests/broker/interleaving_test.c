@@ -3,11 +3,13 @@
 #include "topology/upkeep.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #define DLQ "orders.dlq"
 
 /* Called before each method that the library sends, but not for those that it causes itself. */
 static void (*before_method)(amqp_channel_t channel, const amqp_method_t *method);
+static amqp_connection_state_t sending; /* the connection that it is about to go on */
 static test_desk *desk;
 static int steps;
 
@@ -18,8 +20,10 @@ int __wrap_amqp_send_frame(amqp_connection_state_t connection, const amqp_frame_
 
 int __wrap_amqp_send_frame(amqp_connection_state_t connection, const amqp_frame_t *frame) {
     if (before_method && frame->frame_type == AMQP_FRAME_METHOD &&
-        connection != desk->client->connection)
+        connection != desk->client->connection) {
+        sending = connection;
         before_method(frame->channel, &frame->payload.method);
+    }
     return __real_amqp_send_frame(connection, frame);
 }
 
@@ -157,12 +161,44 @@ static void a_worn_letter_is_renewed_if_the_limit_cannot_be_measured_again(void 
     assert_int_equal(client_depth(desk->client, DLQ), 1);
 }
 
-static void tell_the_dlq(const char *function) {
+static void tell(const char *queue, const char *function) {
     broker_ctl(
         ARGS("eval", format_name("{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<\"%s\">>, "
-                                 "queue, <<\"" DLQ "\">>)), sys:%s(amqqueue:get_pid(Q)).",
-                                 desk->vhost.text, function)
+                                 "queue, <<\"%s\">>)), sys:%s(amqqueue:get_pid(Q)).",
+                                 desk->vhost.text, queue, function)
                          .text));
+}
+
+/* Such a queue is what a broker leaves if it is killed during a scan's first second. */
+static void a_scratch_queue_that_answers_nothing_is_replaced(void **state) {
+    (void)state;
+    declare_dlq(QUEUE_QUORUM);
+    client_send_numbered(desk->client, DLQ, 3);
+    client_declare(desk->client, DLQ ".probe.dlq", QUEUE_QUORUM, amqp_empty_table);
+    tell(DLQ ".probe.dlq", "suspend");
+    scan(false, 3);
+    assert_int_equal(client_depth(desk->client, DLQ ".probe.dlq"), -1);
+}
+
+static int cuts;
+
+/* At the second window, and again as the next connection takes the lock. */
+static void cut_twice(amqp_channel_t channel, const amqp_method_t *method) {
+    (void)channel;
+    steps += method->id == AMQP_BASIC_QOS_METHOD;
+    if ((cuts == 0 && steps == 2) || (cuts == 1 && declares(method, DLQ ".scan"))) {
+        cuts++;
+        shutdown(amqp_get_sockfd(sending), SHUT_RDWR);
+    }
+}
+
+static void a_scan_survives_a_second_lost_connection_while_it_recovers(void **state) {
+    (void)state;
+    declare_dlq(QUEUE_CLASSIC);
+    client_send_numbered(desk->client, DLQ, 300);
+    before_method = cut_twice;
+    scan(false, 300);
+    assert_int_equal(cuts, 2);
 }
 
 static void resume_after_one_look(amqp_channel_t channel, const amqp_method_t *method) {
@@ -170,7 +206,7 @@ static void resume_after_one_look(amqp_channel_t channel, const amqp_method_t *m
     if (steps == 0 && !declares(method, DLQ))
         return;
     if (++steps == 2)
-        tell_the_dlq("resume");
+        tell(DLQ, "resume");
 }
 
 /* Renews a DLQ that holds "0" and "1", as a worker does, and checks that "0" is still first. */
@@ -198,7 +234,7 @@ static void the_upkeep_takes_nothing_from_a_busy_dlq(void **state) {
     (void)state;
     declare_dlq(QUEUE_QUORUM);
     client_send_numbered(desk->client, DLQ, 2);
-    tell_the_dlq("suspend");
+    tell(DLQ, "suspend");
     before_method = resume_after_one_look;
     renew_and_expect_the_order(false);
 }
@@ -229,6 +265,8 @@ int main(void) {
         TEST(a_classic_dlq_with_a_single_active_consumer_is_read_to_its_end),
         TEST(a_scan_waits_for_a_broker_that_is_slow_to_create_the_scratch_queue),
         TEST(a_worn_letter_is_renewed_if_the_limit_cannot_be_measured_again),
+        TEST(a_scratch_queue_that_answers_nothing_is_replaced),
+        TEST(a_scan_survives_a_second_lost_connection_while_it_recovers),
         TEST(the_upkeep_takes_nothing_from_a_busy_dlq),
         TEST(a_renewal_that_follows_another_keeps_the_order),
     };
