@@ -6,12 +6,13 @@
 #include "cli/run/spawn.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/wait.h>
 
 enum { TIMEOUT_S = 10, MOST_HANGS = 3, PREVIEW_COLUMNS = 2000, LONGEST_COMPLAINT = 200 };
-enum { TICK_NS = 10000000, EXIT_TICK_NS = 200000 };
+enum { TICK_NS = 10000000, EXIT_TICK_NS = 200000, PIPE_BYTES = 1 << 20 };
 enum { OUTPUT, ERRORS, PIPES };
 
 typedef struct {
@@ -90,6 +91,8 @@ static char *run(dlq_editor *editor, amqp_bytes_t body) {
     int failure = run_spawn(&child, argv, environ, body, true);
     if (failure)
         return cli_format("could not be started: %s", strerror(failure));
+    /* On a busy machine, each refill of a small pipe waits for a processor, against the timeout. */
+    (void)fcntl(child.output, F_SETPIPE_SZ, PIPE_BYTES);
     edit_process process = {
         child.pid, {{child.output, POLLIN, 0}, {child.errors, POLLIN, 0}}, .status = -1};
     char *fault = await_end(editor, &process);
