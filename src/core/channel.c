@@ -61,8 +61,16 @@ void rmqr_channel_lost(rmqr_channel *channel) {
     rmqr_channel_init(channel, inbox);
 }
 
-void rmqr_channel_close(rmqr_channel *channel) {
+void rmqr_channel_abandon(rmqr_channel *channel) {
+    rmqr_inbox *inbox = channel->inbox;
+    /* Even if its consumer is not confirmed yet, the first deliveries may be on their way. */
+    if (channel == &inbox->channel && inbox->subscription.consumer)
+        inbox->quarantine.excused_until_ms = RMQR_NEVER;
     rmqr_channel_lost(channel);
+}
+
+void rmqr_channel_close(rmqr_channel *channel) {
+    rmqr_channel_abandon(channel);
     act(channel, (rmqr_action){.kind = RMQR_DO_CLOSE});
     channel->state = RMQR_CHANNEL_CLOSING;
 }

@@ -112,11 +112,8 @@ void rmqr_core_disconnected(rmqr_core *core, const rmqr_error *cause, bool by_a_
     core->connected = core->input_paused = false;
     rmqr_channel_lost(&core->suspects.channel);
     for (rmqr_inbox *inbox = core->inboxes; inbox; inbox = inbox->next) {
-        /* Its first deliveries may have been on their way. */
-        if (inbox->subscription.consumer)
-            inbox->quarantine.excused_until_ms = RMQR_NEVER;
         rmqr_flow_lost(&inbox->flow, inbox->subscription.prefetch);
-        rmqr_channel_lost(&inbox->channel);
+        rmqr_channel_abandon(&inbox->channel);
     }
 }
 

@@ -351,6 +351,14 @@ bool broker_holds_unstarted(const channel *on) {
     return false;
 }
 
+bool broker_is_delivering(const channel *on) {
+    RMQR_EACH(node, &on->unacked) {
+        if (delivery_at(node)->item && !delivery_at(node)->tag)
+            return true;
+    }
+    return false;
+}
+
 void broker_kill(int64_t down_ms) {
     trace("the broker is killed");
     world.down_until_ms = rmqr_max(world.down_until_ms, world.now_ms + down_ms);

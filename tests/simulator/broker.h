@@ -101,6 +101,8 @@ void broker_dispatch(queue *source);
 void broker_drop(void *ended);
 /* True if the channel holds a message that its process has not run. */
 bool broker_holds_unstarted(const channel *on);
+/* True if a message has left its queue for the channel, and has not reached it. */
+bool broker_is_delivering(const channel *on);
 void broker_kill(int64_t down_ms);
 void broker_take_down(queue *main_queue, int64_t down_ms);
 /* An operator deletes it with its messages, and declares it again later. */

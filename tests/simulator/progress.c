@@ -484,6 +484,9 @@ static void play_deleted_queue(void) {
         produce((order){only, one_in(3) ? FLAKY : GOOD, 1, .run_ms = 500}, 0);
     start_workers(1);
     run_for(between(200, 2 * SECOND));
+    /* A retry that is back in the queue, and not yet with the worker, cannot be saved. */
+    while (broker_is_delivering(&world.workers[0]->consuming->channels[1]))
+        run_for(1);
     broker_delete(only->queues, between(1, 30) * SECOND);
     run_for(2 * MINUTE);
     for (int i = 0; i < PREFETCH; i++)
