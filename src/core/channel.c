@@ -19,6 +19,8 @@ static void act(rmqr_channel *channel, rmqr_action action) {
             core->heard_at_ms = core->now_ms;
         core->unanswered = true;
     }
+    if (action.kind == RMQR_DO_CONSUME)
+        channel->has_consumed = true;
     action.channel = channel;
     action.inbox = channel->inbox;
     core->driver->act(core, &action);
@@ -62,10 +64,9 @@ void rmqr_channel_lost(rmqr_channel *channel) {
 }
 
 void rmqr_channel_abandon(rmqr_channel *channel) {
-    rmqr_inbox *inbox = channel->inbox;
-    /* Even if its consumer is not confirmed yet, the first deliveries may be on their way. */
-    if (channel == &inbox->channel && inbox->subscription.consumer)
-        inbox->quarantine.excused_until_ms = RMQR_NEVER;
+    /* Deliveries may be on their way, even before a consumer is confirmed or after its cancel. */
+    if (channel->has_consumed)
+        channel->inbox->quarantine.excused_until_ms = RMQR_NEVER;
     rmqr_channel_lost(channel);
 }
 

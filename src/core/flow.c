@@ -157,10 +157,12 @@ bool rmqr_flow_step(rmqr_inbox *inbox) {
     flow->paused_at_ms = rmqr_min(flow->paused_at_ms, core->now_ms);
     flow->body_size = rmqr_max(flow->body_size, flow->last_body_size);
     flow->arrived = flow->arrived_bytes = 0;
-    if (core->own_loop ||
+    /* A program's own loop waits for its runs to make room, which an ordered retry never does. */
+    bool ordered = rmqr_is_ordered(inbox->options);
+    if ((core->own_loop && !ordered) ||
         !rmqr_due(core, flow->paused_at_ms + (shared ? MOST_SHARED_PAUSE_MS : MOST_PAUSE_MS)))
         return true;
-    if (rmqr_is_ordered(inbox->options) || !rmqr_inbox_may_give_back(inbox))
+    if (ordered || !rmqr_inbox_may_give_back(inbox))
         return false; /* so the budget has to give */
     /* What is on its way is thrown away as it comes, and the next consumer takes fewer. */
     flow->paused_at_ms = RMQR_NEVER;

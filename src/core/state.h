@@ -49,6 +49,7 @@ typedef struct rmqr_channel {
     int asked_mark;         /* and its mark, or 0 */
     rmqr_list unacked;      /* in the order of their tags */
     rmqr_list safe;
+    bool has_consumed; /* a consumer has been asked for since it opened */
     uint64_t last_tag;
     bool shared; /* it has had deliveries that we did not see, so no ack may cover others */
     int64_t ack_at_ms;

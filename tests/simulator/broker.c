@@ -48,6 +48,7 @@ static void note_caught(const item *caught, bool needs_copy) {
         return;
     const service *owner = caught->queue->service;
     order *one = order_of(caught->content);
+    one->caught++;
     one->worn |= needs_copy || caught->returns > 0 || owner->traits.delivery_limit == 2;
     world.may_fall_behind += one->worn || (world.own_loop_prefetch && owner->keeps);
 }

@@ -265,10 +265,14 @@ void require_only_dead(nature guilty) {
 }
 
 void require_undisturbed(void) {
-    for (int i = 0; i < world.order_count; i++)
-        require(world.orders[i]->copies <= world.orders[i]->worn && world.orders[i]->runs == 1,
-                "healthy order %d was copied %d times and ran %d times", i, world.orders[i]->copies,
-                world.orders[i]->runs);
+    for (int i = 0; i < world.order_count; i++) {
+        const order *one = world.orders[i];
+        /* When a fleet pauses at once, a message can pass a low limit before any worker sees it. */
+        int64_t limit = one->service->traits.delivery_limit;
+        int runs = limit >= 0 && one->caught > limit && one->dead > 0 ? 0 : 1;
+        require(one->copies <= one->worn && one->runs == runs,
+                "healthy order %d was copied %d times and ran %d times", i, one->copies, one->runs);
+    }
 }
 
 void require_in_order(void) {

@@ -72,6 +72,7 @@ typedef struct {
     bool follow_up_returned;
     int unroutable; /* dead letters of its follow-ups */
     bool deleted;   /* with its queue */
+    int caught;     /* times that a cancel or a close has crossed its delivery */
     bool worn;      /* cancels have caught it on its way so often that it needs a copy */
     int64_t first_delivered_at_ms, first_run_at_ms, last_run_at_ms, succeeded_at_ms, dead_at_ms;
 } order;
