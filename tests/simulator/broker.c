@@ -50,7 +50,8 @@ static void note_caught(const item *caught, bool needs_copy) {
     order *one = order_of(caught->content);
     one->caught++;
     one->worn |= needs_copy || caught->returns > 0 || owner->traits.delivery_limit == 2;
-    world.may_fall_behind += one->worn || (world.own_loop_prefetch && owner->keeps);
+    /* It comes back under suspicion, and where handlers overlap, others pass it as it waits. */
+    world.may_fall_behind += one->worn || owner->keeps || owner->config.options.threads > 1;
 }
 
 /* Nor can a single active consumer keep a delivery from crossing its close. */

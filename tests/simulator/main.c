@@ -23,12 +23,12 @@ static const struct {
     const char *scenario;
     int64_t seed;
 } hard_seeds[] = {
-    {"busy-crashes", 100021},     {"busy-crashes", 200034},   {"busy-crashes", 200102},
-    {"killed-far-apart", 147},    {"killed-far-apart", 379},  {"single-active", 2000095},
-    {"bad-tenant", 3000161},      {"faults", 379163},         {"faults", 634373},
-    {"faults", 10021738},         {"deploys", 30007411},      {"faults", 40011309},
-    {"faults", 60021325},         {"faults", 60110605},       {"deploys", 60006538},
-    {"ordered-faults", 70027768}, {"deleted-queue", 50000057}};
+    {"busy-crashes", 100021},  {"busy-crashes", 200034},     {"busy-crashes", 200102},
+    {"killed-far-apart", 147}, {"killed-far-apart", 379},    {"single-active", 2000095},
+    {"bad-tenant", 3000161},   {"faults", 379163},           {"faults", 634373},
+    {"faults", 10021738},      {"deploys", 30007411},        {"faults", 40011309},
+    {"faults", 60021325},      {"faults", 60110605},         {"deploys", 60006538},
+    {"deploys", 80007361},     {"ordered-faults", 70027768}, {"deleted-queue", 50000057}};
 
 static struct range {
     const char *name;
