@@ -149,6 +149,12 @@ static const struct {
       {"rmqretry summary", {"summary", .count = 40000, 0, true}}},
      {{1, 0, "at least 0.8", RATE}},
      false},
+    {"summary",
+     "Reading ten times as many dead letters",
+     {{"ceiling", {"ack-cumulative", .count = 400000, 0, true}},
+      {"rmqretry summary", {"summary", .count = 400000, 0, true}}},
+     {{1, 0, "at least 0.8", RATE}},
+     false},
 };
 
 /* Of each row's messages. Less than 100 only shows that the rows run. */
