@@ -53,7 +53,9 @@ static rmqr_status claim(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *err
     return rmqr_error_set(error, RMQR_E_BUSY,
                           "queue '%s' has consumers (%" PRIu32
                           "), whose letters a scan cannot see: check that it is the DLQ, "
-                          "and stop them, unless it is auto-delete: that would delete it",
+                          "and stop them, unless it is auto-delete: that would delete it. If a "
+                          "node failed during an earlier scan, restart the node that leads the "
+                          "queue",
                           name, depth->consumers);
 }
 

@@ -9,6 +9,10 @@
  * An ack costs the broker time for each letter that its channel holds. So a scan that removes
  * letters gives each window a channel of its own. One that only reads keeps to one channel, whose
  * letters go back in order even if the process is killed.
+ *
+ * A spent window is cancelled, or each ack would bring it another letter. Before RabbitMQ 4.3, a
+ * quorum queue overlooks cancelled consumers when their node fails. If their channel had no other
+ * consumer, it takes their letters back only under its next leader.
  */
 #ifndef RMQR_DLQ_READER_H
 #define RMQR_DLQ_READER_H

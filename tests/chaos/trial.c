@@ -101,6 +101,43 @@ static int replays_done(const chaos_trial *trial) {
     return trial->replayer ? service_ends(trial->replayer, 0) : 0;
 }
 
+/* The first of two replays may have begun during a fault. */
+static bool next_two_replays_fail(const chaos_trial *trial) {
+    const int done = replays_done(trial);
+    const int ended = service_ends(trial->replayer, ANY_STATUS);
+    const int64_t deadline_ms = now_ms() + trial->ledger->pace.drain_limit_ms;
+    while (service_ends(trial->replayer, ANY_STATUS) < ended + 2 && replays_done(trial) == done &&
+           now_ms() < deadline_ms)
+        sleep_ms(100);
+    return replays_done(trial) == done;
+}
+
+static int leader_of(const char *queue) {
+    char *table = broker_ctl_output(ARGS("list_queues", "name", "leader"));
+    const test_name start = format_name("\n%s\trabbit", queue);
+    const char *row = strstr(table, start.text);
+    if (!row)
+        fail_test("%s has no leader", queue);
+    const int node = (int)strtol(row + strlen(start.text), NULL, 10);
+    free(table);
+    return node;
+}
+
+/* What the runbook asks of an operator whose replay's node has failed. */
+static void free_hidden_letters(const chaos_trial *trial, const char *dlq) {
+    if (trial->site->nodes == 1 || !trial->replayer || !next_two_replays_fail(trial))
+        return;
+    test_client *client = client_connect(NULL);
+    const int64_t consumers = client_consumers(client, dlq);
+    client_close(client);
+    if (consumers <= 0)
+        return;
+    printf("  A failed node has left consumers on %s, so its leader is restarted\n", dlq);
+    const int leader = leader_of(dlq);
+    broker_stop(leader);
+    broker_start(leader);
+}
+
 bool trial_drain(chaos_trial *trial) {
     chaos_ledger *ledger = trial->ledger;
     ledger->publishing = false;
@@ -109,6 +146,7 @@ bool trial_drain(chaos_trial *trial) {
     trial->publisher = NULL;
 
     test_name dlq = format_name("%s.dlq", ledger->queue.text);
+    free_hidden_letters(trial, dlq.text);
     test_client *client = client_connect(NULL);
     const int64_t deadline_ms = now_ms() + ledger->pace.drain_limit_ms;
     int64_t last_run_ms = now_ms();
