@@ -98,6 +98,8 @@ void rmqr_confirms_abandon(rmqr_confirms *confirms) {
 const char *rmqr_confirm_explain(const rmqr_publication *publication, rmqr_confirm confirm) {
     if (confirm == RMQR_NACKED)
         return "the broker nacked it: the queue is full or unavailable";
-    return publication->exchange.len ? "the queue does not exist, or is not bound to the exchange"
-                                     : "the queue does not exist";
+    /* RabbitMQ 3 has no route to a classic queue while that queue's node is down. */
+    return publication->exchange.len
+               ? "the queue does not exist, or is not bound to the exchange, or its node is down"
+               : "the queue does not exist, or its node is down";
 }

@@ -63,8 +63,9 @@ static const char *find_fault_with(const rmqr_item *item, rmqr_status status) {
         return "its exchange or key has over 255 bytes";
     if (status != RMQR_E_NOT_FOUND)
         return NULL;
-    return item->target->way == RMQR_TO_FOLLOW_UPS_EXCHANGE ? "the exchange does not exist"
-                                                            : "the queue does not exist";
+    return item->target->way == RMQR_TO_FOLLOW_UPS_EXCHANGE
+               ? "the exchange does not exist"
+               : "the queue does not exist, or its node is down";
 }
 
 /* Chooses the letter's target. Returns why it cannot be replayed, or NULL. */

@@ -131,8 +131,9 @@ static void a_follow_up_for_a_missing_queue_is_stuck_before_it_is_sent(void **st
         assert_int_equal(rmqr_scan_replay(scan, NULL), RMQR_OK);
         assert_int_equal(rmqr_scan_get_totals(scan)->stuck, 1);
         assert_int_equal(rmqr_scan_get_totals(scan)->done, 0);
-        assert_string_equal(why.text,
-                            format_name("%s: the queue does not exist", missing.text).text);
+        assert_string_equal(
+            why.text,
+            format_name("%s: the queue does not exist, or its node is down", missing.text).text);
         rmqr_scan_free(scan);
     }
     client_declare(scene->client, missing.text, QUEUE_CLASSIC, amqp_empty_table);

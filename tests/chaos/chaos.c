@@ -41,6 +41,11 @@ static bool any_emits(char *const programs[]) {
     return false;
 }
 
+/* While a classic queue's node is down, RabbitMQ 3 answers as it does for a missing binding. */
+static bool loses_routes(const trial_site *site, const char *type) {
+    return site->nodes > 1 && strcmp(type, "classic") == 0 && broker_major_version() < 4;
+}
+
 /* The queue is named after its type. A worker creates a quorum one, and own-loop waits for that. */
 static bool workers_lose_nothing(const trial_site *site, const char *type, char *const programs[]) {
     static char *const active_and_standby[] = {"ordered-worker", "ordered-worker", NULL};
@@ -75,6 +80,8 @@ static bool workers_lose_nothing(const trial_site *site, const char *type, char 
         require(!ordered || verdict.out_of_order == 0, "messages were overtaken in their key");
     passed &= require(verdict.follow_ups_owed > 0 || !any_emits(programs), "nothing was emitted");
     passed &= require(verdict.follow_ups_lost == 0, "follow-ups were lost");
+    passed &= require(trial.ledger->dead_follow_ups == 0 || loses_routes(site, type),
+                      "follow-ups are in the DLQ");
     passed &= require(verdict.follow_ups_unearned == 0, "a failure's follow-up was sent");
     return passed;
 }

@@ -183,6 +183,7 @@ void ledger_print(const chaos_ledger *ledger, int examples) {
     printf("  overtaken in their key  %d\n", verdict.out_of_order);
     printf("  follow-ups              %d owed, %d lost, %d without a success\n",
            verdict.follow_ups_owed, verdict.follow_ups_lost, verdict.follow_ups_unearned);
+    printf("  follow-ups in the DLQ   %d\n", ledger->dead_follow_ups);
     printf("  duplicates              %d successes, %d dead letters\n", verdict.extra_successes,
            verdict.extra_dead_letters);
     for (int number = 0; number < ledger->sent && examples > 0; number++) {

@@ -39,6 +39,7 @@ typedef struct {
     atomic_int seen; /* messages that have reached a handler */
     atomic_int runs, successes, failures, crashes;
     atomic_int replays_begun;
+    int dead_follow_ups;  /* they found no route, and wait in the DLQ for a replay */
     int replayed_unasked; /* dead letters that no filter selected, and that bear a replay's mark */
     atomic_int alarms_heard; /* by workers: proof of a fault, and no part of the verdict */
     _Atomic int64_t last_run_ms, longest_pause_ms; /* between two runs of any handlers */

@@ -58,10 +58,20 @@ bool trial_await_traffic(const chaos_trial *trial) {
            await_rise(&ledger->seen, ledger->seen, BUSY_BACKLOG / 2);
 }
 
+static bool is_follow_up(received *letter) {
+    return table_find(letter->headers, "x-failure-class") &&
+           strcmp(received_text(letter, "x-failure-class"), "unroutable") == 0;
+}
+
 static void enter_dead_letters(chaos_ledger *ledger, test_client *client, const char *dlq) {
     for (received *letter; (letter = client_try_get(client, dlq)); received_free(letter)) {
         ledger_entry *entry = &ledger->entries[ledger_number(ledger, letter->body)];
-        entry->dead_letters++;
+        if (is_follow_up(letter)) {
+            entry->follow_ups++;
+            ledger->dead_follow_ups++;
+        } else {
+            entry->dead_letters++;
+        }
         if (entry->kind != MENDED && table_find(letter->headers, "x-replay-count"))
             ledger->replayed_unasked++;
     }
