@@ -47,7 +47,8 @@ static rmqr_status claim(rmqr_reader *reader, rmqr_depth *depth, rmqr_error *err
     if (!status)
         status = count(reader, depth, error);
     if (!status && depth->consumers > 0)
-        status = rmqr_queue_count_settled(&reader->link, name, depth, error);
+        status =
+            explain(reader, rmqr_queue_count_settled(&reader->link, name, depth, error), error);
     if (status || depth->consumers == 0)
         return status;
     return rmqr_error_set(error, RMQR_E_BUSY,
