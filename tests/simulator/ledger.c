@@ -138,13 +138,14 @@ bool ledger_has_run(const item *held) {
 /*
  * A message that was acked without a run has been replaced by a copy, which takes evidence: it may
  * have been in a process that died, or its queue has counted a delivery towards a limit. A process
- * that lost its own channel knows better. One that adopts the result of an identical twin has made
- * no copy.
+ * that lost its own channel knows better. But it cannot tell a redelivery from an identical twin
+ * that it held, so it may ack one for the other's run, or for the other's copy.
  */
 static void require_evidence(const item *acked) {
     const order *one = order_of(acked->content);
-    require(ledger_has_run(acked) || acked->unaccounted || acked->returns > 0 ||
-                (acked->redelivered && one->turns > 0),
+    bool was_duplicated = one->copies > one->acks;
+    bool taken_for_twin = acked->redelivered && (one->turns > 0 || was_duplicated);
+    require(ledger_has_run(acked) || acked->unaccounted || acked->returns > 0 || taken_for_twin,
             "order %d was replaced by a copy without a run, and with no evidence against it",
             one->id);
 }

@@ -28,7 +28,8 @@ static const struct {
     {"bad-tenant", 3000161},   {"faults", 379163},           {"faults", 634373},
     {"faults", 10021738},      {"deploys", 30007411},        {"faults", 40011309},
     {"faults", 60021325},      {"faults", 60110605},         {"deploys", 60006538},
-    {"deploys", 80007361},     {"ordered-faults", 70027768}, {"deleted-queue", 50000057}};
+    {"deploys", 80007361},     {"ordered-faults", 70027768}, {"deleted-queue", 50000057},
+    {"faults", 140081080}};
 
 static struct range {
     const char *name;
