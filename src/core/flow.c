@@ -143,13 +143,21 @@ static bool is_out_of_room(const rmqr_inbox *inbox) {
            inbox->bytes + inbox->flow.last_body_size > inbox->options->memory_budget_bytes;
 }
 
+/* What a deeper prefetch has brought arrives before the reply to the request for a lower one. */
+static bool takes_too_many(const rmqr_inbox *inbox) {
+    return inbox->channel.awaited > 0 ||
+           rmqr_flow_prefetch(inbox, 0) < inbox->subscription.prefetch;
+}
+
 bool rmqr_flow_step(rmqr_inbox *inbox) {
     rmqr_core *core = inbox->core;
     rmqr_flow *flow = &inbox->flow;
     bool shared = core->inboxes->next != NULL;
     if (!is_out_of_room(inbox)) {
-        /* Many short pauses hold up the other queues as much as a long one. */
-        if (!shared || core->now_ms - flow->full_at_ms > MOST_SHARED_PAUSE_MS)
+        /* Many short pauses hold up the other queues as much as a long one, but giving back
+         * duplicates what has started, and helps only if the next consumer takes fewer. */
+        if (!shared || core->now_ms - flow->full_at_ms > MOST_SHARED_PAUSE_MS ||
+            !takes_too_many(inbox))
             flow->paused_at_ms = RMQR_NEVER;
         return false;
     }

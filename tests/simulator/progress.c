@@ -394,6 +394,19 @@ static void play_full_memory(void) {
     require_only_dead(GOOD);
 }
 
+/* Their copies fill the memory again and again, but no prefetch is lower, so none may go back. */
+static void play_large_failures(void) {
+    add_plain("");
+    service *large = add_plain("threads=8 memory_budget_bytes=1048576 delay=50ms");
+    start_workers(2);
+    for (int i = 0; i < 2000; i++)
+        produce((order){large, FLAKY, i % 3, .run_ms = between(1, 20), .size = 300000}, 2 * i);
+    require_finished(5 * MINUTE);
+    for (int i = 0; i < world.order_count; i++)
+        require(world.orders[i]->successes == 1, "order %d succeeded %d times", i,
+                world.orders[i]->successes);
+}
+
 /* No copy can be made, and a classic queue's culprit goes on crashing a quorum queue's worker. */
 static void play_no_copies(void) {
     service *classic = add_service(plain_queue(false), "threads=4 memory_budget_bytes=1048576");
@@ -515,6 +528,7 @@ const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"no-copies", play_no_copies, 10},
                                        {"bystander", play_bystander, 20},
                                        {"full-memory", play_full_memory, 10},
+                                       {"large-failures", play_large_failures, 4},
                                        {"deadlines", play_deadlines, 10},
                                        {"flapping", play_flapping, 10},
                                        {"auto-delete", play_auto_delete, 10},
