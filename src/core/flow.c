@@ -29,6 +29,9 @@
 /* Under a rate limit, other workers could run what this one will not start within this time. */
 #define RATE_AHEAD_MS 500
 
+/* Large bodies are forgotten slowly, or mixed sizes would overfill the memory again and again. */
+#define SIZE_MEMORY_REVIEWS 16
+
 /* The broker hangs up after 30 s without being read, and other queues share the connection. */
 #define MOST_PAUSE_MS 20000
 #define MOST_SHARED_PAUSE_MS 2000
@@ -64,7 +67,8 @@ static void review(rmqr_inbox *inbox) {
     flow->in_transit =
         (int)rmqr_min(flow->most_in_transit, per_second * core->round_trip_ms / 1000);
     if (flow->arrived > 0)
-        flow->body_size = flow->arrived_bytes / flow->arrived;
+        flow->body_size = rmqr_max(flow->arrived_bytes / flow->arrived,
+                                   flow->body_size - flow->body_size / SIZE_MEMORY_REVIEWS);
     flow->longest_ms -= flow->longest_ms / 8;
     flow->handled = flow->handler_ms = flow->arrived = flow->arrived_bytes = 0;
     /* The first reviews rest on too few messages to tell how fast a fast handler is. */
@@ -143,21 +147,15 @@ static bool is_out_of_room(const rmqr_inbox *inbox) {
            inbox->bytes + inbox->flow.last_body_size > inbox->options->memory_budget_bytes;
 }
 
-/* What a deeper prefetch has brought arrives before the reply to the request for a lower one. */
-static bool takes_too_many(const rmqr_inbox *inbox) {
-    return inbox->channel.awaited > 0 ||
-           rmqr_flow_prefetch(inbox, 0) < inbox->subscription.prefetch;
-}
-
 bool rmqr_flow_step(rmqr_inbox *inbox) {
     rmqr_core *core = inbox->core;
     rmqr_flow *flow = &inbox->flow;
     bool shared = core->inboxes->next != NULL;
     if (!is_out_of_room(inbox)) {
-        /* Many short pauses hold up the other queues as much as a long one, but giving back
-         * duplicates what has started, and helps only if the next consumer takes fewer. */
+        /* Many short pauses hold up the other queues as much as a long one. But if the handlers
+         * keep up, there is nothing to give back, and a close only duplicates what has started. */
         if (!shared || core->now_ms - flow->full_at_ms > MOST_SHARED_PAUSE_MS ||
-            !takes_too_many(inbox))
+            rmqr_list_empty(&inbox->waiting))
             flow->paused_at_ms = RMQR_NEVER;
         return false;
     }

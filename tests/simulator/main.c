@@ -14,9 +14,13 @@
 #define MOST_FAILURES_SHOWN 5
 #define MOST_FIGURES 4
 
-static const scenario *const families[] = {random_scenarios,     progress_scenarios,
-                                           protection_scenarios, follow_up_scenarios,
-                                           order_scenarios,      NULL};
+static const scenario *const families[] = {random_scenarios,
+                                           progress_scenarios,
+                                           memory_scenarios,
+                                           protection_scenarios,
+                                           follow_up_scenarios,
+                                           order_scenarios,
+                                           NULL};
 
 /* Seeds that once failed. They are played with their scenario's usual ones. */
 static const struct {

@@ -3,8 +3,6 @@
 
 #include <inttypes.h>
 
-#define MEGABYTE 1000000
-
 static void play_restarts(void) {
     int64_t run_ms = between(1, 20);
     produce_many(1500, (order){add_plain(""), .run_ms = run_ms});
@@ -103,18 +101,6 @@ static void play_kills(void) {
     require_finished(10 * MINUTE);
     require_only_dead(GOOD);
     require_pace(began_ms);
-}
-
-static void play_memory(void) {
-    service *only = add_plain("threads=8");
-    if (one_in(2))
-        produce_many(3000, (order){only, .run_ms = 5});
-    produce_many(40, (order){only, .run_ms = between(50, 5 * SECOND), .size = 8 * MEGABYTE});
-    start_workers(1);
-    require_finished(2 * MINUTE);
-    require_only_dead(GOOD);
-    require(world.most_bytes <= only->config.options.memory_budget_bytes + 8 * 8 * MEGABYTE,
-            "the worker held %" PRId64 " MB of bodies", world.most_bytes / MEGABYTE);
 }
 
 static void play_single_active(void) {
@@ -378,35 +364,6 @@ static void play_standstill(void) {
         require(world.orders[i]->successes > 0, "order %d still waits after a minute", i);
 }
 
-/* Each time that large messages go back to make room, they come nearer to the delivery limit. */
-static void play_full_memory(void) {
-    add_plain("");
-    service *large = add_service(plain_queue(true), "threads=8 memory_budget_bytes=1048576");
-    refuse_copies(large, 5 * MINUTE);
-    for (int i = 0; i < 30; i++)
-        produce((order){large, .run_ms = 2 * SECOND, .size = 300000}, 0);
-    start_workers(1);
-    for (int kills = 0; kills < 20; kills++) {
-        run_for(1500);
-        process_kill(world.workers[0]);
-    }
-    require_finished(20 * MINUTE);
-    require_only_dead(GOOD);
-}
-
-/* Their copies fill the memory again and again, but no prefetch is lower, so none may go back. */
-static void play_large_failures(void) {
-    add_plain("");
-    service *large = add_plain("threads=8 memory_budget_bytes=1048576 delay=50ms");
-    start_workers(2);
-    for (int i = 0; i < 2000; i++)
-        produce((order){large, FLAKY, i % 3, .run_ms = between(1, 20), .size = 300000}, 2 * i);
-    require_finished(5 * MINUTE);
-    for (int i = 0; i < world.order_count; i++)
-        require(world.orders[i]->successes == 1, "order %d succeeded %d times", i,
-                world.orders[i]->successes);
-}
-
 /* No copy can be made, and a classic queue's culprit goes on crashing a quorum queue's worker. */
 static void play_no_copies(void) {
     service *classic = add_service(plain_queue(false), "threads=4 memory_budget_bytes=1048576");
@@ -510,7 +467,6 @@ const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"backlog", play_backlog, 3},
                                        {"crashes", play_crashes, 10},
                                        {"kills", play_kills, 6},
-                                       {"memory", play_memory, 10},
                                        {"single-active", play_single_active, 10},
                                        {"bad-run", play_bad_run, 10},
                                        {"one-bad-message", play_one_bad_message, 10},
@@ -527,8 +483,6 @@ const scenario progress_scenarios[] = {{"restarts", play_restarts, 10},
                                        {"standstill", play_standstill, 5},
                                        {"no-copies", play_no_copies, 10},
                                        {"bystander", play_bystander, 20},
-                                       {"full-memory", play_full_memory, 10},
-                                       {"large-failures", play_large_failures, 4},
                                        {"deadlines", play_deadlines, 10},
                                        {"flapping", play_flapping, 10},
                                        {"auto-delete", play_auto_delete, 10},

@@ -12,8 +12,8 @@ typedef struct {
 } scenario;
 
 /* Each ends with one that has no name. */
-extern const scenario random_scenarios[], progress_scenarios[], protection_scenarios[],
-    follow_up_scenarios[], order_scenarios[];
+extern const scenario random_scenarios[], progress_scenarios[], memory_scenarios[],
+    protection_scenarios[], follow_up_scenarios[], order_scenarios[];
 
 /* A classic queue, or a quorum queue that deletes a message at RabbitMQ 4's delivery limit. */
 rmqr_queue_traits plain_queue(bool quorum);
