@@ -66,13 +66,12 @@ static void play_mixed_sizes(void) {
 static void play_busy_threads(void) {
     enum { SMALL_ORDERS = 500, GAP_MS = 200 };
     service *small = add_service(plain_queue(false), "%s", "");
-    service *large = add_service(plain_queue(false), "threads=32");
+    service *large = add_service(plain_queue(false), "threads=32 memory_budget_bytes=1048576");
     int64_t began_ms = world.now_ms;
     for (int i = 0; i < SMALL_ORDERS; i++)
         produce((order){small, .run_ms = 1}, (int64_t)i * GAP_MS);
     for (int i = 0; i < 300; i++)
-        produce((order){large, .run_ms = between(10 * SECOND, 30 * SECOND), .size = 8 * MEGABYTE},
-                0);
+        produce((order){large, .run_ms = between(10 * SECOND, 30 * SECOND), .size = 125000}, 0);
     start_workers(2);
     require_finished(10 * MINUTE);
     require_only_dead(GOOD);
