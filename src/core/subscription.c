@@ -150,8 +150,10 @@ static void unsubscribe(rmqr_inbox *inbox) {
     if (is_finishing_as_single_active(inbox) ? rmqr_subscription_holds_acks(inbox)
                                              : !is_safe_to_cancel(inbox))
         return;
-    /* A standby may be becoming active. After a cancel, the next would overtake what it gets. */
-    if (inbox->traits.single_active && subscription->deliveries == 0 && !inbox->core->own_loop) {
+    /* A standby may be becoming active. After a cancel, the next would overtake what it gets.
+     * But a close would repeat what the channel still holds from an earlier consumer. */
+    bool is_standby = inbox->traits.single_active && subscription->deliveries == 0;
+    if (is_standby && rmqr_list_empty(&inbox->channel.unacked) && !inbox->core->own_loop) {
         rmqr_channel_close(&inbox->channel);
         return;
     }

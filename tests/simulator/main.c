@@ -33,7 +33,7 @@ static const struct {
     {"faults", 10021738},      {"deploys", 30007411},        {"faults", 40011309},
     {"faults", 60021325},      {"faults", 60110605},         {"deploys", 60006538},
     {"deploys", 80007361},     {"ordered-faults", 70027768}, {"deleted-queue", 50000057},
-    {"faults", 140081080},     {"faults", 150166697}};
+    {"faults", 140081080},     {"faults", 150166697},        {"deploys", 190038504}};
 
 static struct range {
     const char *name;
