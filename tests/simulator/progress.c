@@ -85,7 +85,8 @@ static void play_crashes(void) {
     require_finished(10 * MINUTE);
     require_only_dead(CRASHING);
     for (int i = 0; i < world.order_count; i++)
-        /* An accused message that is renewed before a delivery limit gets one more run. */
+        /* An accused message that is renewed before a delivery limit gets one more run.
+         * Five culprits at once have no sure bound: a rare seed passes this by a crash or two. */
         require(world.orders[i]->crashes <= 6 + world.deaths / 8,
                 "order %d crashed the worker %d times", i, world.orders[i]->crashes);
     require_pace(began_ms);
