@@ -172,8 +172,7 @@ static void a_main_queue_that_is_declared_anew_is_checked_again(void **state) {
 
 static void a_transient_queue_is_warned_of(void **state) {
     /* From 4.3 on, the broker refuses to create one. */
-    const char *version = getenv("RMQRETRY_BROKER_VERSION");
-    if (version && strverscmp(version, "4.3") >= 0)
+    if (broker_is_at_least("4.3"))
         skip();
     declare(*state, (amqp_queue_declare_t){ORDERS});
     expect_warning(*state, "transient:orders ", "is transient");

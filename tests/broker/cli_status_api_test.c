@@ -124,9 +124,7 @@ static void max_dead_does_not_wait_for_the_statistics(void **state) {
     assert_contains(child_stderr(desk->last), "holds 1 dead letter,");
 }
 
-static bool has_delayed_retry(void) {
-    return strverscmp(must_getenv("RMQRETRY_BROKER_VERSION"), "4.3") >= 0;
-}
+static bool has_delayed_retry(void) { return broker_is_at_least("4.3"); }
 
 /* Where the broker has delayed retry, the DLQ then looks empty over AMQP. */
 static void max_dead_fails_after_another_tool_has_read_the_dlq(void **state) {

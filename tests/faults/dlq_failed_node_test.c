@@ -4,8 +4,6 @@
  */
 #include "harness/scene.h"
 
-#include <string.h>
-
 #define DLQ "orders.dlq"
 
 enum { LETTERS = 2000, LEADER = 1, SCANS_NODE = 2 };
@@ -52,7 +50,7 @@ static void the_advice_brings_every_letter_back(void **state) {
     client_close(client);
 
     fail_during_a_purge();
-    if (strverscmp(must_getenv("RMQRETRY_BROKER_VERSION"), "4.3") < 0)
+    if (!broker_is_at_least("4.3"))
         expect_advice();
 
     broker_stop(LEADER);

@@ -15,6 +15,10 @@ int broker_major_version(void) {
     return (int)strtol(must_getenv("RMQRETRY_BROKER_VERSION"), NULL, 10);
 }
 
+bool broker_is_at_least(const char *version) {
+    return strverscmp(must_getenv("RMQRETRY_BROKER_VERSION"), version) >= 0;
+}
+
 const char *broker_node_url(int node) {
     test_name variable = format_name("RMQRETRY_URL_%d", node);
     return must_getenv(variable.text);

@@ -5,9 +5,12 @@
 #include "support/child.h"
 #include "support/name.h"
 
+#include <stdbool.h>
+
 const char *broker_url(void);
 const char *broker_tls_url(void);
 int broker_major_version(void);
+bool broker_is_at_least(const char *version); /* such as "4.3" */
 
 /* Nodes count from 1; a single broker is node 1. */
 const char *broker_node_url(int node);
